@@ -1,0 +1,30 @@
+"""The coefficient table that users read."""
+
+import pandera.polars as pa
+import polars as pl
+
+from scalebook_schemas.enforcement import FINITE, POSITIVE, rule
+
+COEFFICIENTS = pa.DataFrameSchema(
+    {
+        "term": pa.Column(pl.String, unique=True),
+        "standardized": pa.Column(pl.Float64, FINITE),
+        "original": pa.Column(pl.Float64, FINITE),
+        "unit": pa.Column(pl.String, nullable=True),
+        "center": pa.Column(pl.Float64, FINITE, nullable=True),
+        "scale": pa.Column(pl.Float64, [FINITE, POSITIVE], nullable=True),
+        "note": pa.Column(pl.String, nullable=True),
+        # exp(original), under a log or a logit link.
+        "relativity": pa.Column(pl.Float64, FINITE, nullable=True, required=False),
+        "odds_ratio": pa.Column(pl.Float64, FINITE, nullable=True, required=False),
+    },
+    checks=[
+        rule("starts with the intercept", pl.col("term").first() == "(Intercept)"),
+        rule(
+            "a slope has the same sign, or is zero, in both units",
+            (pl.int_range(pl.len()) == 0) | (pl.col("standardized").sign() == pl.col("original").sign()),
+        ),
+    ],
+    strict=True,
+    ordered=True,
+)
