@@ -1,0 +1,16 @@
+"""NumPy array types. A matrix of data has one row per column of the table, so each is contiguous."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+
+def cached_blocks(matrix: Floats) -> Iterator[slice]:
+    """Runs of the matrix's rows that stay in the processor's cache over several passes."""
+    step = max(2**16 // max(matrix.shape[1], 1), 1)
+    return (slice(start, start + step) for start in range(0, len(matrix), step))

@@ -1,0 +1,16 @@
+"""The stated limits. docs/config.md lists them for users."""
+
+FEATURES = 10_000
+MODEL_FEATURES = 2_000
+LEVELS = 1_000
+FOLDS = 1_000
+# Cross-validation keeps a features-by-features matrix per fold.
+FOLD_MATRIX_CELLS = 20 * MODEL_FEATURES**2
+GRID = 1_000
+
+# Between these, squares and weighted sums of squares neither overflow nor lose digits in Float64.
+LARGEST_VALUE = 1e100
+SMALLEST_SPREAD = 1e-100
+
+LINE_CHARACTERS = 16 * 2**20
+WORKBOOK_BYTES = 200 * 2**20  # unzipped

@@ -1,0 +1,112 @@
+"""Where a file is: on a local path, or in S3."""
+
+import errno
+import os
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from scalebook.errors import ConfigError, file_access
+
+PathText = str | os.PathLike[str]
+
+
+@cache
+def _s3(bucket: str, endpoint: str | None) -> Any:
+    from pyarrow import fs
+
+    if endpoint:
+        return fs.S3FileSystem(endpoint_override=endpoint)
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    return fs.S3FileSystem(region=region or fs.resolve_s3_region(bucket))
+
+
+@dataclass(frozen=True)
+class Remote:
+    """An object or a prefix in S3, with the few methods of `Path` that scalebook uses."""
+
+    key: str  # starts with the bucket
+
+    def __str__(self) -> str:
+        return f"s3://{self.key}"
+
+    def __truediv__(self, more: str) -> "Remote":
+        return Remote(f"{self.key}/{more}")
+
+    @property
+    def name(self) -> str:
+        return PurePosixPath(self.key).name
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.key).suffix
+
+    @property
+    def filesystem(self) -> Any:
+        """Credentials come from the AWS SDK's usual places, and are never seen here."""
+        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+        return _s3(self.key.partition("/")[0], endpoint)
+
+    def with_name(self, name: str) -> "Remote":
+        return Remote(f"{self.key.rpartition('/')[0] or self.key}/{name}")
+
+    def resolve(self) -> "Remote":
+        return self
+
+    def is_file(self) -> bool:
+        return bool(self.filesystem.get_file_info(self.key).is_file)
+
+    def unlink(self, missing_ok: bool = False) -> None:
+        if not missing_ok or self.is_file():
+            self.filesystem.delete_file(self.key)
+
+
+Location = Path | Remote
+
+
+def locate(text: PathText | Remote, folder: Path = Path()) -> Location:
+    if isinstance(text, Remote):
+        return text
+    scheme, is_url, key = os.fspath(text).partition("://")
+    if not is_url:
+        return folder / os.path.expanduser(text)
+    bucket = key.partition("/")[0]
+    # The address is not repeated, since it may hold a password.
+    if (
+        scheme != "s3"
+        or not bucket
+        or set(bucket) & set("@:?*")
+        or ("?" in key and "=" in key.partition("?")[2])
+    ):
+        raise ConfigError(
+            "an address is neither a local path nor a plain s3://bucket/key",
+            "Give credentials and endpoints through the usual AWS settings, not in the address.",
+        )
+    return Remote(key.rstrip("/"))
+
+
+def open_input(location: Location) -> Any:
+    """A seekable Arrow file. Not mapped: a file cut short meanwhile would end the process with SIGBUS."""
+    import pyarrow as pa
+
+    if isinstance(location, Remote):
+        return location.filesystem.open_input_file(location.key)
+    if location.is_dir():
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+    return pa.OSFile(os.fsencode(location))
+
+
+def read_bytes(location: Location) -> bytes:
+    with file_access("read", location), open_input(location) as file:
+        return bytes(file.read())
+
+
+def state_of(location: Location) -> tuple[int, ...]:
+    """The size, then what else changes when a file is written or replaced."""
+    with file_access("read", location):
+        if isinstance(location, Path):
+            status = location.stat()
+            return status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+        with open_input(location) as file:
+            return file.size(), int.from_bytes(file.metadata().get("ETag", b""))

@@ -1,0 +1,116 @@
+"""Map over tasks with joblib, in order and in bounded memory."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import joblib
+
+from scalebook.errors import InputOutputError, extra
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How a pass over the data runs. It never changes a result."""
+
+    workers: int | None = None
+    scheduler: str | None = None  # the address of a Dask scheduler
+    # Called with the step's name, the rows done and, where known, the rows in all.
+    progress: Callable[[str, int, int | None], None] = lambda step, done, total: None
+
+
+def default_workers() -> int:
+    # Past eight threads, memory grows faster than speed.
+    return int(min(joblib.cpu_count(), 8))
+
+
+@contextmanager
+def on_cluster(
+    function: Callable[[Task], Result], tasks: Iterable[Task], scheduler: str
+) -> Iterator[Iterator[Result]]:
+    """`in_order`, on the workers of a Dask cluster. Dask runs a lost worker's tasks again."""
+    with extra("dask", "--scheduler"):
+        from distributed import Client, KilledWorker
+    try:
+        with Client(scheduler, timeout=10) as client:
+            client.wait_for_workers(1, timeout=60)
+            with joblib.parallel_config(backend="dask", client=client):
+                pool = joblib.Parallel(-1, return_as="generator", batch_size=1)
+                yield pool(joblib.delayed(_Whole(function, task))() for task in tasks)
+    except (OSError, KilledWorker, CancelledError) as error:
+        raise InputOutputError(
+            f"the Dask cluster did not finish the job ({type(error).__name__})",
+            "Check the scheduler's address, and that it has workers with scalebook installed, then "
+            "try again.",
+        ) from error
+
+
+@dataclass(frozen=True)
+class _Whole(Generic[Task, Result]):
+    """A call without arguments. joblib would scatter large ones, and they would be lost with their worker."""
+
+    function: Callable[[Task], Result]
+    task: Task
+
+    def __call__(self) -> Result:
+        return self.function(self.task)
+
+
+@contextmanager
+def in_order(
+    function: Callable[[Task], Result], tasks: Iterable[Task], workers: int | None
+) -> Iterator[Iterator[Result]]:
+    """Give each task's result, or raise its error, in task order whatever the number of workers."""
+    workers = workers or default_workers()
+    turn = threading.Condition()
+    taken, stopped = 0, False
+
+    def attempt(number: int, task: Task | Exception) -> Result | Exception:
+        # joblib would run ahead of a slow consumer and pile up results.
+        with turn:
+            turn.wait_for(lambda: stopped or number <= taken + workers)
+        if stopped or isinstance(task, Exception):
+            return task if isinstance(task, Exception) else InterruptedError()
+        try:
+            return function(task)
+        except Exception as error:
+            return error
+
+    def guarded() -> Iterator[Task | Exception]:
+        try:
+            for task in tasks:
+                yield task
+                if stopped:
+                    return
+        except Exception as error:
+            yield error
+
+    def results() -> Iterator[Result]:
+        nonlocal taken
+        for outcome in outcomes:
+            if isinstance(outcome, Exception):
+                raise outcome
+            yield outcome
+            with turn:
+                taken += 1
+                turn.notify_all()
+
+    pool = joblib.Parallel(
+        workers, backend="threading", return_as="generator", batch_size=1, pre_dispatch="n_jobs"
+    )
+    outcomes = pool(joblib.delayed(attempt)(number, task) for number, task in enumerate(guarded()))
+    try:
+        yield results()
+    finally:
+        with turn:
+            stopped = True
+            turn.notify_all()
+        # Let running tasks end: a thread left inside Arrow or Polars can crash the interpreter's exit.
+        for _ in outcomes:
+            pass

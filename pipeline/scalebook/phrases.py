@@ -1,0 +1,48 @@
+"""The pieces that messages are made of."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(items: Iterable[object], most: int = 8) -> str:
+    texts = [str(item) for item in items]
+    rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest
+
+
+def quoted(value: object) -> str:
+    """A cell as a message shows it: short, and with control characters made visible."""
+    text = str(value)
+    return repr(text if len(text) <= 40 else text[:37] + "...")
+
+
+def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    return next(iter(difflib.get_close_matches(name, list(known), n=1, cutoff=cutoff)), None)
+
+
+def number_text(value: float) -> str:
+    """The shortest text that reads back as the same number, whole numbers without a point."""
+    return str(int(value)) if float(value).is_integer() and abs(value) < 1e16 else repr(float(value))
+
+
+def figure(value: float | None, digits: int = 6) -> str:
+    """A number for reading: this many significant digits, and every digit before the point."""
+    if value is None:
+        return ""
+    if 10 ** (digits - 1) <= abs(value) < 1e15:
+        return f"{value:,.0f}"
+    return f"{value:z,.{digits}g}"
+
+
+def percent(share: float | None) -> str:
+    return "" if share is None else f"{share:z.1%}"
+
+
+def printable(text: str) -> str:
+    """Users' text must not move the cursor or change a terminal's colours."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)

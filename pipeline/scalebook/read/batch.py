@@ -1,0 +1,81 @@
+"""Rows in memory, and what is wrong with them."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import polars as pl
+
+from scalebook.arrays import Integers, Mask
+from scalebook.errors import DataError
+from scalebook.phrases import counted, quoted
+from scalebook.read.spelling import Spelling
+from scalebook.read.table import Table
+
+
+@dataclass(frozen=True)
+class Fault:
+    column: str
+    problem: str
+    remedy: str
+    rows: Integers  # positions in the batch's frame
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Checks record faults and go on. The caller raises them together, or sets their rows aside."""
+
+    frame: pl.DataFrame
+    table: Table
+    spelling: Spelling
+    places: range | Integers
+    first_row: int  # from 0, over the whole source
+    picked: Integers | None = None  # the frame's rows that count, in the order wanted
+    faults: list[Fault] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.places if self.picked is None else self.picked)
+
+    def pick(self, rows: Integers) -> "Batch":
+        """A view of some rows that shares this batch's faults."""
+        return replace(self, picked=rows if self.picked is None else self.picked[rows])
+
+    def positions(self) -> Integers:
+        return np.arange(len(self)) if self.picked is None else self.picked
+
+    def column(self, name: str) -> pl.Series:
+        series = self.frame.get_column(name)
+        return series if self.picked is None else series.gather(self.picked)
+
+    def flag(self, column: str, where: Mask | pl.Series, problem: str, remedy: str) -> None:
+        """Record a fault. A cell keeps only its first, which is the cause of any others."""
+        if not where.any():
+            return
+        mask = where.fill_null(False).to_numpy() if isinstance(where, pl.Series) else where
+        rows = np.sort(self.positions()[mask])
+        for earlier in self.faults:
+            if earlier.column == column:
+                rows = np.setdiff1d(rows, earlier.rows, assume_unique=True)
+        if len(rows):
+            self.faults.append(Fault(column, problem, remedy, rows))
+
+    def place(self, row: int) -> str:
+        return f"{self.table.place} {self.places[row]:,}"
+
+    def cell(self, column: str, row: int) -> str:
+        value = self.frame.get_column(column)[row] if column in self.frame else None
+        return "empty" if value is None else quoted(value)
+
+    def describe(self, fault: Fault) -> str:
+        shown = [f"{self.place(row)} ({self.cell(fault.column, row)})" for row in map(int, fault.rows[:3])]
+        rest = f" and at least {len(fault.rows) - 3:,} more" if len(fault.rows) > 3 else ""
+        return f"column {fault.column} {fault.problem}: {', '.join(shown)}{rest}"
+
+    def raise_faults(self) -> None:
+        if not self.faults:
+            return
+        lines = [self.describe(fault) for fault in self.faults[:8]]
+        if len(self.faults) > 8:
+            lines.append(f"and {counted(len(self.faults) - 8, 'more problem')}")
+        body = f", {lines[0]}" if len(lines) == 1 else ":\n  " + "\n  ".join(lines)
+        remedies = dict.fromkeys(fault.remedy for fault in self.faults[:8])
+        raise DataError(f"in {self.table.name}{body}", "\n".join(remedies))

@@ -1,0 +1,158 @@
+"""A batch's columns as numbers, levels, keys and times. Fitting and applying share these rules."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from scalebook import limits
+from scalebook.arrays import Floats, Mask
+from scalebook.phrases import number_text
+from scalebook.read.batch import Batch
+from scalebook.read.spelling import Misreading
+
+_EXACT_INTEGERS = 2.0**53
+
+
+def numbers(batch: Batch, names: Sequence[str], out: Floats | None = None) -> tuple[Floats, Mask]:
+    """A row of Float64 per name, with NaN where a value is missing or at fault; and which rows have NaN."""
+    matrix = np.empty((len(names), len(batch))) if out is None else out
+    gaps = np.zeros(len(names), bool)
+    if not len(batch):
+        return matrix, gaps
+    for index, (name, values) in enumerate(zip(names, matrix, strict=True)):
+        series = batch.frame.get_column(name)
+        if series.dtype == pl.String:
+            parsed, misreadings = batch.spelling.numbers(batch.column(name))
+            _flag(batch, name, misreadings)
+            values[:] = parsed.to_numpy()
+        elif batch.picked is None:
+            values[:] = _floats(series)
+        else:
+            np.take(_floats(series), batch.picked, out=values, mode="clip")  # "raise" would copy twice.
+        if markers := batch.spelling.marker_numbers:
+            # A Float32 column holds -999.9 to its own precision.
+            stored = pl.Series(markers).cast(series.dtype if series.dtype.is_float() else pl.Float64)
+            values[np.isin(values, stored.to_numpy())] = np.nan
+        # One comparison clears most columns: it fails for NaN, infinity and large values alike.
+        if not max(values.max(), -values.min()) < _EXACT_INTEGERS:
+            _check_large(batch, name, values)
+            gaps[index] = np.isnan(values).any()
+    return matrix, gaps
+
+
+def number(batch: Batch, name: str) -> Floats:
+    return numbers(batch, [name])[0].reshape(-1)
+
+
+def _floats(series: pl.Series) -> Floats:
+    if series.dtype == pl.Float64:
+        return series.to_numpy()
+    # By way of text, a decimal is rounded once and gives the bits that its CSV form gives.
+    return (series.cast(pl.String) if series.dtype.is_decimal() else series).cast(pl.Float64).to_numpy()
+
+
+def _flag(batch: Batch, name: str, misreadings: list[Misreading]) -> None:
+    for misreading in misreadings:
+        batch.flag(name, misreading.cells, misreading.problem, misreading.remedy)
+
+
+def _check_large(batch: Batch, name: str, values: Floats) -> None:
+    size = np.abs(values)
+    if not (large := size >= _EXACT_INTEGERS).any():
+        return
+    batch.flag(
+        name, np.isinf(values), "is infinite", "Replace it with a number, or leave it empty if missing."
+    )
+    beyond = size > limits.LARGEST_VALUE
+    batch.flag(name, beyond, f"is past the limit of {limits.LARGEST_VALUE:g}", "Express it in a larger unit.")
+    if not (series := batch.column(name)).dtype.is_float():
+        whole = series.cast(pl.String).str.strip_chars().cast(pl.Int128, strict=False)
+        rounded = whole != pl.Series(values).cast(pl.Int128, strict=False)
+        batch.flag(
+            name,
+            rounded & pl.Series(large),
+            "has an integer that is not exact in Float64",
+            "If it is an id, it is no feature. Otherwise subtract an origin, or cast it to a float yourself.",
+        )
+    values[beyond] = np.nan
+
+
+def weights(batch: Batch, name: str) -> Floats:
+    values = number(batch, name)
+    remedy = "Give each row a weight of 0 or more. A row of weight 0 counts for nothing."
+    batch.flag(name, np.isnan(values), "has a missing weight", remedy)
+    batch.flag(name, values < 0, "has a negative weight", remedy)
+    return values
+
+
+def level_text(cells: pl.Series) -> pl.Series:
+    """One spelling per level: 20, 20.0 and " 20" agree, and so do the Unicode forms of an accent."""
+    if cells.dtype.is_float():
+        # Through its shortest text, a Float32 0.1 stays 0.1.
+        shortest = cells.fill_nan(None).cast(pl.String)
+        return pl.Series(
+            [None if text is None else number_text(float(text)) for text in shortest], dtype=pl.String
+        )
+    text = cells.cast(pl.String).str.strip_chars().str.normalize("NFC")
+    return text.str.replace(r"^(-?(?:0|[1-9][0-9]*))\.0+$", "$1")
+
+
+def levels(batch: Batch, name: str) -> pl.Series:
+    """Text, and null where a category is empty, null or a declared marker."""
+    cells = batch.column(name)
+    if cells.null_count() == len(cells):
+        return pl.Series(name, [], pl.String).extend_constant(None, len(cells))
+    distinct = cells.drop_nulls().unique()
+    text = level_text(distinct)
+    as_number = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    marked = text.is_in(["", *batch.spelling.markers]) | as_number.is_in(batch.spelling.marker_numbers)
+    text = text.set(marked, None)
+    if cells.dtype == pl.String and text.equals(distinct):
+        return cells
+    return cells.replace_strict(distinct, text, default=None, return_dtype=pl.String)
+
+
+def key_text(batch: Batch, name: str) -> pl.Series:
+    cells = batch.column(name)
+    if cells.dtype == pl.Datetime:
+        zone = "%:z" if getattr(cells.dtype, "time_zone", None) else ""
+        text = cells.dt.to_string(f"%Y-%m-%dT%H:%M:%S%.f{zone}")
+    else:
+        text = cells.cast(pl.String)
+    if batch.table.cells and cells.dtype == pl.String:
+        text = text.str.strip_chars()
+        batch.flag(
+            name,
+            text.str.contains(r"^-?[0-9]+[.,](0+|[0-9]+[eE]\+[0-9]+)$"),
+            "has a key that was written as a float, and would not hash like the original",
+            "Export the key as an integer or as text.",
+        )
+    absent = text.is_null() if cells.dtype.is_integer() else (text == "").fill_null(True)
+    batch.flag(name, absent, "has no key", "Give each row a key, or split by another method.")
+    return text.fill_null("")
+
+
+def times(batch: Batch, name: str, in_utc: bool) -> Floats:
+    """Microseconds since 1970, on the column's own wall clock or else in UTC. NaN where missing."""
+    cells = batch.column(name)
+    zoned = bool(getattr(cells.dtype, "time_zone", None))
+    naive = np.full(len(cells), not zoned)
+    if cells.dtype.is_temporal():
+        moments = (cells.dt.replace_time_zone(None) if zoned and not in_utc else cells).dt.epoch("us")
+    else:
+        read, misreadings = batch.spelling.moments(cells.cast(pl.String))
+        _flag(batch, name, misreadings)
+        naive = read["offset"].is_null().to_numpy()
+        moments = read["wall"] - read["offset"] if in_utc else read["wall"]
+    if in_utc:
+        remedy = "Write split.validation_from without an offset, or give the column a time zone."
+        batch.flag(
+            name, naive & cells.is_not_null().to_numpy(), "has no time zone, but the split has", remedy
+        )
+    return moments.cast(pl.Float64).to_numpy()
+
+
+def flag_missing(batch: Batch, name: str, where: Mask | pl.Series) -> None:
+    remedy = 'Fill the gaps, or fit with scaling.missing = "mean" (or "keep", without a model).'
+    batch.flag(name, where, "has a missing value", remedy)

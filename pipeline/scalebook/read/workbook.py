@@ -1,0 +1,141 @@
+"""One sheet of an Excel workbook. Numbers and dates keep their type and every digit."""
+
+import re
+import warnings
+import zipfile
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing
+from datetime import datetime, time
+from typing import Any, BinaryIO
+
+import numpy as np
+import openpyxl
+import polars as pl
+
+from scalebook import limits
+from scalebook.config import Reading
+from scalebook.errors import ConfigError, DataError, ScalebookError, file_access
+from scalebook.locations import Location, open_input
+from scalebook.phrases import listed, number_text, quoted
+from scalebook.read.header import SEARCHED_ROWS, best_header, column_names
+from scalebook.read.table import Chunk, Table, recut
+
+Rows = list[tuple[Any, ...]]
+
+
+class WorkbookTable(Table):
+    cells = True
+    point_is_decimal = False  # For numbers stored as text: nothing says which locale typed them.
+
+    def __init__(self, path: Location, name: str, wanted: Collection[str], reading: Reading) -> None:
+        with file_access("read", name), open_input(path) as file, warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # openpyxl remarks on styles and extensions that it skips.
+            try:
+                title, rows, index = _sheet(file, name, wanted, reading.sheet)
+            except (ScalebookError, OSError):
+                raise
+            except Exception as error:  # Zip, XML and openpyxl each fail in their own way.
+                problem = f"{name} is not a readable Excel workbook: {error}"
+                raise DataError(problem, "Save it again as .xlsx, without a password.") from None
+        self.name = f"{name}, sheet {title}"
+        names = column_names([_text(cell) for cell in rows[index]], f"{self.name}, row {index + 1}")
+        body = {place: row for place, row in enumerate(rows[index + 1 :], index + 2) if _used(row)}
+        for place, row in body.items():
+            if stray := _used(row[len(names) :]):
+                raise DataError(
+                    f"{self.name}, row {place:,} has a value under no header: {quoted(stray[0])}",
+                    "Name that column, or clear the cell.",
+                )
+        decimal = reading.decimal or ("," if reading.thousands == "." else ".")
+        self._places = np.array(list(body), np.int64)
+        self._frame = pl.DataFrame(
+            _column(name, [row[at] if at < len(row) else None for row in body.values()], decimal)
+            for at, name in enumerate(names)
+        )
+        self.schema, self.height = self._frame.schema, self._frame.height
+
+    def chunks(self, columns: Sequence[str], rows: int) -> Iterator[Chunk]:
+        return recut(iter([(self._frame, self._places)]), rows)
+
+
+def _sheet(file: BinaryIO, name: str, wanted: Collection[str], sheet: str | None) -> tuple[str, Rows, int]:
+    """The sheet's title, its rows, and the index of its header."""
+    with zipfile.ZipFile(file) as archive:
+        if (size := sum(member.file_size for member in archive.infolist())) > limits.WORKBOOK_BYTES:
+            raise DataError(
+                f"{name} unzips to {size / 2**20:,.0f} MB, past the limit of "
+                f"{limits.WORKBOOK_BYTES // 2**20} MB for a workbook",
+                "Save the sheet as CSV or Parquet, which stream.",
+            )
+    with closing(openpyxl.load_workbook(file, read_only=True)) as book:
+        pages = {page.title: page for page in book.worksheets}
+        if sheet is not None and sheet not in pages:
+            raise ConfigError(
+                f"{name} has no sheet {quoted(sheet)}; it has {listed(map(quoted, pages))}",
+                "Choose one with data.sheet or --sheet.",
+            )
+        ranks = {}
+        for title in pages if sheet is None else [sheet]:
+            pages[title].reset_dimensions()  # Some writers state a wrong size.
+            head = pages[title].iter_rows(max_row=SEARCHED_ROWS, values_only=True)
+            ranks[title] = best_header([[_text(cell) for cell in row] for row in head], wanted)
+        most = max(rank[0] for rank, _ in ranks.values())
+        if most < 0:
+            raise DataError(
+                f"{name} is empty: it has no header", "Check the export that should have filled it."
+            )
+        title, *others = [title for title, (rank, _) in ranks.items() if rank[0] == most]
+        if others:
+            raise DataError(
+                f"{name} has several sheets that could be the data: {listed(map(quoted, [title, *others]))}",
+                "Choose one with data.sheet or --sheet.",
+            )
+        rows: Rows = list(pages[title].iter_rows(values_only=True))
+    if any(cell is not None and _may_be_formula(cell) for row in rows for cell in row):
+        rows = _calculated(file, title, rows)
+    return title, rows, ranks[title][1]
+
+
+def _may_be_formula(cell: object) -> bool:
+    return cell.startswith("=") if isinstance(cell, str) else type(cell).__name__.endswith("Formula")
+
+
+def _calculated(file: BinaryIO, title: str, formulas: Rows) -> Rows:
+    """Stored results. A formula that was never calculated stays as text, and is not taken for a blank."""
+    with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
+        book[title].reset_dimensions()
+        return [
+            tuple(
+                formula if cell.value is None and cell.data_type == "n" else cell.value
+                for cell, formula in zip(cells, row, strict=True)
+            )
+            for cells, row in zip(book[title].iter_rows(), formulas, strict=True)
+        ]
+
+
+def _used(row: tuple[Any, ...]) -> list[Any]:
+    return [cell for cell in row if cell is not None and str(cell).strip()]
+
+
+def _text(cell: object, decimal: str = ".") -> str:
+    if isinstance(cell, float):
+        # A fourth decimal keeps 1.234 from looking like a thousands mark beside cells of text.
+        return re.sub(r"(\.[0-9]{3})$", r"\g<1>0", number_text(cell)).replace(".", decimal)
+    if isinstance(cell, datetime):
+        return cell.isoformat().removesuffix("T00:00:00")
+    return "" if cell is None else str(cell).lower() if isinstance(cell, bool) else str(cell)
+
+
+def _column(name: str, cells: list[Any], decimal: str) -> pl.Series:
+    present = [cell for cell in cells if cell is not None]
+    kinds = set(map(type, present))
+    if kinds == {int} and max(map(abs, present)) < 2**63:
+        return pl.Series(name, cells, pl.Int64)
+    if float in kinds and kinds <= {int, float}:
+        return pl.Series(name, [None if cell is None else float(cell) for cell in cells], pl.Float64)
+    if kinds == {bool}:
+        return pl.Series(name, cells, pl.Boolean)
+    if kinds == {datetime}:
+        moments = pl.Series(name, cells, pl.Datetime("us"))
+        return moments.dt.date() if all(cell.time() == time() for cell in present) else moments
+    return pl.Series(name, [_text(cell, decimal) or None for cell in cells], pl.String)
