@@ -1,0 +1,49 @@
+"""Read the equation of a fitted scikit-learn-style linear model, and prove the reading by predicting."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from scalebook.artifact.manifest import Link
+from scalebook.config import INTERCEPT
+from scalebook.errors import ConfigError, DataError
+
+
+def equation_of(estimator: Any, features: Sequence[str]) -> tuple[dict[str, float], Link]:
+    if not hasattr(estimator, "coef_") or not hasattr(estimator, "intercept_"):
+        raise ConfigError(
+            f"{type(estimator).__name__} is neither a mapping of terms nor a fitted linear model",
+            "Pass {term: estimate}, or a fitted estimator with coef_ and intercept_ (of a Pipeline, "
+            "its last step).",
+        )
+    slopes, intercept = np.ravel(estimator.coef_).astype(np.float64), np.ravel(estimator.intercept_)
+    names = [str(name) for name in getattr(estimator, "feature_names_in_", features)]
+    if len(slopes) != len(names) or len(intercept) != 1:
+        raise DataError(
+            f"the estimator has {len(slopes)} slopes and {len(intercept)} intercepts, for {len(names)} "
+            "features",
+            "Fit one target, or two classes, on exactly the scaled features.",
+        )
+    probes = np.outer([0, 1, -0.5], np.sign(slopes) / (np.abs(slopes).sum() or 1))
+    linear = intercept[0] + probes @ slopes
+    with warnings.catch_warnings(), np.errstate(over="ignore"):
+        warnings.simplefilter("ignore")  # The probes have no column names.
+        chance = getattr(estimator, "predict_proba", None)
+        found = np.ravel(chance(probes)[:, 1] if chance else estimator.predict(probes))
+        links: dict[Link, Any] = {
+            "identity": linear,
+            "log": np.exp(linear),
+            "logit": 1 / (1 + np.exp(-linear)),
+        }
+    for link, expected in links.items():
+        if found.dtype.kind == "f" and np.allclose(
+            found, expected, rtol=1e-5, atol=1e-6 * (link == "identity")
+        ):
+            return {INTERCEPT: float(intercept[0]), **dict(zip(names, slopes.tolist(), strict=True))}, link
+    raise ConfigError(
+        f"{type(estimator).__name__} does not predict by its coefficients under an identity, log or "
+        "logit link",
+        "Only those three can be attached.",
+    )

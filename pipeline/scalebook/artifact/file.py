@@ -1,0 +1,51 @@
+"""The artifact as one Parquet file."""
+
+import json
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from scalebook.artifact.contents import RESTORE, Contents, check_table
+from scalebook.artifact.manifest import FORMAT_VERSION
+from scalebook.errors import IntegrityError, file_access, is_system_error
+from scalebook.locations import Location, open_input
+
+MANIFEST_KEY = b"scalebook"
+
+
+def to_bytes(contents: Contents) -> bytes:
+    check_table(contents.constants, "the artifact")
+    table, sink = contents.constants.to_arrow(), pa.BufferOutputStream()
+    # Arrow's own schema entry would hold a second copy of the manifest.
+    with pq.ParquetWriter(sink, table.schema, store_schema=False, write_page_checksum=True) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata({MANIFEST_KEY: contents.footer})
+    return bytes(sink.getvalue())
+
+
+def load(path: Location) -> Contents:
+    with file_access("read", path), open_input(path) as file:
+        try:
+            parquet = pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=False)
+            footer = (parquet.metadata.metadata or {}).get(MANIFEST_KEY)
+            if footer is None:
+                raise IntegrityError(
+                    f"{path} is not a scalebook artifact: its footer has no manifest",
+                    "Name the artifact before the data. A tool that rewrites Parquet may drop the footer.",
+                )
+            if (found := json.loads(footer)["format_version"]) > FORMAT_VERSION:
+                raise IntegrityError(
+                    f"{path} has format version {found}, and this scalebook reads up to {FORMAT_VERSION}",
+                    "Upgrade scalebook.",
+                )
+            table = parquet.read(use_threads=False)
+            table.validate(full=True)
+            return Contents(pl.DataFrame(table), footer.decode(), str(path))
+        except IntegrityError:
+            raise
+        except Exception as error:  # Damage can surface in Parquet, JSON or the manifest, as any error.
+            if is_system_error(error):
+                raise
+            cause = (str(error).splitlines() or [type(error).__name__])[0]
+            raise IntegrityError(f"{path} is damaged, or is not an artifact: {cause}", RESTORE) from None

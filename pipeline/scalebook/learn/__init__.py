@@ -1,0 +1,1 @@
+"""Learn constants, and a model, from the training rows in one pass."""
