@@ -1,0 +1,79 @@
+"""Apply an operation to a frame in memory."""
+
+import logging
+import secrets
+from typing import Any, TypeVar, cast
+
+import polars as pl
+
+from scalebook.apply.operations import Operation, Transform
+from scalebook.apply.outcome import Outcome
+from scalebook.apply.stream import stream
+from scalebook.parallel import Pace, in_order
+from scalebook.read import frames
+from scalebook.read.columnar import FrameTable
+from scalebook.read.source import Input, Source, Task, task_rows
+
+Frame = TypeVar("Frame")
+_LOG = logging.getLogger("scalebook")
+
+
+def apply_to_frame(operation: Operation, frame: Frame) -> Frame:
+    if isinstance(frame, pl.LazyFrame):
+        return cast(Frame, _lazily(operation, frame))
+    source = _source(operation, frames.as_table(frame, operation.needs.names))
+    kept, added = _layout(operation, source.inputs[0])
+    return cast(Frame, frames.joined(frame, kept, _new_columns(operation, source, added)))
+
+
+def measure_frame(operation: Operation, frame: Any) -> Outcome:
+    wanted = [*operation.needs.names, *(one.column for one in operation.contents.manifest.dropped)]
+    return stream(_source(operation, frames.as_table(frame, wanted)), {"": (operation, None)}, Pace())[""]
+
+
+def _source(operation: Operation, table: FrameTable) -> Source:
+    return Source.of_table(table, operation.needs, operation.contents.config.data)
+
+
+def _layout(operation: Operation, one: Input) -> tuple[list[int], dict[str, pl.DataType]]:
+    output = operation.output_schema(one.schema)
+    if isinstance(operation, Transform):
+        operation.check_output(output)
+    gone, added = operation.changes(one.schema)
+    return [index for index, name in enumerate(one.schema) if name not in gone], added
+
+
+def _new_columns(operation: Operation, source: Source, added: dict[str, pl.DataType]) -> pl.DataFrame:
+    def work(task: Task) -> tuple[pl.DataFrame, Outcome]:
+        batch = task[0].read()
+        columns, outcome = operation(batch)
+        batch.raise_faults()
+        return pl.DataFrame([columns[name] for name in added]), outcome
+
+    parts, total = [], Outcome()
+    tasks = list(source.tasks(None, task_rows(len(added) + len(operation.contents.features))))
+    with in_order(work, tasks, None if len(tasks) > 1 else 1) as results:
+        for part, outcome in results:
+            parts.append(part)
+            total = total.merge(outcome)
+    for warning in total.warnings(operation.contents.config.scaling):
+        _LOG.warning("scalebook: %s", warning)
+    return pl.concat(parts, rechunk=False) if parts else pl.DataFrame(schema=added)
+
+
+def _lazily(operation: Operation, frame: pl.LazyFrame) -> pl.LazyFrame:
+    """Names and types are checked now, and values when the frame is collected."""
+    schema, reading = frame.collect_schema(), operation.contents.config.data
+    empty = pl.DataFrame(schema=schema)
+    kept, added = _layout(operation, _source(operation, FrameTable(empty)).inputs[0])
+    counter = f"row {secrets.token_hex(8)}"
+
+    def work(morsel: pl.DataFrame) -> pl.DataFrame:
+        first_row = morsel[counter][0] if morsel.height else 0
+        rows = pl.DataFrame(morsel.get_columns()[1:])
+        one = Input(FrameTable(rows, frames.NAME, first_row), operation.needs, reading)
+        result: pl.DataFrame = frames.joined(rows, kept, _new_columns(operation, Source([one]), added))
+        return result
+
+    output = frames.joined(empty, kept, pl.DataFrame(schema=added)).schema
+    return frame.with_row_index(counter).map_batches(work, schema=output, streamable=True)

@@ -1,0 +1,77 @@
+"""What applying an artifact to some rows came to."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from scalebook.apply.measures import Measures
+from scalebook.arrays import Floats
+from scalebook.config import Scaling
+from scalebook.moments import Moments
+from scalebook.phrases import listed
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Moments of the target, and of the absolute errors of the model and of the training mean."""
+
+    moments: Moments
+    no_target: int
+    weighted: bool
+
+    @classmethod
+    def of(cls, target: Floats, prediction: Floats, baseline: float, weights: Floats | None) -> "Errors":
+        known = ~np.isnan(target)
+        used = known if weights is None else known & (weights > 0)
+        matrix = np.array([target[used], np.abs(target - prediction)[used], np.abs(target - baseline)[used]])
+        moments = Moments.of(matrix, None if weights is None else weights[used], np.zeros(3, bool))
+        return cls(moments, int((~known).sum()), weights is not None)
+
+    def merge(self, other: "Errors | None") -> "Errors":
+        if other is None:
+            return self
+        return Errors(self.moments.merge(other.moments), self.no_target + other.no_target, self.weighted)
+
+    def metrics(self) -> dict[str, object]:
+        moments = self.moments
+        counts = {"rows": int(moments.count[0]), "missing_target": self.no_target, "weighted": self.weighted}
+        variance = moments.sum_of_squares / (moments.weight[0] or 1)
+
+        def scores(row: int) -> dict[str, float | None]:
+            if not moments.count[0]:
+                return dict.fromkeys(("rmse", "mae", "r2"))
+            mse = float(variance[row] + moments.mean[row] ** 2)
+            r2 = float(1 - mse / variance[0]) if moments.minimum[0] < moments.maximum[0] else None
+            return {"rmse": math.sqrt(mse), "mae": float(moments.mean[row]), "r2": r2}
+
+        return {**counts, **scores(1), "baseline": scores(2)}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    rows: int = 0
+    missing: Counter[str] = field(default_factory=Counter)
+    unseen: Counter[str] = field(default_factory=Counter)
+    measures: Measures | None = None
+    errors: Errors | None = None
+    rejected: int = 0
+    first_rejection: str = ""
+
+    def merge(self, other: "Outcome") -> "Outcome":
+        return Outcome(
+            self.rows + other.rows,
+            self.missing + other.missing,
+            self.unseen + other.unseen,
+            self.measures.merge(other.measures) if self.measures else other.measures,
+            self.errors.merge(other.errors) if self.errors else other.errors,
+            self.rejected + other.rejected,
+            self.first_rejection or other.first_rejection,
+        )
+
+    def warnings(self, scaling: Scaling) -> Iterator[str]:
+        if self.unseen and scaling.unseen == "reference":
+            counts = listed(f"{name} ({count:,})" for name, count in self.unseen.items())
+            yield f"levels that no training row had were treated as the reference level: {counts}"

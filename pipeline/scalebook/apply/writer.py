@@ -1,0 +1,126 @@
+"""Write rows to Parquet, CSV or Arrow IPC as they come, and digest the file alongside."""
+
+import io
+import json
+import os
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from scalebook.digest import RunningDigest
+from scalebook.errors import ConfigError, DataError, file_access
+from scalebook.locations import Location
+from scalebook.phrases import listed
+from scalebook.read.batch import Batch
+from scalebook.read.contract import FOOTER_KEY
+from scalebook.read.files import IPC, PARQUET
+from scalebook.read.table import has_text
+
+FORMATS = dict.fromkeys(PARQUET, "parquet") | dict.fromkeys(IPC, "ipc") | {".csv": "csv"}
+
+
+def format_of(path: Location) -> str:
+    if (kind := FORMATS.get(path.suffix.lower())) is None:
+        raise ConfigError(
+            f"cannot tell the format of the output {path}", "End its name in .parquet, .csv or .arrow."
+        )
+    return kind
+
+
+class Writer:
+    def __init__(
+        self, target: Location, draft: Path, schema: Mapping[str, pl.DataType], stamp: Mapping[str, Any]
+    ) -> None:
+        self.target, self.rows, self._format = target, 0, format_of(target)
+        # An IPC file has one dictionary per column, which a stream of batches cannot promise.
+        plain = self._format == "ipc"
+        self.schema = {
+            name: pl.String() if plain and dtype == pl.Categorical else dtype
+            for name, dtype in schema.items()
+        }
+        if self._format == "csv" and (unfit := [name for name in schema if not has_text(schema[name])]):
+            raise DataError(
+                f"CSV cannot hold the values of {listed(unfit)}", "Write Parquet or Arrow instead."
+            )
+        self._metadata = {FOOTER_KEY: json.dumps(stamp)}
+        self._draft = draft
+        self._file: Any = None
+        self._encoder: Any = None
+        self._digest, self._digester = RunningDigest(self._draft), ThreadPoolExecutor(1)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._digester.shutdown(cancel_futures=True)
+        for part in (self._encoder, self._file):
+            with suppress(OSError, pa.ArrowException):  # The draft is about to be deleted.
+                if part is not None:
+                    part.close()
+
+    def rows_of(self, batch: Batch, new: Mapping[str, pl.Series]) -> pl.DataFrame:
+        """The batch under this file's schema: new columns, its own, and nulls for those of other inputs."""
+
+        def column(name: str, dtype: pl.DataType) -> pl.Series:
+            if name in new:
+                return new[name]
+            if name not in batch.frame:
+                return pl.Series(name, [], dtype).extend_constant(None, len(batch))
+            own = batch.column(name)
+            if own.dtype.is_integer() and dtype.is_float():
+                rounded = own.cast(dtype).cast(own.dtype, strict=False).ne_missing(own)
+                problem = "has an integer that would be rounded, since the column is a float in another file"
+                batch.flag(name, rounded, problem, "Give the column one type in all files.")
+            return own if own.dtype == dtype else own.cast(dtype)
+
+        return pl.DataFrame([column(name, dtype) for name, dtype in self.schema.items()])
+
+    def encode(self, frame: pl.DataFrame) -> Any:
+        """The part of writing that any thread may do."""
+        if self._format != "csv":
+            return frame.to_arrow()
+        text = io.BytesIO()
+        frame.write_csv(text, include_header=False)
+        return text.getbuffer()
+
+    def write(self, encoded: Any, rows: int) -> None:
+        with file_access("write", self.target):
+            if self._file is None:
+                self._open(encoded)
+            (self._encoder or self._file).write(encoded)
+        self.rows += rows
+        self._digester.submit(self._digest.catch_up)
+
+    def close(self) -> str:
+        """Finish the file, and give its SHA-256."""
+        with file_access("write", self.target):
+            if self._file is None:
+                self._open(self.encode(pl.DataFrame(schema=self.schema)))
+            if self._encoder:
+                self._encoder.close()
+            self._file.close()
+        return self._digester.submit(self._digest.catch_up).result()
+
+    def _open(self, first: Any) -> None:
+        self._file = pa.OSFile(os.fsencode(self._draft), "wb")
+        if self._format == "csv":
+            self._file.write(pl.DataFrame(schema=self.schema).write_csv().encode())
+            return
+        schema = first.schema.with_metadata(self._metadata)
+        if self._format == "ipc":
+            self._encoder = pa.ipc.new_file(self._file, schema)
+            return
+        # A dictionary shrinks dummies and counts. On continuous values it only triples the time.
+        top = pl.DataFrame(first.slice(0, 2000))
+        repetitive = [
+            one.name
+            for one in top
+            if one.dtype.is_nested() or one.dtype == pl.Null or one.n_unique() <= len(one) / 2
+        ]
+        self._encoder = pq.ParquetWriter(self._file, schema, compression="snappy", use_dictionary=repetitive)

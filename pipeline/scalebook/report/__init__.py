@@ -1,0 +1,1 @@
+"""An artifact for people: tables, documents and SQL."""

@@ -1,0 +1,101 @@
+"""Artifacts by id, and the references that name them."""
+
+import os
+import re
+from pathlib import Path
+
+from scalebook import digest
+from scalebook.artifact import file
+from scalebook.artifact.contents import RESTORE, Contents
+from scalebook.errors import ConfigError, IntegrityError, file_access
+from scalebook.locations import PathText, Remote, locate
+from scalebook.phrases import counted, listed
+from scalebook.store.ledger import Ledger, create_once
+
+_NAME_IT = "Give the store's folder with --store or SCALEBOOK_STORE."
+
+
+class Store:
+    def __init__(self, folder: PathText, base: Path = Path()) -> None:
+        if "://" in os.fspath(folder):
+            raise ConfigError(
+                "the store must be a folder, not a URL",
+                "Use a local or mounted folder. Sources, outputs and artifact files may be in S3.",
+            )
+        self.folder = base / os.path.expanduser(folder)
+        self.ledger = Ledger(self.folder)
+
+    @classmethod
+    def given(cls, folder: PathText | None) -> "Store | None":
+        folder = folder or os.environ.get("SCALEBOOK_STORE")
+        return cls(folder) if folder else None
+
+    @classmethod
+    def existing(cls, folder: PathText | None) -> "Store":
+        if (store := cls.given(folder)) is None:
+            raise ConfigError("this needs a store, and none is given", _NAME_IT)
+        if not any((store.folder / part).is_dir() for part in ("ledger", "artifacts")):
+            raise ConfigError(f"{store.folder} is not a store: it has no ledger", _NAME_IT)
+        return store
+
+    def path(self, artifact_id: str) -> Path:
+        return self.folder / "artifacts" / f"{artifact_id}.parquet"
+
+    def ids(self) -> list[str]:
+        with file_access("read", self.folder):
+            return sorted(path.stem for path in (self.folder / "artifacts").glob("[!.]*.parquet"))
+
+    def add(self, contents: Contents) -> str:
+        """Keep the artifact, unless it is here already. Gives the SHA-256 of the stored file."""
+        path = self.path(contents.id)
+        if path.exists() or not create_once(path, file.to_bytes(contents), self.folder / "drafts"):
+            self.load(contents.id)
+        return digest.of_file(path)
+
+    def load(self, artifact_id: str) -> Contents:
+        path = self.path(artifact_id)
+        if not path.exists():
+            raise IntegrityError(f"the ledger names an artifact that is missing: {path}", RESTORE)
+        contents = file.load(path)
+        if contents.id != artifact_id:
+            raise IntegrityError(f"{path} has been replaced: it holds artifact {contents.id[:12]}", RESTORE)
+        return contents
+
+    def resolve(self, reference: str) -> str:
+        if "@" in reference:
+            aliases = self.ledger.aliases()
+            if reference not in aliases:
+                raise ConfigError(
+                    f"the store {self.folder} has no {reference}",
+                    f"It has {listed(sorted(aliases)) or 'no names yet'}. `scalebook promote` sets an alias.",
+                )
+            return aliases[reference]
+        matches = [found for found in self.ids() if found.startswith(reference.lower())]
+        if len(matches) != 1:
+            raise ConfigError(
+                f"the store {self.folder} has {counted(len(matches), 'artifact')} whose id starts with "
+                f"{reference}",
+                "Give more of the id. `scalebook log` lists them.",
+            )
+        return matches[0]
+
+
+def is_reference(text: PathText) -> bool:
+    """An id prefix or name@alias, and not the name of a file."""
+    shaped = isinstance(text, str) and re.fullmatch(r"[0-9a-fA-F]{4,64}|[^@/\\]+@[\w-]+", text)
+    return bool(shaped) and not os.path.isfile(text)
+
+
+def load_artifact(reference: PathText, store: PathText | None) -> Contents:
+    if not is_reference(reference):
+        where = locate(reference)
+        if not isinstance(where, Remote) and not where.suffix and not where.exists():
+            raise ConfigError(
+                f"{reference} is neither a file nor a reference to an artifact",
+                f"Name a file, an id prefix of 4 or more digits, or an alias such as {where.name}@latest.",
+            )
+        return file.load(where)
+    if Store.given(store) is None:
+        raise ConfigError(f"{reference} is not a file, and there is no store to look it up in", _NAME_IT)
+    found = Store.existing(store)
+    return found.load(found.resolve(str(reference)))
