@@ -1,0 +1,3 @@
+from scalebook.cli import main
+
+main()

@@ -1,0 +1,185 @@
+"""The Typer application, and the groups of options that commands share."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, is_dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from scalebook.errors import ConfigError, ScalebookError
+
+if TYPE_CHECKING:
+    from scalebook.jobs.job import Job
+    from scalebook.parallel import Pace
+
+app = typer.Typer(
+    help="Split first, learn scaling constants, and prove which constants made which file.",
+    epilog="Start with: scalebook demo",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"scalebook {version('scalebook')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Result:
+    data: dict[str, Any]  # for --json
+    show: Callable[[], object]  # for people
+    error: ScalebookError | None = None  # a finding that sets the exit status
+
+
+def command(panel: str, name: str | None = None) -> Callable[[Callable[..., Result]], None]:
+    """Register a command. A parameter whose type is a dataclass stands for that class's options."""
+
+    def register(function: Callable[..., Result]) -> None:
+        parameters = inspect.signature(function).parameters.values()
+        groups: dict[str, Any] = {
+            one.name: one.annotation for one in parameters if is_dataclass(one.annotation)
+        }
+        members = {group: inspect.signature(kind).parameters for group, kind in groups.items()}
+
+        @functools.wraps(function)
+        def expanded(**given: Any) -> Result:
+            built = {
+                group: groups[group](**{key: given.pop(key) for key in keys})
+                for group, keys in members.items()
+            }
+            return function(**given, **built)
+
+        flat = [one for one in parameters if one.name not in groups] + [
+            one for keys in members.values() for one in keys.values()
+        ]
+        expanded.__signature__ = inspect.Signature([one.replace(kind=one.KEYWORD_ONLY) for one in flat])  # type: ignore[attr-defined]
+        expanded.__annotations__ = {one.name: one.annotation for one in flat}
+        app.command(name, rich_help_panel=panel)(expanded)
+
+    return register
+
+
+ArtifactName = Annotated[
+    str, Argument(metavar="ARTIFACT", help="A file; or an id prefix, name@latest or name@alias.")
+]
+InputName = Annotated[str, Argument(metavar="INPUT", help="A file, folder, glob or s3:// address.")]
+AssumeRaw = Annotated[bool, Option("--assume-raw", help="Accept input that looks already scaled.")]
+
+
+@dataclass(frozen=True)
+class Common:
+    store: Annotated[
+        str | None, Option(metavar="DIR", envvar="SCALEBOOK_STORE", help="The store's folder.")
+    ] = None
+    json: Annotated[bool, Option("--json", help="Print one JSON object, for errors too.")] = False
+
+
+@dataclass(frozen=True)
+class Recorded(Common):
+    run_id: Annotated[
+        str | None, Option(metavar="TEXT", help="For the ledger: the scheduler's id for this run.")
+    ] = None
+    note: Annotated[str | None, Option(metavar="TEXT", help="For the ledger: a remark.")] = None
+
+    def job(self, action: str, pace: "Pace | None" = None) -> "Job":
+        from scalebook.jobs.job import Job
+        from scalebook.parallel import Pace
+        from scalebook.store.store import Store
+
+        return Job(action, Store.given(self.store), pace or Pace(), self.run_id, self.note)
+
+
+@dataclass(frozen=True)
+class Speed:
+    workers: Annotated[
+        int | None, Option(min=1, metavar="N", help="Threads. Default: the cores, up to 8.")
+    ] = None
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
+    ] = None
+
+    @contextmanager
+    def pace(self) -> Iterator["Pace"]:
+        from scalebook.parallel import Pace
+
+        if not sys.stderr.isatty():
+            yield Pace(self.workers, self.scheduler)
+            return
+        from scalebook.cli.display import progress_bar
+
+        with progress_bar() as progress:
+            yield Pace(self.workers, self.scheduler, progress)
+
+
+def _reading(text: str, metavar: str = "TEXT") -> Any:
+    return Option(help=text, metavar=metavar, rich_help_panel="Reading text files and workbooks")
+
+
+@dataclass(frozen=True)
+class ReadingOptions:
+    missing_value: Annotated[
+        list[str] | None, _reading("A marker for missing, such as ?. Repeat for more.")
+    ] = None
+    decimal: Annotated[str | None, _reading("The decimal mark.", "MARK")] = None
+    thousands: Annotated[str | None, _reading("The thousands mark.", "MARK")] = None
+    date_format: Annotated[str | None, _reading("Such as %d/%m/%Y.")] = None
+    encoding: Annotated[str | None, _reading("If not UTF-8, such as cp1252.")] = None
+    sheet: Annotated[str | None, _reading("The workbook's sheet.")] = None
+    units_row: Annotated[str | None, _reading("A row of units below the header.", "error|drop")] = None
+    totals_row: Annotated[str | None, _reading("A row of totals.", "error|drop|keep")] = None
+
+    def given(self) -> dict[str, Any]:
+        settings = {key: value for key, value in vars(self).items() if value}
+        return {"missing_values" if key == "missing_value" else key: value for key, value in settings.items()}
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    threshold: Annotated[
+        list[str] | None,
+        Option(
+            metavar="KEY=NUMBER",
+            help="A drift threshold, such as psi=0.5. Repeat for more.",
+            rich_help_panel="Drift",
+        ),
+    ] = None
+
+    def given(self) -> dict[str, Any]:
+        try:
+            return {key: float(value) for key, value in (pair.split("=") for pair in self.threshold or ())}
+        except ValueError:
+            raise ConfigError("--threshold takes KEY=NUMBER", "For example: --threshold psi=0.5") from None
+
+
+@dataclass(frozen=True)
+class Gate(Thresholds):
+    gate: Annotated[
+        bool | None,
+        Option(
+            "--gate/--no-gate",
+            help="Publish nothing if drift is severe. Default: as configured.",
+            rich_help_panel="Drift",
+        ),
+    ] = None
+
+    def given(self) -> dict[str, Any]:
+        return super().given() | ({} if self.gate is None else {"gate": self.gate})

@@ -1,0 +1,228 @@
+"""What commands print for people."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from scalebook.apply.drift import DriftReport
+from scalebook.artifact.contents import Contents
+from scalebook.phrases import counted, figure, percent, printable
+from scalebook.report import facts
+from scalebook.report.coefficients import MULTIPLIERS, coefficient_table
+
+_ROWS_AFTER_A_JOB = 40
+
+
+def _console() -> Console:
+    # In a log or a pipe, lines stay whole.
+    return Console(width=None if sys.stdout.isatty() else 10_000, highlight=False)
+
+
+def _print(renderable: Table | Text) -> None:
+    console = _console()
+    with console.capture() as captured:
+        console.print(renderable)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def heading(text: str) -> None:
+    print()
+    _print(Text(printable(text), "bold"))
+
+
+def pairs(items: Iterable[tuple[str, str]]) -> None:
+    grid = Table.grid(Column(style="dim", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
+    for label, text in items:
+        grid.add_row(label, Text(printable(text)))
+    _print(grid)
+
+
+def table(
+    header: Sequence[str],
+    rows: Sequence[Sequence[str]],
+    text_columns: Iterable[int] = (0,),
+    most: int | None = None,
+) -> None:
+    """Numbers are never cut or wrapped; text gives way."""
+    left = {index % len(header) for index in text_columns}
+    used = [index for index in range(len(header)) if any(row[index] for row in rows)]
+    shown = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for index in used:
+        justify: Any = "left" if index in left else "right"
+        shown.add_column(
+            Text(printable(header[index])), justify=justify, overflow="fold", no_wrap=index not in left
+        )
+    for row in rows[:most]:
+        shown.add_row(*(Text(printable(row[index])) for index in used))
+    print()
+    _print(shown)
+    if most and len(rows) > most:
+        print(f"... and {len(rows) - most:,} more. `scalebook show` lists them all.")
+
+
+def constants(contents: Contents, most: int | None = None) -> None:
+    rows = [
+        [
+            row["feature"] + " (response)" * (row["role"] == "response"),
+            *(figure(row[column]) for column in ("center", "scale", "minimum", "maximum")),
+            f"{row['missing']:,}" if row["missing"] else "",
+            row["unit"] or "",
+        ]
+        for row in contents.constants.iter_rows(named=True)
+    ]
+    table(["feature", "center", "scale", "minimum", "maximum", "missing", "unit"], rows, (0, -1), most)
+
+
+def _coefficients(contents: Contents, most: int | None = None) -> None:
+    columns = [
+        "standardized",
+        "original",
+        *filter(None, [MULTIPLIERS.get(contents.model.link)]),
+        "center",
+        "scale",
+    ]
+    rows = [
+        [row["term"], *(figure(row[column]) for column in columns), row["unit"] or ""]
+        for row in coefficient_table(contents).iter_rows(named=True)
+    ]
+    table(["term", *columns, "unit"], rows, (0, -1), most)
+
+
+def artifact(contents: Contents) -> None:
+    pairs([("Name", contents.config.name), *facts.overview(contents)])
+    if contents.manifest.model:
+        _coefficients(contents)
+    constants(contents)
+    print()
+    pairs([*facts.lineage(contents), *(("Note", caution) for caution in facts.cautions(contents))])
+
+
+def new_artifact(contents: Contents | None, data: Mapping[str, Any]) -> None:
+    assert contents is not None
+    pairs([("Artifact", f"{contents.config.name} {contents.id[:12]}"), *facts.overview(contents)[1:]])
+    (_coefficients if contents.manifest.model else constants)(contents, _ROWS_AFTER_A_JOB)
+    if metrics := data.get("metrics"):
+        rows = [
+            [
+                label,
+                f"{found['rows']:,}",
+                figure(scores["rmse"], 5),
+                figure(scores["mae"], 5),
+                "" if scores["r2"] is None else f"{scores['r2']:z.3f}",
+            ]
+            for name, found in metrics.items()
+            for label, scores in ((name, found), ("  mean only", found["baseline"]))
+        ]
+        table([contents.config.columns.target or "", "rows", "RMSE", "MAE", "R²"], rows)
+    print()
+    places = [
+        ("Left out", f"{counted(found['missing_target'], f'{name} row')} with no target")
+        for name, found in (metrics or {}).items()
+        if found["missing_target"]
+    ]
+    if drifts := data.get("drift"):
+        places.append(
+            (
+                "Drift",
+                ", ".join(
+                    f"{name} {'SEVERE' if found['severe'] else 'ok'}" for name, found in drifts.items()
+                ),
+            )
+        )
+    if data["output"]:
+        places.append(
+            ("Wrote", f"{data['output']}: {', '.join(data['files'])}" if "files" in data else data["output"])
+        )
+    if data["store"]:
+        places.append(("Stored", f"{contents.config.name}@latest in {data['store']}"))
+    pairs(places)
+
+
+def applied(data: Mapping[str, Any], output: str) -> None:
+    rows = data["rows"]
+    lines = [("Artifact", data["artifact"][:12]), ("Wrote", f"{counted(rows['output'], 'row')} to {output}")]
+    if rows["rejected"]:
+        lines.append(("Rejected", f"{rows['rejected']:,} of {counted(rows['input'], 'row')}"))
+    if counts := data.get("partitions"):
+        lines.append(
+            (
+                "Partitions",
+                f"{counts['written']:,} written, {counts['skipped']:,} unchanged, "
+                f"{counts['removed']:,} stale removed",
+            )
+        )
+    for key in ("missing", "unseen"):
+        if data[key]:
+            lines.append(
+                (key.capitalize(), ", ".join(f"{name} ({count:,})" for name, count in data[key].items()))
+            )
+    if data["drift"]:
+        lines.append(("Drift", "SEVERE" if data["drift"]["severe"] else "ok"))
+    pairs(lines)
+
+
+def drift(contents: Contents | None, report: DriftReport) -> None:
+    assert contents is not None
+    pairs(
+        [
+            ("Artifact", contents.id[:12]),
+            ("Rows", f"{report.rows:,}"),
+            ("Drift", "SEVERE" if report.severe else "ok"),
+        ]
+    )
+    rows = [
+        [
+            one.column + " (dropped)" * (one.kind == "dropped") + " !" * bool(one.severe),
+            "" if one.mean_shift is None else f"{one.mean_shift:+z,.2f}",
+            "" if one.spread_ratio is None else f"{one.spread_ratio:,.2f}",
+            *map(percent, (one.out_of_range, one.missing, one.unseen)),
+            "" if one.psi is None else f"{one.psi:.3f}",
+            figure(one.prediction_shift, 3),
+        ]
+        for one in report.columns
+    ]
+    table(["column", "shift", "spread", "outside", "missing", "unseen", "PSI", "effect"], rows)
+    print(
+        "\nshift: of the mean, in training scales. spread: ratio to training's. outside: of the "
+        "training range."
+    )
+    if model := contents.manifest.model:
+        unit = contents.config.columns.units.get(contents.config.columns.target or "", "the target's units")
+        print(
+            "effect: on the mean prediction, "
+            f"{f'in {printable(unit)}' if model.link == 'identity' else f'on the {model.link} scale'}."
+        )
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, int, int | None], None]]:
+    """On standard error, once work has taken half a second. It leaves no trace."""
+    from rich.progress import Progress
+
+    bar, began = (
+        Progress(console=Console(stderr=True), transient=True, redirect_stdout=False),
+        time.monotonic(),
+    )
+    steps: dict[str, Any] = {}
+
+    def progress(step: str, done: int, total: int | None) -> None:
+        if time.monotonic() - began > 0.5:
+            if step not in steps:
+                for earlier in steps.values():
+                    bar.update(earlier, visible=False)
+                steps[step] = bar.add_task(step, total=total)
+                bar.start()
+            bar.update(steps[step], completed=done, description=step if total else f"{step}: {done:,} rows")
+
+    try:
+        yield progress
+    finally:
+        if steps:
+            bar.stop()
