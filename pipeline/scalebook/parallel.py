@@ -89,6 +89,7 @@ def in_order(
                 if stopped:
                     return
         except Exception as error:
+            error.__suppress_context__ = True  # joblib draws tasks inside an except block of its own.
             yield error
 
     def results() -> Iterator[Result]:

@@ -70,7 +70,7 @@ def _lazily(operation: Operation, frame: pl.LazyFrame) -> pl.LazyFrame:
 
     def work(morsel: pl.DataFrame) -> pl.DataFrame:
         first_row = morsel[counter][0] if morsel.height else 0
-        rows = pl.DataFrame(morsel.get_columns()[1:])
+        rows = morsel.drop(counter)
         one = Input(FrameTable(rows, frames.NAME, first_row), operation.needs, reading)
         result: pl.DataFrame = frames.joined(rows, kept, _new_columns(operation, Source([one]), added))
         return result

@@ -60,9 +60,9 @@ class Guard:
             x <= (self._high - center) / scale + _MARGIN
         )
         # Ranges can overlap, and a small training set has a narrow one. So the values must also be far more
-        # likely under a normal with mean 0 and deviation 1 than under the training center and scale.
-        with np.errstate(over="ignore"):
-            odds = np.nansum((np.square((x - center) / scale) - np.square(x)) / 2 + np.log(scale), axis=1)
+        # likely around 0 with scale 1 than around the training center, under Student's t with 4 degrees.
+        ratios = np.hypot(2, (x - center) / scale) / np.hypot(2, x)
+        odds = np.nansum(5 * np.log(ratios) + np.log(scale), axis=1)
         scaled = ((in_scaled & ~in_raw).sum(axis=1) >= seen / 5) & (odds > _LOG_ODDS)
         raw = odds < -_LOG_ODDS
         return scaled, raw, raw & ((in_raw & ~in_scaled).sum(axis=1) > seen / 2)

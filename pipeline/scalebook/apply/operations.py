@@ -197,12 +197,10 @@ class Predict(Measure):
                 self._offset, np.isnan(offset), "has no offset", "Give each row one, on the link's scale."
             )
         predicted = predictions(self.contents, z, offset)
-        if not batch.faults:
-            remedy = (
-                "Check the row's units, and that an offset is on the link's scale: log exposure, not "
-                "exposure."
-            )
-            batch.flag(PREDICTION, ~np.isfinite(predicted), "is past what Float64 can hold", remedy)
+        if (unbounded := ~np.isfinite(predicted)).any():
+            unbounded &= ~np.isin(batch.positions(), [row for fault in batch.faults for row in fault.rows])
+            remedy = "Check the row's units, and that an offset is on the link's scale: log exposure."
+            batch.flag(PREDICTION, unbounded, "is past what Float64 can hold", remedy)
         columns[PREDICTION] = _series(PREDICTION, predicted, gaps=False)
         return columns, replace(outcome, missing=missing, unseen=unseen)
 
@@ -268,7 +266,7 @@ class Inverse(Operation):
             for level in (*category.dummies, category.reference)
         ]
         codes = np.where(absent, len(names), np.where(on.any(axis=0), on.argmax(axis=0), len(names) - 1))
-        return pl.Series(category.column, [*names, None], pl.String).gather(codes)
+        return pl.Series([*names, None], dtype=pl.String).gather(codes).alias(category.column)
 
     def changes(self, schema: Schema) -> tuple[set[str], dict[str, pl.DataType]]:
         added: dict[str, pl.DataType] = dict.fromkeys(self.contents.numeric, pl.Float64())

@@ -4,6 +4,7 @@ Plain values take a short path of Python arithmetic, which has the same bits as 
 through the batch code as a frame of one row, so the policies and the messages have one home.
 """
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -93,7 +94,7 @@ class Records:
                 linear += offset
             if model.link != "identity":
                 linear = inverse_link(np.array([linear]), model.link)[0]
-            if linear - linear == 0:
+            if math.isfinite(linear):
                 return float(linear)
         rest = {key: value for key, value in _checked(record).items() if key != PREDICTION}
         return float(self._as_frame(Predict(self._contents), rest)[1][PREDICTION])

@@ -20,7 +20,7 @@ from scalebook.phrases import listed
 from scalebook.read.batch import Batch
 from scalebook.read.contract import FOOTER_KEY
 from scalebook.read.files import IPC, PARQUET
-from scalebook.read.table import has_text
+from scalebook.read.table import has_text, unnamed
 
 FORMATS = dict.fromkeys(PARQUET, "parquet") | dict.fromkeys(IPC, "ipc") | {".csv": "csv"}
 
@@ -71,7 +71,7 @@ class Writer:
             if name in new:
                 return new[name]
             if name not in batch.frame:
-                return pl.Series(name, [], dtype).extend_constant(None, len(batch))
+                return pl.Series(dtype=dtype).clear(len(batch))
             own = batch.column(name)
             if own.dtype.is_integer() and dtype.is_float():
                 rounded = own.cast(dtype).cast(own.dtype, strict=False).ne_missing(own)
@@ -79,7 +79,7 @@ class Writer:
                 batch.flag(name, rounded, problem, "Give the column one type in all files.")
             return own if own.dtype == dtype else own.cast(dtype)
 
-        return pl.DataFrame([column(name, dtype) for name, dtype in self.schema.items()])
+        return pl.DataFrame({name: column(name, dtype) for name, dtype in self.schema.items()})
 
     def encode(self, frame: pl.DataFrame) -> Any:
         """The part of writing that any thread may do."""
@@ -121,6 +121,6 @@ class Writer:
         repetitive = [
             one.name
             for one in top
-            if one.dtype.is_nested() or one.dtype == pl.Null or one.n_unique() <= len(one) / 2
+            if one.dtype.is_nested() or one.dtype == pl.Null or unnamed(one).n_unique() <= len(one) / 2
         ]
         self._encoder = pq.ParquetWriter(self._file, schema, compression="snappy", use_dictionary=repetitive)

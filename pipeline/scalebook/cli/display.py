@@ -18,6 +18,7 @@ from scalebook.report import facts
 from scalebook.report.coefficients import MULTIPLIERS, coefficient_table
 
 _ROWS_AFTER_A_JOB = 40
+_PATIENCE = 0.5  # seconds of work before a progress bar appears
 
 
 def _console() -> Console:
@@ -203,7 +204,7 @@ def drift(contents: Contents | None, report: DriftReport) -> None:
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, int, int | None], None]]:
-    """On standard error, once work has taken half a second. It leaves no trace."""
+    """On standard error. It leaves no trace."""
     from rich.progress import Progress
 
     bar, began = (
@@ -213,7 +214,7 @@ def progress_bar() -> Iterator[Callable[[str, int, int | None], None]]:
     steps: dict[str, Any] = {}
 
     def progress(step: str, done: int, total: int | None) -> None:
-        if time.monotonic() - began > 0.5:
+        if time.monotonic() - began > _PATIENCE:
             if step not in steps:
                 for earlier in steps.values():
                     bar.update(earlier, visible=False)

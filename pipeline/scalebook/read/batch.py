@@ -9,7 +9,7 @@ from scalebook.arrays import Integers, Mask
 from scalebook.errors import DataError
 from scalebook.phrases import counted, quoted
 from scalebook.read.spelling import Spelling
-from scalebook.read.table import Table
+from scalebook.read.table import Table, unnamed
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Batch:
         return np.arange(len(self)) if self.picked is None else self.picked
 
     def column(self, name: str) -> pl.Series:
-        series = self.frame.get_column(name)
+        series = unnamed(self.frame.get_column(name))
         return series if self.picked is None else series.gather(self.picked)
 
     def flag(self, column: str, where: Mask | pl.Series, problem: str, remedy: str) -> None:

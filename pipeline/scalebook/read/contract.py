@@ -9,7 +9,7 @@ import polars as pl
 
 from scalebook.errors import DataError
 from scalebook.phrases import counted, listed, nearest, quoted
-from scalebook.read.table import Table
+from scalebook.read.table import Table, unnamed
 
 Use = Literal["number", "category", "key", "time"]
 FOOTER_KEY = b"scalebook.output"
@@ -116,7 +116,7 @@ def _examples(table: Table, name: str, use: Use) -> str:
     if use != "number" or table.schema.get(name) != pl.String:
         return ""
     for chunk in table.chunks([name], 2**17):
-        cells = chunk.load().get_column(name)
+        cells = unnamed(chunk.load().get_column(name))
         rows = (cells.is_not_null() & cells.cast(pl.Float64, strict=False).is_null()).arg_true().head(3)
         if len(rows):
             return (

@@ -22,7 +22,7 @@ from scalebook.locations import Location, open_input
 from scalebook.phrases import counted, quoted
 from scalebook.read.header import SEARCHED_ROWS, best_header, column_names, filled
 from scalebook.read.records import Block, Cutter, as_utf8, too_long, undecodable
-from scalebook.read.table import Chunk, Table, recut
+from scalebook.read.table import Chunk, Table, recut, unnamed
 
 _SEPARATORS = ",;\t|"
 
@@ -129,7 +129,7 @@ class DelimitedTable(Table):
                 block_size=len(block.data) + 1,
             ),
             pyarrow.csv.ParseOptions(
-                self._separator,
+                delimiter=self._separator,
                 newlines_in_values=True,
                 ignore_empty_lines=False,
                 invalid_row_handler=set_aside,
@@ -186,7 +186,7 @@ def _split(lines: list[str], separator: str) -> list[tuple[list[str], int]]:
 
 
 def _blank(cells: pl.Series) -> Mask:
-    return (cells.str.strip_chars() == "").fill_null(True).to_numpy()
+    return (unnamed(cells).str.strip_chars() == "").fill_null(True).to_numpy()
 
 
 def _empty_rows(frame: pl.DataFrame) -> Mask:

@@ -44,13 +44,13 @@ def as_table(frame: Any, wanted: Collection[str], first_row: int = 0) -> FrameTa
     used = [bound in needed for bound in bind(names, needed, NAME)]
     if isinstance(frame, pl.LazyFrame):
         frame = frame.select(pl.selectors.by_name(list(compress(names, used)))).collect()
-    columns = []
+    columns = {}
     for index, (name, use) in enumerate(zip(names, used, strict=True)):
         series = _series(frame, index, name) if use else None
         # A column of nothing but nulls has whatever type its reader fell back on.
         if series is None or (0 < len(series) == series.null_count()):
-            series = pl.Series(name, [], pl.Null).extend_constant(None, len(frame))
-        columns.append(series.alias(name))
+            series = pl.Series(dtype=pl.Null).clear(len(frame))
+        columns[name] = series
     return FrameTable(pl.DataFrame(columns), NAME, first_row)
 
 
@@ -69,7 +69,7 @@ def _series(frame: Any, index: int, name: str) -> pl.Series:
 def joined(frame: Any, kept: list[int], added: pl.DataFrame) -> Any:
     """The frame's columns at the positions `kept`, then `added`."""
     if isinstance(frame, pl.DataFrame):
-        return pl.DataFrame([frame.to_series(index) for index in kept] + added.get_columns())
+        return pl.DataFrame({one.name: one for one in (*map(frame.to_series, kept), *added)})
     if _is_pandas(frame):
         return sys.modules["pandas"].concat(
             [frame.iloc[:, kept], added.to_pandas().set_axis(frame.index)], axis=1

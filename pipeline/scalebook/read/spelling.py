@@ -82,11 +82,11 @@ class Spelling:
         self._day_first: dict[str, bool | None] = {}
         self.markers, self.marker_numbers = marker_texts(reading), marker_numbers(reading)
 
-    def numbers(self, cells: pl.Series) -> tuple[pl.Series, list[Misreading]]:
+    def numbers(self, cells: pl.Series, column: str) -> tuple[pl.Series, list[Misreading]]:
         values = cells.cast(pl.Float64, strict=False)
         if values.null_count() == cells.null_count() and self._reads_plainly(cells):
             return values, []
-        text = self._cleaned(cells)
+        text = self._cleaned(cells, column)
         mark = self.decimal if text.str.contains("[.,]").any() else "."
         declared = self._reading.thousands
         if mark is None:
@@ -135,19 +135,19 @@ class Spelling:
             return True
         return self.decimal == "." or (self.decimal is None and self._point_is_decimal)
 
-    def _cleaned(self, cells: pl.Series) -> pl.Series:
+    def _cleaned(self, cells: pl.Series, column: str) -> pl.Series:
         text = cells.str.strip_chars()
         text = text.set(text.str.to_lowercase().is_in(USUAL_MARKERS) | text.is_in(self.markers), None)
-        if unit := self._units.get(cells.name):
+        if unit := self._units.get(column):
             bare = text.str.strip_suffix(unit).str.strip_prefix(unit).str.strip_chars()
             text = bare.zip_with(bare != "", text)
         return text.str.replace("\u2212", "-", literal=True)
 
     def _numeric_cells(self) -> Iterator[pl.Series]:
         for columns in self._scan(self._numeric):
-            if texts := [cells for cells in columns if cells.dtype == pl.String]:
-                yield pl.concat([self._cleaned(cells.head(100)) for cells in texts[:4]])  # usually enough
-                yield pl.concat([self._cleaned(cells) for cells in texts])
+            if texts := [(cells, name) for cells, name in zip(columns, self._numeric, strict=True) if cells.dtype == pl.String]:
+                yield pl.concat([self._cleaned(cells.head(100), name) for cells, name in texts[:4]])  # usually enough
+                yield pl.concat([self._cleaned(cells, name) for cells, name in texts])
 
     @cached_property
     def decimal(self) -> str | None:
@@ -164,7 +164,7 @@ class Spelling:
         mark = _OTHER[self.decimal or "."]
         return any(_shows_groups(cells, mark).any() for cells in self._numeric_cells())
 
-    def moments(self, cells: pl.Series) -> tuple[pl.DataFrame, list[Misreading]]:
+    def moments(self, cells: pl.Series, column: str) -> tuple[pl.DataFrame, list[Misreading]]:
         """The time on the wall clock, and the offset from UTC if one is written, in microseconds."""
         text = cells.str.strip_chars()
         text = text.set(text == "", None)
@@ -172,7 +172,7 @@ class Spelling:
             read, doubtful = _by_format(text, self._reading.date_format), text.is_null() & False
         else:
             distinct = text.unique().drop_nulls()
-            known = self._by_shape(distinct).with_columns(text=distinct)
+            known = self._by_shape(distinct, column).with_columns(text=distinct)
             read = text.to_frame("text").join(known, "text", "left", maintain_order="left")
             doubtful = read["doubtful"].fill_null(False)
         remedy = 'Give its spelling with data.date_format (--date-format), such as "%d/%m/%Y" or "%m/%d/%y".'
@@ -183,7 +183,7 @@ class Spelling:
             ),
         ]
 
-    def _by_shape(self, text: pl.Series) -> pl.DataFrame:
+    def _by_shape(self, text: pl.Series, column: str) -> pl.DataFrame:
         days = _day_text(text)
         day, part = pl.col("day"), pl.col("clock").struct.field
         readings = [
@@ -193,7 +193,7 @@ class Spelling:
         day_first, month_first = _both_orders(days)
         order = None
         if day_first.is_not_null().any() or month_first.is_not_null().any():
-            order = self._is_day_first(text.name)
+            order = self._is_day_first(column)
         doubtful = (day_first != month_first).fill_null(False) & (order is None)
         readings.append(pl.lit(month_first if order is False else day_first))
         hour, half = part("hour").cast(pl.Int64), part("half").str.to_uppercase()

@@ -61,6 +61,11 @@ def has_text(dtype: pl.DataType) -> bool:
     return not dtype.is_nested() and dtype not in (pl.Binary, pl.Duration, pl.Object)
 
 
+def unnamed(series: pl.Series) -> pl.Series:
+    """Many Series methods look the series up by its own name, which goes wrong for a name such as ^a$."""
+    return series.alias("")
+
+
 def refuse_duplicates(names: Sequence[str], where: str) -> None:
     for name, count in Counter(names).items():
         if count > 1:

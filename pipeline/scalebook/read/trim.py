@@ -10,7 +10,7 @@ from scalebook.arrays import Floats, Mask
 from scalebook.errors import DataError
 from scalebook.phrases import quoted
 from scalebook.read.batch import Batch
-from scalebook.read.table import TAIL
+from scalebook.read.table import TAIL, unnamed
 from scalebook.read.values import numbers
 
 _SUBTOTAL = r"(?i)^\s*(sub-? ?totals?|grand totals?|zwischensumme|sous-total)\b"
@@ -49,7 +49,7 @@ def totals_rows(
     batch: Batch, numeric: Sequence[str], last: bool, whole: Callable[[], Iterator[Batch]], drop: bool
 ) -> Mask:
     """Subtotals anywhere, by their label. Totals at the foot, by their label or by their sums."""
-    first = batch.frame.to_series(0)
+    first = unnamed(batch.frame.to_series(0))
     found = np.zeros(len(batch), bool)
     if first.dtype == pl.String:
         found |= first.str.contains(_SUBTOTAL).fill_null(False).to_numpy()
@@ -77,7 +77,7 @@ def totals_rows(
 def _labelled(batch: Batch) -> Iterator[int]:
     """Last rows whose first text is a word for a total that no other row has there."""
     for row in range(max(len(batch) - 4, 1), len(batch)):
-        cells = zip(batch.frame.iter_columns(), batch.frame.row(row), strict=True)
+        cells = zip(map(unnamed, batch.frame), batch.frame.row(row), strict=True)
         column, label = next(((column, cell) for column, cell in cells if cell is not None), (None, None))
         if column is not None and isinstance(label, str):
             worded = column.slice(0, row + 1).str.contains(_TOTAL)
@@ -87,7 +87,7 @@ def _labelled(batch: Batch) -> Iterator[int]:
 
 def _new_blanks(batch: Batch, row: int) -> bool:
     """Has this row a blank in a column that is filled above it?"""
-    cells = zip(batch.frame.iter_columns(), batch.frame.row(row), strict=True)
+    cells = zip(map(unnamed, batch.frame), batch.frame.row(row), strict=True)
     return any(cell is None and not column.slice(0, row).has_nulls() for column, cell in cells)
 
 

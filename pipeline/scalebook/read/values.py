@@ -10,6 +10,7 @@ from scalebook.arrays import Floats, Mask
 from scalebook.phrases import number_text
 from scalebook.read.batch import Batch
 from scalebook.read.spelling import Misreading
+from scalebook.read.table import unnamed
 
 _EXACT_INTEGERS = 2.0**53
 
@@ -21,9 +22,9 @@ def numbers(batch: Batch, names: Sequence[str], out: Floats | None = None) -> tu
     if not len(batch):
         return matrix, gaps
     for index, (name, values) in enumerate(zip(names, matrix, strict=True)):
-        series = batch.frame.get_column(name)
+        series = unnamed(batch.frame.get_column(name))
         if series.dtype == pl.String:
-            parsed, misreadings = batch.spelling.numbers(batch.column(name))
+            parsed, misreadings = batch.spelling.numbers(batch.column(name), name)
             _flag(batch, name, misreadings)
             values[:] = parsed.to_numpy()
         elif batch.picked is None:
@@ -102,7 +103,7 @@ def levels(batch: Batch, name: str) -> pl.Series:
     """Text, and null where a category is empty, null or a declared marker."""
     cells = batch.column(name)
     if cells.null_count() == len(cells):
-        return pl.Series(name, [], pl.String).extend_constant(None, len(cells))
+        return cells.clear().cast(pl.String).clear(len(cells))
     distinct = cells.drop_nulls().unique()
     text = level_text(distinct)
     as_number = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
@@ -141,7 +142,7 @@ def times(batch: Batch, name: str, in_utc: bool) -> Floats:
     if cells.dtype.is_temporal():
         moments = (cells.dt.replace_time_zone(None) if zoned and not in_utc else cells).dt.epoch("us")
     else:
-        read, misreadings = batch.spelling.moments(cells.cast(pl.String))
+        read, misreadings = batch.spelling.moments(cells.cast(pl.String), name)
         _flag(batch, name, misreadings)
         naive = read["offset"].is_null().to_numpy()
         moments = read["wall"] - read["offset"] if in_utc else read["wall"]

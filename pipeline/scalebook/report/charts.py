@@ -23,7 +23,11 @@ def _axes(curve: Curve, chosen: float, label: str) -> tuple[Figure, Axes]:
         axes.xaxis.set_major_formatter("{x:g}")
         axes.minorticks_off()
     axes.spines[["top", "right"]].set_visible(False)
-    axes.axvline(chosen, color="#555555", linestyle="--", linewidth=1)
+    if len(curve.penalty) > 1:
+        axes.set_xlim(min(curve.penalty), max(curve.penalty))
+    else:
+        axes.set_xlim(chosen / 10, chosen * 10 or 1)
+    axes.axvline(chosen, color="#555555", linestyle="--", linewidth=1, clip_on=False)
     axes.text(chosen, 1.01, "chosen", transform=axes.get_xaxis_transform(), ha="center", va="bottom", size=9)
     return figure, axes
 

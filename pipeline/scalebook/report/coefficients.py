@@ -33,7 +33,8 @@ def coefficient_table(contents: Contents) -> pl.DataFrame:
     ]
     for row in contents.constants.filter(role="predictor").iter_rows(named=True):
         slope = row["original_coefficient"]
-        sentence = f"{_step(row, references)}: {_effect(slope, model.link, unit)}"
+        # "For" keeps a spreadsheet from taking +1 for a formula.
+        sentence = f"For {_step(row, references)}: {_effect(slope, model.link, unit)}"
         rows.append(
             (row["feature"], row["coefficient"], slope, row["unit"], row["center"], row["scale"], sentence)
         )

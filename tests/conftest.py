@@ -1,0 +1,64 @@
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from scalebook.cli import invoke
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+os.environ.pop("SCALEBOOK_STORE", None)
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+@dataclass
+class Ran:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process, and checks its exit status."""
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        ran = Ran(invoke([str(argument) for argument in arguments]), *capsys.readouterr())
+        assert ran.status == status, ran.err
+        assert "Traceback" not in ran.err
+        return ran
+
+    return run
+
+
+@pytest.fixture
+def small_tasks(monkeypatch):
+    """Tasks of 256 rows, so that small inputs exercise the merging."""
+    monkeypatch.setattr("scalebook.read.source._TASK_ROWS", 256)
+
+
+@pytest.fixture
+def process():
+    """Runs a command as its own process, with more environment variables."""
+
+    def run(*arguments, **environment):
+        command = [sys.executable, "-m", "scalebook", *arguments]
+        return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=120)
+
+    return run

@@ -1,0 +1,132 @@
+"""Coefficients and constants that were learned elsewhere."""
+
+import numpy as np
+import polars as pl
+import pytest
+from sklearn import linear_model
+from sklearn.preprocessing import StandardScaler
+from support import fit, motor_job, original, policies, write
+
+import scalebook as sb
+
+GOOD = "age,1\nmileage,2\nregion=north,3\nregion=south,4\n"
+
+
+@pytest.fixture
+def scaler():
+    artifact = sb.fit(motor_job(model=None))
+    artifact.save("s.parquet")
+    return artifact
+
+
+@pytest.mark.parametrize("intercept", ["(Intercept)", "intercept", "const"])
+def test_terms_bind_by_name(cli, scaler, intercept):
+    write("c.csv", f'"","term","estimate"\n1,`region=south`,4\n2,mileage,2\n3,{intercept},9\n4,age,1\n5,region=north,3\n')
+    cli("attach", "s.parquet", "c.csv", "-o", "m.parquet", "--store", "store")
+    child = sb.load("m.parquet")
+    assert child.coefficients()["standardized"].to_list() == [9, 1, 2, 3, 4]
+    assert child.manifest.parent == scaler.id
+    assert sb.load("motor@latest", store="store") == child
+    assert sb.load("s.parquet").manifest.model is None
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("const,1\n" + GOOD.replace("mileage", "milage"), "1 unknown term: milage (is it mileage?)"),
+        ("const,1\nage,1\n", "lack 3 terms: mileage, region=north, region=south"),
+        (GOOD, "no intercept"),
+        ("const,1\nintercept,1\n" + GOOD, "several intercepts"),
+        ("const,1\nage,5\n" + GOOD, "more than once: age"),
+        ("const,NA\n" + GOOD, "column estimate has no number: line 2"),
+    ],
+)
+@pytest.mark.usefixtures("scaler")
+def test_bad_coefficients(cli, rows, message):
+    assert message in cli("attach", "s.parquet", write("c.csv", "term,estimate\n" + rows), "-o", "m.parquet", status=3).err
+
+
+@pytest.mark.usefixtures("scaler")
+def test_absent_terms_may_mean_zero(cli):
+    cli("attach", "s.parquet", write("c.csv", "term,estimate\nconst,1\nage,2\n"), "-o", "m.parquet", "--absent-as-zero")
+    assert list(original(sb.load("m.parquet")).values())[2:] == [0, 0, 0]
+
+
+def test_what_cannot_hold_a_model(cli, scaler):
+    assert "has no model" in cli("predict", "s.parquet", "policies.parquet", "-o", "p.csv", status=2).err
+    assert "nowhere to go" in cli("attach", "s.parquet", "c.csv", status=2).err
+    data, equation = {"x": [1, 2], "y": [1, 2]}, {"const": 0, "x": 1}
+    with pytest.raises(sb.ConfigError, match="needs an unchanged response"):
+        fit(data, target="y", response="centered").with_coefficients(equation, link="log")
+    with pytest.raises(sb.ConfigError, match="cannot hold a model"):
+        fit(data, missing="keep").with_coefficients(equation)
+    with pytest.raises(sb.DataError, match="not a finite number for: x"):
+        fit(data).with_coefficients({"const": 0, "x": np.nan})
+
+
+def test_an_offset_is_required_and_must_be_on_the_links_scale():
+    model = fit({"x": [1, 3]}).with_coefficients({"const": 0, "x": 0}, link="log", offset="o")
+    assert model.predict_record({"x": 1, "o": np.log(5)}) == pytest.approx(5)
+    for record, message in (({}, "lacks 1 column: o"), ({"o": None}, "has no offset"), ({"o": 5000}, "log exposure")):
+        with pytest.raises(sb.DataError, match=message):
+            model.predict_record({"x": 1} | record)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "link", "column"),
+    [
+        (linear_model.Lasso(), "identity", None),
+        (linear_model.PoissonRegressor(max_iter=1000), "log", "relativity"),
+        (linear_model.LogisticRegression(), "logit", "odds_ratio"),
+    ],
+)
+def test_straight_from_an_estimator(scaler, estimator, link, column):
+    scaled = scaler.transform(policies())
+    z = scaled[list(scaler.features)[::-1]].to_pandas()
+    estimator.fit(z, (scaled["cost"] > 550 if link == "logit" else scaled["cost"]).to_numpy())
+    model = scaler.with_coefficients(estimator)
+    expected = estimator.predict_proba(z)[:, 1] if link == "logit" else estimator.predict(z)
+    np.testing.assert_allclose(model.predict(policies())["prediction"], expected, rtol=1e-12)
+    assert model.model.link == link
+    if column:
+        np.testing.assert_allclose(model.coefficients()[column], np.exp(model.coefficients()["original"]))
+
+
+def test_an_estimator_that_predicts_classes_is_refused(scaler):
+    z = scaler.transform(policies())[list(scaler.features)].to_numpy()
+    with pytest.raises(sb.ConfigError, match="does not predict by its coefficients"):
+        scaler.with_coefficients(linear_model.RidgeClassifier().fit(z, z[:, 0] > 0))
+
+
+def test_a_table_of_constants(cli):
+    cli("import", write("legacy.csv", "feature,center,scale\nx,10,49\ntotal,0,2\n"), "--store", "store")
+    artifact = sb.load("legacy@latest", store="store")
+    assert artifact.transform_record({"x": 59, "total": 3}) == {"x": 1, "total": 1.5}
+    assert "imported" in cli("show", "legacy@latest", "--store", "store").out
+    batch = write("b.csv", "x,total\n1,2\n")
+    cli("transform", "legacy@latest", batch, "-o", "z.csv", "--store", "store")
+    assert "drift is unavailable" in cli("drift", "legacy@latest", batch, "--store", "store", status=2).err
+    cli("transform", "legacy@latest", batch, "-o", "z.csv", "--gate", "--store", "store", status=2)
+    assert "unavailable" in cli("verify", "--recompute", "--store", "store").out
+    cli("attach", "legacy@latest", write("c.csv", "term,estimate\nconst,1\nx,2\ntotal,3\n"), "--store", "store")
+    for kind in ("html", "xlsx", "md"):
+        cli("report", "legacy@latest", "-o", f"r.{kind}", "--store", "store")
+    assert "no usable center and scale for x" in cli("import", write("z.csv", "feature,center,scale\nx,1,0\n"), "-o", "i.parquet", status=3).err
+
+
+@pytest.mark.parametrize("options", [{}, {"with_mean": False}, {"with_std": False}])
+def test_a_standard_scaler(options):
+    frame = policies()["age", "mileage"].to_pandas()
+    pickled = StandardScaler(**options).fit(frame)
+    artifact = sb.from_scaler(pickled)
+    assert (artifact.transform(frame).to_numpy() == pickled.transform(frame)).all()
+    assert artifact.manifest.origin == "imported"
+
+
+def test_a_standard_scaler_needs_names_and_real_scales():
+    array = np.array([[1, 0.1], [3, 0.1], [9, 0.1]])
+    with pytest.raises(sb.ConfigError, match="Pass features"):
+        sb.from_scaler(StandardScaler().fit(array))
+    with pytest.raises(sb.DataError, match="no usable center and scale for b"):
+        sb.from_scaler(StandardScaler().fit(array), ["a", "b"])
+    assert sb.from_scaler(StandardScaler().fit(array[:, :1]), ["a"]).transform(pl.DataFrame({"a": [13 / 3]})).item() == 0

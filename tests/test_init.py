@@ -1,0 +1,115 @@
+"""From a file to a config that runs."""
+
+import csv
+import statistics
+import tomllib
+from datetime import date, timedelta
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from support import case, constants, key_words, policies, write
+
+import scalebook as sb
+
+
+def drafted(cli, path, *options):
+    text = cli("init", path, *options).out
+    cli("run", write("job.toml", text))
+    return tomllib.loads(text), text
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "left_out", "categorical"),
+    [
+        ("Advertising.csv", "Sales", {""}, 0),
+        ("Auto.csv", "mpg", {"name"}, 0),
+        ("Telco-Customer-Churn.csv", "MonthlyCharges", {"customerID"}, 16),
+        ("Telco-Customer-Churn.csv", "TotalCharges", {"customerID"}, 16),
+        ("Telco-Customer-Churn.csv", "Churn", {"customerID"}, 15),
+        ("penguins_raw.csv", "Body Mass (g)", {"Sample Number", "Individual ID", "Date Egg", "Comments"}, 7),
+        ("winequality-red.csv", "quality", set(), 0),
+    ],
+)
+def test_real_files_run_unedited_and_equal_plain_python(cli, name, target, left_out, categorical):
+    path = case(f"files/{name}")
+    config, _ = drafted(cli, path, "--target", target)
+    with path.open(newline="") as file:
+        rows = list(csv.DictReader(file, delimiter=";" if "wine" in name else ","))
+    columns, key, absent = config["columns"], config["split"].get("key"), ("", " ", "NA", "?")
+    assert set(rows[0]) - {*columns["numeric"], *columns.get("categorical", ()), target} == left_out
+    assert len(columns.get("categorical", ())) == categorical
+    rows = [row for number, row in enumerate(rows) if key_words(row[key] if key else number)[0] / 2**32 >= 0.2]
+    rows = [row for row in rows if row[target] not in absent]
+    expected = {column: [float(row[column]) for row in rows if row[column] not in absent] for column in columns["numeric"]}
+    for column in columns.get("categorical", ()):
+        cells = ["(missing)" if row[column] in absent else row[column] for row in rows]
+        reference = min(set(cells) - {"(missing)"})
+        expected |= {f"{column}={level}": [float(cell == level) for cell in cells] for level in set(cells) - {reference}}
+    found = constants(sb.load("out/artifact.parquet"))
+    found.pop(target, None)
+    assert found == {
+        feature: pytest.approx((statistics.fmean(values), statistics.stdev(values)), rel=1e-13) for feature, values in expected.items()
+    }
+
+
+def test_policies_come_with_their_counts(cli):
+    row = pl.int_range(400)
+    held_out = next(number for number in range(400) if key_words(f"P{number}")[0] / 2**32 < 0.2)
+    data = policies().select(
+        policy_id="P" + row.cast(str),
+        line=row + 1,
+        age=pl.when(row % 100 == 0).then(pl.lit("?")).otherwise(pl.col("age").cast(str)),
+        mileage=pl.when(row % 80 == 1).then(-200).otherwise("mileage"),
+        weight=(row % 90).cast(str) + " kg",
+        region=pl.when(row == held_out).then(pl.lit("west")).otherwise("region"),
+        continent=pl.when(row % 2 == 0).then(pl.lit("NA")).otherwise(pl.lit("EU")),
+        zone=(row % 3).cast(str).str.zfill(2),
+        country=49,
+        remark="Called on day " + row.cast(str),
+        dirty=pl.when(row == 7).then(pl.lit("about 5")).otherwise(row.cast(str)),
+        cost="cost",
+    )
+    config, text = drafted(cli, write("d.csv", data), "--target", "Cost")
+    assert config["split"] == {"method": "key", "key": "policy_id", "validation": 0.2}
+    assert config["data"]["missing_values"] == ["?", -200]
+    assert config["columns"] == {
+        "numeric": ["age", "mileage", "weight", "country"],
+        "categorical": ["region", "continent", "zone"],
+        "target": "Cost",
+        "units": {"weight": "kg"},
+    }
+    assert config["scaling"] == {"missing": "mean", "constant": "drop", "unseen": "reference"}
+    for comment in ("? (4), -200 (5)", "age (4), mileage (5)", "training rows: country", "lacks: region (1)", "line 9 ('about 5')"):
+        assert comment in text
+
+
+@pytest.mark.parametrize("spelling", [None, "%d/%m/%Y"])
+def test_a_date_is_proposed_without_a_key(cli, spelling):
+    days = pl.Series([date(2024, 1, 1) + timedelta(day) for day in range(400)])
+    data = policies().drop("id").with_columns(day=days.dt.to_string(spelling) if spelling else days)
+    config, _ = drafted(cli, write("d.csv" if spelling else "d.parquet", data), "--target", "cost")
+    assert config["split"] == {"method": "time", "column": "day", "validation_from": date(2024, 11, 15)}
+
+
+@pytest.mark.parametrize("rows", [2, 3, 6, 15])
+def test_tiny_files(cli, rows):
+    data = pl.DataFrame({"x": np.arange(rows) ** 2 + 5, "y": np.arange(rows) % 3 + 0.5})
+    assert drafted(cli, write("d.csv", data), "--target", "y")[0]["columns"] == {"numeric": ["x"], "target": "y"}
+
+
+def test_a_header_is_found_without_a_target_and_flags_are_written(cli):
+    write("d.csv", "Sales; 2024\n\nrows;3;\n;;\nshop;größe;n\na;1,5;7\nb;2,5;9\na;4;1\nTotal;8;17\n".encode("cp1252"))
+    assert "--encoding" in cli("init", "d.csv", status=3).err
+    assert "--totals-row" in cli("init", "d.csv", "--encoding", "cp1252", status=3).err
+    config, _ = drafted(cli, "d.csv", "--encoding", "cp1252", "--totals-row", "drop")
+    assert config["columns"] == {"numeric": ["größe", "n"], "categorical": ["shop"]}
+
+
+def test_a_written_config_has_a_relative_path_and_replaces_nothing(cli):
+    cli("init", write("data/d.parquet", policies()), "-o", "configs/job.toml")
+    assert 'source = "../data/d.parquet"' in Path("configs/job.toml").read_text()
+    cli("fit", "configs/job.toml")
+    cli("init", "data/d.parquet", "-o", "configs/job.toml", status=2)
+    assert "is it 'cost'" in cli("init", "data/d.parquet", "--target", "costs", status=3).err

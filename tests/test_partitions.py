@@ -1,0 +1,94 @@
+"""A folder in, a folder out, and only the new day's work."""
+
+import os
+import shutil
+from pathlib import Path
+
+import polars as pl
+import pytest
+from support import motor_job, policies, snapshot, write
+
+import scalebook as sb
+from scalebook import digest
+
+
+@pytest.fixture
+def nightly(cli):
+    cli("fit", motor_job())
+    for day in range(1, 6):
+        write(f"days/day=0{day}/part.parquet", policies(30, day))
+
+    def run(*options, command="transform"):
+        counts = cli(command, "motor@latest", "days", "-o", "scaled", "--store", "store", "--json", *options).json
+        return tuple(counts["partitions"].values())
+
+    return run
+
+
+def test_the_layout_is_kept(cli, nightly):
+    assert nightly() == (5, 0, 0)
+    assert sorted(snapshot("scaled")) == [f"scaled/day=0{day}/part.parquet" for day in range(1, 6)]
+    artifact = sb.load("motor@latest", store="store")
+    assert pl.read_parquet("scaled").drop("day").equals(artifact.transform(pl.read_parquet("days")).drop("day"))
+    assert pl.read_parquet("scaled/day=02/part.parquet").equals(artifact.transform(policies(30, 2)))
+    nightly()
+    job = cli("trace", "scaled/day=02/part.parquet", "--store", "store", "--json").json["job"]
+    assert (job["number"], [Path(one["path"]).parent.name for one in job["inputs"]]) == (2, ["day=02"])
+
+
+def test_only_the_new_day_is_read(nightly, monkeypatch):
+    nightly()
+    write("days/day=06/part.csv", policies(30, 6))
+    read, real = [], digest.of_file
+    monkeypatch.setattr(digest, "of_file", lambda path: read.append(str(path)) or real(path))
+    assert nightly() == (1, 5, 0)
+    assert [path for path in read if "day=" in path] == ["days/day=06/part.csv"]
+    assert Path("scaled/day=06/part.csv").exists()
+    shutil.rmtree("store/cache")
+    assert nightly() == (0, 6, 0)
+
+
+def test_whatever_has_changed_is_done_again(cli, nightly):
+    nightly()
+    good = snapshot("scaled")
+    Path("scaled/day=01/part.parquet").unlink()
+    edited = Path("scaled/day=02/part.parquet")
+    times = edited.stat()
+    edited.write_bytes(edited.read_bytes()[::-1])
+    os.utime(edited, ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert nightly() == (2, 3, 0)
+    assert snapshot("scaled") == good
+    write("days/day=03/part.parquet", policies(30, 33))
+    assert nightly() == (1, 4, 0)
+    assert nightly("--missing-value", "-1") == nightly(command="predict") == (5, 0, 0)
+    cli("fit", motor_job(model={"penalty": 1}))
+    assert nightly(command="predict") == (5, 0, 0)
+
+
+def test_stale_partitions_go_and_other_files_stay(nightly):
+    nightly()
+    write("scaled/notes.txt", "mine")
+    shutil.rmtree("days/day=01")
+    assert nightly() == (0, 4, 1)
+    assert sorted(os.listdir("scaled")) == ["day=02", "day=03", "day=04", "day=05", "notes.txt"]
+
+
+def test_one_bad_day_publishes_nothing_unless_it_is_rejected(cli, nightly):
+    nightly()
+    before = snapshot("scaled")
+    write("days/day=00/part.parquet", policies(30))
+    write("days/day=06/part.csv", policies(200).write_csv() + "1,x,1,north,1\n")
+    cli("transform", "motor@latest", "days", "-o", "scaled", "--store", "store", status=3)
+    assert snapshot("scaled") == before
+    assert nightly("--rejects", "bad.csv") == (2, 5, 0)
+    # The day with a reject is done again, so the rejects file stays whole.
+    assert nightly("--rejects", "bad.csv") == (1, 6, 0)
+    assert len(pl.read_csv("bad.csv")) == 1
+
+
+@pytest.mark.usefixtures("nightly")
+def test_refusals(cli):
+    for target in ("days", "days/scaled", "./"):
+        assert "overlap" in cli("transform", "motor@latest", "days", "-o", target, "--store", "store", status=2).err
+    write("ages/age=30/part.parquet", policies(5).drop("age"))
+    assert "in the path" in cli("transform", "motor@latest", "ages", "-o", "z", "--store", "store", status=3).err
