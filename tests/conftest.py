@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from scalebook.cli import invoke
 
+pytest_plugins = ["servers"]
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
 )

@@ -132,3 +132,8 @@ def snapshot(folder="."):
 
 def ledger(store="store"):
     return [json.loads(path.read_text()) for path in sorted(Path(store, "ledger").glob("*.json"))]
+
+
+def feast_python():
+    """Feast pins older libraries, so it has an environment of its own."""
+    return require(os.environ.get("SCALEBOOK_FEAST_PYTHON"), "SCALEBOOK_FEAST_PYTHON, a Python that has Feast")

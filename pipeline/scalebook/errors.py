@@ -67,7 +67,7 @@ def is_system_error(error: BaseException) -> bool:
     return isinstance(error, OSError) and (bool(error.errno) or "AWS Error" in str(error))
 
 
-_EXTRAS = {"delta": "deltalake", "sklearn": "scikit-learn", "dask": '"dask[distributed]"'}
+_EXTRAS = {"delta": "deltalake", "feast": "feast", "sklearn": "scikit-learn", "dask": '"dask[distributed]"'}
 
 
 @contextmanager

@@ -2,14 +2,11 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 import joblib
-
-from scalebook.errors import InputOutputError, extra
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -28,38 +25,6 @@ class Pace:
 def default_workers() -> int:
     # Past eight threads, memory grows faster than speed.
     return int(min(joblib.cpu_count(), 8))
-
-
-@contextmanager
-def on_cluster(
-    function: Callable[[Task], Result], tasks: Iterable[Task], scheduler: str
-) -> Iterator[Iterator[Result]]:
-    """`in_order`, on the workers of a Dask cluster. Dask runs a lost worker's tasks again."""
-    with extra("dask", "--scheduler"):
-        from distributed import Client, KilledWorker
-    try:
-        with Client(scheduler, timeout=10) as client:
-            client.wait_for_workers(1, timeout=60)
-            with joblib.parallel_config(backend="dask", client=client):
-                pool = joblib.Parallel(-1, return_as="generator", batch_size=1)
-                yield pool(joblib.delayed(_Whole(function, task))() for task in tasks)
-    except (OSError, KilledWorker, CancelledError) as error:
-        raise InputOutputError(
-            f"the Dask cluster did not finish the job ({type(error).__name__})",
-            "Check the scheduler's address, and that it has workers with scalebook installed, then "
-            "try again.",
-        ) from error
-
-
-@dataclass(frozen=True)
-class _Whole(Generic[Task, Result]):
-    """A call without arguments. joblib would scatter large ones, and they would be lost with their worker."""
-
-    function: Callable[[Task], Result]
-    task: Task
-
-    def __call__(self) -> Result:
-        return self.function(self.task)
 
 
 @contextmanager

@@ -19,7 +19,7 @@ with extra("sklearn", "scalebook.sklearn"):
     from sklearn.base import BaseEstimator, TransformerMixin
     from sklearn.utils.validation import _check_sample_weight, check_array, check_is_fitted, validate_data
 
-__all__ = ["Scaler", "StoredScaler"]
+__all__ = ["ScalebookScaler", "StoredScaler"]
 _WEIGHT = "(sample weight)"
 
 
@@ -53,15 +53,14 @@ class _Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             X if _is_named(X) else _named(check_array(X, ensure_all_finite="allow-nan"), artifact.features)
         )
         raw = artifact.inverse_transform(frames.as_table(frame, artifact.features).frame)
-        order = artifact.manifest.training.column_order if artifact.manifest.training else artifact.inputs
-        return raw[list(order)].to_numpy(writable=True)
+        return raw[list(artifact.inputs)].to_numpy(writable=True)
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
         check_is_fitted(self)
         return np.array(self.artifact_.features, dtype=object)
 
 
-class Scaler(_Transformer):
+class ScalebookScaler(_Transformer):
     """Learns an artifact, `artifact_`, from the rows given to `fit`. The parameters are the config's keys.
 
     Columns not listed under `categorical` are numeric. The columns of an array are named x0, x1 and so on.

@@ -93,7 +93,7 @@ class Measure(Operation):
         self.needs = Needs(
             tuple(uses),
             units=config.columns.units,
-            order=training.column_order if training and config.scaling.order == "strict" else (),
+            order=contents.inputs if config.scaling.order == "strict" else (),
             raw=frozenset(() if assume_raw else (name for name, _ in uses)),
         )
         self._encoder = Encoder(contents)

@@ -30,7 +30,7 @@ class Records:
 
     def __init__(self, contents: Contents) -> None:
         self._contents = contents
-        config, model, training = contents.config, contents.manifest.model, contents.manifest.training
+        config, model = contents.config, contents.manifest.model
         centers, scales = contents.per_feature("center").tolist(), contents.per_feature("scale").tolist()
         self._numeric = list(zip(contents.numeric, centers, scales, strict=False))
         self._markers = frozenset(marker_numbers(config.data))
@@ -52,7 +52,7 @@ class Records:
             off, on = ([(x - center) / scale for center, scale in constants] for x in (0.0, 1.0))
             self._categories.append((category.column, known, off, on))
         self._inputs = frozenset(contents.inputs)
-        self._order = list(training.column_order) if training and config.scaling.order == "strict" else None
+        self._order = list(contents.inputs) if config.scaling.order == "strict" else None
         self._target = config.columns.target
         self._slopes = [
             (i, slope)

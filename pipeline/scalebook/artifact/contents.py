@@ -131,8 +131,10 @@ class Contents:
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:
-        """The columns that the features are made from."""
-        return (*self.numeric, *(category.column for category in self._manifest.categories))
+        """The columns that the features are made from, in the order of the training data."""
+        if self._manifest.training:
+            return self._manifest.training.column_order
+        return self.numeric
 
     @cached_property
     def response(self) -> tuple[float, float]:

@@ -14,12 +14,13 @@ from scalebook.apply.operations import Operation
 from scalebook.apply.outcome import Outcome
 from scalebook.apply.stream import open_output, stream
 from scalebook.apply.writer import FORMATS, Writer
+from scalebook.cluster import on_cluster
 from scalebook.config import Reading
 from scalebook.errors import ConfigError, DataError, ScalebookError, file_access
 from scalebook.jobs.applying import Work, input_record
 from scalebook.jobs.job import Job, file_record
 from scalebook.locations import Location, Remote, locate, read_bytes, state_of
-from scalebook.parallel import Pace, default_workers, in_order, on_cluster
+from scalebook.parallel import Pace, default_workers, in_order
 from scalebook.read.files import DataFile
 from scalebook.read.source import Input, Source
 from scalebook.staging import Staging, exclusive, write_file

@@ -10,10 +10,11 @@ from typing import TypeVar
 from threadpoolctl import threadpool_limits
 
 from scalebook import digest
+from scalebook.cluster import on_cluster
 from scalebook.config import Reading
 from scalebook.errors import ConfigError
 from scalebook.locations import Location
-from scalebook.parallel import Pace, in_order, on_cluster
+from scalebook.parallel import Pace, in_order
 from scalebook.read.contract import Needs
 from scalebook.read.files import DataFile
 from scalebook.read.source import Input, Source, Task, grouped, share

@@ -1,0 +1,60 @@
+"""Serve an artifact through a Feast on-demand feature view."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from scalebook.api import Artifact, load
+from scalebook.errors import IntegrityError, extra
+from scalebook.locations import PathText, locate
+
+with extra("feast", "scalebook.feast"):
+    from feast import Field, OnDemandFeatureView
+    from feast.types import Float64
+
+__all__ = ["scaled_view"]
+
+
+def scaled_view(path: PathText, sources: Sequence[Any], *, name: str = "scaled") -> Any:
+    """A view with a field z_<feature> for each feature. Whatever serves it must be able to read `path`."""
+    artifact = load(path)
+    # Feast rebuilds a view's function from its source text, and tells versions apart by that text. So the
+    # path and the id are literals in it. A closure would be lost, or kept after the artifact was replaced.
+    text = (
+        "def scaled(inputs):\n"
+        "    from scalebook.feast import serve\n"
+        f"    return serve({str(locate(path).resolve())!r}, {artifact.id!r}, inputs)\n"
+    )
+    defined: dict[str, Any] = {}
+    exec(text, defined)
+    view = OnDemandFeatureView(
+        name=name,
+        sources=list(sources),
+        schema=[Field(name=f"z_{feature}", dtype=Float64) for feature in artifact.features],
+        udf=defined["scaled"],
+        udf_string=text,
+        mode="python",
+        tags={"scalebook_artifact": artifact.id},
+    )
+    # Feast would try the view on the level "hello world", which the artifact rightly refuses.
+    view.infer_features = lambda: None
+    return view
+
+
+@lru_cache(maxsize=32)
+def _pinned(path: str, artifact_id: str) -> Artifact:
+    if (artifact := load(path)).id != artifact_id:
+        raise IntegrityError(
+            f"{path} is artifact {artifact.id[:12]}, but the feature view was made for {artifact_id[:12]}",
+            "Restore the file, or apply a view of the new artifact.",
+        )
+    return artifact
+
+
+def serve(path: str, artifact_id: str, inputs: Mapping[str, Sequence[Any]]) -> dict[str, list[float | None]]:
+    """Feast's registries call this by name, so its name and arguments must not change."""
+    artifact = _pinned(path, artifact_id)
+    names = [name for name in artifact.inputs if name in inputs]
+    rows = zip(*(inputs[name] for name in names), strict=True) if names else [()]
+    records = [artifact.transform_record(dict(zip(names, row, strict=True))) for row in rows]
+    return {f"z_{feature}": [record[feature] for record in records] for feature in artifact.features}

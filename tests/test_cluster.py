@@ -1,0 +1,65 @@
+"""A scheduler and two worker processes give what one process gives."""
+
+import os
+import sys
+import time
+
+import polars as pl
+import pytest
+from support import motor_job, policies, snapshot, write
+
+import scalebook as sb
+from scalebook.cluster import on_cluster
+from scalebook.parallel import Pace
+from scalebook.read.columnar import ParquetTable
+from scalebook.read.delimited import DelimitedTable
+
+
+def test_the_cluster_equals_one_process_even_when_a_worker_is_killed(cli, cluster, monkeypatch):
+    address, workers = cluster
+    policies(500_000).write_parquet(write("data/a=1/groups.parquet", b""), row_group_size=70_000)
+    policies(200_000, 3).write_parquet(write("data/a=2/huge.parquet", b""), row_group_size=10**6)
+    write("data/a=3/text.csv", policies(80_000, 10))
+    for day in range(6):
+        write(f"data/a=4/{day}.{'csv' if day % 2 else 'parquet'}", policies(500, 2000 + day))
+    by_time = {"method": "time", "column": "id", "validation_from": 700_000}
+    alone = [sb.fit(motor_job("data", split=split, model={"folds": 3})) for split in (by_time, {"method": "random"})]
+    alone[1].save("a.parquet")
+    cli("transform", "a.parquet", "data", "-o", "local")
+
+    # From here on, this process may open headers and footers, but reads no rows.
+    for table, method in ((ParquetTable, "_read"), (ParquetTable, "_stream"), (DelimitedTable, "_tokenised")):
+        monkeypatch.setattr(table, method, lambda *_: pytest.fail("the client read rows"))
+    assert sb.fit(motor_job("data", split=by_time, model={"folds": 3}), scheduler=address) == alone[0]
+    cli("transform", "a.parquet", "data", "-o", "shared", "--scheduler", address)
+    assert sorted(snapshot("shared").values()) == sorted(snapshot("local").values())
+    bad = motor_job(write("bad.csv", policies().with_columns(age=pl.lit("old"))))
+    assert "line 2 ('old')" in cli("fit", bad, "--scheduler", address, status=3).err
+
+    done = []
+
+    def kill_one(step, rows, total):
+        done.append(rows)
+        workers[0].kill()
+
+    monkeypatch.setattr("scalebook.parallel.Pace", lambda *given: Pace(*given, progress=kill_one))
+    job = motor_job("data", split={"method": "random"}, model={"folds": 3})
+    assert cli("fit", job, "--scheduler", address, "--json").json["id"] == alone[1].id
+    assert workers[0].wait() == -9
+    assert done[0] < max(done) / 10
+
+
+def test_without_dask(monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(sb.ConfigError, match=r'pip install "dask\[distributed\]"'):
+        sb.fit(motor_job(), scheduler="tcp://127.0.0.1:1")
+
+
+@pytest.mark.parametrize("function", [os._exit, time.sleep])
+def test_a_lost_cluster_is_an_error_and_not_a_hang(cluster, monkeypatch, function):
+    address, (*_, scheduler) = cluster
+    monkeypatch.setattr("scalebook.cluster._PATIENCE", 2)
+    with pytest.raises(sb.InputOutputError, match="did not finish"), on_cluster(function, [99], address) as results:  # noqa: PT012
+        if function is time.sleep:
+            scheduler.kill()
+        list(results)
