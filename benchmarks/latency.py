@@ -21,11 +21,13 @@ def record():
     config = sb.Config(split={"method": "none"}, columns={"numeric": list(frame)}, scaling={"ddof": 0})
     artifact, scaler, row = sb.fit(config, frame), StandardScaler().fit(frame), frame.head(1)
     values = row.to_dict("records")[0]
-    np.testing.assert_allclose(list(artifact.transform_record(values).values()), scaler.transform(row)[0], atol=1e-12)
+    np.testing.assert_allclose(
+        list(artifact.transform_record(values).values()), scaler.transform(row)[0], atol=1e-12
+    )
     calls = [(lambda: artifact.transform_record(values), 20_000), (lambda: scaler.transform(row), 200)]
     rounds = [[timeit.timeit(call, number=number) / number * 1e6 for call, number in calls] for _ in range(7)]
     ours, theirs = map(statistics.median, zip(*rounds, strict=True))
-    print(f"| A 50-feature record | {ours:.1f} µs; StandardScaler on a one-row frame {theirs:,.0f} µs ({theirs / ours:.0f}x) |")
+    print(f"| A 50-feature record | {ours:.1f} µs; StandardScaler {theirs:,.0f} µs ({theirs / ours:.0f}x) |")
 
 
 def ledger(entries):

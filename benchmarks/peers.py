@@ -20,7 +20,9 @@ def pandas_table():
 
     # The Arrow engine is pandas's fastest for CSV, and rounds correctly.
     table = pd.read_csv(SOURCE, engine="pyarrow") if SOURCE.endswith(".csv") else pd.read_parquet(SOURCE)
-    table = pd.get_dummies(table, columns=CATEGORICAL, prefix_sep="=", drop_first=True) if CATEGORICAL else table
+    table = (
+        pd.get_dummies(table, columns=CATEGORICAL, prefix_sep="=", drop_first=True) if CATEGORICAL else table
+    )
     return table, [name for name in table.columns if name not in ("id", "y")]
 
 
@@ -47,7 +49,9 @@ def sklearn_cv():
     table, features = pandas_table()
     training = table[np.load("train.npy")]
     del table
-    model = LassoCV(cv=10, alphas=100, n_jobs=2).fit(StandardScaler().fit_transform(training[features]), training["y"])
+    model = LassoCV(cv=10, alphas=100, n_jobs=2).fit(
+        StandardScaler().fit_transform(training[features]), training["y"]
+    )
     Path("lasso.json").write_text(json.dumps(model.coef_.tolist()))
 
 
@@ -66,14 +70,18 @@ def polars_table():
 def polars_fit():
     pl, table = polars_table()
     rows = pl.concat([table.drop("id", "y"), pl.LazyFrame({"train": np.load("train.npy")})], how="horizontal")
-    found = rows.filter("train").drop("train").select(pl.all().mean(), pl.all().std(ddof=0).name.prefix("scale "))
+    found = (
+        rows.filter("train").drop("train").select(pl.all().mean(), pl.all().std(ddof=0).name.prefix("scale "))
+    )
     Path("polars.json").write_text(json.dumps(found.collect().row(0, named=True)))
 
 
 def polars_transform():
     pl, table = polars_table()
     found = json.loads(Path("polars.json").read_text())
-    scaled = [(pl.col(name) - found[name]) / found[f"scale {name}"] for name in found if f"scale {name}" in found]
+    scaled = [
+        (pl.col(name) - found[name]) / found[f"scale {name}"] for name in found if f"scale {name}" in found
+    ]
     table.select("id", "y", *scaled).sink_parquet("polars.parquet", compression="snappy")
 
 
@@ -83,8 +91,15 @@ def agree():
     ours, scaler = pl.read_parquet("scale.parquet"), pickle.loads(Path("scaler.pickle").read_bytes())
     bare, names = json.loads(Path("polars.json").read_text()), ours["feature"].to_list()
     assert names == list(scaler.feature_names_in_)
-    for center, scale in ((scaler.mean_, scaler.scale_), ([bare[n] for n in names], [bare[f"scale {n}"] for n in names])):
-        np.testing.assert_allclose([(ours["center"] - np.array(center)) / ours["scale"], ours["scale"] / np.array(scale) - 1], 0, atol=1e-8)
+    for center, scale in (
+        (scaler.mean_, scaler.scale_),
+        ([bare[n] for n in names], [bare[f"scale {n}"] for n in names]),
+    ):
+        np.testing.assert_allclose(
+            [(ours["center"] - np.array(center)) / ours["scale"], ours["scale"] / np.array(scale) - 1],
+            0,
+            atol=1e-8,
+        )
     for peer in ("sklearn", "polars"):
         for name in ("id", names[0], names[len(names) // 2], names[-1]):
             found = [pl.read_parquet(f"{who}.parquet", columns=[name]) for who in ("scalebook", peer)]
@@ -92,8 +107,13 @@ def agree():
     if Path("lasso.json").exists():
         # The two have their own folds and grids, and LassoCV stops early, so they agree only so far.
         slopes = pl.read_parquet("cv.parquet")["coefficient"].drop_nulls()
-        np.testing.assert_allclose(slopes, json.loads(Path("lasso.json").read_text()), atol=0.02 * slopes.abs().max())
+        np.testing.assert_allclose(
+            slopes, json.loads(Path("lasso.json").read_text()), atol=0.02 * slopes.abs().max()
+        )
 
 
 if __name__ == "__main__":
-    {job.__name__: job for job in (sklearn_fit, sklearn_transform, sklearn_cv, polars_fit, polars_transform, agree)}[sys.argv[1]]()
+    {
+        job.__name__: job
+        for job in (sklearn_fit, sklearn_transform, sklearn_cv, polars_fit, polars_transform, agree)
+    }[sys.argv[1]]()

@@ -70,10 +70,15 @@ def compare(name, folder, options):
         jobs["fit with CV"] = (["fit", "cv.toml", "-o", "cv.parquet"], "sklearn_cv")
     for job, (arguments, *peers) in jobs.items():
         commands = [[*SCALEBOOK, *arguments], *(script("peers.py", peer) for peer in peers)]
-        outputs = [folder / f"{who}.parquet" for who in ("scalebook", "sklearn", "polars") if job == "transform"]
+        outputs = [
+            folder / f"{who}.parquet" for who in ("scalebook", "sklearn", "polars") if job == "transform"
+        ]
         ours, theirs, *bare = in_turn([(command, folder) for command in commands], options.repeats, outputs)
         limit = f"{cell(bare[0])} | {ours[0] / bare[0][0]:.1f}x" if bare else " | "
-        print(f"| {title} | {job} | {cell(ours)} | {cell(theirs)} | {theirs[0] / ours[0]:.1f}x | {limit} |", flush=True)
+        print(
+            f"| {title} | {job} | {cell(ours)} | {cell(theirs)} | {theirs[0] / ours[0]:.1f}x | {limit} |",
+            flush=True,
+        )
     subprocess.run(script("peers.py", "agree"), cwd=folder, check=True)
 
 
@@ -95,7 +100,13 @@ def main():
     parser.add_argument("--scale", type=float, default=1, help="a factor on the number of rows")
     options = parser.parse_args()
     # Peers get the fastest BLAS kernel that the processor has, and no one writes to a real store.
-    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "OPENBLAS_NUM_THREADS", "SCALEBOOK_STORE", "PYTHONDONTWRITEBYTECODE"):
+    for name in (
+        "OPENBLAS_CORETYPE",
+        "OPENBLAS_L2_SIZE",
+        "OPENBLAS_NUM_THREADS",
+        "SCALEBOOK_STORE",
+        "PYTHONDONTWRITEBYTECODE",
+    ):
         os.environ.pop(name, None)
     print("| Table | Job | scalebook | pandas, scikit-learn | Speed-up | Bare Polars | Our time over its |")
     print("|---|---|--:|--:|--:|--:|--:|")

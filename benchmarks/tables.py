@@ -23,7 +23,9 @@ def pieces(rows, width, step, categorical):
         columns = {"id": np.arange(start, start + size)}
         columns |= {f"x{index}": z[index] * scales[index] + centers[index] for index in range(width)}
         for name, count in LEVELS.items() if categorical else ():
-            columns[name] = pl.Series([f"{name}-{level:02d}" for level in range(count)]).gather(random.integers(0, count, size))
+            columns[name] = pl.Series([f"{name}-{level:02d}" for level in range(count)]).gather(
+                random.integers(0, count, size)
+            )
         yield pl.DataFrame(columns | {"y": slopes @ z + random.normal(0, 3, size)})
 
 
@@ -41,7 +43,9 @@ def main(folder, layout, rows, width):
         for index, frame in enumerate(frames):
             frame.write_parquet(folder / source / f"{index:04d}.parquet", compression="snappy")
     elif layout == "one-group":
-        pq.write_table(pl.concat(frames).to_arrow(), folder / source, row_group_size=rows, use_dictionary=False)
+        pq.write_table(
+            pl.concat(frames).to_arrow(), folder / source, row_group_size=rows, use_dictionary=False
+        )
     else:
         first = next(frames).to_arrow()
         with pq.ParquetWriter(folder / source, first.schema, use_dictionary=list(LEVELS)) as writer:
@@ -50,7 +54,10 @@ def main(folder, layout, rows, width):
                 writer.write_table(frame.to_arrow())
     words = (int.from_bytes(hashlib.sha256(b"0:%d" % key).digest()[:4]) for key in range(rows))
     np.save(folder / "train.npy", np.fromiter(words, np.int64, rows) / 2**32 >= 0.2)
-    config = f"""[data]\nsource = "{source}"\n[split]\nmethod = "key"\nkey = "id"\n[scaling]\nddof = 0\n[columns]
+    config = f"""data.source = "{source}"
+split = {{ method = "key", key = "id" }}
+scaling.ddof = 0
+[columns]
 numeric = {json.dumps([f"x{index}" for index in range(width)])}
 categorical = {json.dumps(list(LEVELS) * (layout == "categorical"))}\n"""
     (folder / "scale.toml").write_text(config)

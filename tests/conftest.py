@@ -11,7 +11,12 @@ from scalebook.cli import invoke
 
 pytest_plugins = ["servers"]
 settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 os.environ.pop("SCALEBOOK_STORE", None)
@@ -60,6 +65,8 @@ def process():
 
     def run(*arguments, **environment):
         command = [sys.executable, "-m", "scalebook", *arguments]
-        return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=120)
+        return subprocess.run(
+            command, env=os.environ | environment, capture_output=True, text=True, timeout=120
+        )
 
     return run

@@ -11,10 +11,6 @@ import os
 import signal
 import sys
 
-import scalebook.cli.display
-import scalebook.jobs.partitions
-import scalebook.jobs.run
-import scalebook.report.page
 import scalebook_schemas  # noqa: F401
 from scalebook import cli
 

@@ -7,6 +7,7 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
+
 from support import free_port, package
 
 
@@ -62,11 +63,17 @@ def cluster(tmp_path_factory):
     from distributed import Client
 
     port = free_port()
-    address, local = f"tcp://127.0.0.1:{port}", ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    address, local = (
+        f"tcp://127.0.0.1:{port}",
+        ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
+    )
     worker = ["distributed.cli.dask_worker", address, *local, "--no-nanny", "--nthreads", 1]
     with ExitStack() as stack:
         scheduler = stack.enter_context(started("distributed.cli.dask_scheduler", *local, "--port", port))
-        workers = [stack.enter_context(started(*worker, "--local-directory", tmp_path_factory.mktemp("worker"))) for _ in range(2)]
+        workers = [
+            stack.enter_context(started(*worker, "--local-directory", tmp_path_factory.mktemp("worker")))
+            for _ in range(2)
+        ]
         wait_for(port)
         with Client(address) as client:
             client.wait_for_workers(2, timeout=90)

@@ -79,7 +79,9 @@ def _toml(value):
 
 
 def write_config(path="job.toml", **sections):
-    Path(path).write_text("".join(f"{key} = {_toml(value)}\n" for key, value in sections.items() if value is not None))
+    Path(path).write_text(
+        "".join(f"{key} = {_toml(value)}\n" for key, value in sections.items() if value is not None)
+    )
     return path
 
 
@@ -98,7 +100,9 @@ def policies(rows=400, seed=0):
     age, mileage = random.integers(18, 80, rows), random.lognormal(9, 0.5, rows).round(1)
     region = random.choice(["city", "north", "south"], rows)
     cost = 500 - 3 * age + 0.02 * mileage + 80 * (region == "city") + random.normal(0, 30, rows)
-    return pl.DataFrame({"id": np.arange(rows) + seed * rows, "age": age, "mileage": mileage, "region": region, "cost": cost})
+    return pl.DataFrame(
+        {"id": np.arange(rows) + seed * rows, "age": age, "mileage": mileage, "region": region, "cost": cost}
+    )
 
 
 def motor_job(source="policies.parquet", **sections):
@@ -136,4 +140,6 @@ def ledger(store="store"):
 
 def feast_python():
     """Feast pins older libraries, so it has an environment of its own."""
-    return require(os.environ.get("SCALEBOOK_FEAST_PYTHON"), "SCALEBOOK_FEAST_PYTHON, a Python that has Feast")
+    return require(
+        os.environ.get("SCALEBOOK_FEAST_PYTHON"), "SCALEBOOK_FEAST_PYTHON, a Python that has Feast"
+    )

@@ -10,12 +10,12 @@ from pathlib import Path
 import duckdb
 import polars as pl
 import pytest
-from support import motor_job, write
 
 import scalebook as sb
 import scalebook_schemas as schemas
 from scalebook.artifact import equation
 from scalebook.artifact.contents import Contents
+from support import motor_job, write
 
 
 @pytest.fixture
@@ -27,15 +27,26 @@ def artifact():
 
 def rewrite(table=None, **manifest):
     footer = json.loads(pl.read_parquet_metadata("a.parquet")["scalebook"]) | manifest
-    (pl.read_parquet("a.parquet") if table is None else table).write_parquet("a.parquet", metadata={"scalebook": json.dumps(footer)})
+    (pl.read_parquet("a.parquet") if table is None else table).write_parquet(
+        "a.parquet", metadata={"scalebook": json.dumps(footer)}
+    )
 
 
 def test_other_tools_read_it_as_a_table(artifact):
     table = duckdb.sql("FROM 'a.parquet'")
     assert table.columns[:5] == ["position", "feature", "role", "center", "scale"]
     assert table.fetchall() == artifact.constants.rows()
-    assert artifact.constants["feature"].to_list() == ["age", "mileage", "region=north", "region=south", "cost"]
-    assert artifact.manifest.sources[0].sha256 == hashlib.sha256(Path("policies.parquet").read_bytes()).hexdigest()
+    assert artifact.constants["feature"].to_list() == [
+        "age",
+        "mileage",
+        "region=north",
+        "region=south",
+        "cost",
+    ]
+    assert (
+        artifact.manifest.sources[0].sha256
+        == hashlib.sha256(Path("policies.parquet").read_bytes()).hexdigest()
+    )
 
 
 def test_the_id_is_of_values_not_of_bytes(artifact):
@@ -73,7 +84,11 @@ def test_an_edited_table(artifact, change, message):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"parent": "0" * 64}, "altered"), ({"libraries": {}}, "altered"), ({"format_version": 2}, "Upgrade scalebook")],
+    [
+        ({"parent": "0" * 64}, "altered"),
+        ({"libraries": {}}, "altered"),
+        ({"format_version": 2}, "Upgrade scalebook"),
+    ],
 )
 @pytest.mark.usefixtures("artifact")
 def test_an_edited_manifest(cli, change, message):
@@ -97,7 +112,9 @@ def test_a_bad_scale_is_refused_even_with_pandera_switched_off(artifact, scale):
 
 def test_panderas_environment_switches_do_not_reach_the_schemas(artifact, process):
     rewrite(artifact.constants.with_columns(scale=0.0))
-    ran = process("show", "a.parquet", PANDERA_VALIDATION_ENABLED="False", PANDERA_VALIDATION_DEPTH="SCHEMA_ONLY")
+    ran = process(
+        "show", "a.parquet", PANDERA_VALIDATION_ENABLED="False", PANDERA_VALIDATION_DEPTH="SCHEMA_ONLY"
+    )
     assert ran.returncode == 4
     assert "scale in row 1 breaks the rule 'positive'" in ran.stderr
 

@@ -5,9 +5,9 @@ import polars as pl
 import pytest
 from sklearn import linear_model
 from sklearn.preprocessing import StandardScaler
-from support import fit, motor_job, original, policies, write
 
 import scalebook as sb
+from support import fit, motor_job, original, policies, write
 
 GOOD = "age,1\nmileage,2\nregion=north,3\nregion=south,4\n"
 
@@ -21,7 +21,10 @@ def scaler():
 
 @pytest.mark.parametrize("intercept", ["(Intercept)", "intercept", "const"])
 def test_terms_bind_by_name(cli, scaler, intercept):
-    write("c.csv", f'"","term","estimate"\n1,`region=south`,4\n2,mileage,2\n3,{intercept},9\n4,age,1\n5,region=north,3\n')
+    write(
+        "c.csv",
+        f'"","term","estimate"\n1,`region=south`,4\n2,mileage,2\n3,{intercept},9\n4,age,1\n5,region=north,3\n',
+    )
     cli("attach", "s.parquet", "c.csv", "-o", "m.parquet", "--store", "store")
     child = sb.load("m.parquet")
     assert child.coefficients()["standardized"].to_list() == [9, 1, 2, 3, 4]
@@ -43,12 +46,24 @@ def test_terms_bind_by_name(cli, scaler, intercept):
 )
 @pytest.mark.usefixtures("scaler")
 def test_bad_coefficients(cli, rows, message):
-    assert message in cli("attach", "s.parquet", write("c.csv", "term,estimate\n" + rows), "-o", "m.parquet", status=3).err
+    assert (
+        message
+        in cli(
+            "attach", "s.parquet", write("c.csv", "term,estimate\n" + rows), "-o", "m.parquet", status=3
+        ).err
+    )
 
 
 @pytest.mark.usefixtures("scaler")
 def test_absent_terms_may_mean_zero(cli):
-    cli("attach", "s.parquet", write("c.csv", "term,estimate\nconst,1\nage,2\n"), "-o", "m.parquet", "--absent-as-zero")
+    cli(
+        "attach",
+        "s.parquet",
+        write("c.csv", "term,estimate\nconst,1\nage,2\n"),
+        "-o",
+        "m.parquet",
+        "--absent-as-zero",
+    )
     assert list(original(sb.load("m.parquet")).values())[2:] == [0, 0, 0]
 
 
@@ -67,7 +82,11 @@ def test_what_cannot_hold_a_model(cli, scaler):
 def test_an_offset_is_required_and_must_be_on_the_links_scale():
     model = fit({"x": [1, 3]}).with_coefficients({"const": 0, "x": 0}, link="log", offset="o")
     assert model.predict_record({"x": 1, "o": np.log(5)}) == pytest.approx(5)
-    for record, message in (({}, "lacks 1 column: o"), ({"o": None}, "has no offset"), ({"o": 5000}, "log exposure")):
+    for record, message in (
+        ({}, "lacks 1 column: o"),
+        ({"o": None}, "has no offset"),
+        ({"o": 5000}, "log exposure"),
+    ):
         with pytest.raises(sb.DataError, match=message):
             model.predict_record({"x": 1} | record)
 
@@ -108,10 +127,19 @@ def test_a_table_of_constants(cli):
     assert "drift is unavailable" in cli("drift", "legacy@latest", batch, "--store", "store", status=2).err
     cli("transform", "legacy@latest", batch, "-o", "z.csv", "--gate", "--store", "store", status=2)
     assert "unavailable" in cli("verify", "--recompute", "--store", "store").out
-    cli("attach", "legacy@latest", write("c.csv", "term,estimate\nconst,1\nx,2\ntotal,3\n"), "--store", "store")
+    cli(
+        "attach",
+        "legacy@latest",
+        write("c.csv", "term,estimate\nconst,1\nx,2\ntotal,3\n"),
+        "--store",
+        "store",
+    )
     for kind in ("html", "xlsx", "md"):
         cli("report", "legacy@latest", "-o", f"r.{kind}", "--store", "store")
-    assert "no usable center and scale for x" in cli("import", write("z.csv", "feature,center,scale\nx,1,0\n"), "-o", "i.parquet", status=3).err
+    assert (
+        "no usable center and scale for x"
+        in cli("import", write("z.csv", "feature,center,scale\nx,1,0\n"), "-o", "i.parquet", status=3).err
+    )
 
 
 @pytest.mark.parametrize("options", [{}, {"with_mean": False}, {"with_std": False}])
@@ -129,4 +157,9 @@ def test_a_standard_scaler_needs_names_and_real_scales():
         sb.from_scaler(StandardScaler().fit(array))
     with pytest.raises(sb.DataError, match="no usable center and scale for b"):
         sb.from_scaler(StandardScaler().fit(array), ["a", "b"])
-    assert sb.from_scaler(StandardScaler().fit(array[:, :1]), ["a"]).transform(pl.DataFrame({"a": [13 / 3]})).item() == 0
+    assert (
+        sb.from_scaler(StandardScaler().fit(array[:, :1]), ["a"])
+        .transform(pl.DataFrame({"a": [13 / 3]}))
+        .item()
+        == 0
+    )

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from support import ledger, motor_job, policies, write
 
 import scalebook as sb
 from scalebook import digest
@@ -17,6 +16,7 @@ from scalebook.artifact.contents import Contents
 from scalebook.jobs.artifacts import publish_artifact
 from scalebook.jobs.job import Job
 from scalebook.store.store import Store
+from support import ledger, motor_job, policies, write
 
 
 def sha256(path):
@@ -34,8 +34,23 @@ def history(cli, monkeypatch):
     old = cli("fit", motor_job(), "--json").json["id"]
     cli("promote", "motor@latest", "production", "--note", "approved")
     new = cli("fit", motor_job(write("more.parquet", policies(900, 1))), "--json").json["id"]
-    cli("predict", "motor@production", write("day.csv", policies(50, 30)), "-o", "priced.csv", "--run-id", "n-17")
-    cli("transform", "motor@production", write("bad.csv", "age,mileage,region\n1,Jane's,north\n"), "-o", "z.csv", status=3)
+    cli(
+        "predict",
+        "motor@production",
+        write("day.csv", policies(50, 30)),
+        "-o",
+        "priced.csv",
+        "--run-id",
+        "n-17",
+    )
+    cli(
+        "transform",
+        "motor@production",
+        write("bad.csv", "age,mileage,region\n1,Jane's,north\n"),
+        "-o",
+        "z.csv",
+        status=3,
+    )
     return old, new
 
 
@@ -43,9 +58,20 @@ def test_what_an_entry_records(history):
     fitted, _, _, predicted, refused = ledger()
     assert fitted["inputs"][0]["sha256"] == sha256("policies.parquet")
     assert abs(datetime.fromisoformat(predicted["time"]) - datetime.now(UTC)) < timedelta(minutes=5)
-    assert (predicted["user"], predicted["artifact"], predicted["run_id"]) == (getpass.getuser(), history[0], "n-17")
-    assert [predicted[side][0]["sha256"] for side in ("inputs", "outputs")] == [sha256("day.csv"), sha256("priced.csv")]
-    assert (predicted["rows"]["output"], predicted["outcome"], predicted["drift"]["severe"]) == (50, "done", False)
+    assert (predicted["user"], predicted["artifact"], predicted["run_id"]) == (
+        getpass.getuser(),
+        history[0],
+        "n-17",
+    )
+    assert [predicted[side][0]["sha256"] for side in ("inputs", "outputs")] == [
+        sha256("day.csv"),
+        sha256("priced.csv"),
+    ]
+    assert (predicted["rows"]["output"], predicted["outcome"], predicted["drift"]["severe"]) == (
+        50,
+        "done",
+        False,
+    )
     assert (refused["outcome"], refused["status"], refused["outputs"]) == ("refused", 3, [])
     assert "column mileage" in refused["error"]
     assert "Jane" not in refused["error"]
@@ -56,7 +82,9 @@ def test_the_chain_can_be_checked_without_scalebook(cli, history):
     for entry in ledger():
         claimed = entry.pop("hash")
         assert entry["previous"] == previous
-        previous = hashlib.sha256(json.dumps(entry, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+        previous = hashlib.sha256(
+            json.dumps(entry, sort_keys=True, separators=(",", ":")).encode()
+        ).hexdigest()
         assert claimed == previous
     assert cli("verify", "--json").json["head"] == previous
 
@@ -78,7 +106,12 @@ def test_log_filters(cli, history):
     first, last = (entry["time"][:10] for entry in (ledger()[0], ledger()[-1]))
     assert numbers("--name", "motor", "--since", first, "--until", last) == [1, 2, 3, 4, 5]
     assert numbers("--artifact", history[1][:8]) == numbers("--artifact", "motor@latest") == [3]
-    assert numbers("--name", "other") == numbers("--until", "2001-01-01") == numbers("--since", "2999-01-01") == []
+    assert (
+        numbers("--name", "other")
+        == numbers("--until", "2001-01-01")
+        == numbers("--since", "2999-01-01")
+        == []
+    )
     assert numbers("--limit", 2) == [4, 5]
     assert "REFUSED: in bad.csv" in cli("log").out
     cli("log", "--since", "yesterday", status=2)
@@ -96,7 +129,9 @@ def test_trace_follows_a_renamed_csv(cli, history):
 def test_a_footer_names_the_artifact_and_proves_nothing(cli, history):
     cli("transform", "motor@latest", "day.csv", "-o", "z.parquet")
     footer = pl.read_parquet_metadata("z.parquet")["scalebook.output"]
-    assert json.loads(footer)["artifact"] == cli("trace", "z.parquet", "--json").json["artifact"] == history[1]
+    assert (
+        json.loads(footer)["artifact"] == cli("trace", "z.parquet", "--json").json["artifact"] == history[1]
+    )
     pl.read_parquet("z.parquet").head(9).write_parquet("z.parquet", metadata={"scalebook.output": footer})
     assert f"its footer names artifact {history[1][:12]}" in cli("trace", "z.parquet", status=4).err
 
@@ -128,7 +163,10 @@ def swap():
 @pytest.mark.parametrize(
     ("tamper", "place"),
     [
-        (lambda: write(entry_path(2), entry_path(2).read_text().replace("approved", "rejected")), "entry 2 has been edited"),
+        (
+            lambda: write(entry_path(2), entry_path(2).read_text().replace("approved", "rejected")),
+            "entry 2 has been edited",
+        ),
         (lambda: write(entry_path(5), "[]"), "entry 5 has been edited"),
         (lambda: write(entry_path(1), b"\xff"), "entry 1 has been edited"),
         (lambda: rehashed(2, user="other"), "entry 2 or 3 has been rewritten"),
@@ -176,7 +214,10 @@ def test_a_kept_head_detects_a_cut_tail_and_a_rewrite(cli):
 def test_recompute_checks_the_sources(cli, history):
     cli("attach", history[0], write("c.csv", "term,estimate\nconst,1\n"), "--absent-as-zero")
     results = sorted(one["result"] for one in cli("verify", "--recompute", "--json").json["recomputed"])
-    assert results == ["the same constants; attached coefficients cannot be derived here", *["the same to the bit"] * 2]
+    assert results == [
+        "the same constants; attached coefficients cannot be derived here",
+        *["the same to the bit"] * 2,
+    ]
     write("more.parquet", policies(899, 1))
     assert "the source more.parquet of artifact" in cli("verify", "--recompute", status=4).err
     cli("verify", history[0], "--recompute")

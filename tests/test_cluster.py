@@ -6,13 +6,13 @@ import time
 
 import polars as pl
 import pytest
-from support import motor_job, policies, snapshot, write
 
 import scalebook as sb
 from scalebook.cluster import on_cluster
 from scalebook.parallel import Pace
 from scalebook.read.columnar import ParquetTable
 from scalebook.read.delimited import DelimitedTable
+from support import motor_job, policies, snapshot, write
 
 
 def test_the_cluster_equals_one_process_even_when_a_worker_is_killed(cli, cluster, monkeypatch):
@@ -23,7 +23,10 @@ def test_the_cluster_equals_one_process_even_when_a_worker_is_killed(cli, cluste
     for day in range(6):
         write(f"data/a=4/{day}.{'csv' if day % 2 else 'parquet'}", policies(500, 2000 + day))
     by_time = {"method": "time", "column": "id", "validation_from": 700_000}
-    alone = [sb.fit(motor_job("data", split=split, model={"folds": 3})) for split in (by_time, {"method": "random"})]
+    alone = [
+        sb.fit(motor_job("data", split=split, model={"folds": 3}))
+        for split in (by_time, {"method": "random"})
+    ]
     alone[1].save("a.parquet")
     cli("transform", "a.parquet", "data", "-o", "local")
 
@@ -59,7 +62,8 @@ def test_without_dask(monkeypatch):
 def test_a_lost_cluster_is_an_error_and_not_a_hang(cluster, monkeypatch, function):
     address, (*_, scheduler) = cluster
     monkeypatch.setattr("scalebook.cluster._PATIENCE", 2)
-    with pytest.raises(sb.InputOutputError, match="did not finish"), on_cluster(function, [99], address) as results:  # noqa: PT012
+    with on_cluster(function, [99], address) as results:
         if function is time.sleep:
             scheduler.kill()
-        list(results)
+        with pytest.raises(sb.InputOutputError, match="did not finish"):
+            list(results)

@@ -4,9 +4,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import ROOT, motor_job, write
 
 import scalebook as sb
+from support import ROOT, motor_job, write
 
 VALID = {"split": {"method": "none"}, "columns": {"numeric": ["x"], "target": "y"}}
 
@@ -21,9 +21,22 @@ VALID = {"split": {"method": "none"}, "columns": {"numeric": ["x"], "target": "y
         ({"split": {}}, "split.method is required (key, random, time, column or none)"),
         ({"split": {"method": "key"}}, 'method = "key" needs key'),
         ({"split": {"method": "none", "validation": 0.2}}, 'method = "none" does not use validation'),
-        ({"split": {"method": "random", "validation": 20}}, "split.validation is 20, but should be less than 1"),
+        (
+            {"split": {"method": "random", "validation": 20}},
+            "split.validation is 20, but should be less than 1",
+        ),
         ({"split": {"method": "key", "key": "x"}}, "x is listed under columns.numeric and split.key"),
-        ({"split": {"method": "time", "column": "t", "validation_from": "2020-02-01", "production_from": "2020-01-01"}}, "must come after"),
+        (
+            {
+                "split": {
+                    "method": "time",
+                    "column": "t",
+                    "validation_from": "2020-02-01",
+                    "production_from": "2020-01-01",
+                }
+            },
+            "must come after",
+        ),
         ({"scaling": {"missing": "median"}}, "should be 'error', 'mean' or 'keep'"),
         ({"scaling": {"missing": "keep"}, "model": {}}, "a model cannot use"),
         ({"model": {"penalty": -1}}, "greater than or equal to 0 or 'cv' or 'cv-1se'"),
@@ -35,7 +48,10 @@ VALID = {"split": {"method": "none"}, "columns": {"numeric": ["x"], "target": "y
         ({"data": {"encoding": "klingon"}}, "unknown encoding"),
         ({"name": "a@b"}, "cannot be empty or hold @"),
         ({"columns": {"numeric": [f"x{n}" for n in range(10_001)]}}, "past the limit of 10,000"),
-        ({"columns": {"numeric": [f"x{n}" for n in range(2_001)], "target": "y"}, "model": {}}, "past the limit of 2,000"),
+        (
+            {"columns": {"numeric": [f"x{n}" for n in range(2_001)], "target": "y"}, "model": {}},
+            "past the limit of 2,000",
+        ),
     ],
 )
 def test_mistakes(change, message):
@@ -58,7 +74,9 @@ def test_a_broken_file_names_its_line(cli):
 def test_a_config_saved_on_windows(cli):
     text = Path(motor_job()).read_text()
     expected = cli("fit", "job.toml", "--json").json["id"]
-    assert cli("fit", write("job.toml", "\ufeff" + text.replace("\n", "\r\n")), "--json").json["id"] == expected
+    assert (
+        cli("fit", write("job.toml", "\ufeff" + text.replace("\n", "\r\n")), "--json").json["id"] == expected
+    )
 
 
 def test_paths_follow_the_config_and_the_id_does_not(cli, monkeypatch):

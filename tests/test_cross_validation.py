@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 from sklearn import metrics
 from sklearn.linear_model import ElasticNet, Ridge
-from support import fit, key_words, motor_job, policies, write
 
 import scalebook as sb
+from support import fit, key_words, motor_job, policies, write
 
 ROWS = 600
 GRID = [30, 3, 0.3, 0.03, 0.003]
@@ -32,13 +32,21 @@ def awkward():
 
 def refits(data, rounds, l1_ratio, response, ddof):
     """Each round's weighted error, with nothing but NumPy and scikit-learn."""
-    dummies = [data["region"].fill_null("(missing)") == level for level in ("(missing)", "north", "south", "west")]
-    x, y, w = np.column_stack([data["age", "mileage", "spike"], *dummies]), data["cost"].to_numpy(), data["w"].to_numpy()
+    dummies = [
+        data["region"].fill_null("(missing)") == level for level in ("(missing)", "north", "south", "west")
+    ]
+    x, y, w = (
+        np.column_stack([data["age", "mileage", "spike"], *dummies]),
+        data["cost"].to_numpy(),
+        data["w"].to_numpy(),
+    )
 
     def moments(values, rows):
         rows = rows & ~np.isnan(values) & (w > 0)
         varies = np.ptp(values[rows]) > 0
-        return np.average(values[rows], weights=w[rows]), np.sqrt(np.cov(values[rows], aweights=w[rows], ddof=ddof)) if varies else np.inf
+        return np.average(values[rows], weights=w[rows]), np.sqrt(
+            np.cov(values[rows], aweights=w[rows], ddof=ddof)
+        ) if varies else np.inf
 
     errors, weights = [], []
     for train, test in rounds:
@@ -46,10 +54,15 @@ def refits(data, rounds, l1_ratio, response, ddof):
         z = np.nan_to_num((x - center) / scale)
         c_y, s_y = moments(y, train) if response == "standardized" else (0, 1)
         models = [
-            ElasticNet(alpha=penalty, l1_ratio=l1_ratio, tol=1e-14, max_iter=10**6) if l1_ratio else Ridge(penalty * w[train].sum())
+            ElasticNet(alpha=penalty, l1_ratio=l1_ratio, tol=1e-14, max_iter=10**6)
+            if l1_ratio
+            else Ridge(penalty * w[train].sum())
             for penalty in GRID
         ]
-        predictions = [c_y + s_y * model.fit(z[train], (y[train] - c_y) / s_y, w[train]).predict(z[test]) for model in models]
+        predictions = [
+            c_y + s_y * model.fit(z[train], (y[train] - c_y) / s_y, w[train]).predict(z[test])
+            for model in models
+        ]
         errors.append([np.average((y[test] - found) ** 2, weights=w[test]) for found in predictions])
         weights.append(w[test].sum())
     mse = np.average(errors, axis=0, weights=weights)
@@ -69,17 +82,30 @@ def scheme(name, data):
         words = np.array([key_words(key, 7) for key in (data["id"] if name == "key" else range(ROWS))])
         split = {"method": name, "seed": 7} | ({"key": "id"} if name == "key" else {})
         train, folds, labels = words[:, 0] / 2**32 >= 0.2, 5, words[:, 1] % 5
-    return split, folds, [(train & (labels != label), train & (labels == label)) for label in np.unique(labels)]
+    return (
+        split,
+        folds,
+        [(train & (labels != label), train & (labels == label)) for label in np.unique(labels)],
+    )
 
 
 @pytest.mark.parametrize("name", ["key", "random", "time", "column"])
-@pytest.mark.parametrize(("l1_ratio", "response", "ddof"), [(0, "unchanged", 1), (1, "unchanged", 0), (0.4, "standardized", 1)])
+@pytest.mark.parametrize(
+    ("l1_ratio", "response", "ddof"), [(0, "unchanged", 1), (1, "unchanged", 0), (0.4, "standardized", 1)]
+)
 @pytest.mark.usefixtures("small_tasks")
 def test_the_curve_equals_refits_on_the_rows(name, l1_ratio, response, ddof):
     data = awkward()
     split, folds, rounds = scheme(name, data)
     model = {"l1_ratio": l1_ratio, "folds": folds, "grid": GRID, "penalty": "cv-1se"}
-    options = {"split": split, "missing": "mean", "constant": "drop", "response": response, "ddof": ddof, **COLUMNS}
+    options = {
+        "split": split,
+        "missing": "mean",
+        "constant": "drop",
+        "response": response,
+        "ddof": ddof,
+        **COLUMNS,
+    }
     artifact = fit(data, model=model, **options)
     mse, se = refits(data, rounds, l1_ratio, response, ddof)
     found = artifact.manifest.model
@@ -144,7 +170,13 @@ def test_too_few_folds_or_dates():
     with pytest.raises(sb.DataError, match="fall into 1 fold"):
         fit(data, numeric=["age"], target="cost", model={"folds": "fold"})
     with pytest.raises(sb.DataError, match="need 11 distinct training times, but year has 3"):
-        fit(data, numeric=["age"], target="cost", model={}, split={"method": "time", "column": "year", "validation_from": 2003})
+        fit(
+            data,
+            numeric=["age"],
+            target="cost",
+            model={},
+            split={"method": "time", "column": "year", "validation_from": 2003},
+        )
 
 
 def test_metrics_equal_scikit_learns(cli):
@@ -155,7 +187,12 @@ def test_metrics_equal_scikit_learns(cli):
         cost=pl.when(pl.int_range(ROWS) % 40 > 0).then("cost"),
     )
     columns = {"numeric": ["age", "mileage"], "target": "cost", "weight": "w"}
-    job = motor_job(write("d.csv", data), split={"method": "column", "column": "part"}, columns=columns, scaling={"response": "standardized"})
+    job = motor_job(
+        write("d.csv", data),
+        split={"method": "column", "column": "part"},
+        columns=columns,
+        scaling={"response": "standardized"},
+    )
     found = cli("run", job, "--json").json["metrics"]
     assert (found["validation"]["rows"], found["validation"]["missing_target"]) == (135, 15)
     priced, train = sb.load("out/artifact.parquet").predict(data).drop_nulls(), data.filter(part="train")
@@ -163,6 +200,10 @@ def test_metrics_equal_scikit_learns(cli):
         y, predicted, w = priced.filter(part=part)["cost", "prediction", "w"].to_numpy().T
         mean = np.full(len(y), np.average(train["cost"], weights=train["w"]))
         for scores, guess in ((found[part], predicted), (found[part]["baseline"], mean)):
-            oracles = {"rmse": metrics.root_mean_squared_error, "mae": metrics.mean_absolute_error, "r2": metrics.r2_score}
+            oracles = {
+                "rmse": metrics.root_mean_squared_error,
+                "mae": metrics.mean_absolute_error,
+                "r2": metrics.r2_score,
+            }
             for key, oracle in oracles.items():
                 assert scores[key] == pytest.approx(oracle(y, guess, sample_weight=w), rel=1e-12, abs=1e-14)

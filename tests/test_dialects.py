@@ -9,9 +9,9 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import constants, fit, write
 
 import scalebook as sb
+from support import constants, fit, write
 
 CLEAN = "id,größe cm,cost,region\n007,1.5,1200,north\n008,2,30.25,Zürich\n009,4.25,7,north\n010,3,15,None\n"
 COLUMNS = {"numeric": ["größe cm", "cost"], "categorical": ["region"]}
@@ -68,26 +68,64 @@ def test_the_same_as_a_clean_file(form):
 @pytest.mark.parametrize("name", ["D.CSV", "d.tsv.gz", "files [2]/данные (1).csv", "d[1].txt"])
 def test_file_names(name):
     content = gzip.compress(CLEAN.encode()) if name.endswith(".gz") else CLEAN
-    assert constants(fit(write(name, content), **COLUMNS)) == constants(fit(write("clean.csv", CLEAN), **COLUMNS))
+    assert constants(fit(write(name, content), **COLUMNS)) == constants(
+        fit(write("clean.csv", CLEAN), **COLUMNS)
+    )
 
 
 @pytest.mark.parametrize(
     ("content", "message", "setting"),
     [
-        (CLEAN.replace("1200", '"1,200"'), "column cost has a mark that could be a decimal or a thousands mark: line 2 ('1,200')", {"thousands": ","}),
+        (
+            CLEAN.replace("1200", '"1,200"'),
+            "column cost has a mark that could be a decimal or a thousands mark: line 2 ('1,200')",
+            {"thousands": ","},
+        ),
         (GERMAN.replace("1200", "1.200"), "data.thousands", {"thousands": "."}),
         (CLEAN.replace("30.25", '"30,25"'), "does not fit the decimal mark '.': line 3 ('30,25')", None),
-        (CLEAN.replace("\n007", "\n,cm,EUR,\n007"), "line 2 looks like units or a second header row: column größe cm has 'cm'", {"units_row": "drop"}),
-        (CLEAN + "Total,10.75,1252.25,\n", "line 6 looks like a totals row: column id has 'Total'", {"totals_row": "drop"}),
+        (
+            CLEAN.replace("\n007", "\n,cm,EUR,\n007"),
+            "line 2 looks like units or a second header row: column größe cm has 'cm'",
+            {"units_row": "drop"},
+        ),
+        (
+            CLEAN + "Total,10.75,1252.25,\n",
+            "line 6 looks like a totals row: column id has 'Total'",
+            {"totals_row": "drop"},
+        ),
         (CLEAN + ",10.75,1252.25,\n", "line 6 looks like a totals row", {"totals_row": "drop"}),
-        (CLEAN.replace("\n009", "\nSubtotal,3.5,1230.25,\n009"), "line 4 looks like a totals row", {"totals_row": "drop"}),
-        (CLEAN.replace("7,north", "7"), "line 4 is a ragged row: it has 3 fields where the header (line 1) has 4", None),
-        (each_line(lambda line: line + ",").replace("1200,north,", "1,200,north"), "line 2 is a ragged row", None),
+        (
+            CLEAN.replace("\n009", "\nSubtotal,3.5,1230.25,\n009"),
+            "line 4 looks like a totals row",
+            {"totals_row": "drop"},
+        ),
+        (
+            CLEAN.replace("7,north", "7"),
+            "line 4 is a ragged row: it has 3 fields where the header (line 1) has 4",
+            None,
+        ),
+        (
+            each_line(lambda line: line + ",").replace("1200,north,", "1,200,north"),
+            "line 2 is a ragged row",
+            None,
+        ),
         (CLEAN.replace("Zürich", '"Zürich'), "line 3, column region has an unclosed quote: '\"Zürich'", None),
-        (CLEAN.replace("Zürich", '"Zürich').replace("None", '"None"'), "line 3, column region has an unclosed quote", None),
+        (
+            CLEAN.replace("Zürich", '"Zürich').replace("None", '"None"'),
+            "line 3, column region has an unclosed quote",
+            None,
+        ),
         (CLEAN.replace(",north", ',"'), "line 2, column region has an unclosed quote", None),
-        (CLEAN.replace("id,", "cost,"), "line 1 has a duplicate header: columns 1, 3 are each named 'cost'", None),
-        (CLEAN.replace("id,", "Cost,").replace("cost", "COST"), "two candidates for the column cost: 'COST', 'Cost'", None),
+        (
+            CLEAN.replace("id,", "cost,"),
+            "line 1 has a duplicate header: columns 1, 3 are each named 'cost'",
+            None,
+        ),
+        (
+            CLEAN.replace("id,", "Cost,").replace("cost", "COST"),
+            "two candidates for the column cost: 'COST', 'Cost'",
+            None,
+        ),
         ("", "d.csv is empty", None),
         (" \n\n", "d.csv is empty", None),
         (CLEAN.encode("cp1252"), "line 1 is not UTF-8 text: byte 0xF6 after 'id,gr'", {"encoding": "cp1252"}),
@@ -101,12 +139,16 @@ def test_a_message_names_the_cause_and_its_setting_resolves_it(content, message,
     assert "d.csv" in str(caught.value)
     if setting:
         assert next(iter(setting)) in caught.value.remedy
-        assert constants(fit("d.csv", reading=setting, **COLUMNS)) == constants(fit(write("c.csv", CLEAN), **COLUMNS))
+        assert constants(fit("d.csv", reading=setting, **COLUMNS)) == constants(
+            fit(write("c.csv", CLEAN), **COLUMNS)
+        )
 
 
 def test_units_in_cells():
     write("d.csv", "x\n5 kg\n7kg\n9\n")
-    with pytest.raises(sb.DataError, match=r"(?s)a unit or other text beside a number: line 2 \('5 kg'\).*columns\.units"):
+    with pytest.raises(
+        sb.DataError, match=r"(?s)a unit or other text beside a number: line 2 \('5 kg'\).*columns\.units"
+    ):
         fit("d.csv")
     assert constants(fit("d.csv", units={"x": "kg"}))["x"] == (7, 2)
     with pytest.raises(sb.DataError, match=r"line 3 \('7 g'\)"):
@@ -115,7 +157,11 @@ def test_units_in_cells():
 
 @pytest.mark.parametrize(
     "text",
-    ["x,y\n1,2\n2,4\n3,6\n", "kind,x,y\nTotal,1,2\npart,2,9\nTotal,3,11\n", "kind,x,y\npart,1,2\nown,9,9\ntotal loss,3,1\n"],
+    [
+        "x,y\n1,2\n2,4\n3,6\n",
+        "kind,x,y\nTotal,1,2\npart,2,9\nTotal,3,11\n",
+        "kind,x,y\npart,1,2\nown,9,9\ntotal loss,3,1\n",
+    ],
 )
 def test_data_that_only_resembles_totals(text):
     assert fit(write("d.csv", text), numeric=["x", "y"]).manifest.rows.train == 3
@@ -124,7 +170,9 @@ def test_data_that_only_resembles_totals(text):
 @pytest.mark.usefixtures("small_tasks")
 def test_evidence_and_faults_far_down_a_file():
     ones = "1;a\n" * 40_000
-    assert fit(write("d.csv", "x;c\n1,250;a\n" + ones + "2,5;a\n")).constants["center"][0] == 40_003.75 / 40_002
+    assert (
+        fit(write("d.csv", "x;c\n1,250;a\n" + ones + "2,5;a\n")).constants["center"][0] == 40_003.75 / 40_002
+    )
     with pytest.raises(sb.DataError, match="could be a decimal or a thousands mark: line 40,002"):
         fit(write("d.csv", "x;c\n" + ones + "1.250;a\n"))
     with pytest.raises(sb.DataError, match="line 40,002 looks like a totals row"):
@@ -144,7 +192,9 @@ def test_a_quoted_value_across_blocks(cli):
 
 @pytest.mark.parametrize("before", ["", "x,c\n" + "1,a\n" * 200])
 def test_a_line_past_the_limit(before):
-    with pytest.raises(sb.DataError, match=f"line {before.count(chr(10)) + 1} is longer than the limit of 16 MB"):
+    with pytest.raises(
+        sb.DataError, match=f"line {before.count(chr(10)) + 1} is longer than the limit of 16 MB"
+    ):
         fit(write("d.csv.gz", gzip.compress((before + "1" * (17 * 2**20)).encode(), 1)))
 
 
@@ -158,11 +208,18 @@ def test_missing_markers():
 
 
 def test_a_blank_line_in_a_single_column_is_a_missing_value():
-    assert fit(write("d.csv", "x\n1\n\n3\n\n\n"), missing="mean").constants.select("count", "missing").row(0) == (2, 1)
+    assert fit(write("d.csv", "x\n1\n\n3\n\n\n"), missing="mean").constants.select("count", "missing").row(
+        0
+    ) == (2, 1)
 
 
 def test_a_level_is_the_same_in_any_format():
-    forms = [write("a.csv", "c,k\n20,1\n3,1\n"), write("b.csv", "c,k\n20.0,1\n 3 ,1\n"), {"c": [20, 3]}, {"c": [20.0, 3.0]}]
+    forms = [
+        write("a.csv", "c,k\n20,1\n3,1\n"),
+        write("b.csv", "c,k\n20.0,1\n 3 ,1\n"),
+        {"c": [20, 3]},
+        {"c": [20.0, 3.0]},
+    ]
     assert {fit(form, categorical=["c"]).manifest.categories[0].levels for form in forms} == {("20", "3")}
     words = fit(write("c.csv", "c\nNone\nNA\nnull\n007\n7\n"), categorical=["c"])
     assert words.manifest.categories[0].levels == ("007", "7", "NA", "None", "null")
@@ -187,8 +244,24 @@ def test_reading_settings_travel_and_flags_override_them(cli):
     cli("transform", "a.parquet", german, "-o", "de.parquet")
     english = write("en.csv", 'größe,k\n"1,000",a\n3000.0,b\n-,c\n')
     cli("transform", "a.parquet", english, "-o", "en.parquet", status=3)
-    cli("transform", "a.parquet", english, "-o", "en.parquet", "--encoding", "utf-8", "--thousands", ",", "--missing-value", "-")
-    assert pl.read_parquet("de.parquet")["größe"].to_list() == pl.read_parquet("en.parquet")["größe"].to_list() == [-1, 1, 0]
+    cli(
+        "transform",
+        "a.parquet",
+        english,
+        "-o",
+        "en.parquet",
+        "--encoding",
+        "utf-8",
+        "--thousands",
+        ",",
+        "--missing-value",
+        "-",
+    )
+    assert (
+        pl.read_parquet("de.parquet")["größe"].to_list()
+        == pl.read_parquet("en.parquet")["größe"].to_list()
+        == [-1, 1, 0]
+    )
 
 
 DAYS = [date(2024, 1, 2), date(2024, 1, 31), date(2024, 2, 1), date(2024, 3, 1)]
@@ -196,19 +269,34 @@ BY_DAY = {"method": "time", "column": "day", "validation_from": date(2024, 2, 1)
 
 
 def dated(days, spelling):
-    return write("d.csv", pl.DataFrame({"day": [day.strftime(spelling) for day in days], "x": range(len(days))}))
+    return write(
+        "d.csv", pl.DataFrame({"day": [day.strftime(spelling) for day in days], "x": range(len(days))})
+    )
 
 
 @pytest.mark.parametrize(
     "spelling",
-    ["%Y-%m-%d", "%Y/%m/%d", "%Y%m%d", "%d/%m/%Y", "%-m/%-d/%Y", "%d.%m.%Y 23:59", "%d %b %Y", "%B %d, %Y", "%d-%b-%Y", "%m/%d/%Y 11:59:59 PM", "%Y-%m-%dT00:00:00.5+05:30"],
+    [
+        "%Y-%m-%d",
+        "%Y/%m/%d",
+        "%Y%m%d",
+        "%d/%m/%Y",
+        "%-m/%-d/%Y",
+        "%d.%m.%Y 23:59",
+        "%d %b %Y",
+        "%B %d, %Y",
+        "%d-%b-%Y",
+        "%m/%d/%Y 11:59:59 PM",
+        "%Y-%m-%dT00:00:00.5+05:30",
+    ],
 )
 def test_dates_with_one_reading(spelling):
     assert constants(fit(dated(DAYS, spelling), split=BY_DAY))["x"][0] == 0.5
 
 
 @pytest.mark.parametrize(
-    ("spelling", "message"), [("%d/%m/%Y", r"ambiguous date.*line 2 \('02/01/2024'\)"), ("%d/%m/%y", "no readable date")]
+    ("spelling", "message"),
+    [("%d/%m/%Y", r"ambiguous date.*line 2 \('02/01/2024'\)"), ("%d/%m/%y", "no readable date")],
 )
 def test_dates_with_two_readings(spelling, message):
     path = dated([DAYS[0], date(2024, 1, 5), *DAYS[2:]], spelling)
@@ -227,26 +315,49 @@ def test_any_dialect_gives_the_same_constants(data):
     table = pl.DataFrame(
         {
             "day": [date(2024, 1, 1) + timedelta(2 * row) for row in range(25)],
-            "größe cm": pl.Series(np.where(np.arange(25) % 7 == 3, np.nan, random.normal(0, 5000, 25).round(2)), nan_to_null=True),
+            "größe cm": pl.Series(
+                np.where(np.arange(25) % 7 == 3, np.nan, random.normal(0, 5000, 25).round(2)),
+                nan_to_null=True,
+            ),
             "cost": random.integers(0, 999, 25),
             "region": random.choice(["a;b", "c,d", 'e"f', "NA", "é|"], 25),
         }
     )
     separator, pad, decimal, always = pick(*",;\t|"), pick("", " "), pick(".", ","), pick(True, False)
-    grouping, marker, spelling = pick("", ","), pick("", "NA", "#N/A", "-200"), pick("%Y-%m-%d", "%d.%m.%Y", "%m/%d/%Y")
+    grouping, marker, spelling = (
+        pick("", ","),
+        pick("", "NA", "#N/A", "-200"),
+        pick("%Y-%m-%d", "%d.%m.%Y", "%m/%d/%Y"),
+    )
 
     def cell(value):
         if isinstance(value, float):
             value = f"{value:{grouping}.2f}".translate({44: ".", 46: ","} if decimal == "," else {})
-        text = marker if value is None else value.strftime(spelling) if isinstance(value, date) else str(value)
-        return pad + ('"' + text.replace('"', '""') + '"' if always or set(text) & {separator, '"'} else text) + pad
+        text = (
+            marker if value is None else value.strftime(spelling) if isinstance(value, date) else str(value)
+        )
+        return (
+            pad
+            + ('"' + text.replace('"', '""') + '"' if always or set(text) & {separator, '"'} else text)
+            + pad
+        )
 
     table = table[data.draw(st.permutations(table.columns))]
-    rows, trailing = [list(map(pick(str, str.upper, str.title), table.columns)), *table.rows()], pick("", separator)
+    rows, trailing = (
+        [list(map(pick(str, str.upper, str.title), table.columns)), *table.rows()],
+        pick("", separator),
+    )
     lines = [separator.join(map(cell, row)) + trailing for row in rows]
     lines.insert(data.draw(st.integers(1, 26)), pick("", " ", separator * 3))
-    above, ending = pick([], ["Export; made 1,5 days ago", ""], [f"sep={separator}"]), pick("\n", "\r\n", "\r")
-    text = pick("", "\ufeff") + unicodedata.normalize(pick("NFC", "NFD"), ending.join(above + lines)) + pick("", ending)
+    above, ending = (
+        pick([], ["Export; made 1,5 days ago", ""], [f"sep={separator}"]),
+        pick("\n", "\r\n", "\r"),
+    )
+    text = (
+        pick("", "\ufeff")
+        + unicodedata.normalize(pick("NFC", "NFD"), ending.join(above + lines))
+        + pick("", ending)
+    )
     path = write("d.csv.gz", gzip.compress(text.encode())) if pick(True, False) else write("d.csv", text)
     options = {"split": BY_DAY, "missing": "mean", "reading": {"missing_values": [-200]}, **COLUMNS}
     assert fit(path, **options).constants.equals(fit(table, **options).constants)

@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from support import case, fit, ledger, motor_job, policies, write
 
 import scalebook as sb
 from scalebook.apply.drift import assess
 from scalebook.apply.operations import Measure
 from scalebook.read.columnar import FrameTable
 from scalebook.read.source import Source
+from support import case, fit, ledger, motor_job, policies, write
 
 MOTOR = {"numeric": ["age", "mileage"], "categorical": ["region"], "target": "cost"}
 
@@ -24,16 +24,23 @@ def by_column(report):
 def test_the_measures_equal_numpys():
     training = policies(1000).with_columns(mileage=pl.when(pl.col("id") % 10 > 0).then("mileage"))
     batch = policies(600, 1).with_columns(
-        mileage=pl.when(pl.col("id") % 4 > 0).then(pl.col("mileage") * 3), region=pl.col("region").replace("south", "west")
+        mileage=pl.when(pl.col("id") % 4 > 0).then(pl.col("mileage") * 3),
+        region=pl.col("region").replace("south", "west"),
     )
     artifact = fit(training, missing="mean", unseen="reference", model={"penalty": 0.1}, **MOTOR)
     found = by_column(artifact.drift(batch))
-    then, now, mileage = training["mileage"].drop_nulls().to_numpy(), batch["mileage"].drop_nulls().to_numpy(), found["mileage"]
+    then, now, mileage = (
+        training["mileage"].drop_nulls().to_numpy(),
+        batch["mileage"].drop_nulls().to_numpy(),
+        found["mileage"],
+    )
     assert mileage.mean_shift == pytest.approx((now.mean() - then.mean()) / then.std(ddof=1))
     assert mileage.spread_ratio == pytest.approx(now.std() / then.std())
     assert mileage.out_of_range == np.mean((now < then.min()) | (now > then.max()))
     assert mileage.missing_change == pytest.approx(0.15)
-    shares = np.bincount(np.searchsorted(np.quantile(then, np.arange(1, 10) / 10, method="midpoint"), now), minlength=10) / len(now)
+    shares = np.bincount(
+        np.searchsorted(np.quantile(then, np.arange(1, 10) / 10, method="midpoint"), now), minlength=10
+    ) / len(now)
     shares = np.maximum(shares, 1e-4)
     assert mileage.psi == pytest.approx(((shares - 0.1) * np.log(shares / 0.1)).sum())
     assert found["region"].unseen == (batch["region"] == "west").mean()
@@ -63,7 +70,10 @@ def test_a_dropped_column_that_starts_to_vary(cli):
     cli("drift", "a.parquet", write("same.csv", data))
     changed = data.with_columns(vat=19 + pl.col("id") % 2, country=pl.lit("FR"))
     found = cli("drift", "a.parquet", write("changed.csv", changed), "--json", status=5).json
-    assert [(one["column"], one["out_of_range"]) for one in found["columns"] if one["severe"]] == [("vat", 0.5), ("country", 1)]
+    assert [(one["column"], one["out_of_range"]) for one in found["columns"] if one["severe"]] == [
+        ("vat", 0.5),
+        ("country", 1),
+    ]
 
 
 def test_the_gate(cli):
@@ -74,13 +84,20 @@ def test_the_gate(cli):
     assert "severe drift in miles.csv: mileage" in cli(*arguments, "--gate", status=5).err
     assert not Path("p.csv").exists()
     assert "warning: severe drift" in cli(*arguments).err
-    assert [(entry["outcome"], entry["drift"]["severe"]) for entry in ledger()[1:]] == [("refused", True), ("done", True)]
+    assert [(entry["outcome"], entry["drift"]["severe"]) for entry in ledger()[1:]] == [
+        ("refused", True),
+        ("done", True),
+    ]
     assert cli(*arguments, "--gate", "--threshold", "psi=5", "--threshold", "mean_shift=2").err == ""
     assert "nearest known key is psi" in cli(*arguments, "--threshold", "pis=5", status=2).err
     cli("fit", motor_job(drift={"gate": True}), "-o", "a.parquet")
     cli(*arguments, status=5)
     cli(*arguments, "--no-gate")
-    cli("run", motor_job(drift={"gate": True}, data={"source": "policies.parquet", "production": miles}), status=5)
+    cli(
+        "run",
+        motor_job(drift={"gate": True}, data={"source": "policies.parquet", "production": miles}),
+        status=5,
+    )
     assert not Path("out").exists()
 
 
@@ -106,9 +123,13 @@ def test_on_real_data_faults_trip_the_gate_and_honest_batches_do_not(name, rows)
     operation, random = Measure(artifact), np.random.default_rng(rows)
 
     def tripped(frame, batches):
-        (piece,) = next(Source.of_table(FrameTable(frame), operation.needs, artifact.config.data).tasks(None, 10**6))
+        (piece,) = next(
+            Source.of_table(FrameTable(frame), operation.needs, artifact.config.data).tasks(None, 10**6)
+        )
         picks = (piece.read().pick(random.integers(0, len(frame), rows)) for _ in range(batches))
-        return np.mean([assess(artifact, operation(batch)[1].measures, artifact.config.drift).severe for batch in picks])
+        return np.mean(
+            [assess(artifact, operation(batch)[1].measures, artifact.config.drift).severe for batch in picks]
+        )
 
     assert tripped(later, 100 if rows > 100 else 300) <= 0.01
     assert tripped(later.with_columns(pl.lit(None, pl.Float64).alias(converted)), 10) == 1

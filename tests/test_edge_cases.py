@@ -7,10 +7,10 @@ import duckdb
 import numpy as np
 import polars as pl
 import pytest
-import support
-from support import constants, original, write
 
 import scalebook as sb
+import support
+from support import constants, original, write
 
 fit = partial(support.fit, ddof=0)
 
@@ -48,7 +48,9 @@ def test_large_integers(name):
 
 
 def test_values_far_from_zero():
-    assert constants(fit({"x": 1e15 + np.arange(1000) % 7}))["x"][1] == pytest.approx(np.std(np.arange(1000) % 7), rel=1e-15)
+    assert constants(fit({"x": 1e15 + np.arange(1000) % 7}))["x"][1] == pytest.approx(
+        np.std(np.arange(1000) % 7), rel=1e-15
+    )
 
 
 def test_zero_weight_cannot_make_a_column_vary():
@@ -61,7 +63,9 @@ def test_weights():
     assert constants(artifact)["x"] == pytest.approx((3, math.sqrt(3)), rel=1e-15)
 
 
-@pytest.mark.parametrize(("weight", "cause"), [(-1, "negative weight: row 2"), (None, "missing weight: row 2")])
+@pytest.mark.parametrize(
+    ("weight", "cause"), [(-1, "negative weight: row 2"), (None, "missing weight: row 2")]
+)
 def test_bad_weights(weight, cause):
     with pytest.raises(sb.DataError, match=cause):
         fit({"x": [2, 6, 9], "w": [3, weight, 1]}, weight="w")
@@ -99,13 +103,17 @@ def test_columns_bind_by_name():
 def test_true_division(rows):
     artifact, batch = fit({"x": [-39, 59]}), pl.DataFrame({"x": [59] * rows})
     assert constants(artifact)["x"] == (10, 49)
-    assert set(artifact.transform(batch)["x"]) == set(artifact.transform(batch.lazy()).collect()["x"]) == {1.0}
+    assert (
+        set(artifact.transform(batch)["x"]) == set(artifact.transform(batch.lazy()).collect()["x"]) == {1.0}
+    )
 
 
 @pytest.mark.parametrize("suffix", [".parquet", ".csv", ".arrow"])
 def test_awkward_names(cli, suffix):
     names = ["*", "^a$", 'a "b"', "größe (m²)", "a.b", "a"]
-    data = pl.DataFrame({name: [0, 2 * number] for number, name in enumerate(names, 1)} | {"^.*$": ["u", "v"]})
+    data = pl.DataFrame(
+        {name: [0, 2 * number] for number, name in enumerate(names, 1)} | {"^.*$": ["u", "v"]}
+    )
     artifact = fit(write(f"in{suffix}", data), numeric=names)
     expected = {"^.*$": ["u", "v"]} | {name: [-1, 1] for name in names}
     assert artifact.transform(data).to_dict(as_series=False) == expected
@@ -157,7 +165,7 @@ def test_target_as_a_feature():
 
 
 def test_a_fold_has_its_own_constants():
-    # Trained on x = y = [0, 2], the model predicts 5.5 at x = 10. Trained on that row, it predicts 5.5 anywhere.
+    # Trained on x = y = [0, 2], the model predicts 5.5 at x = 10. Trained on that row, it always does.
     data = {"x": [0, 2, 10], "y": [0, 2, 5.5], "fold": ["a", "a", "b"]}
     curve = fit(data, target="y", model={"folds": "fold", "grid": [1]}).manifest.model.cv
     assert curve.mse == pytest.approx([(5.5**2 + 3.5**2 + 0) / 3], rel=1e-14)
@@ -224,13 +232,30 @@ def test_awkward_names_in_every_role(cli, suffix, shape):
         days = pl.Series([f"{1 + row % 28}/{1 + row % 12}/2024" for row in range(400)])
         data = support.policies().with_columns(w=pl.col("id") % 3, day=days, gap=None, k=1)
         write(f"d{suffix}", data.rename(name))
-        columns = {"numeric": [name("age"), name("k")], "categorical": [name("region")], "target": name("cost"), "weight": name("w")}
+        columns = {
+            "numeric": [name("age"), name("k")],
+            "categorical": [name("region")],
+            "target": name("cost"),
+            "weight": name("w"),
+        }
         by_day = {"method": "time", "column": name("day"), "validation_from": "2024-11-01"}
         for split in ({"method": "key", "key": name("id")}, by_day):
-            cli("run", support.motor_job(f"d{suffix}", split=split, columns=columns, model={"folds": 2}, scaling={"constant": "drop"}))
+            cli(
+                "run",
+                support.motor_job(
+                    f"d{suffix}",
+                    split=split,
+                    columns=columns,
+                    model={"folds": 2},
+                    scaling={"constant": "drop"},
+                ),
+            )
             cli("transform", "out/artifact.parquet", "out/train.parquet", "--inverse", "-o", "back.parquet")
             cli("predict", "out/artifact.parquet", f"d{suffix}", "-o", "p.parquet")
-            yield [pl.read_parquet(path).rows() for path in ("out/validation.parquet", "back.parquet", "p.parquet")]
+            yield [
+                pl.read_parquet(path).rows()
+                for path in ("out/validation.parquet", "back.parquet", "p.parquet")
+            ]
         yield cli("init", f"d{suffix}").out.count("Not a feature: " + name("day"))
 
     assert list(outputs(shape.format)) == list(outputs(str))

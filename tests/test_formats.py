@@ -11,9 +11,9 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import constants, fit, motor_job, policies, write
 
 import scalebook as sb
+from support import constants, fit, motor_job, policies, write
 
 COLUMNS = {"numeric": ["age", "mileage"], "categorical": ["region"]}
 
@@ -30,18 +30,33 @@ def workbook(**sheets):
 
 
 def test_a_workbook_keeps_digits_types_and_text(cli):
-    rows = [["Costs"], [], ["ID", "X", "day"], ["007", 1.234567890123e-7, datetime(2024, 1, 31)], [], [8, " 2.5", datetime(2024, 2, 1)], [9, 1.234, None]]
+    rows = [
+        ["Costs"],
+        [],
+        ["ID", "X", "day"],
+        ["007", 1.234567890123e-7, datetime(2024, 1, 31)],
+        [],
+        [8, " 2.5", datetime(2024, 2, 1)],
+        [9, 1.234, None],
+    ]
     artifact = fit(workbook(notes=[["Read me"]], data=rows))
     assert artifact.constants.equals(fit({"x": [1.234567890123e-7, 2.5, 1.234]}).constants)
     artifact.save("a.parquet")
     cli("transform", "a.parquet", "d.xlsx", "-o", "z.parquet")
-    assert pl.read_parquet("z.parquet")["ID", "day"].rows() == [("007", date(2024, 1, 31)), ("8", date(2024, 2, 1)), ("9", None)]
+    assert pl.read_parquet("z.parquet")["ID", "day"].rows() == [
+        ("007", date(2024, 1, 31)),
+        ("8", date(2024, 2, 1)),
+        ("9", None),
+    ]
 
 
 @pytest.mark.parametrize(
     ("last", "message"),
     [
-        (["k", "late text"], r"d.xlsx, sheet data, column x has text that is not a number: row 42 \('late text'\)"),
+        (
+            ["k", "late text"],
+            r"d.xlsx, sheet data, column x has text that is not a number: row 42 \('late text'\)",
+        ),
         (["k", "#DIV/0!"], r"row 42 \('#DIV/0!'\)"),
         (["k", "=B2*2"], r"row 42 \('=B2\*2'\)"),
         (["k", "1.234"], "could be a decimal or a thousands mark"),
@@ -86,10 +101,24 @@ def test_every_layout_gives_the_same_constants():
     write("many/README.md", "x")
     data.write_parquet("groups.parquet", row_group_size=70)
     data.write_ipc_stream("d.arrows")
-    mixed = [write("m/a.parquet", data[:400].cast({"age": pl.Int8})), write("m/b.csv", data[400:][data.columns[::-1]])]
+    mixed = [
+        write("m/a.parquet", data[:400].cast({"age": pl.Int8})),
+        write("m/b.csv", data[400:][data.columns[::-1]]),
+    ]
     expected = list(constants(fit(data, **COLUMNS)).values())
-    for source in (write("one.parquet", data), "groups.parquet", write("d.arrow", data), "d.arrows", "many", "many/*", "**/0*.parquet", [*mixed, "m"]):
-        assert list(constants(fit(source, **COLUMNS)).values()) == [pytest.approx(pair, rel=1e-14) for pair in expected]
+    for source in (
+        write("one.parquet", data),
+        "groups.parquet",
+        write("d.arrow", data),
+        "d.arrows",
+        "many",
+        "many/*",
+        "**/0*.parquet",
+        [*mixed, "m"],
+    ):
+        assert list(constants(fit(source, **COLUMNS)).values()) == [
+            pytest.approx(pair, rel=1e-14) for pair in expected
+        ]
 
 
 def test_a_file_of_unknown_kind_in_a_folder_is_not_passed_over():
@@ -103,7 +132,11 @@ def test_a_file_of_unknown_kind_in_a_folder_is_not_passed_over():
 def test_hive_values_keep_their_text(cli, source):
     for key, x in (("007", 1), ("a%2Fb", 3), ("__HIVE_DEFAULT_PARTITION__", 5)):
         write(f"d/p={key}/part.parquet", pl.DataFrame({"x": [x]}))
-    assert fit(source, categorical=["p"], missing="mean").manifest.categories[0].levels == ("(missing)", "007", "a/b")
+    assert fit(source, categorical=["p"], missing="mean").manifest.categories[0].levels == (
+        "(missing)",
+        "007",
+        "a/b",
+    )
     fit(source).save("a.parquet")
     cli("transform", "a.parquet", source, "-o", "z.parquet")
     assert pl.read_parquet("z.parquet").rows() == [("007", -1), (None, 1), ("a/b", 0)]
@@ -111,7 +144,10 @@ def test_hive_values_keep_their_text(cli, source):
 
 def test_other_columns_of_files_that_differ(cli):
     fit({"x": [1, 3]}, ddof=0).save("a.parquet")
-    write("d/a.parquet", pl.DataFrame({"n": [1], "x": [1], "id": [7]}, {"n": pl.Int8, "x": pl.Float32, "id": pl.Int64}))
+    write(
+        "d/a.parquet",
+        pl.DataFrame({"n": [1], "x": [1], "id": [7]}, {"n": pl.Int8, "x": pl.Float32, "id": pl.Int64}),
+    )
     write("d/b.parquet", pl.DataFrame({"X": [3], "n": [2**60 + 1], "id": ["008"], "new": [True]}))
     cli("transform", "a.parquet", "d", "-o", "z.parquet")
     assert pl.read_parquet("z.parquet").rows() == [(1, "7", None, -1), (2**60 + 1, "008", True, 1)]
@@ -135,11 +171,19 @@ def test_typed_columns_pass_through(cli, suffix):
     cli("transform", "a.parquet", write("d.parquet", others), "-o", f"z{suffix}")
     found = (pl.read_parquet if suffix == ".parquet" else pl.read_ipc)(f"z{suffix}")
     assert found.drop("x").to_dicts() == others.drop("x").to_dicts()
-    assert "CSV cannot hold the values of listed, nested, blob" in cli("transform", "a.parquet", "d.parquet", "-o", "z.csv", status=3).err
+    assert (
+        "CSV cannot hold the values of listed, nested, blob"
+        in cli("transform", "a.parquet", "d.parquet", "-o", "z.csv", status=3).err
+    )
 
 
 def test_a_damaged_page_is_refused_where_the_file_has_checksums():
-    pq.write_table(pa.table({"x": [float(x) for x in range(999)]}), "d.parquet", compression=None, write_page_checksum=True)
+    pq.write_table(
+        pa.table({"x": [float(x) for x in range(999)]}),
+        "d.parquet",
+        compression=None,
+        write_page_checksum=True,
+    )
     content = bytearray(Path("d.parquet").read_bytes())
     content[500] ^= 1
     with pytest.raises(sb.DataError, match="not a readable Parquet file"):
@@ -152,7 +196,9 @@ def test_a_delta_table_is_read_at_a_recorded_version(cli, monkeypatch):
     deltalake.write_deltalake("table", current.to_arrow(), partition_by="region", mode="overwrite")
     made = cli("fit", motor_job("table", split={"method": "none"}), "--json").json
     assert {source["delta_version"] for source in made["sources"]} == {1}
-    assert [row["center"] for row in made["constants"][:4]] == pytest.approx(fit(current, **COLUMNS).constants["center"].to_list())
+    assert [row["center"] for row in made["constants"][:4]] == pytest.approx(
+        fit(current, **COLUMNS).constants["center"].to_list()
+    )
     deltalake.write_deltalake("table", policies(50, 9).to_arrow(), partition_by="region", mode="overwrite")
     assert "the same to the bit" in cli("verify", "--recompute", "--store", "store").out
     monkeypatch.setitem(sys.modules, "deltalake", None)

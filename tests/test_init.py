@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from support import case, constants, key_words, policies, write
 
 import scalebook as sb
+from support import case, constants, key_words, policies, write
 
 
 def drafted(cli, path, *options):
@@ -40,17 +40,26 @@ def test_real_files_run_unedited_and_equal_plain_python(cli, name, target, left_
     columns, key, absent = config["columns"], config["split"].get("key"), ("", " ", "NA", "?")
     assert set(rows[0]) - {*columns["numeric"], *columns.get("categorical", ()), target} == left_out
     assert len(columns.get("categorical", ())) == categorical
-    rows = [row for number, row in enumerate(rows) if key_words(row[key] if key else number)[0] / 2**32 >= 0.2]
+    rows = [
+        row for number, row in enumerate(rows) if key_words(row[key] if key else number)[0] / 2**32 >= 0.2
+    ]
     rows = [row for row in rows if row[target] not in absent]
-    expected = {column: [float(row[column]) for row in rows if row[column] not in absent] for column in columns["numeric"]}
+    expected = {
+        column: [float(row[column]) for row in rows if row[column] not in absent]
+        for column in columns["numeric"]
+    }
     for column in columns.get("categorical", ()):
         cells = ["(missing)" if row[column] in absent else row[column] for row in rows]
         reference = min(set(cells) - {"(missing)"})
-        expected |= {f"{column}={level}": [float(cell == level) for cell in cells] for level in set(cells) - {reference}}
+        expected |= {
+            f"{column}={level}": [float(cell == level) for cell in cells]
+            for level in set(cells) - {reference}
+        }
     found = constants(sb.load("out/artifact.parquet"))
     found.pop(target, None)
     assert found == {
-        feature: pytest.approx((statistics.fmean(values), statistics.stdev(values)), rel=1e-13) for feature, values in expected.items()
+        feature: pytest.approx((statistics.fmean(values), statistics.stdev(values)), rel=1e-13)
+        for feature, values in expected.items()
     }
 
 
@@ -81,7 +90,13 @@ def test_policies_come_with_their_counts(cli):
         "units": {"weight": "kg"},
     }
     assert config["scaling"] == {"missing": "mean", "constant": "drop", "unseen": "reference"}
-    for comment in ("? (4), -200 (5)", "age (4), mileage (5)", "training rows: country", "lacks: region (1)", "line 9 ('about 5')"):
+    for comment in (
+        "? (4), -200 (5)",
+        "age (4), mileage (5)",
+        "training rows: country",
+        "lacks: region (1)",
+        "line 9 ('about 5')",
+    ):
         assert comment in text
 
 
@@ -96,11 +111,17 @@ def test_a_date_is_proposed_without_a_key(cli, spelling):
 @pytest.mark.parametrize("rows", [2, 3, 6, 15])
 def test_tiny_files(cli, rows):
     data = pl.DataFrame({"x": np.arange(rows) ** 2 + 5, "y": np.arange(rows) % 3 + 0.5})
-    assert drafted(cli, write("d.csv", data), "--target", "y")[0]["columns"] == {"numeric": ["x"], "target": "y"}
+    assert drafted(cli, write("d.csv", data), "--target", "y")[0]["columns"] == {
+        "numeric": ["x"],
+        "target": "y",
+    }
 
 
 def test_a_header_is_found_without_a_target_and_flags_are_written(cli):
-    write("d.csv", "Sales; 2024\n\nrows;3;\n;;\nshop;größe;n\na;1,5;7\nb;2,5;9\na;4;1\nTotal;8;17\n".encode("cp1252"))
+    write(
+        "d.csv",
+        "Sales; 2024\n\nrows;3;\n;;\nshop;größe;n\na;1,5;7\nb;2,5;9\na;4;1\nTotal;8;17\n".encode("cp1252"),
+    )
     assert "--encoding" in cli("init", "d.csv", status=3).err
     assert "--totals-row" in cli("init", "d.csv", "--encoding", "cp1252", status=3).err
     config, _ = drafted(cli, "d.csv", "--encoding", "cp1252", "--totals-row", "drop")

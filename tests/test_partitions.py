@@ -6,10 +6,10 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from support import motor_job, policies, snapshot, write
 
 import scalebook as sb
 from scalebook import digest
+from support import motor_job, policies, snapshot, write
 
 
 @pytest.fixture
@@ -19,7 +19,9 @@ def nightly(cli):
         write(f"days/day=0{day}/part.parquet", policies(30, day))
 
     def run(*options, command="transform"):
-        counts = cli(command, "motor@latest", "days", "-o", "scaled", "--store", "store", "--json", *options).json
+        counts = cli(
+            command, "motor@latest", "days", "-o", "scaled", "--store", "store", "--json", *options
+        ).json
         return tuple(counts["partitions"].values())
 
     return run
@@ -29,7 +31,9 @@ def test_the_layout_is_kept(cli, nightly):
     assert nightly() == (5, 0, 0)
     assert sorted(snapshot("scaled")) == [f"scaled/day=0{day}/part.parquet" for day in range(1, 6)]
     artifact = sb.load("motor@latest", store="store")
-    assert pl.read_parquet("scaled").drop("day").equals(artifact.transform(pl.read_parquet("days")).drop("day"))
+    assert (
+        pl.read_parquet("scaled").drop("day").equals(artifact.transform(pl.read_parquet("days")).drop("day"))
+    )
     assert pl.read_parquet("scaled/day=02/part.parquet").equals(artifact.transform(policies(30, 2)))
     nightly()
     job = cli("trace", "scaled/day=02/part.parquet", "--store", "store", "--json").json["job"]
@@ -89,6 +93,11 @@ def test_one_bad_day_publishes_nothing_unless_it_is_rejected(cli, nightly):
 @pytest.mark.usefixtures("nightly")
 def test_refusals(cli):
     for target in ("days", "days/scaled", "./"):
-        assert "overlap" in cli("transform", "motor@latest", "days", "-o", target, "--store", "store", status=2).err
+        assert (
+            "overlap"
+            in cli("transform", "motor@latest", "days", "-o", target, "--store", "store", status=2).err
+        )
     write("ages/age=30/part.parquet", policies(5).drop("age"))
-    assert "in the path" in cli("transform", "motor@latest", "ages", "-o", "z", "--store", "store", status=3).err
+    assert (
+        "in the path" in cli("transform", "motor@latest", "ages", "-o", "z", "--store", "store", status=3).err
+    )

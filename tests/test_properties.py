@@ -9,10 +9,10 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import constants, fit, policies, write
 
 from scalebook.learn.products import Coded, Term
 from scalebook.learn.summary import Summary
+from support import constants, fit, policies, write
 
 seeds = st.integers(0, 10**6)
 MOTOR = {"numeric": ["age", "mileage"], "categorical": ["region"], "target": "cost", "missing": "mean"}
@@ -20,20 +20,37 @@ MOTOR = {"numeric": ["age", "mileage"], "categorical": ["region"], "target": "co
 
 def with_gaps(rows, seed):
     random = np.random.default_rng(seed)
-    keep = [pl.when(pl.Series(random.random(rows) > 0.1)).then(name).alias(name) for name in ("mileage", "region")]
+    keep = [
+        pl.when(pl.Series(random.random(rows) > 0.1)).then(name).alias(name) for name in ("mileage", "region")
+    ]
     return policies(rows, seed).with_columns(*keep, w=random.uniform(0.1, 2, rows))
 
 
 @settings(max_examples=12)
-@given(seeds, st.floats(-1e30, 1e30), st.text("abc", min_size=1, max_size=60), st.sampled_from([".csv", ".parquet"]))
+@given(
+    seeds,
+    st.floats(-1e30, 1e30),
+    st.text("abc", min_size=1, max_size=60),
+    st.sampled_from([".csv", ".parquet"]),
+)
 @pytest.mark.usefixtures("small_tasks")
 def test_validation_values_cannot_move_anything_learned(seed, number, level, suffix):
     held_out = pl.Series(np.random.default_rng(seed).random(900) < 0.3)
-    data = with_gaps(900, seed).with_columns(part=pl.when(held_out).then(pl.lit("validation")).otherwise(pl.lit("train")))
+    data = with_gaps(900, seed).with_columns(
+        part=pl.when(held_out).then(pl.lit("validation")).otherwise(pl.lit("train"))
+    )
     changes = {"age": None, "mileage": number, "region": level, "cost": -number, "w": abs(number)}
-    changed = data.with_columns(pl.when(held_out).then(pl.lit(new)).otherwise(name).alias(name) for name, new in changes.items())
+    changed = data.with_columns(
+        pl.when(held_out).then(pl.lit(new)).otherwise(name).alias(name) for name, new in changes.items()
+    )
     before, after = (
-        fit(write(f"data{suffix}", frame), split={"method": "column", "column": "part"}, weight="w", model={"l1_ratio": 0.5, "folds": 3}, **MOTOR)
+        fit(
+            write(f"data{suffix}", frame),
+            split={"method": "column", "column": "part"},
+            weight="w",
+            model={"l1_ratio": 0.5, "folds": 3},
+            **MOTOR,
+        )
         for frame in (data, changed)
     )
     assert before.id != after.id
@@ -42,16 +59,27 @@ def test_validation_values_cannot_move_anything_learned(seed, number, level, suf
         assert getattr(before.manifest, learned) == getattr(after.manifest, learned)
 
 
-@given(seeds, st.lists(st.integers(1, 59), unique=True, max_size=12), st.sampled_from([0, 1e6, 1e15]), st.booleans())
+@given(
+    seeds,
+    st.lists(st.integers(1, 59), unique=True, max_size=12),
+    st.sampled_from([0, 1e6, 1e15]),
+    st.booleans(),
+)
 def test_any_batching_merges_to_the_same_moments(seed, cuts, offset, backwards):
     random = np.random.default_rng(seed)
-    values, weights, codes = offset + random.normal(0, 9, (2, 60)), random.uniform(0.1, 5, 60), random.integers(0, 3, 60)
+    values, weights, codes = (
+        offset + random.normal(0, 9, (2, 60)),
+        random.uniform(0.1, 5, 60),
+        random.integers(0, 3, 60),
+    )
     values[0, random.random(60) < 0.4] = np.nan
 
     def summary(start, stop):
         present, own = np.unique(codes[start:stop], return_inverse=True)
         rows, levels = values[:, start:stop], [Coded("c", [str(code) for code in present], own)]
-        return Summary.of(("a", "b"), rows, np.isnan(rows).any(axis=1), levels, weights[start:stop], for_model=True)
+        return Summary.of(
+            ("a", "b"), rows, np.isnan(rows).any(axis=1), levels, weights[start:stop], for_model=True
+        )
 
     parts = [summary(*span) for span in pairwise([0, *sorted(cuts), 60])]
     merged = reduce(Summary.merge, parts[::-1] if backwards else parts)
@@ -59,7 +87,9 @@ def test_any_batching_merges_to_the_same_moments(seed, cuts, offset, backwards):
         pairs = [(Fraction(x), Fraction(w)) for x, w in zip(row, weights, strict=True) if not np.isnan(x)]
         mean = sum(x * w for x, w in pairs) / sum(w for _, w in pairs)
         assert merged.moments.origin[index] == pytest.approx(float(mean), rel=3e-16, abs=1e-14)
-        assert merged.moments.sum_of_squares[index] == pytest.approx(float(sum(w * (x - mean) ** 2 for x, w in pairs)), rel=1e-14)
+        assert merged.moments.sum_of_squares[index] == pytest.approx(
+            float(sum(w * (x - mean) ** 2 for x, w in pairs)), rel=1e-14
+        )
         assert (merged.moments.count[index], merged.moments.minimum[index]) == (len(pairs), np.nanmin(row))
     origin = np.array([offset + 1, offset - 2, 0.5])
     columns = np.vstack([np.ones(60), np.nan_to_num(values - origin[:2, None]), (codes == 1) - 0.5])
@@ -102,13 +132,22 @@ def test_one_row_a_batch_and_numpy_give_the_same_bits(seed, response):
         assert artifact.predict(data[row])["prediction"][0] == predicted[row]
 
 
-@given(seeds, st.sampled_from(["unchanged", "centered", "standardized"]), st.lists(st.floats(-100, 100, width=32), min_size=5, max_size=5))
+@given(
+    seeds,
+    st.sampled_from(["unchanged", "centered", "standardized"]),
+    st.lists(st.floats(-100, 100, width=32), min_size=5, max_size=5),
+)
 def test_both_forms_of_an_equation_predict_alike(seed, response, theta):
     scaler = fit(policies(60, seed), response=response, **MOTOR)
     artifact = scaler.with_coefficients(dict(zip(["(Intercept)", *scaler.features], theta, strict=True)))
     new, beta = policies(20, seed + 1), artifact.coefficients()["original"].to_numpy()
-    x = np.column_stack([np.ones(20), new["age"], new["mileage"], new["region"] == "north", new["region"] == "south"])
-    assert (np.abs(artifact.predict(new)["prediction"].to_numpy() - x @ beta) <= 1e-13 * (np.abs(x) @ np.abs(beta))).all()
+    x = np.column_stack(
+        [np.ones(20), new["age"], new["mileage"], new["region"] == "north", new["region"] == "south"]
+    )
+    assert (
+        np.abs(artifact.predict(new)["prediction"].to_numpy() - x @ beta)
+        <= 1e-13 * (np.abs(x) @ np.abs(beta))
+    ).all()
     assert ((beta[1:] == 0) == (np.array(theta[1:]) == 0)).all()
 
 

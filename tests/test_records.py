@@ -7,11 +7,16 @@ from decimal import Decimal
 import numpy as np
 import polars as pl
 import pytest
-from support import fit, policies
 
 import scalebook as sb
+from support import fit, policies
 
-OPTIONS = {"numeric": ["age", "mileage"], "categorical": ["region"], "target": "cost", "response": "standardized"}
+OPTIONS = {
+    "numeric": ["age", "mileage"],
+    "categorical": ["region"],
+    "target": "cost",
+    "response": "standardized",
+}
 PLAIN = {"id": [7], "age": 41, "mileage": 9000.5, "region": "north"}
 
 
@@ -22,14 +27,30 @@ def outcome(call):
         return error.problem.rpartition(":")[0]
 
 
-@pytest.mark.parametrize("policy", [{}, {"missing": "mean", "unseen": "reference"}, {"missing": "keep"}, {"order": "strict"}])
+@pytest.mark.parametrize(
+    "policy", [{}, {"missing": "mean", "unseen": "reference"}, {"missing": "keep"}, {"order": "strict"}]
+)
 def test_any_value_is_treated_as_a_batch_treats_it(policy):
     data = policies().with_columns(pl.col("region").replace("south", "20"))
     model = None if policy.get("missing") == "keep" else {"penalty": 0.1}
     artifact = fit(data, model=model, reading={"missing_values": [-200, "?"]}, **OPTIONS, **policy)
-    numbers = [None, math.nan, math.inf, -200, 2**60 + 1, 1e300, "41", True, Decimal("1.1"), np.float32(0.1), np.int64(3)]
+    numbers = [
+        None,
+        math.nan,
+        math.inf,
+        -200,
+        2**60 + 1,
+        1e300,
+        "41",
+        True,
+        Decimal("1.1"),
+        np.float32(0.1),
+        np.int64(3),
+    ]
     changes = [{name: value} for name in ("age", "cost") for value in [*numbers, 5]]
-    changes += [{"region": value} for value in (None, "", "?", " north", "NORTH", 20, 20.0, "20.0", True, math.nan)]
+    changes += [
+        {"region": value} for value in (None, "", "?", " north", "NORTH", 20, 20.0, "20.0", True, math.nan)
+    ]
     records = [PLAIN | change for change in [{}, {"COST": 4}, {"region=north": 1}, *changes]]
     records += [dict(reversed(PLAIN.items())), {"Age": 1, "mileage": 2, "region": "city"}, {"age": 1}]
     for record in records:
@@ -45,11 +66,17 @@ def test_any_value_is_treated_as_a_batch_treats_it(policy):
 def test_threads_share_an_artifact(link):
     scaler = fit(policies(), numeric=["age", "mileage"], categorical=["region"])
     equation = dict(zip(["const", *scaler.features], [0.1, 0.3, -0.7, 0.2, 0.9], strict=True))
-    artifact, data = scaler.with_coefficients(equation, link=link, offset="o"), policies(2000, 1).with_columns(o=0.3)
+    artifact, data = (
+        scaler.with_coefficients(equation, link=link, offset="o"),
+        policies(2000, 1).with_columns(o=0.3),
+    )
     # A padded level takes the long way, through a frame.
     records = [row | {"region": row["region"] + " " * (row["id"] % 100 == 0)} for row in data.to_dicts()]
     with ThreadPoolExecutor(8) as threads:
-        assert list(threads.map(artifact.predict_record, records)) == artifact.predict(data)["prediction"].to_list()
+        assert (
+            list(threads.map(artifact.predict_record, records))
+            == artifact.predict(data)["prediction"].to_list()
+        )
         assert list(threads.map(artifact.transform_record, records)) == artifact.transform(data).to_dicts()
 
 

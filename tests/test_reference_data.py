@@ -7,9 +7,9 @@ import re
 import numpy as np
 import polars as pl
 import pytest
-from support import case, constants, fit, original, write, write_config
 
 import scalebook as sb
+from support import case, constants, fit, original, write, write_config
 
 BY_PART = {"method": "column", "column": "part"}
 
@@ -34,7 +34,9 @@ def test_gaussian_fits_match_glmnet(name):
             assert constants(artifact)[feature] == pytest.approx(pair, rel=1e-12)
         slopes = dict(zip(expected["features"], answer["slopes"], strict=True))
         # With no absolute tolerance, a zero must be exactly zero.
-        assert original(artifact) == pytest.approx({"(Intercept)": answer["intercept"], **slopes}, rel=1e-7, abs=0)
+        assert original(artifact) == pytest.approx(
+            {"(Intercept)": answer["intercept"], **slopes}, rel=1e-7, abs=0
+        )
         predicted = artifact.predict(held_out)["prediction"].to_list()
         assert predicted == pytest.approx(answer["validation_predictions"], rel=1e-7)
 
@@ -44,7 +46,16 @@ def test_run_on_real_data(cli, name):
     path, columns, expected = glmnet_case(name)
     answer = expected["fits"][-1]
     model = {"l1_ratio": answer["l1_ratio"], "penalty": answer["lambda"]}
-    cli("run", write_config(data={"source": path}, split=BY_PART, columns=columns, scaling={"ddof": expected["ddof"]}, model=model))
+    cli(
+        "run",
+        write_config(
+            data={"source": path},
+            split=BY_PART,
+            columns=columns,
+            scaling={"ddof": expected["ddof"]},
+            model=model,
+        ),
+    )
     train, validation = (pl.read_parquet(f"out/{part}.parquet") for part in ("train", "validation"))
     assert (len(train), len(validation)) == (expected["data"]["n_train"], expected["data"]["n_validation"])
     z = train[expected["features"]].to_numpy()
@@ -59,8 +70,20 @@ def test_attached_poisson_fits_give_glmnets_predictions(cli):
     for answer in expected["fits"]:
         slopes = np.array(answer["slopes"])
         estimates = [answer["intercept"] + slopes @ expected["center"], *(slopes * expected["scale"])]
-        write("glm.csv", pl.DataFrame({"term": ["(Intercept)", *expected["features"]], "estimate": estimates}))
-        cli("attach", "scaler.parquet", "glm.csv", "-o", "glm.parquet", "--link", "log", "--offset", "log_Holders")
+        write(
+            "glm.csv", pl.DataFrame({"term": ["(Intercept)", *expected["features"]], "estimate": estimates})
+        )
+        cli(
+            "attach",
+            "scaler.parquet",
+            "glm.csv",
+            "-o",
+            "glm.parquet",
+            "--link",
+            "log",
+            "--offset",
+            "log_Holders",
+        )
         cli("predict", "glm.parquet", path, "-o", "claims.parquet")
         predicted = pl.read_parquet("claims.parquet").filter(part="validation")["prediction"].head(5)
         assert predicted.to_list() == pytest.approx(answer["validation_predictions"], rel=1e-11)
@@ -87,7 +110,9 @@ def test_nist_deviations(name, allowed):
     text = case(f"nist/univariate/{name}.txt").read_text()
     mean = float(re.search(r"(?:ybar:|^mean\s*=)\s*(\S+)", text, re.MULTILINE)[1])
     deviation = float(re.search(r"(?:\ss:|^standardDeviation\s*=)\s*(\S+)", text, re.MULTILINE)[1])
-    center, scale = constants(fit({"x": [float(x) for x in re.findall(r"(?m)^\s*(-?[\d.]+)\s*$", text)]}))["x"]
+    center, scale = constants(fit({"x": [float(x) for x in re.findall(r"(?m)^\s*(-?[\d.]+)\s*$", text)]}))[
+        "x"
+    ]
     assert digits(center, mean) > 14.5
     assert round(digits(scale, deviation), 1) >= allowed
 

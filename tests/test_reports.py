@@ -15,10 +15,10 @@ import openpyxl
 import polars as pl
 import pytest
 from markdown_it import MarkdownIt
-from support import case, fit, motor_job, policies, program, write
 
 import scalebook as sb
 from scalebook.report.facts import equivalents
+from support import case, fit, motor_job, policies, program, write
 
 HOSTILE = ["=1+1", "<img src=x>", "a|b *c* [d](e) $f$", "@SUM(A1)", "<r>x</r>"]
 
@@ -29,12 +29,26 @@ def text_of(path):
 
 def test_the_coefficient_table(cli):
     write("policies.parquet", policies().with_columns(vat=19, cost=100 + 12.4 * pl.col("age")))
-    columns = {"numeric": ["age", "vat"], "categorical": ["region"], "target": "cost", "units": {"age": "years", "cost": "EUR"}}
-    cli("fit", motor_job(columns=columns, scaling={"constant": "drop"}, model={"penalty": 1e-6, "l1_ratio": 1}), "-o", "a.parquet")
+    columns = {
+        "numeric": ["age", "vat"],
+        "categorical": ["region"],
+        "target": "cost",
+        "units": {"age": "years", "cost": "EUR"},
+    }
+    cli(
+        "fit",
+        motor_job(columns=columns, scaling={"constant": "drop"}, model={"penalty": 1e-6, "l1_ratio": 1}),
+        "-o",
+        "a.parquet",
+    )
     table = sb.load("a.parquet").coefficients()
     assert table.columns == ["term", "standardized", "original", "unit", "center", "scale", "note"]
     assert table["term", "unit", "note"].rows()[:3] == [
-        ("(Intercept)", "EUR", "With every number at 0, region at its reference level city. Dropped as constant: vat"),
+        (
+            "(Intercept)",
+            "EUR",
+            "With every number at 0, region at its reference level city. Dropped as constant: vat",
+        ),
         ("age", "years", "For +1 year of age: +12.40 EUR"),
         ("region=north", None, "For region north instead of city: no effect"),
     ]
@@ -50,7 +64,13 @@ def test_the_page_has_the_parts_that_apply(cli):
 
     cli("run", motor_job(model={}))
     assert headings("out/report.html") == [
-        *("Equation in original units", "Coefficients", "Standardized effects", "Choice of penalty", "Accuracy"),
+        *(
+            "Equation in original units",
+            "Coefficients",
+            "Standardized effects",
+            "Choice of penalty",
+            "Accuracy",
+        ),
         *("Constants", "Drift", "Prediction check", "Method", "Lineage"),
     ]
     assert Path("out/report.html").read_text().count("<svg") == 2
@@ -68,17 +88,34 @@ def test_the_glmnet_call_has_the_arguments_that_glmnet_was_given():
     for answer in expected["fits"]:
         model = {"l1_ratio": answer["l1_ratio"], "penalty": answer["lambda"]}
         options = {"numeric": expected["predictors"], "target": expected["target"], "ddof": 0, "model": model}
-        artifact = fit(case("glmnet/concrete/data.csv"), split={"method": "column", "column": "part"}, **options)
-        found = {key: float(value) for key, value in re.findall(r"(alpha|lambda) = ([^,]+)", dict(equivalents(artifact))["glmnet"])}
+        artifact = fit(
+            case("glmnet/concrete/data.csv"), split={"method": "column", "column": "part"}, **options
+        )
+        found = {
+            key: float(value)
+            for key, value in re.findall(r"(alpha|lambda) = ([^,]+)", dict(equivalents(artifact))["glmnet"])
+        }
         assert found == pytest.approx(answer["glmnet_args"], rel=1e-12)
 
 
 @pytest.fixture
 def hostile(cli):
     random = np.random.default_rng(0)
-    data = pl.DataFrame({name: random.normal(size=80) for name in HOSTILE} | {"c": HOSTILE * 16, "<b>y": random.normal(size=80)})
+    data = pl.DataFrame(
+        {name: random.normal(size=80) for name in HOSTILE}
+        | {"c": HOSTILE * 16, "<b>y": random.normal(size=80)}
+    )
     columns = {"numeric": HOSTILE, "categorical": ["c"], "target": "<b>y", "units": {"<b>y": "<img src=x>"}}
-    cli("run", motor_job(write("<img src=x>.csv", data), name="=1+<img>", split={"method": "random"}, columns=columns, model={}))
+    cli(
+        "run",
+        motor_job(
+            write("<img src=x>.csv", data),
+            name="=1+<img>",
+            split={"method": "random"},
+            columns=columns,
+            model={},
+        ),
+    )
     for kind in ("md", "xlsx"):
         cli("report", "out/artifact.parquet", "-o", f"r.{kind}")
 
@@ -89,10 +126,17 @@ def test_names_stay_text():
     for page in ("out/report.html", "md.html"):
         assert not re.search("<(img|em|a href=.e|b>y)", Path(page).read_text())
         assert all(name in text_of(page) for name in HOSTILE)
-    assert pl.read_csv("out/coefficients.csv")["term"][1:6].to_list() == ["'=1+1", *HOSTILE[1:3], "'@SUM(A1)", HOSTILE[4]]
+    assert pl.read_csv("out/coefficients.csv")["term"][1:6].to_list() == [
+        "'=1+1",
+        *HOSTILE[1:3],
+        "'@SUM(A1)",
+        HOSTILE[4],
+    ]
     book = openpyxl.load_workbook("r.xlsx")
     assert [cell.value.strip() for cell in book["Coefficients"]["A"][2:7]] == HOSTILE
-    formulas = [(sheet.title, cell.value) for sheet in book for row in sheet for cell in row if cell.data_type == "f"]
+    formulas = [
+        (sheet.title, cell.value) for sheet in book for row in sheet for cell in row if cell.data_type == "f"
+    ]
     assert {title for title, _ in formulas} == {"Calculator"}
     assert not any(name in formula for _, formula in formulas for name in HOSTILE)
 
@@ -104,10 +148,18 @@ def test_in_chromium_the_page_fits_and_asks_for_nothing(cli, features, tmp_path)
     data = pl.DataFrame(random.normal(50, 9, (600, features)), names)
     write("d.parquet", data.with_columns(y=pl.sum_horizontal(names[::2]) + random.normal(size=600)))
     model = {"l1_ratio": 1, "folds": 3, "grid": [9, 1, 0.1]}
-    cli("run", motor_job("d.parquet", split={"method": "random"}, columns={"numeric": names, "target": "y"}, model=model))
-    frames = "".join(f'<iframe src="out/report.html" style="width:{width}px;border:0"></iframe>' for width in (1400, 360))
+    cli(
+        "run",
+        motor_job(
+            "d.parquet", split={"method": "random"}, columns={"numeric": names, "target": "y"}, model=model
+        ),
+    )
+    frames = "".join(
+        f'<iframe src="out/report.html" style="width:{width}px;border:0"></iframe>' for width in (1400, 360)
+    )
     probe = """[...document.querySelectorAll('iframe')].map(({contentWindow: w}) => [
-        w.document.documentElement.scrollWidth <= w.innerWidth, w.performance.getEntriesByType('resource').length,
+        w.document.documentElement.scrollWidth <= w.innerWidth,
+        w.performance.getEntriesByType('resource').length,
         w.document.querySelectorAll('[src], link:not([href^="data:"]), script').length,
         [...w.document.querySelectorAll('svg')].filter(chart => chart.clientWidth > 250).length])"""
     script = f"<script>onload = () => document.title = JSON.stringify({probe})</script>"
@@ -118,13 +170,33 @@ def test_in_chromium_the_page_fits_and_asks_for_nothing(cli, features, tmp_path)
         def log_message(self, *_):
             asked.append(self.path)
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=tmp_path)) as server:
+    with http.server.ThreadingHTTPServer(
+        ("127.0.0.1", 0), functools.partial(Handler, directory=tmp_path)
+    ) as server:
         threading.Thread(target=server.serve_forever).start()
-        flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --dump-dom".split()
-        flags += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server", f"--user-data-dir={tmp_path}/profile"]
+        flags = [
+            "--headless",
+            "--disable-gpu",
+            "--disable-quic",
+            "--no-first-run",
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--disable-sync",
+            "--dump-dom",
+        ]
+        flags += [
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+            "--no-proxy-server",
+            f"--user-data-dir={tmp_path}/profile",
+        ]
         flags += ["--no-sandbox"] * (os.geteuid() == 0)
         try:
-            dom = subprocess.run([chromium, *flags, f"http://127.0.0.1:{server.server_port}/host.html"], capture_output=True, text=True, timeout=90)
+            dom = subprocess.run(
+                [chromium, *flags, f"http://127.0.0.1:{server.server_port}/host.html"],
+                capture_output=True,
+                text=True,
+                timeout=90,
+            )
         finally:
             server.shutdown()
     assert json.loads(re.search("<title>(.*)</title>", dom.stdout)[1]) == [[True, 0, 0, 2]] * 2
@@ -136,13 +208,22 @@ def test_recalculated_in_libreoffice_the_calculator_equals_predict(cli, tmp_path
     data = policies().with_columns(pl.col("region").replace({"north": "=1+1", "south": "City"}))
     data = data.with_columns(region=pl.when(pl.col("id") % 9 > 0).then("region"))
     options = {"numeric": ["age", "mileage"], "categorical": ["region"], "target": "cost"}
-    filled = fit(data, missing="mean", unseen="reference", response="standardized", model={"penalty": 0.1}, **options)
+    filled = fit(
+        data, missing="mean", unseen="reference", response="standardized", model={"penalty": 0.1}, **options
+    )
     scaler = fit(data.drop_nulls(), **options)
     equation = dict(zip(["const", *scaler.features], [-2, 0.3, -0.2, 0.1, 0.4], strict=True))
     record = {"age": 33, "mileage": 12345.6, "region": "city", "o": 0.7}
-    cases = [(filled, record | change) for change in ({}, {"region": "=1+1"}, {"mileage": None, "region": None}, {"region": "c*"})]
-    cases += [(scaler.with_coefficients(equation, link=link, offset="o"), record) for link in ("log", "logit")]
-    cases += [(cases[-1][0], record | change) for change in ({"region": "CITY"}, {"age": None}, {"age": "old"})]
+    cases = [
+        (filled, record | change)
+        for change in ({}, {"region": "=1+1"}, {"mileage": None, "region": None}, {"region": "c*"})
+    ]
+    cases += [
+        (scaler.with_coefficients(equation, link=link, offset="o"), record) for link in ("log", "logit")
+    ]
+    cases += [
+        (cases[-1][0], record | change) for change in ({"region": "CITY"}, {"age": None}, {"age": "old"})
+    ]
     for number, (artifact, inputs) in enumerate(cases):
         artifact.save("a.parquet")
         cli("report", "a.parquet", "-o", "r.xlsx")
@@ -152,8 +233,21 @@ def test_recalculated_in_libreoffice_the_calculator_equals_predict(cli, tmp_path
                 cell.value = inputs[label.value]
                 cell.data_type = "s" if isinstance(cell.value, str) else "n"
         book.save(f"{number}.xlsx")
-    convert = [office, f"-env:UserInstallation=file://{tmp_path}/profile", "--headless", "--convert-to", "xlsx", "--outdir", "done"]
-    subprocess.run([*convert, *(f"{number}.xlsx" for number in range(len(cases)))], check=True, capture_output=True, timeout=150)
+    convert = [
+        office,
+        f"-env:UserInstallation=file://{tmp_path}/profile",
+        "--headless",
+        "--convert-to",
+        "xlsx",
+        "--outdir",
+        "done",
+    ]
+    subprocess.run(
+        [*convert, *(f"{number}.xlsx" for number in range(len(cases)))],
+        check=True,
+        capture_output=True,
+        timeout=150,
+    )
     for number, (artifact, inputs) in enumerate(cases):
         sheet = openpyxl.load_workbook(f"done/{number}.xlsx", data_only=True)["Calculator"]
         expected = pytest.approx(artifact.predict_record(inputs), rel=1e-12) if number < 6 else "#N/A"

@@ -10,16 +10,23 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from support import key_words, motor_job, policies, snapshot, write
 
 import scalebook as sb
+from support import key_words, motor_job, policies, snapshot, write
 
 
 def test_the_demo(cli):
     cli("demo", "d")
     out = Path("d/out")
     summary = json.loads((out / "run.json").read_text())
-    expected = ["train.parquet", "validation.parquet", "production.parquet", "artifact.parquet", "coefficients.csv", "report.html"]
+    expected = [
+        "train.parquet",
+        "validation.parquet",
+        "production.parquet",
+        "artifact.parquet",
+        "coefficients.csv",
+        "report.html",
+    ]
     assert list(summary["files"]) == expected
     assert sorted(os.listdir(out)) == sorted([*expected, "run.json"])
     for name, record in summary["files"].items():
@@ -37,14 +44,24 @@ def test_stale_outputs_go_and_a_users_own_files_stay(cli):
     cli("run", motor_job())
     write("out/production.parquet", policies(3))
     cli("run", motor_job(split={"method": "none"}, model=None))
-    assert sorted(os.listdir("out")) == ["artifact.parquet", "production.parquet", "report.html", "run.json", "train.parquet"]
+    assert sorted(os.listdir("out")) == [
+        "artifact.parquet",
+        "production.parquet",
+        "report.html",
+        "run.json",
+        "train.parquet",
+    ]
 
 
 @pytest.mark.parametrize(
     ("sections", "status", "message"),
     [
         ({"columns": {"numeric": ["aeg"], "target": "cost"}}, 3, "lacks 1 column: aeg (is it 'age'?)"),
-        ({"data": {"source": "policies.parquet", "production": "bad.csv"}}, 3, "column age is infinite: line 2"),
+        (
+            {"data": {"source": "policies.parquet", "production": "bad.csv"}},
+            3,
+            "column age is infinite: line 2",
+        ),
         ({"data": {"source": "absent.parquet"}}, 6, "matches no file"),
         ({"scaling": {"missng": "mean"}}, 2, "the nearest known key is missing"),
     ],
@@ -85,13 +102,18 @@ def test_references_and_the_store_setting(cli, monkeypatch):
     monkeypatch.setenv("SCALEBOOK_STORE", "mine")
     for reference in ("copy.parquet", "motor@latest", made["id"][:8], made["id"]):
         shown = cli("show", reference, "--json").json
-        assert (shown["id"], shown["rows"]["train"]) == (made["id"], sum(key_words(key)[0] / 2**32 >= 0.2 for key in range(400)))
+        assert (shown["id"], shown["rows"]["train"]) == (
+            made["id"],
+            sum(key_words(key)[0] / 2**32 >= 0.2 for key in range(400)),
+        )
     assert shown["model"]["penalty"] in shown["model"]["cv"]["penalty"]
     assert len(shown["model"]["cv"]["mse"]) == 100
     assert "It has motor@latest" in cli("show", "motor@production", status=2).err
     assert "motor@latest" in cli("show", "motor", status=2).err
     assert "must be a folder" in cli("log", "--store", "s3://bucket/store", status=2).err
-    assert "never change" in cli("fit", "job.toml", "-o", f"mine/artifacts/{made['id']}.parquet", status=2).err
+    assert (
+        "never change" in cli("fit", "job.toml", "-o", f"mine/artifacts/{made['id']}.parquet", status=2).err
+    )
 
 
 def test_usage_errors_are_json_too(cli):
@@ -103,7 +125,12 @@ def test_usage_errors_are_json_too(cli):
 def test_show_keeps_users_text_as_text(cli):
     write("d.csv", "[bold]x,c,k,y\n1,a,1,1\n2,\x1b[31mb,1,5\n4,a,1,2\n")
     columns = {"numeric": ["[bold]x", "k"], "categorical": ["c"], "target": "y", "reference": {"c": "a"}}
-    cli("fit", motor_job("d.csv", split={"method": "none"}, columns=columns, scaling={"constant": "drop"}), "-o", "a.parquet")
+    cli(
+        "fit",
+        motor_job("d.csv", split={"method": "none"}, columns=columns, scaling={"constant": "drop"}),
+        "-o",
+        "a.parquet",
+    )
     shown = cli("show", "a.parquet").out
     assert "\x1b" not in shown
     for expected in ("[bold]x", r"c=\x1b[31mb", "Reference  c=a", "Dropped    k"):
@@ -114,8 +141,14 @@ def test_show_keeps_users_text_as_text(cli):
     ("arguments", "unwanted"),
     [
         (["--help"], ["polars", "numpy", "pydantic", "pandera"]),
-        (["fit", "job.toml"], ["matplotlib", "jinja2", "pandas", "sklearn", "sqlglot", "openpyxl", "xlsxwriter"]),
-        (["transform", "a.parquet", "policies.parquet", "-o", "z.parquet"], ["scalebook.learn", "matplotlib", "jinja2"]),
+        (
+            ["fit", "job.toml"],
+            ["matplotlib", "jinja2", "pandas", "sklearn", "sqlglot", "openpyxl", "xlsxwriter"],
+        ),
+        (
+            ["transform", "a.parquet", "policies.parquet", "-o", "z.parquet"],
+            ["scalebook.learn", "matplotlib", "jinja2"],
+        ),
     ],
 )
 def test_commands_import_only_what_they_use(process, arguments, unwanted):
@@ -130,8 +163,19 @@ def test_progress_shows_on_a_terminal_only():
     slow = "import scalebook.cli.display as d, scalebook.cli as c; d._PATIENCE = 0; c.main()"
     ours, theirs = pty.openpty()
     environment = os.environ | {"TERM": "xterm"}
-    subprocess.run([sys.executable, "-c", slow, "fit", motor_job()], stderr=theirs, stdout=subprocess.DEVNULL, env=environment, check=True)
+    subprocess.run(
+        [sys.executable, "-c", slow, "fit", motor_job()],
+        stderr=theirs,
+        stdout=subprocess.DEVNULL,
+        env=environment,
+        check=True,
+    )
     os.close(theirs)
     assert b"Fitting" in os.read(ours, 10**5)
     os.close(ours)
-    assert subprocess.run([sys.executable, "-c", slow, "fit", "job.toml"], capture_output=True, check=True).stderr == b""
+    assert (
+        subprocess.run(
+            [sys.executable, "-c", slow, "fit", "job.toml"], capture_output=True, check=True
+        ).stderr
+        == b""
+    )

@@ -8,9 +8,9 @@ import tempfile
 from pathlib import Path
 
 import polars as pl
-from support import fit, ledger, motor_job, policies, snapshot, write
 
 import scalebook as sb
+from support import fit, ledger, motor_job, policies, snapshot, write
 
 
 def test_a_whole_job_in_s3(cli, s3, monkeypatch):
@@ -18,7 +18,10 @@ def test_a_whole_job_in_s3(cli, s3, monkeypatch):
         return s3.get_object(Bucket="lake", Key=key)["Body"].read()
 
     def keys(prefix):
-        return [one["Key"].removeprefix(prefix) for one in s3.list_objects_v2(Bucket="lake", Prefix=prefix)["Contents"]]
+        return [
+            one["Key"].removeprefix(prefix)
+            for one in s3.list_objects_v2(Bucket="lake", Prefix=prefix)["Contents"]
+        ]
 
     Path("scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(Path("scratch").resolve()))
@@ -32,7 +35,9 @@ def test_a_whole_job_in_s3(cli, s3, monkeypatch):
     assert cli("run", motor_job("s3://lake/days/", output="s3://lake/out"), "--json").json["id"] == local.id
     for name, record in json.loads(get("out/run.json"))["files"].items():
         assert hashlib.sha256(get(f"out/{name}")).hexdigest() == record["sha256"]
-    assert cli("trace", "s3://lake/out/train.parquet", "--store", "store", "--json").json["artifact"] == local.id
+    assert (
+        cli("trace", "s3://lake/out/train.parquet", "--store", "store", "--json").json["artifact"] == local.id
+    )
     assert "the same to the bit" in cli("verify", "--recompute", "--store", "store").out
     assert fit("s3://lake/days/*/*.parquet", numeric=["age"]).manifest.rows.train == 300
     cli("run", motor_job("s3://lake/days", output="s3://lake/out", split={"method": "none"}))
@@ -40,15 +45,38 @@ def test_a_whole_job_in_s3(cli, s3, monkeypatch):
 
     local.save("s3://lake/a.parquet")
     assert sb.load("s3://lake/a.parquet") == local
-    nightly = ["predict", "s3://lake/a.parquet", "s3://lake/days", "-o", "s3://lake/priced", "--store", "store", "--json"]
+    nightly = [
+        "predict",
+        "s3://lake/a.parquet",
+        "s3://lake/days",
+        "-o",
+        "s3://lake/priced",
+        "--store",
+        "store",
+        "--json",
+    ]
     assert [cli(*nightly).json["partitions"]["skipped"] for _ in range(2)] == [0, 2]
     assert keys("priced/") == ["day=1/part.parquet", "day=2/part.parquet"]
     assert pl.read_parquet(io.BytesIO(get("priced/day=1/part.parquet"))).equals(local.predict(policies(300)))
 
     before = get("out/train.parquet")
-    cli("transform", "s3://lake/a.parquet", write("bad.csv", "age\n1\n"), "-o", "s3://lake/out/train.parquet", status=3)
+    cli(
+        "transform",
+        "s3://lake/a.parquet",
+        write("bad.csv", "age\n1\n"),
+        "-o",
+        "s3://lake/out/train.parquet",
+        status=3,
+    )
     assert get("out/train.parquet") == before
-    cli("transform", "s3://lake/a.parquet", "s3://lake/days", "-o", "s3://lake/days/day=1/part.parquet", status=2)
+    cli(
+        "transform",
+        "s3://lake/a.parquet",
+        "s3://lake/days",
+        "-o",
+        "s3://lake/days/day=1/part.parquet",
+        status=2,
+    )
     cli("show", "s3://lake/absent.parquet", status=6)
     cli("fit", motor_job("s3://no-such-bucket/days"), status=6)
     cli("transform", "s3://lake/a.parquet", "days", "-o", "s3://no-such-bucket/z.csv", status=6)

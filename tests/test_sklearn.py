@@ -10,10 +10,10 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
-from support import fit, policies
 
 import scalebook as sb
 from scalebook.sklearn import ScalebookScaler, StoredScaler
+from support import fit, policies
 
 
 # With ddof = 0, a weight of 2 equals two rows, which one check demands.
@@ -28,16 +28,22 @@ def test_a_grid_search_equals_standard_scalers():
         GridSearchCV(make_pipeline(scaler, Ridge()), {"ridge__alpha": [1, 100]}, cv=3).fit(X, y)
         for scaler in (ScalebookScaler(ddof=0), StandardScaler())
     )
-    np.testing.assert_allclose(ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"], rtol=1e-12)
+    np.testing.assert_allclose(
+        ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"], rtol=1e-12
+    )
     scaler, ridge = ours.best_estimator_
     priced = scaler.artifact_.with_coefficients(ridge).predict(X)
     np.testing.assert_allclose(priced["prediction"], ours.predict(X), rtol=1e-12)
 
 
-@pytest.mark.parametrize(("output", "kind"), [("default", np.ndarray), ("pandas", pd.DataFrame), ("polars", pl.DataFrame)])
+@pytest.mark.parametrize(
+    ("output", "kind"), [("default", np.ndarray), ("pandas", pd.DataFrame), ("polars", pl.DataFrame)]
+)
 def test_set_output_and_clone(output, kind):
     X = policies()["region", "age"].to_pandas()
-    scaler = clone(ScalebookScaler(categorical=["region"], reference={"region": "north"}).set_output(transform=output))
+    scaler = clone(
+        ScalebookScaler(categorical=["region"], reference={"region": "north"}).set_output(transform=output)
+    )
     scaled = scaler.fit_transform(X)
     assert isinstance(scaled, kind)
     assert list(scaler.get_feature_names_out()) == ["age", "region=city", "region=south"]

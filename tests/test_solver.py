@@ -6,15 +6,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import linear_model
-from support import fit
 
 import scalebook as sb
 from scalebook.report.facts import equivalents
+from support import fit
 
 
 def problem(rows, width, seed=0):
     random = np.random.default_rng(seed)
-    x = (random.normal(size=(rows, width)) + random.normal(size=(rows, 1))) * random.uniform(0.1, 50, width) + 100
+    x = (random.normal(size=(rows, width)) + random.normal(size=(rows, 1))) * random.uniform(
+        0.1, 50, width
+    ) + 100
     y = (x[:, :4] / x[:, :4].std(axis=0)) @ [3, -2, 1, 0.5][:width] + random.normal(size=rows)
     names = [f"x{index}" for index in range(width)]
     return pl.DataFrame(x, names).with_columns(y=y, w=random.uniform(0, 3, rows).round(1)), names
@@ -32,7 +34,9 @@ def test_weighted_and_wide_fits_match_scikit_learn(rows, width, l1_ratio, penalt
     z = (x - np.average(x, axis=0, weights=w)) / np.sqrt(np.diag(np.cov(x.T, aweights=w)))
     target = z[:, -1] if response == "standardized" else x[:, -1]
     # The call that the report prints is the oracle, so that is checked too.
-    oracle = eval(dict(equivalents(artifact))["scikit-learn"], dict(vars(linear_model))).fit(z[:, :-1], target, sample_weight=w)
+    oracle = eval(dict(equivalents(artifact))["scikit-learn"], dict(vars(linear_model))).fit(
+        z[:, :-1], target, sample_weight=w
+    )
     found = artifact.coefficients()["standardized"].to_numpy()
     np.testing.assert_allclose(found, [oracle.intercept_, *oracle.coef_], rtol=1e-7, atol=1e-9)
     assert ((found[1:] == 0) == (oracle.coef_ == 0)).all()
@@ -44,24 +48,40 @@ def test_least_squares_with_fills_matches_scikit_learn():
     data = data.with_columns(x1=pl.when(pl.col("x0") > pl.col("x0").quantile(0.2)).then("x1"))
     artifact = fit(data, numeric=names, target="y", missing="mean", model={"penalty": 0})
     oracle = linear_model.LinearRegression().fit(data[names].fill_null(strategy="mean").to_numpy(), data["y"])
-    np.testing.assert_allclose(artifact.coefficients()["original"], [oracle.intercept_, *oracle.coef_], rtol=1e-9)
+    np.testing.assert_allclose(
+        artifact.coefficients()["original"], [oracle.intercept_, *oracle.coef_], rtol=1e-9
+    )
 
 
 @given(
-    st.integers(0, 10**6), st.integers(3, 40), st.integers(1, 30), st.sampled_from([0.01, 0.5, 1]), st.floats(-7, 1), st.booleans()
+    st.integers(0, 10**6),
+    st.integers(3, 40),
+    st.integers(1, 30),
+    st.sampled_from([0.01, 0.5, 1]),
+    st.floats(-7, 1),
+    st.booleans(),
 )
-def test_any_solution_meets_the_optimality_conditions_on_the_rows(seed, rows, width, l1_ratio, power, dependent):
+def test_any_solution_meets_the_optimality_conditions_on_the_rows(
+    seed, rows, width, l1_ratio, power, dependent
+):
     data, names = problem(rows, width, seed)
     if dependent:
-        data, names = data.with_columns(copy=-pl.col("x0"), sum=pl.sum_horizontal(names)), [*names, "copy", "sum"]
+        data, names = (
+            data.with_columns(copy=-pl.col("x0"), sum=pl.sum_horizontal(names)),
+            [*names, "copy", "sum"],
+        )
     penalty = 10**power
     artifact = fit(data, numeric=names, target="y", model={"l1_ratio": l1_ratio, "penalty": penalty})
     theta = artifact.coefficients()["standardized"].to_numpy()[1:]
     residual = (data["y"] - artifact.predict(data)["prediction"]).to_numpy()
-    gradient = artifact.transform(data)[names].to_numpy().T @ residual / rows - penalty * (1 - l1_ratio) * theta
+    gradient = (
+        artifact.transform(data)[names].to_numpy().T @ residual / rows - penalty * (1 - l1_ratio) * theta
+    )
     assert abs(residual.mean()) < 1e-9
     assert np.abs(gradient).max() <= penalty * l1_ratio + 1e-9
-    np.testing.assert_allclose(gradient[theta != 0], penalty * l1_ratio * np.sign(theta[theta != 0]), rtol=0, atol=1e-9)
+    np.testing.assert_allclose(
+        gradient[theta != 0], penalty * l1_ratio * np.sign(theta[theta != 0]), rtol=0, atol=1e-9
+    )
 
 
 def test_least_squares_needs_more_rows_than_features():

@@ -5,15 +5,21 @@ from datetime import UTC, date, datetime
 import duckdb
 import polars as pl
 import pytest
-from support import fit, key_words, motor_job, policies, write
 
 import scalebook as sb
+from support import fit, key_words, motor_job, policies, write
 
 
 def parts(cli, source, split, **data):
     job = motor_job(data={"source": source, **data}, split=split, columns={"numeric": ["age"]}, model=None)
-    names = [name for name in cli("run", job, "--json").json["files"] if name.startswith(("train", "valid", "prod"))]
-    return {name.partition(".")[0]: pl.read_parquet(f"out/{name}")["id"].cast(int).to_list() for name in names}
+    names = [
+        name
+        for name in cli("run", job, "--json").json["files"]
+        if name.startswith(("train", "valid", "prod"))
+    ]
+    return {
+        name.partition(".")[0]: pl.read_parquet(f"out/{name}")["id"].cast(int).to_list() for name in names
+    }
 
 
 def test_a_composite_key_can_be_recomputed_in_sql(cli):
@@ -37,9 +43,20 @@ def test_random_hashes_the_row_number_over_the_sorted_paths(cli):
 @pytest.mark.parametrize("name", ["d.parquet", "d.csv"])
 @pytest.mark.parametrize("zone", [None, "Europe/Berlin"])
 def test_time_follows_the_columns_own_clock(cli, name, zone):
-    times = ["2025-01-01 00:00", "2025-06-01 00:00", "2025-12-31 23:59", "2026-01-01 00:00", "2026-02-01 00:30"]
+    times = [
+        "2025-01-01 00:00",
+        "2025-06-01 00:00",
+        "2025-12-31 23:59",
+        "2026-01-01 00:00",
+        "2026-02-01 00:30",
+    ]
     data = policies(5).with_columns(t=pl.Series(times).str.to_datetime().dt.replace_time_zone(zone))
-    split = {"method": "time", "column": "t", "validation_from": date(2026, 1, 1), "production_from": date(2026, 2, 1)}
+    split = {
+        "method": "time",
+        "column": "t",
+        "validation_from": date(2026, 1, 1),
+        "production_from": date(2026, 2, 1),
+    }
     assert parts(cli, write(name, data), split) == {"train": [0, 1, 2], "validation": [3], "production": [4]}
     instant = {"method": "time", "column": "t", "validation_from": datetime(2026, 1, 1, tzinfo=UTC)}
     if zone:
@@ -50,15 +67,26 @@ def test_time_follows_the_columns_own_clock(cli, name, zone):
 
 
 def test_the_time_column_may_be_a_feature():
-    artifact = fit({"x": [2000, 2002, 2009]}, split={"method": "time", "column": "x", "validation_from": 2005})
+    artifact = fit(
+        {"x": [2000, 2002, 2009]}, split={"method": "time", "column": "x", "validation_from": 2005}
+    )
     assert artifact.constants["center"][0] == 2001
 
 
 def test_sources_that_are_already_apart(cli):
-    files = {"validation": write("v.csv", policies(30, 20)), "production": write("p.parquet", policies(10, 99).drop("cost"))}
+    files = {
+        "validation": write("v.csv", policies(30, 20)),
+        "production": write("p.parquet", policies(10, 99).drop("cost")),
+    }
     found = parts(cli, write("t.parquet", policies(100)), {"method": "none"}, **files)
-    assert found == {"train": [*range(100)], "validation": [*range(600, 630)], "production": [*range(990, 1000)]}
-    assert sb.load("out/artifact.parquet").constants["center"][0] == pytest.approx(policies(100)["age"].mean())
+    assert found == {
+        "train": [*range(100)],
+        "validation": [*range(600, 630)],
+        "production": [*range(990, 1000)],
+    }
+    assert sb.load("out/artifact.parquet").constants["center"][0] == pytest.approx(
+        policies(100)["age"].mean()
+    )
     mixed = parts(cli, "t.parquet", {"method": "random"}, **files)
     assert sorted(mixed["train"] + mixed["validation"]) == found["train"] + found["validation"]
 
@@ -69,8 +97,16 @@ def test_sources_that_are_already_apart(cli):
         ([1.0, 2.0, 3.0], {"method": "key", "key": "k"}, "k is Float64, not a key"),
         ([1, None, 3], {"method": "key", "key": "k"}, "column k has no key: row 2"),
         (["train", "test", "train"], {"method": "column", "column": "k"}, r"or production: row 2 \('test'\)"),
-        ([date(2020, 1, 1), None, None], {"method": "time", "column": "k", "validation_from": "2021-01-01"}, "no time to split by"),
-        ([date(2020, 1, 1)] * 3, {"method": "time", "column": "k", "validation_from": "2021-01-01"}, "no validation rows.*3 train"),
+        (
+            [date(2020, 1, 1), None, None],
+            {"method": "time", "column": "k", "validation_from": "2021-01-01"},
+            "no time to split by",
+        ),
+        (
+            [date(2020, 1, 1)] * 3,
+            {"method": "time", "column": "k", "validation_from": "2021-01-01"},
+            "no validation rows.*3 train",
+        ),
         ([1, 2, 3], {"method": "random", "validation": 1e-9}, "no validation rows"),
     ],
 )

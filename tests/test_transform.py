@@ -9,9 +9,9 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from support import constants, fit, motor_job, policies, snapshot, write
 
 import scalebook as sb
+from support import constants, fit, motor_job, policies, snapshot, write
 
 FEATURES = ["age", "mileage", "region=north", "region=south"]
 
@@ -24,7 +24,9 @@ def motor():
 
 
 def test_layout(motor):
-    data = policies(20, 1).with_columns(note=pl.lit("007"), tags=pl.lit([1]))["note", "cost", "region", "id", "mileage", "age", "tags"]
+    data = policies(20, 1).with_columns(note=pl.lit("007"), tags=pl.lit([1]))[
+        "note", "cost", "region", "id", "mileage", "age", "tags"
+    ]
     scaled = motor.transform(data)
     assert scaled.columns == ["note", "id", "tags", *FEATURES, "cost"]
     assert scaled["note", "id", "tags"].equals(data["note", "id", "tags"])
@@ -56,12 +58,19 @@ def test_each_kind_of_frame_comes_back_as_that_kind(motor, method):
 
 def test_fit_takes_each_kind_of_frame():
     data = policies()
-    frames = [data, data.lazy(), data.to_arrow(), data.to_pandas().astype({"region": "category", "age": "Int64"})]
+    frames = [
+        data,
+        data.lazy(),
+        data.to_arrow(),
+        data.to_pandas().astype({"region": "category", "age": "Int64"}),
+    ]
     assert len({fit(frame, numeric=["age"], categorical=["region"]).id for frame in frames}) == 1
 
 
 def test_a_lazy_frame_checks_names_at_once_and_values_when_collected(motor):
-    data = policies(3000).with_columns(mileage=pl.when(pl.col("id") == 2500).then(np.inf).otherwise("mileage"))
+    data = policies(3000).with_columns(
+        mileage=pl.when(pl.col("id") == 2500).then(np.inf).otherwise("mileage")
+    )
     with pytest.raises(sb.DataError, match="lacks 1 column: age"):
         motor.transform(data.lazy().drop("age"))
     lazy = motor.transform(data.lazy())
@@ -116,7 +125,12 @@ def test_missing_categories():
     own_level = fit(data, categorical=["c"], missing="mean", ddof=0)
     assert own_level.transform(data)["c=(missing)"].to_list() == [-1, -1, 1, 1]
     assert own_level.inverse_transform(own_level.transform(data))["c"].to_list() == ["a", "b", None, None]
-    assert fit(data, categorical=["c"], missing="keep", ddof=0).transform(data)["c=b"].to_list() == [-1, 1, None, None]
+    assert fit(data, categorical=["c"], missing="keep", ddof=0).transform(data)["c=b"].to_list() == [
+        -1,
+        1,
+        None,
+        None,
+    ]
     with pytest.raises(sb.DataError, match="column c has a missing value: row 3"):
         fit(data, categorical=["c"])
 
@@ -132,7 +146,11 @@ def test_a_missing_target_is_never_filled():
 def test_dropped_columns_are_recorded_and_not_required():
     data = pl.DataFrame({"x": [1, 3], "k": [7, 7], "c": ["a", "a"], "gone": [None, None]})
     artifact = fit(data, numeric=["k", "x", "gone"], categorical=["c"], constant="drop", missing="mean")
-    assert [(one.column, one.value) for one in artifact.manifest.dropped] == [("k", 7), ("gone", None), ("c", "a")]
+    assert [(one.column, one.value) for one in artifact.manifest.dropped] == [
+        ("k", 7),
+        ("gone", None),
+        ("c", "a"),
+    ]
     assert artifact.transform(data).columns == ["k", "c", "gone", "x"]
     assert artifact.transform(data[["x"]]).columns == ["x"]
 
@@ -158,7 +176,10 @@ def test_nothing_is_overwritten(motor):
 @pytest.mark.parametrize("suffix", [".parquet", ".csv", ".arrow"])
 @pytest.mark.usefixtures("small_tasks")
 def test_files_keep_every_row_and_every_bit(cli, motor, suffix):
-    data, read = policies(1500, 2), {".parquet": pl.read_parquet, ".csv": pl.read_csv, ".arrow": pl.read_ipc}[suffix]
+    data, read = (
+        policies(1500, 2),
+        {".parquet": pl.read_parquet, ".csv": pl.read_csv, ".arrow": pl.read_ipc}[suffix],
+    )
     cli("transform", "a.parquet", write("in.parquet", data), "-o", f"z{suffix}")
     assert read(f"z{suffix}").equals(motor.transform(data))
     cli("predict", "a.parquet", write(f"in{suffix}", data), "-o", f"p{suffix}")
@@ -189,7 +210,10 @@ def test_an_output_never_overwrites_an_input(cli):
     Path("link.parquet").symlink_to("policies.parquet")
     before = snapshot()
     for target in ("policies.parquet", "./a.parquet", "link.parquet"):
-        assert "is also an input" in cli("transform", "a.parquet", "policies.parquet", "-o", target, status=2).err
+        assert (
+            "is also an input"
+            in cli("transform", "a.parquet", "policies.parquet", "-o", target, status=2).err
+        )
     cli("fit", "job.toml", "-o", "policies.parquet", "--store", "elsewhere", status=2)
     cli("report", "a.parquet", "-o", "a.parquet", status=2)
     assert {name: content for name, content in snapshot().items() if "elsewhere" not in name} == before
@@ -204,7 +228,10 @@ def test_the_footer_catches_what_values_cannot(cli):
     cli("transform", "u.parquet", "once.parquet", "-o", "both.parquet")
     for scaled in ("once.parquet", "both.parquet"):
         assert "its footer says" in cli("transform", "x.parquet", scaled, "-o", "z.csv", status=3).err
-        assert "was not scaled with" in cli("transform", "other.parquet", scaled, "--inverse", "-o", "z.csv", status=3).err
+        assert (
+            "was not scaled with"
+            in cli("transform", "other.parquet", scaled, "--inverse", "-o", "z.csv", status=3).err
+        )
         cli("transform", "x.parquet", scaled, "--inverse", "-o", "z.csv")
     with pytest.raises(sb.DataError, match="already scaled"):
         fit("once.parquet")

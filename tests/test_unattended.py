@@ -11,10 +11,10 @@ from itertools import count
 from pathlib import Path
 
 import pytest
-from support import ledger, motor_job, policies, snapshot, write
 
 import scalebook as sb
 from scalebook.apply import writer
+from support import ledger, motor_job, policies, snapshot, write
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +31,9 @@ def faulty():
 
 
 def visible(folder):
-    return {name: content for name, content in snapshot(folder).items() if not Path(name).name.startswith(".")}
+    return {
+        name: content for name, content in snapshot(folder).items() if not Path(name).name.startswith(".")
+    }
 
 
 def a_run(cli):
@@ -97,7 +99,10 @@ def test_a_write_that_fails_part_way(cli):
         capture_output=True,
         text=True,
     )
-    assert (ran.returncode, ran.stderr.splitlines()[0]) == (6, "error: cannot write out/train.parquet: File too large")
+    assert (ran.returncode, ran.stderr.splitlines()[0]) == (
+        6,
+        "error: cannot write out/train.parquet: File too large",
+    )
     assert snapshot("out") == before
     assert ledger()[-1]["outcome"] == "failed"
     cli("run", "job.toml")
@@ -120,7 +125,9 @@ sys.exit(max(statuses))
 
 def test_eight_writers_at_once(cli):
     for me in range(8):
-        shutil.move(motor_job(name=f"m{me}", model=None, split={"method": "random", "seed": me}), f"{me}.toml")
+        shutil.move(
+            motor_job(name=f"m{me}", model=None, split={"method": "random", "seed": me}), f"{me}.toml"
+        )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     writers = [subprocess.Popen([sys.executable, "-c", WRITER, str(me)], **pipes) for me in range(8)]
     for one in writers:
@@ -139,7 +146,9 @@ def test_eight_writers_at_once(cli):
         assert hashlib.sha256(Path("out", name).read_bytes()).hexdigest() == record["sha256"]
 
 
-@pytest.mark.parametrize("arguments", [["run", "job.toml"], ["predict", "motor@latest", "policies.parquet", "-o", "out/p.csv"]])
+@pytest.mark.parametrize(
+    "arguments", [["run", "job.toml"], ["predict", "motor@latest", "policies.parquet", "-o", "out/p.csv"]]
+)
 def test_a_source_that_changes_while_it_is_read(cli, monkeypatch, arguments):
     cli("fit", motor_job())
     real = writer.Writer.write

@@ -2,9 +2,9 @@
 
 import polars as pl
 import pytest
-from support import constants, fit
 
 import scalebook as sb
+from support import constants, fit
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,9 @@ def test_conversion(response, c_y, s_y, centers, scales, theta_0, theta, beta_0,
     data = {name: [m - s, m, m + s] for name, m, s in zip(names, centers, scales, strict=True)}
     # Where the response keeps its center or its scale, the data has another, which must not be used.
     mean, spread = c_y or 17, s_y if response == "standardized" else 7
-    scaler = fit(data | {"y": [mean - spread, mean, mean + spread]}, numeric=names, target="y", response=response)
+    scaler = fit(
+        data | {"y": [mean - spread, mean, mean + spread]}, numeric=names, target="y", response=response
+    )
     assert constants(scaler)["y"] == (c_y, s_y)
     model = scaler.with_coefficients({"(Intercept)": theta_0, **dict(zip(names, theta, strict=True))})
     table = model.coefficients()

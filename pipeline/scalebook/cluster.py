@@ -26,7 +26,9 @@ def _call(packed: str) -> Any:
 
 
 @contextmanager
-def on_cluster(function: Callable[[Task], Result], tasks: Iterable[Task], scheduler: str) -> Iterator[Iterator[Result]]:
+def on_cluster(
+    function: Callable[[Task], Result], tasks: Iterable[Task], scheduler: str
+) -> Iterator[Iterator[Result]]:
     """Give each task's result in task order. Dask runs a lost worker's tasks again."""
     with extra("dask", "--scheduler"):
         from distributed import Client
@@ -77,7 +79,9 @@ def _watch(client: Any, pending: set[Any], pool: Any, done: threading.Event) -> 
     while not done.wait(0.5):
         futures = list(pending)
         pending.difference_update(future for future in futures if future.status == "finished")
-        failed = client.status != "running" or any(future.status in ("error", "cancelled") for future in futures)
+        failed = client.status != "running" or any(
+            future.status in ("error", "cancelled") for future in futures
+        )
         with suppress(Exception):
             if not failed and client.nthreads():
                 last_seen = time.monotonic()
@@ -89,5 +93,5 @@ def _watch(client: Any, pending: set[Any], pool: Any, done: threading.Event) -> 
 def _lost() -> InputOutputError:
     return InputOutputError(
         "the Dask cluster did not finish the job: its scheduler or all of its workers are out of reach",
-        "Check the scheduler's address, and that its workers have this scalebook and enough memory. Then retry.",
+        "Check the address, and that the workers have this scalebook and enough memory. Then retry.",
     )

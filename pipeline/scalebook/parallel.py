@@ -12,6 +12,10 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 
+def _silent(step: str, done: int, total: int | None) -> None:
+    """A named function, since a cluster's tasks are pickled."""
+
+
 @dataclass(frozen=True)
 class Pace:
     """How a pass over the data runs. It never changes a result."""
@@ -19,7 +23,7 @@ class Pace:
     workers: int | None = None
     scheduler: str | None = None  # the address of a Dask scheduler
     # Called with the step's name, the rows done and, where known, the rows in all.
-    progress: Callable[[str, int, int | None], None] = lambda step, done, total: None
+    progress: Callable[[str, int, int | None], None] = _silent
 
 
 def default_workers() -> int:

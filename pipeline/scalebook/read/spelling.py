@@ -145,8 +145,14 @@ class Spelling:
 
     def _numeric_cells(self) -> Iterator[pl.Series]:
         for columns in self._scan(self._numeric):
-            if texts := [(cells, name) for cells, name in zip(columns, self._numeric, strict=True) if cells.dtype == pl.String]:
-                yield pl.concat([self._cleaned(cells.head(100), name) for cells, name in texts[:4]])  # usually enough
+            if texts := [
+                (cells, name)
+                for cells, name in zip(columns, self._numeric, strict=True)
+                if cells.dtype == pl.String
+            ]:
+                yield pl.concat(
+                    [self._cleaned(cells.head(100), name) for cells, name in texts[:4]]
+                )  # usually enough
                 yield pl.concat([self._cleaned(cells, name) for cells, name in texts])
 
     @cached_property
