@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from scalebook.arrays import Floats, Integers, Mask, cached_blocks
+from scalebook.arrays import Floats, Integers, Mask, cached_blocks, new_matrix
 from scalebook.artifact.contents import Contents
 from scalebook.artifact.manifest import MISSING_LEVEL, Category
 from scalebook.phrases import listed, quoted
@@ -50,7 +50,7 @@ class Encoder:
 
     def encode(self, batch: Batch) -> Encoded:
         numeric = self._contents.numeric
-        matrix = np.empty((len(self._center), len(batch)))
+        matrix = new_matrix(len(self._center), len(batch))
         gaps = values.numbers(batch, numeric, matrix[: len(numeric)])[1]
         codes = []
         for category, known in zip(self._contents.manifest.categories, self._spellings, strict=True):

@@ -46,6 +46,10 @@ class Operation(ABC):
         """The output's scaled columns, for its footer."""
         return before
 
+    def never_null(self) -> tuple[str, ...]:
+        """The new columns that have a value in every row."""
+        return ()
+
     def admit(self, one: Input) -> None:  # noqa: B027
         """Refuse a file for what its footer says."""
 
@@ -159,6 +163,9 @@ class Transform(Measure):
     def scaled_after(self, before: set[str], schema: Schema) -> set[str]:
         unchanged = {self._target} if self.contents.config.scaling.response == "unchanged" else set()
         return before | {name for name in self.changes(schema)[1] if name not in unchanged}
+
+    def never_null(self) -> tuple[str, ...]:
+        return () if self.contents.config.scaling.missing == "keep" else self.contents.features
 
     def check_output(self, schema: Schema) -> None:
         from scalebook_schemas import SCALED, describe_scaled, enforce

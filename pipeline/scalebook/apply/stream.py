@@ -45,7 +45,7 @@ def open_output(
         "scaled": [name for name in output if name in scaled],
         "scalings": sorted(scalings) if scaled else [],
     }
-    return Writer(target, draft, output, stamp)
+    return Writer(target, draft, output, stamp, operation.never_null())
 
 
 def open_rejects(operation: Operation, inputs: Sequence[Input], target: Location, draft: Path) -> Writer:

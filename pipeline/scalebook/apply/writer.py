@@ -3,8 +3,8 @@
 import io
 import json
 import os
-from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
@@ -35,7 +35,12 @@ def format_of(path: Location) -> str:
 
 class Writer:
     def __init__(
-        self, target: Location, draft: Path, schema: Mapping[str, pl.DataType], stamp: Mapping[str, Any]
+        self,
+        target: Location,
+        draft: Path,
+        schema: Mapping[str, pl.DataType],
+        stamp: Mapping[str, Any],
+        never_null: Collection[str] = (),
     ) -> None:
         self.target, self.rows, self._format = target, 0, format_of(target)
         # An IPC file has one dictionary per column, which a stream of batches cannot promise.
@@ -49,16 +54,19 @@ class Writer:
                 f"CSV cannot hold the values of {listed(unfit)}", "Write Parquet or Arrow instead."
             )
         self._metadata = {FOOTER_KEY: json.dumps(stamp)}
-        self._draft = draft
+        self._draft, self._never_null = draft, set(never_null) if self._format == "parquet" else set()
         self._file: Any = None
         self._encoder: Any = None
         self._digest, self._digester = RunningDigest(self._draft), ThreadPoolExecutor(1)
+        self._flusher = ThreadPoolExecutor(1)
+        self._flushed: Future[None] | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
         self._digester.shutdown(cancel_futures=True)
+        self._flusher.shutdown()
         for part in (self._encoder, self._file):
             with suppress(OSError, pa.ArrowException):  # The draft is about to be deleted.
                 if part is not None:
@@ -84,7 +92,10 @@ class Writer:
     def encode(self, frame: pl.DataFrame) -> Any:
         """The part of writing that any thread may do."""
         if self._format != "csv":
-            return frame.to_arrow()
+            table = frame.to_arrow()
+            # Parquet writes a required column three times as fast as one that may hold nulls.
+            fields = [field.with_nullable(field.name not in self._never_null) for field in table.schema]
+            return pa.Table.from_arrays(table.columns, schema=pa.schema(fields))
         text = io.BytesIO()
         frame.write_csv(text, include_header=False)
         return text.getbuffer()
@@ -96,6 +107,15 @@ class Writer:
             (self._encoder or self._file).write(encoded)
         self.rows += rows
         self._digester.submit(self._digest.catch_up)
+        if self._flushed is None or self._flushed.done():
+            self._wait_for_flush()
+            self._flushed = self._flusher.submit(os.fsync, self._file.fileno())
+
+    def _wait_for_flush(self) -> None:
+        """The disk works alongside, so that little is left to wait for. The system reports a failure once."""
+        with file_access("write", self.target):
+            if self._flushed:
+                self._flushed.result()
 
     def close(self) -> str:
         """Finish the file, and give its SHA-256."""
@@ -104,6 +124,7 @@ class Writer:
                 self._open(self.encode(pl.DataFrame(schema=self.schema)))
             if self._encoder:
                 self._encoder.close()
+            self._wait_for_flush()
             self._file.close()
         return self._digester.submit(self._digest.catch_up).result()
 
@@ -123,4 +144,19 @@ class Writer:
             for one in top
             if one.dtype.is_nested() or one.dtype == pl.Null or unnamed(one).n_unique() <= len(one) / 2
         ]
-        self._encoder = pq.ParquetWriter(self._file, schema, compression="snappy", use_dictionary=repetitive)
+        # Snappy cannot shrink such values either, and no query skips row groups by a scaled feature's range.
+        continuous = self._never_null - set(repetitive)
+        others = [path for path in _leaves(schema) if path not in continuous]
+        self._encoder = pq.ParquetWriter(
+            self._file,
+            schema,
+            compression=dict.fromkeys(others, "snappy"),
+            write_statistics=others,
+            use_dictionary=repetitive,
+        )
+
+
+def _leaves(schema: Any) -> list[str]:
+    """Parquet's own names for the columns, which differ for nested ones."""
+    pq.write_metadata(schema, sink := pa.BufferOutputStream())
+    return [column.path for column in pq.read_metadata(pa.BufferReader(sink.getvalue())).schema]

@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that --help is quick."""
 
+import gc
 import json
 import logging
 import os
@@ -72,12 +73,12 @@ def invoke(arguments: Sequence[str]) -> int:
     return error.exit_status
 
 
-class _WithoutPandas:
-    """No command uses pandas, but Pandera and Arrow import it if they can, which slows every start."""
+class _WithoutUnused:
+    """No command uses these, but Pandera and Arrow import them if they can, which slows every start."""
 
     def find_spec(self, name: str, *rest: object) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError("No module named 'pandas'", name=name)
+        if name in ("pandas", "hypothesis"):
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
 
 
 class _Terminated(BaseException):
@@ -90,9 +91,14 @@ def _terminate(*_: object) -> NoReturn:
 
 
 def main() -> NoReturn:
-    if not any(argument.startswith("--scheduler") for argument in sys.argv):  # Dask looks for it in earnest.
-        sys.meta_path.insert(0, _WithoutPandas())
+    if not any(
+        argument.startswith("--scheduler") for argument in sys.argv
+    ):  # Dask looks for pandas in earnest.
+        sys.meta_path.insert(0, _WithoutUnused())
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make many objects and no garbage. And a digest's thread should not wait 5 ms for each block.
+    gc.set_threshold(100_000)
+    sys.setswitchinterval(0.0002)
     signal.signal(signal.SIGTERM, _terminate)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
@@ -104,4 +110,5 @@ def main() -> NoReturn:
     except BrokenPipeError:  # The reader, such as `head`, has what it wanted.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 0
+    gc.freeze()  # Spares a last collection.
     sys.exit(status)

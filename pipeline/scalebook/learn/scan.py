@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from scalebook import limits, split
-from scalebook.arrays import Floats, Integers
+from scalebook.arrays import Floats, Integers, new_matrix
 from scalebook.artifact.manifest import MISSING_LEVEL
 from scalebook.config import Config
 from scalebook.errors import DataError
@@ -117,7 +117,7 @@ class Scan:
                 part.batch.raise_faults()
             return Scanned(counts, {})
 
-        matrix, gaps = np.empty((len(self.names), total)), np.zeros(len(self.names), bool)
+        matrix, gaps = new_matrix(len(self.names), total), np.zeros(len(self.names), bool)
         texts: dict[str, list[pl.Series]] = {name: [] for name in self.config.columns.categorical}
         start = 0
         for part in parts:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from scalebook.arrays import Integers
 from scalebook.errors import DataError, file_access, is_system_error
 from scalebook.locations import Location, open_input
 from scalebook.read.table import Chunk, Table, recut, refuse_duplicates
+
+_BUFFER = 2**16
 
 
 @contextmanager
@@ -79,7 +82,7 @@ class ParquetTable(Table):
             yield Chunk(range(start, stop), partial(self._read, groups, columns), whole=start == 1)
 
     @contextmanager
-    def _open(self, buffer_size: int = 0) -> Iterator[Any]:
+    def _open(self, buffer_size: int) -> Iterator[Any]:
         with readable(self.name, "Parquet"), open_input(self._path) as handle:
             yield pq.ParquetFile(
                 handle,
@@ -90,11 +93,12 @@ class ParquetTable(Table):
             )
 
     def _read(self, groups: list[int], columns: Sequence[str]) -> pl.DataFrame:
-        with self._open() as file:
+        # Page by page stays in the cache. In S3 each read is a request, so there whole columns are read.
+        with self._open(_BUFFER if isinstance(self._path, Path) else 0) as file:
             return _frame(file.read_row_groups(groups, list(columns), use_threads=False))
 
     def _stream(self, group: int, columns: Sequence[str], rows: int) -> Iterator[pl.DataFrame]:
-        with self._open(buffer_size=2**16) as file:
+        with self._open(_BUFFER) as file:
             for batch in file.iter_batches(rows, [group], list(columns), use_threads=False):
                 yield _frame(batch)
 
