@@ -1,8 +1,9 @@
 """The same jobs without scalebook, and the check that the answers agree: peers.py JOB, in a table's folder.
 
-The peers are given the split ready-made. They take no digest and check nothing.
+The peers take no digest and check nothing. Bare Polars is also handed the split ready-made.
 """
 
+import hashlib
 import json
 import pickle
 import sys
@@ -26,12 +27,21 @@ def pandas_table():
     return table, [name for name in table.columns if name not in ("id", "y")]
 
 
-def sklearn_fit():
+def key_split(table):
+    words = b"".join([hashlib.sha256(b"0:%d" % key).digest()[:4] for key in table["id"].tolist()])
+    return np.frombuffer(words, ">u4") / 2**32 >= 0.2
+
+
+def sklearn_fit(split=key_split):
     from sklearn.preprocessing import StandardScaler
 
     table, features = pandas_table()
-    scaler = StandardScaler().fit(table.loc[np.load("train.npy"), features])
+    scaler = StandardScaler().fit(table.loc[split(table), features])
     Path("scaler.pickle").write_bytes(pickle.dumps(scaler))
+
+
+def sklearn_fit_presplit():
+    sklearn_fit(lambda table: np.load("train.npy"))
 
 
 def sklearn_transform():
@@ -47,7 +57,7 @@ def sklearn_cv():
     from sklearn.preprocessing import StandardScaler
 
     table, features = pandas_table()
-    training = table[np.load("train.npy")]
+    training = table[key_split(table)]
     del table
     model = LassoCV(cv=10, alphas=100, n_jobs=2).fit(
         StandardScaler().fit_transform(training[features]), training["y"]
@@ -113,7 +123,4 @@ def agree():
 
 
 if __name__ == "__main__":
-    {
-        job.__name__: job
-        for job in (sklearn_fit, sklearn_transform, sklearn_cv, polars_fit, polars_transform, agree)
-    }[sys.argv[1]]()
+    globals()[sys.argv[1]]()

@@ -61,17 +61,19 @@ def compare(name, folder, options):
     title, rows, width = TABLES[name]
     subprocess.run(script("tables.py", folder, name, int(rows * options.scale), width), check=True)
     source = next(folder.glob("data*")).name
-    transform = ["transform", "scale.parquet", source, "-o", "scalebook.parquet", "--store", "store"]
+    transform = ["transform", "scale.parquet", source, "-o", "scalebook.parquet"]
     jobs = {
         "fit": (["fit", "scale.toml", "-o", "scale.parquet"], "sklearn_fit", "polars_fit"),
-        "transform": (transform, "sklearn_transform", "polars_transform"),
+        "transform": ([*transform, "--store", "store"], "sklearn_transform", "polars_transform"),
     }
     if name == "main":
+        jobs["fit, peer handed its split"] = (jobs["fit"][0], "sklearn_fit_presplit")
+        jobs["transform, no store"] = (transform, "sklearn_transform")
         jobs["fit with CV"] = (["fit", "cv.toml", "-o", "cv.parquet"], "sklearn_cv")
     for job, (arguments, *peers) in jobs.items():
         commands = [[*SCALEBOOK, *arguments], *(script("peers.py", peer) for peer in peers)]
         outputs = [
-            folder / f"{who}.parquet" for who in ("scalebook", "sklearn", "polars") if job == "transform"
+            folder / f"{who}.parquet" for who in ("scalebook", "sklearn", "polars") if "transform" in job
         ]
         ours, theirs, *bare = in_turn([(command, folder) for command in commands], options.repeats, outputs)
         limit = f"{cell(bare[0])} | {ours[0] / bare[0][0]:.1f}x" if bare else " | "

@@ -26,6 +26,8 @@ class Guard:
         # Imported constants have no range.
         self._low = np.where(np.isnan(low), center - _MARGIN * scale, low)
         self._high = np.where(np.isnan(high), center + _MARGIN * scale, high)
+        # Many features make up for fewer rows.
+        self._sampled = min(max(2**12 // max(len(self._names), 1), 32), _MOST_ROWS)
         self._few: dict[tuple[str, int], Floats] = {}
 
     def check(self, batch: Batch, numbers: Floats) -> None:
@@ -37,7 +39,7 @@ class Guard:
             numbers = np.hstack(list(self._few.values()))
         if numbers.shape[1] < _FEWEST_ROWS:
             return
-        scaled, raw, only_raw = self._votes(numbers[:, :: -(-numbers.shape[1] // _MOST_ROWS)])
+        scaled, raw, only_raw = self._votes(numbers[:, :: -(-numbers.shape[1] // self._sampled)])
         if self._expect_raw and scaled.sum() > raw.sum():
             names = listed(self._names[index] for index in np.flatnonzero(scaled))
             raise already_scaled(

@@ -23,6 +23,7 @@ from scalebook.read.spelling import marker_numbers, marker_texts
 _PLAIN = frozenset([float, int, np.float64])
 _EXACT = 2.0**53
 Record = Mapping[str, Any]
+Scaled = dict[str, float]
 
 
 class Records:
@@ -32,47 +33,45 @@ class Records:
         self._contents = contents
         config, model = contents.config, contents.manifest.model
         centers, scales = contents.per_feature("center").tolist(), contents.per_feature("scale").tolist()
-        self._numeric = list(zip(contents.numeric, centers, scales, strict=False))
+        constants = list(zip(contents.features, centers, scales, strict=True))
+        self._numeric = constants[: len(contents.numeric)]
         self._markers = frozenset(marker_numbers(config.data))
         self._fills = config.scaling.missing == "mean"
-        self._categories: list[tuple[str, dict[object, int], list[float], list[float]]] = []
-        start = len(self._numeric)
+        # Per category: for each spelling its dummy's scaled 1, if it has a dummy; and all their scaled 0s.
+        self._categories: list[tuple[str, dict[object, Scaled], Scaled]] = []
+        off, on = (
+            {name: (x - center) / scale for name, center, scale in constants[len(self._numeric) :]}
+            for x in (0.0, 1.0)
+        )
         for category in contents.manifest.categories:
-            place = {level: index for index, level in enumerate(category.dummies)}
-            known: dict[object, int] = {
-                text: place.get(category.levels[code], -1)
+            names = {level: f"{category.column}={level}" for level in category.dummies}
+            ones = {level: {name: on[name]} for level, name in names.items()}
+            ones[category.reference] = {}
+            known: dict[object, Scaled] = {
+                text: ones[category.levels[code]]
                 for text, code in spellings(category).items()
                 if text not in marker_texts(config.data)
             }
             if self._fills and MISSING_LEVEL in category.levels:
-                known[None] = place.get(MISSING_LEVEL, -1)
-            constants = list(
-                zip(centers[start:], scales[start : (start := start + len(place))], strict=False)
-            )
-            off, on = ([(x - center) / scale for center, scale in constants] for x in (0.0, 1.0))
-            self._categories.append((category.column, known, off, on))
+                known[None] = ones[MISSING_LEVEL]
+            self._categories.append((category.column, known, {name: off[name] for name in names.values()}))
         self._inputs = frozenset(contents.inputs)
         self._order = list(contents.inputs) if config.scaling.order == "strict" else None
         self._target = config.columns.target
-        self._slopes = [
-            (i, slope)
-            for i, slope in enumerate(contents.per_feature("coefficient").tolist())
-            if model and slope
-        ]
+        slopes = zip(contents.features, contents.per_feature("coefficient").tolist(), strict=True)
+        self._slopes = [(name, slope) for name, slope in slopes if model and slope]
 
     def transform(self, record: Record) -> dict[str, Any]:
         if (z := self._scaled(record)) is not None:
-            result = (
-                {}
-                if len(record) == len(self._inputs)
-                else {k: v for k, v in record.items() if k not in self._inputs}
-            )
+            if len(record) == len(self._inputs):
+                return z
+            result = {key: value for key, value in record.items() if key not in self._inputs}
             target = result.pop(self._target, None) if self._target is not None else None
             size = len(result) + len(z)
             lookalike = self._target is not None and any(
                 folded(str(key)) == folded(self._target) for key in result
             )
-            result.update(zip(self._contents.features, z, strict=True))
+            result |= z
             if len(result) == size and not lookalike and (target is None or self._is_plain(target)):
                 if self._target is not None and self._target in record:
                     c_y, s_y = self._contents.response
@@ -87,8 +86,8 @@ class Records:
         offset: Any = 0 if model.offset is None or z is None else record.get(model.offset)
         if z is not None and (model.offset is None or self._is_plain(offset)):
             linear, (c_y, s_y) = model.intercept, self._contents.response
-            for index, slope in self._slopes:
-                linear += slope * z[index]
+            for name, slope in self._slopes:
+                linear += slope * z[name]
             linear = c_y + s_y * linear
             if model.offset is not None:
                 linear += offset
@@ -102,24 +101,27 @@ class Records:
     def _is_plain(self, value: Any) -> bool:
         return type(value) in _PLAIN and -_EXACT < value < _EXACT and value not in self._markers
 
-    def _scaled(self, record: Record) -> list[float] | None:
+    def _scaled(self, record: Record) -> Scaled | None:
         """None if the record needs more than arithmetic."""
-        markers, z = self._markers, []
+        z: Scaled = {}
+        markers, low, high = self._markers, -_EXACT, _EXACT
         try:
             for name, center, scale in self._numeric:
                 x = record[name]
-                if type(x) in _PLAIN and -_EXACT < x < _EXACT and not (markers and x in markers):
-                    z.append((x - center) / scale)
+                if (
+                    (type(x) is float or type(x) in _PLAIN)
+                    and low < x < high
+                    and not (markers and x in markers)
+                ):
+                    z[name] = (x - center) / scale
                 elif self._fills and (x is None or (type(x) in _PLAIN and (x != x or x in markers))):
-                    z.append(0.0)
+                    z[name] = 0.0
                 else:
                     return None
-            for column, known, off, on in self._categories:
+            for column, known, off in self._categories:
                 level = record[column]
-                index = known[str(level) if type(level) is int else level]
-                z += off
-                if index >= 0:
-                    z[index - len(off)] = on[index]
+                z |= off
+                z |= known[str(level) if type(level) is int else level]
         except (KeyError, TypeError, IndexError):
             return None
         if self._order and [key for key in record if key in self._inputs] != self._order:

@@ -130,7 +130,7 @@ class DelimitedTable(Table):
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=self._separator,
-                newlines_in_values=True,
+                newlines_in_values=bool(block.continued),
                 ignore_empty_lines=False,
                 invalid_row_handler=set_aside,
             ),

@@ -15,7 +15,7 @@ from scalebook.arrays import Integers
 from scalebook.errors import DataError
 from scalebook.phrases import quoted
 
-_BLOCK = 2**21
+_BLOCK = 2**22
 
 
 @dataclass(frozen=True)

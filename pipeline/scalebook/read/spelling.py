@@ -82,10 +82,12 @@ class Spelling:
         self._day_first: dict[str, bool | None] = {}
         self.markers, self.marker_numbers = marker_texts(reading), marker_numbers(reading)
 
-    def numbers(self, cells: pl.Series, column: str) -> tuple[pl.Series, list[Misreading]]:
+    def plain_numbers(self, cells: pl.Series) -> pl.Series | None:
+        """The numbers, if a cast is all that they need."""
         values = cells.cast(pl.Float64, strict=False)
-        if values.null_count() == cells.null_count() and self._reads_plainly(cells):
-            return values, []
+        return values if values.null_count() == cells.null_count() and self._reads_plainly(cells) else None
+
+    def numbers(self, cells: pl.Series, column: str) -> tuple[pl.Series, list[Misreading]]:
         text = self._cleaned(cells, column)
         mark = self.decimal if text.str.contains("[.,]").any() else "."
         declared = self._reading.thousands

@@ -23,6 +23,9 @@ def numbers(batch: Batch, names: Sequence[str], out: Floats | None = None) -> tu
         return matrix, gaps
     for index, (name, values) in enumerate(zip(names, matrix, strict=True)):
         series = unnamed(batch.frame.get_column(name))
+        # Picking rows is far quicker among numbers than among texts.
+        if series.dtype == pl.String and (plain := batch.spelling.plain_numbers(series)) is not None:
+            series = plain
         if series.dtype == pl.String:
             parsed, misreadings = batch.spelling.numbers(batch.column(name), name)
             _flag(batch, name, misreadings)
