@@ -72,9 +72,8 @@ def compare(name, folder, options):
         jobs["fit with CV"] = (["fit", "cv.toml", "-o", "cv.parquet"], "sklearn_cv")
     for job, (arguments, *peers) in jobs.items():
         commands = [[*SCALEBOOK, *arguments], *(script("peers.py", peer) for peer in peers)]
-        outputs = [
-            folder / f"{who}.parquet" for who in ("scalebook", "sklearn", "polars") if "transform" in job
-        ]
+        writers = ("scalebook", "sklearn", "polars")[: len(commands)] if "transform" in job else ()
+        outputs = [folder / f"{who}.parquet" for who in writers]
         ours, theirs, *bare = in_turn([(command, folder) for command in commands], options.repeats, outputs)
         limit = f"{cell(bare[0])} | {ours[0] / bare[0][0]:.1f}x" if bare else " | "
         print(
