@@ -1,0 +1,78 @@
+"""The docs' code runs as it is typed, and what they say matches the product."""
+
+import doctest
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import scalebook as sb
+from scalebook import api, config
+from support import ROOT, feast_python
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+def script_of(page):
+    steps = []
+    for language, name, code in BLOCK.findall(page.read_text(encoding="utf-8")):
+        if name:
+            steps.append(f"printf %s {shlex.quote(code)} > {name}")
+        elif language in ("sh", "python"):
+            steps.append(code if language == "sh" else f"printf %s {shlex.quote(code)} >> page.py")
+    return steps and "\n".join([*steps, "[ ! -e page.py ] || python page.py"])
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES[1:] if script_of(page)], ids=lambda page: page.stem)
+def test_the_code_runs(page, request, monkeypatch):
+    python = sys.executable
+    if page.stem == "feast":
+        python = feast_python()
+        shutil.copytree(ROOT / "examples", "examples")
+    elif page.stem == "s3":
+        request.getfixturevalue("s3")
+    elif page.stem == "cluster":
+        monkeypatch.setenv("SCHEDULER", request.getfixturevalue("cluster")[0])
+    monkeypatch.setenv("PATH", str(Path(python).parent), prepend=os.pathsep)
+    command = ["bash", "-euo", "pipefail", "-c", script_of(page)]
+    ran = subprocess.run(command, capture_output=True, text=True, timeout=200)
+    assert ran.returncode == 0, ran.stderr
+
+
+@pytest.mark.parametrize("module", [api, config])
+def test_docstrings(module):
+    failed, attempted = doctest.testmod(module)
+    assert attempted
+    assert not failed
+
+
+def test_the_readme_shows_what_the_demo_prints(cli):
+    shown = next(
+        code for language, _, code in BLOCK.findall(PAGES[0].read_text("utf-8")) if language == "text"
+    )
+    # The id follows the last bits, which differ between processors.
+    assert re.sub("[0-9a-f]{12}", "", shown).strip() in re.sub("[0-9a-f]{12}", "", cli("demo").out)
+
+
+def test_every_config_key_is_described():
+    text = "".join((ROOT / "docs" / name).read_text("utf-8") for name in ("config.md", "drift.md"))
+    sections = [sb.Config, *config._SECTIONS.values()]
+    assert [key for one in sections for key in one.model_fields if not re.search(rf"`\[?{key}\b", text)] == []
+
+
+def test_links_lead_somewhere():
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([^)]+)\)", page.read_text("utf-8"))]
+    assert {page.parent / link for page, link in links} >= set(PAGES[1:])
+    for page, link in links:
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), (page, link)
+        if anchor:
+            headings = re.findall("^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings], link

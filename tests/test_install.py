@@ -1,0 +1,57 @@
+"""The base install, outside the checkout."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import ROOT, require
+
+
+def run(*command, status=0):
+    ran = subprocess.run(command, capture_output=True, text=True, timeout=900)
+    assert ran.returncode == status, ran.stderr
+    return ran.stdout + ran.stderr
+
+
+def test_from_a_wheel_and_from_git():
+    require(
+        os.environ.get("SCALEBOOK_TEST_EVERYTHING"), "SCALEBOOK_TEST_EVERYTHING, since it downloads packages"
+    )
+    run(sys.executable, "-m", "venv", "base")
+    run("base/bin/pip", "wheel", "--no-deps", ROOT)
+    for folder, source in (("wheel", next(Path().glob("*.whl"))), ("git", f"git+{ROOT.resolve().as_uri()}")):
+        run("base/bin/pip", "uninstall", "-y", "scalebook")
+        run("base/bin/pip", "install", source)
+        assert "(Intercept)" in run("base/bin/scalebook", "demo", folder)
+    installed = {line.partition("==")[0].lower() for line in run("base/bin/pip", "freeze").splitlines()}
+    assert "polars" in installed
+    assert not installed & {"pandas", "scikit-learn", "scipy", "dask", "distributed", "deltalake", "feast"}
+
+    artifact = "git/out/artifact.parquet"
+    for kind in ("html", "xlsx", "md", "csv", "parquet"):
+        run("base/bin/scalebook", "report", artifact, "-o", f"report.{kind}")
+    assert "SELECT" in run("base/bin/scalebook", "export", artifact, "--dialect", "spark", "--table", "t")
+    for module, package in (("sklearn", "scikit-learn"), ("feast", "feast")):
+        assert f"pip install {package}" in run(
+            "base/bin/python", "-c", f"import scalebook.{module}", status=1
+        )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unused"),
+    [
+        (["--help"], {"polars", "numpy", "pandera"}),
+        (
+            ["transform", "out/artifact.parquet", "policies.parquet", "-o", "z.csv"],
+            {"matplotlib", "jinja2", "sqlglot"},
+        ),
+    ],
+)
+def test_a_command_imports_only_what_it_needs(cli, process, arguments, unused):
+    cli("demo", ".")
+    ran = process(*arguments, PYTHONPROFILEIMPORTTIME="1")
+    imported = {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}
+    assert (ran.returncode, "typer" in imported, imported & unused) == (0, True, set())
