@@ -14,6 +14,7 @@ import sys
 import scalebook_schemas  # noqa: F401
 from scalebook import cli
 
+scalebook.report.page._template()  # compiled once, for all children
 calls = mmap.mmap(-1, 1)
 
 

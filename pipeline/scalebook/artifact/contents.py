@@ -1,6 +1,7 @@
 """An artifact's contents, checked when they are made or loaded and never changed."""
 
 import json
+from collections import deque
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Self
@@ -15,6 +16,8 @@ from scalebook.config import Config
 from scalebook.errors import ConfigError, IntegrityError
 
 RESTORE = "Do not use it. Restore it from the store or a backup, or fit it again."
+# A job checks one table as it is made, stored and copied, and Pandera takes 30 ms each time.
+_PASSED: deque[pl.DataFrame] = deque(maxlen=4)
 
 
 def identify(table: pl.DataFrame, document: Mapping[str, Any]) -> str:
@@ -45,12 +48,15 @@ def table_of(columns: Mapping[str, Any]) -> pl.DataFrame:
 def check_table(table: pl.DataFrame, name: str) -> None:
     from scalebook_schemas import ARTIFACT, SchemaBreachError, enforce
 
+    if any(table.schema == other.schema and table.equals(other) for other in tuple(_PASSED)):
+        return
     try:
         enforce(ARTIFACT, table)
     except SchemaBreachError as error:
         rows = [breach.row for breach in error.breaches if breach.row is not None and breach.column]
         feature = f" (feature {table['feature'][rows[0]]})" if rows else ""
         raise IntegrityError(f"{name} has invalid constants: {error}{feature}", RESTORE) from None
+    _PASSED.append(table.clone())
 
 
 class Contents:

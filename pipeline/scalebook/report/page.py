@@ -1,6 +1,7 @@
 """report.html: one file that opens offline and prints."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import jinja2
@@ -15,7 +16,8 @@ from scalebook.report.coefficients import MULTIPLIERS, coefficient_table
 _PROBES = ("Every feature at its center", "At its minimum", "At its maximum", "Minima and maxima in turn")
 
 
-def page(contents: Contents, run: Mapping[str, Any]) -> str:
+@cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("scalebook.report"),
         autoescape=True,
@@ -24,7 +26,11 @@ def page(contents: Contents, run: Mapping[str, Any]) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"figure": figure, "percent": percent}
-    return environment.get_template("report.html").render(
+    return environment.get_template("report.html")
+
+
+def page(contents: Contents, run: Mapping[str, Any]) -> str:
+    return _template().render(
         config=contents.config,
         id=contents.id,
         overview=facts.overview(contents),

@@ -41,17 +41,23 @@ class _Book:
             elif cell is not None:
                 sheet.write_number(row - 1, column, cell, style)
 
+    def sheet(self, name: str) -> Any:
+        sheet = self.file.add_worksheet(name)
+        sheet.set_landscape()
+        sheet.fit_to_pages(1, 0)
+        return sheet
+
     def table(
         self, name: str, header: Sequence[str], rows: Iterable[Iterable[object]], last_width: int = 18
     ) -> None:
-        sheet = self.file.add_worksheet(name)
+        sheet = self.sheet(name)
         self.put(sheet, 1, header, self.heading)
         for number, row in enumerate(rows, 2):
             self.put(sheet, number, row)
         sheet.freeze_panes(1, 1)
         for column, title in enumerate(header):
             sheet.set_column(
-                column, column, last_width if title in ("note", "value") else 18 if column else 30
+                column, column, last_width if title in ("note", "value") else 20 if column else 30
             )
 
 
@@ -79,11 +85,9 @@ def workbook(contents: Contents) -> bytes:
 
 def _calculator(book: _Book, contents: Contents) -> None:
     model, (c_y, s_y) = contents.model, contents.response
-    sheet = book.file.add_worksheet("Calculator")
+    sheet = book.sheet("Calculator")
     sheet.set_column(0, 0, 38)
-    sheet.set_column(1, 8, 17)
-    sheet.set_landscape()
-    sheet.fit_to_pages(1, 0)
+    sheet.set_column(1, 8, 20)
     book.put(
         sheet,
         1,
