@@ -10,11 +10,20 @@ import mmap
 import os
 import signal
 import sys
+from importlib import import_module
 
-import scalebook_schemas  # noqa: F401
 from scalebook import cli
+from scalebook.report import page
 
-scalebook.report.page._template()  # compiled once, for all children
+# Done once, for all children.
+for module in (
+    "scalebook.cli.display",
+    "scalebook.jobs.partitions",
+    "scalebook.jobs.run",
+    "scalebook_schemas",
+):
+    import_module(module)
+page._template()
 calls = mmap.mmap(-1, 1)
 
 
