@@ -52,6 +52,8 @@ SAME = {
     "thousands commas": CLEAN.replace("1200", '"1,200.0"'),
     "thousands points": GERMAN.replace("1200", "1.200,00"),
     "thousands spaces": GERMAN.replace("1200", "1\u202f200"),
+    "full-width digits": CLEAN.replace("4.25", "\uff14\uff0e\uff12\uff15"),
+    "a level padded with NULs": CLEAN.replace("7,north", "7,north\0\0"),
     "exponents": CLEAN.replace("1200", "+1.2E3"),
     "an exact header wins": each_line(lambda line: line + (",COST" if line == HEADER else ",9")),
     "an inch mark": each_line(lambda line: line + (",note" if line == HEADER else ',5" or 6 " pipe')),
@@ -292,6 +294,11 @@ def dated(days, spelling):
 )
 def test_dates_with_one_reading(spelling):
     assert constants(fit(dated(DAYS, spelling), split=BY_DAY))["x"][0] == 0.5
+
+
+def test_a_spreadsheets_day_numbers_are_named():
+    with pytest.raises(sb.DataError, match=r"spreadsheet's day number.*line 2 \('45293'\)"):
+        fit(write("d.csv", "day,x\n45293,1\n45400,2\n"), split=BY_DAY)
 
 
 @pytest.mark.parametrize(

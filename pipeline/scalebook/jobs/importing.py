@@ -1,5 +1,6 @@
 """Bring in what was learned elsewhere: coefficients, a table of constants, or a fitted StandardScaler."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -55,6 +56,11 @@ def _named_numbers(
     return names, np.hstack(parts)
 
 
+def _plain(term: str) -> str:
+    """R writes a name such as region=south in backticks, and exports lose the spaces around a name."""
+    return unicodedata.normalize("NFC", term.removeprefix("`").removesuffix("`").strip())
+
+
 def attach_job(
     job: Job,
     reference: str,
@@ -68,11 +74,10 @@ def attach_job(
     parent = job.load(reference)
     check_destination(job, output, [locate(path), *([] if is_reference(reference) else [locate(reference)])])
     terms, (estimates,) = _named_numbers(job, path, "term", ["estimate"], reading)
-    # R writes a name such as region=south in backticks, and exports lose the spaces around a name.
-    known = {name.strip(): name for name in parent.features}
-    terms = [known.get(term) or known.get(term.removeprefix("`").removesuffix("`"), term) for term in terms]
+    known = {_plain(name): name for name in parent.features}
+    terms = [term if term in parent.features else known.get(_plain(term), term) for term in terms]
     if len(set(terms)) < len(terms):
-        raise DataError(f"{path} lists a term both with and without backticks", "Keep one row for each.")
+        raise DataError(f"{path} lists a term in two spellings", "Keep one row for each.")
     child = attach(parent, dict(zip(terms, estimates.tolist(), strict=True)), absent_as_zero, link, offset)
     if job.store:
         job.store.add(parent)

@@ -14,6 +14,8 @@ from scalebook.phrases import number_text
 USUAL_MARKERS = ["", "na", "n/a", "#n/a", "nan", "null"]
 _OTHER = {".": ",", ",": "."}
 _GAPS = " \u00a0\u202f'\u2019"
+# The minus sign, and the full-width characters of East Asian keyboards.
+_OTHER_FORMS = {"\u2212": "-"} | {chr(ord(plain) + 0xFEE0): plain for plain in "0123456789+-.,"}
 _LEAD = "^[+-]?[1-9][0-9]{0,2}"
 _CLOCK = (
     r"(?i)[T ,]+(?<hour>[0-9]{1,2}):(?<minute>[0-5][0-9])(?::(?<second>[0-5][0-9](?:\.[0-9]+)?))?"
@@ -143,7 +145,7 @@ class Spelling:
         if unit := self._units.get(column):
             bare = text.str.strip_suffix(unit).str.strip_prefix(unit).str.strip_chars()
             text = bare.zip_with(bare != "", text)
-        return text.str.replace("\u2212", "-", literal=True)
+        return text.str.replace_many(_OTHER_FORMS)
 
     def _numeric_cells(self) -> Iterator[pl.Series]:
         for columns in self._scan(self._numeric):
@@ -183,12 +185,16 @@ class Spelling:
             known = self._by_shape(distinct, column).with_columns(text=distinct)
             read = text.to_frame("text").join(known, "text", "left", maintain_order="left")
             doubtful = read["doubtful"].fill_null(False)
+        unread = read["wall"].is_null() & text.is_not_null() & ~doubtful
         remedy = 'Give its spelling with data.date_format (--date-format), such as "%d/%m/%Y" or "%m/%d/%y".'
         return read, [
             Misreading(doubtful, "has an ambiguous date: either the day or the month could be first", remedy),
             Misreading(
-                read["wall"].is_null() & text.is_not_null() & ~doubtful, "has no readable date", remedy
+                unread & text.str.contains(r"^[0-9]{5}([.,][0-9]+)?$"),
+                "has a spreadsheet's day number, whose origin is not known",
+                "Format the column as a date in the spreadsheet, and save it again.",
             ),
+            Misreading(unread, "has no readable date", remedy),
         ]
 
     def _by_shape(self, text: pl.Series, column: str) -> pl.DataFrame:

@@ -98,7 +98,7 @@ def level_text(cells: pl.Series) -> pl.Series:
         return pl.Series(
             [None if text is None else number_text(float(text)) for text in shortest], dtype=pl.String
         )
-    text = cells.cast(pl.String).str.strip_chars().str.normalize("NFC")
+    text = cells.cast(pl.String).str.strip_chars_end("\0").str.strip_chars().str.normalize("NFC")
     return text.str.replace(r"^(-?(?:0|[1-9][0-9]*))\.0+$", "$1")
 
 
