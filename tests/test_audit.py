@@ -228,7 +228,7 @@ def test_recompute_checks_the_sources(cli, history):
 def test_recompute_catches_constants_that_the_rows_do_not_give(cli):
     honest = sb.fit(motor_job(model=None))
     forged = Contents.sealed(honest.constants.with_columns(pl.col("scale") * (1 + 1e-8)), honest.manifest)
-    publish_artifact(Job("fit", Store("store")), forged, None, config_folder=str(Path.cwd()))
+    publish_artifact(Job("fit", Store("store")), forged, None, config_folders=[str(Path.cwd())])
     cli("verify", "--store", "store")
     assert "other values for age, mileage" in cli("verify", "--recompute", "--store", "store", status=4).err
 
@@ -238,3 +238,25 @@ def test_recompute_ignores_files_that_joined_the_folder_later(cli):
     cli("fit", motor_job("days"))
     write("days/day=0/part.parquet", policies(9, 5))
     assert "the same to the bit" in cli("verify", "--recompute", "--store", "store").out
+
+
+def test_a_project_that_has_moved_can_be_recomputed(cli):
+    cli("demo", "one")
+    Path("one").rename("two")
+    assert "the same to the bit" in cli("verify", "--recompute", "--store", "two/store").out
+
+
+def test_a_stored_artifact_is_traced(cli):
+    made = cli("fit", motor_job(), "--json").json["id"]
+    assert (
+        cli("trace", f"store/artifacts/{made}.parquet", "--store", "store", "--json").json["artifact"] == made
+    )
+
+
+def test_a_reports_metrics_come_from_the_ledger(cli):
+    cli("run", motor_job())
+    original = Path("out/report.html").read_bytes()
+    Path("out/run.json").write_text(Path("out/run.json").read_text().replace('"rmse": ', '"rmse": 5'))
+    for artifact in ("motor@latest", "out/artifact.parquet"):
+        cli("report", artifact, "-o", "r.html", "--store", "store")
+        assert sorted(Path("r.html").read_bytes().splitlines()) == sorted(original.splitlines())

@@ -3,6 +3,9 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 
 import scalebook as sb
@@ -97,3 +100,23 @@ def test_each_example_runs(cli, example):
     result = cli("run", f"configs/{example}", "--json").json
     assert result["rows"]["train"] > 1000
     assert sb.load(Path(result["output"], "artifact.parquet")).id == result["id"]
+
+
+def test_numpy_and_pandas_values():
+    frame = pd.DataFrame({"x": np.arange(30), "y": np.arange(30) % 7})
+    frame["band"] = pd.cut(frame["x"], [-1, 9, 99])
+    columns = {"numeric": frame.columns[:1], "categorical": ["band"], "target": "y"}
+    config = sb.Config(
+        split={"method": "none"}, columns=columns, model={"folds": np.int64(3), "grid": np.logspace(0, 1, 2)}
+    )
+    assert sb.fit(config, frame).features == ("x", "band=(9, 99]")
+    with pytest.raises(sb.ConfigError, match="Pass the config first"):
+        sb.fit(frame, config)
+
+
+def test_as_many_features_as_the_limit_says():
+    names = [f"x{index}" for index in range(10_000)]
+    frame = pl.DataFrame(np.arange(20_000.0).reshape(2, -1), names)
+    assert (
+        len(sb.fit(sb.Config(split={"method": "none"}, columns={"numeric": names}), frame).features) == 10_000
+    )

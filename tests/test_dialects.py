@@ -54,6 +54,7 @@ SAME = {
     "thousands spaces": GERMAN.replace("1200", "1\u202f200"),
     "full-width digits": CLEAN.replace("4.25", "\uff14\uff0e\uff12\uff15"),
     "a level padded with NULs": CLEAN.replace("7,north", "7,north\0\0"),
+    "files joined end to end": CLEAN.replace("\n009", f"\n\ufeff{HEADER}\n009"),
     "exponents": CLEAN.replace("1200", "+1.2E3"),
     "an exact header wins": each_line(lambda line: line + (",COST" if line == HEADER else ",9")),
     "an inch mark": each_line(lambda line: line + (",note" if line == HEADER else ',5" or 6 " pipe')),

@@ -101,3 +101,51 @@ def test_refusals(cli):
     assert (
         "in the path" in cli("transform", "motor@latest", "ages", "-o", "z", "--store", "store", status=3).err
     )
+
+
+@pytest.mark.parametrize("source", ["days/day=03", "days/day=03*", "late"])
+def test_another_input_deletes_no_earlier_day(cli, nightly, source):
+    nightly()
+    write("late/day=09/part.parquet", policies(30))
+    before = snapshot("scaled")
+    assert (
+        "would delete"
+        in cli("transform", "motor@latest", source, "-o", "scaled", "--store", "store", status=2).err
+    )
+    assert snapshot("scaled") == before
+
+
+def test_one_drifted_day_does_not_hide_among_good_ones(cli, nightly):
+    for day in range(6, 20):
+        write(
+            f"days/day={day}/part.parquet",
+            policies(200, day).with_columns(pl.col("mileage") / (2 if day == 12 else 1)),
+        )
+    options = ["--store", "store", "--gate"]
+    cli("transform", "motor@latest", "days", "-o", "pooled.csv", *options)
+    assert (
+        "days/day=12: mileage"
+        in cli("transform", "motor@latest", "days", "-o", "scaled", *options, status=5).err
+    )
+    shutil.rmtree("days/day=12")
+    assert nightly("--gate") == (18, 0, 0)
+
+
+def test_a_feature_that_names_the_partitions_is_not_drift(cli, nightly):
+    shutil.rmtree("days")
+    policies(3000, 1).write_parquet("days", partition_by="region")
+    assert nightly("--gate") == (3, 0, 0)
+
+
+def test_a_retry_does_not_judge_accepted_rejects_again(nightly):
+    write("days/day=06/part.csv", policies(10).write_csv() + "1,x,1,north,1\n")
+    assert [nightly("--rejects", "bad.csv") for _ in range(2)] == [(6, 0, 0), (1, 5, 0)]
+
+
+@pytest.mark.usefixtures("nightly")
+def test_no_output_goes_where_the_next_job_would_read_it(cli):
+    for outputs in (["-o", "days/all.csv"], ["-o", "z.csv", "--rejects", "days/bad.csv"]):
+        assert (
+            "inside the input"
+            in cli("predict", "motor@latest", "days", *outputs, "--store", "store", status=2).err
+        )

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 
@@ -85,3 +86,8 @@ def test_what_is_not_a_record():
         fit({"x": [1, 2]}).transform_record([1])
     with pytest.raises(sb.DataError, match="x"):
         fit({"x": [1, 2]}).transform_record({"x": object()})
+
+
+def test_other_spellings_of_missing():
+    artifact = fit({"x": [1, 2]}, missing="mean")
+    assert [artifact.transform_record({"x": x}) for x in (pd.NA, Decimal("NaN"))] == [{"x": 0}] * 2

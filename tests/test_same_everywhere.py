@@ -47,7 +47,7 @@ def awkward(seed):
             for index, (name, values) in enumerate(zip(NUMERIC, numbers.tolist(), strict=True))
         }
     )
-    levels = [*LEVELS, None, *["new", " NA\t", "20.0"] * seed]
+    levels = [*LEVELS, None, *["new", " NA\t\u3000", "20.0"] * seed]
     return table.hstack(
         [
             pl.Series("re.gion", (levels * 50)[:300]),
@@ -224,6 +224,11 @@ def test_sql(cli, artifact, dialect):
         ]
         predicted = [row[-1] for row in run(artifact, batch, "--predict")]
         np.testing.assert_allclose(predicted, artifact.predict(batch)["prediction"], rtol=1e-13, atol=1e-15)
+
+        coded = fit({"c": ["1.50", "2", "30", None]}, categorical=["c"], missing="mean", unseen="reference")
+        for levels in ([1.5, 2.0, 30.0, math.nan, 3.0], ["1.500", "2.000", "30.0000", "30", "3.0"]):
+            rows = pl.DataFrame({"c": levels})
+            assert run(coded, rows) == coded.transform(rows).rows()
 
         # Under the default policies, a value that a batch refuses gives NULL, even where its slope is 0.
         strict = fit({"x": [1, 4], "c": ["a", "b"]}, numeric=["x"], categorical=["c"])

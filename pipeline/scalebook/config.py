@@ -34,6 +34,15 @@ def _path_text(value: object) -> object:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def _plain(value: Any) -> Any:
+    """NumPy's and pandas's numbers and lists, as Python's own."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 def _one_or_many(value: object) -> object:
     return tuple(map(_path_text, value if isinstance(value, list | tuple) else [value]))
 
@@ -237,13 +246,18 @@ class Config(Section):
 
     def __init__(self, /, **settings: Any) -> None:
         try:
-            super().__init__(**settings)
+            super().__init__(**_plain(settings))
         except ValidationError as error:
             raise _explained(error, Config, "the config") from None
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Config":
         """Read a TOML file. Its paths are relative to the folder that holds it."""
+        if not isinstance(path, str | os.PathLike):
+            raise ConfigError(
+                f"expected a Config or the path of a TOML file, not {type(path).__name__}",
+                "Pass the config first. Config(**settings) makes one from a dict.",
+            )
         path = Path(path)
         try:
             settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -253,7 +267,9 @@ class Config(Section):
         except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
             raise ConfigError(
                 f"{path} is not valid TOML: {error}",
-                "Save it as UTF-8, with text in straight quotes and paths with / between folders.",
+                "Save it as UTF-8, with text in straight quotes and paths with / between folders."
+                if path.suffix.lower() == ".toml"
+                else f"If it is data, draft a config for it: scalebook init {path}",
             ) from None
         except ConfigError as error:
             raise ConfigError(error.problem.replace("the config", str(path), 1), error.remedy) from None

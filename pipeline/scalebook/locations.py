@@ -86,6 +86,10 @@ def locate(text: PathText | Remote, folder: Path = Path()) -> Location:
     return Remote(key.rstrip("/"))
 
 
+def is_within(location: Location, folder: Location) -> bool:
+    return Path(str(location.resolve())).is_relative_to(str(folder.resolve()))
+
+
 def open_input(location: Location) -> Any:
     """A seekable Arrow file. Not mapped: a file cut short meanwhile would end the process with SIGBUS."""
     import pyarrow as pa

@@ -26,7 +26,10 @@ def spellings(category: Category) -> dict[str, int]:
         if level.lower() in ("true", "false")
         for spelling in (level.lower(), level.title(), level.upper())
     }
-    return booleans | exact
+    # 2.5 names the level 2.50, unless the zeros tell two levels apart, as in codes and versions.
+    short = values.without_trailing_zeros(pl.Series(category.levels)).to_list()
+    numbers = {text: code for code, text in enumerate(short)} if len(set(short)) == len(short) else {}
+    return booleans | numbers | exact
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,10 @@ class Encoder:
         codes = []
         for category, known in zip(self._contents.manifest.categories, self._spellings, strict=True):
             text = values.levels(batch, category.column)
-            position = text.cast(pl.Enum(list(known)), strict=False).to_physical().cast(pl.Int64)
+            named = text.cast(pl.Enum(list(known)), strict=False)
+            if named.null_count() > text.null_count():
+                named = named.fill_null(values.without_trailing_zeros(text).cast(named.dtype, strict=False))
+            position = named.to_physical().cast(pl.Int64)
             code = np.array([*known.values(), UNSEEN])[position.fill_null(-1).to_numpy()]
             codes.append(np.where(text.is_null().to_numpy(), MISSING, code) if text.has_nulls() else code)
         return Encoded(matrix, gaps, codes)

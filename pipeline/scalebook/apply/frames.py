@@ -32,7 +32,7 @@ def measure_frame(operation: Operation, frame: Any) -> Outcome:
 
 
 def _source(operation: Operation, table: FrameTable) -> Source:
-    return Source.of_table(table, operation.needs, operation.contents.config.data)
+    return Source.of_table(table, operation.needs, operation.reading)
 
 
 def _layout(operation: Operation, one: Input) -> tuple[list[int], dict[str, pl.DataType]]:
@@ -63,15 +63,14 @@ def _new_columns(operation: Operation, source: Source, added: dict[str, pl.DataT
 
 def _lazily(operation: Operation, frame: pl.LazyFrame) -> pl.LazyFrame:
     """Names and types are checked now, and values when the frame is collected."""
-    schema, reading = frame.collect_schema(), operation.contents.config.data
-    empty = pl.DataFrame(schema=schema)
+    empty = pl.DataFrame(schema=frame.collect_schema())
     kept, added = _layout(operation, _source(operation, FrameTable(empty)).inputs[0])
     counter = f"row {secrets.token_hex(8)}"
 
     def work(morsel: pl.DataFrame) -> pl.DataFrame:
         first_row = morsel[counter][0] if morsel.height else 0
         rows = morsel.drop(counter)
-        one = Input(FrameTable(rows, frames.NAME, first_row), operation.needs, reading)
+        one = Input(FrameTable(rows, frames.NAME, first_row), operation.needs, operation.reading)
         result: pl.DataFrame = frames.joined(rows, kept, _new_columns(operation, Source([one]), added))
         return result
 

@@ -58,13 +58,15 @@ class Guard:
         """Per feature: does it look scaled; does it look raw; can it only be raw?"""
         center, scale, seen = self._center, self._scale, (~np.isnan(x)).sum(axis=1)
         in_raw = (self._low <= x) & (x <= self._high)
-        in_scaled = ((self._low - center) / scale - _MARGIN <= x) & (
-            x <= (self._high - center) / scale + _MARGIN
-        )
+        low, high = (self._low - center) / scale, (self._high - center) / scale
+        in_scaled = (low - _MARGIN <= x) & (x <= high + _MARGIN)
         # Ranges can overlap, and a small training set has a narrow one. So the values must also be far more
         # likely around 0 with scale 1 than around the training center, under Student's t with 4 degrees.
         ratios = np.hypot(2, (x - center) / scale) / np.hypot(2, x)
         odds = np.nansum(5 * np.log(ratios) + np.log(scale), axis=1)
         scaled = ((in_scaled & ~in_raw).sum(axis=1) >= seen / 5) & (odds > _LOG_ODDS)
-        raw = odds < -_LOG_ODDS
+        # A rare 0/1 feature is too unlike a bell for those odds. Its scaled values are the range's ends.
+        at_ends = (np.abs(x - low) <= 1e-5 * np.abs(low)) | (np.abs(x - high) <= 1e-5 * np.abs(high))
+        scaled |= (at_ends & ~in_raw).sum(axis=1) > seen / 2
+        raw = (odds < -_LOG_ODDS) & ~scaled
         return scaled, raw, raw & ((in_raw & ~in_scaled).sum(axis=1) > seen / 2)

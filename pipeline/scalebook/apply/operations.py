@@ -14,6 +14,7 @@ from scalebook.apply.outcome import Errors, Outcome
 from scalebook.arrays import Floats
 from scalebook.artifact.contents import Contents
 from scalebook.artifact.manifest import MISSING_LEVEL, Category
+from scalebook.config import Reading
 from scalebook.errors import DataError
 from scalebook.phrases import listed
 from scalebook.read import values
@@ -32,6 +33,7 @@ class Operation(ABC):
 
     def __init__(self, contents: Contents) -> None:
         self.contents = contents
+        self.reading: Reading = contents.config.data
         self._target = contents.config.columns.target
 
     @abstractmethod
@@ -220,6 +222,8 @@ class Inverse(Operation):
 
     def __init__(self, contents: Contents, assume_scaled: bool = False) -> None:
         super().__init__(contents)
+        # Scaled rows are as scalebook wrote them. The raw data's marks and markers would misread them.
+        self.reading = Reading(totals_row="keep")
         target: tuple[tuple[str, Use], ...] = () if self._target is None else ((self._target, "number"),)
         self.needs = Needs(tuple((name, "number") for name in contents.features), target)
         self._guard = None if assume_scaled else Guard(contents, expect_raw=False)

@@ -6,6 +6,7 @@ through the batch code as a frame of one row, so the policies and the messages h
 
 import math
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from scalebook.apply.operations import PREDICTION, Operation, Predict, Transform
 from scalebook.artifact.contents import Contents
 from scalebook.artifact.manifest import MISSING_LEVEL
 from scalebook.errors import ConfigError, DataError
+from scalebook.read.frames import is_null
 from scalebook.read.names import bind, folded
 from scalebook.read.spelling import marker_numbers, marker_texts
 
@@ -135,7 +137,7 @@ class Records:
         columns = []
         for key, use in zip(keys, used, strict=True):
             try:
-                columns.append(pl.Series(str(key), [record[key] if use else None]))
+                columns.append(pl.Series(str(key), [_cell(record[key]) if use else None]))
             except (TypeError, ValueError, OverflowError):
                 raise DataError(
                     f"in the record, {key} has a value of no usable type", "Pass a number or text."
@@ -143,6 +145,12 @@ class Records:
         row = apply_to_frame(operation, pl.DataFrame(columns)).row(0, named=True)
         others = {key: record[key] for key, use in zip(keys, used, strict=True) if not use}
         return others, {name: value for name, value in row.items() if name not in set(map(str, others))}
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, Decimal) and not (value.is_finite() and -20 < value.adjusted() < 18):
+        return float(value)  # Polars has no such decimal.
+    return None if is_null(value) else value
 
 
 def _checked(record: Record) -> Record:

@@ -22,6 +22,8 @@ _DIALECTS = {
     "sqlite": ("REAL", "TEXT", "TRIM"),
     "spark": ("DOUBLE", "STRING", "BTRIM"),
 }
+# Unicode's White_Space, which a batch trims from a level.
+_BLANKS = "".join(one for one in map(chr, range(0x3001)) if one.isspace() and not "\x1c" <= one <= "\x1f")
 
 
 def select(contents: Contents, dialect: str, table: str, predict: bool, keep: Sequence[str]) -> str:
@@ -89,6 +91,8 @@ class _Sql:
         """The result for each level, under the policies for missing and unseen values."""
         config = self._contents.config
         text = f"{self._trim}(CAST(t.{self.name(category.column)} AS {self._text}), {self._blanks()})"
+        known, real = spellings(category), [level for level in category.levels if level != MISSING_LEVEL]
+        numeric = all(re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", level) for level in real)
         unseen = (
             results[category.levels.index(category.reference)]
             if config.scaling.unseen == "reference"
@@ -101,21 +105,35 @@ class _Sql:
             )
         cases = {
             spelling: absent
-            for marker in ["", *marker_texts(config.data)]
+            for marker in ["", *marker_texts(config.data), *["nan", "NaN"] * numeric]
             for spelling in self._spelled(marker)
         }
-        known = spellings(category)
         cases = (
             {other: results[code] for level, code in known.items() for other in self._spelled(level)}
             | {level: results[code] for level, code in known.items()}
             | cases
         )
         whens = " ".join(f"WHEN {self._string(level)} THEN {result}" for level, result in cases.items())
+        if numeric:  # A DECIMAL column pads its text with zeros.
+            bare = self._trim_end(self._trim_end(text, "0"), ".")
+            unseen = (
+                f"CASE WHEN {text} LIKE '%.%0' THEN CASE {bare} {whens} ELSE {unseen} END ELSE {unseen} END"
+            )
         return f"CASE COALESCE({text}, '') {whens} ELSE {unseen} END"
 
     def _blanks(self) -> str:
-        code = "CHAR" if self._dialect == "sqlite" else "CHR"
-        return " || ".join(["' '", *(f"{code}({point})" for point in (9, 10, 13, 160))])
+        """Written as code points, which survive editors and shells."""
+        points = [ord(one) for one in _BLANKS]
+        if self._dialect == "spark":
+            return "'" + "".join(f"\\u{point:04x}" for point in points) + "'"
+        if self._dialect == "sqlite":
+            return f"CHAR({', '.join(map(str, points))})"
+        return " || ".join(f"CHR({point})" for point in points)
+
+    def _trim_end(self, text: str, character: str) -> str:
+        if self._dialect == "spark":
+            return f"TRIM(TRAILING '{character}' FROM {text})"
+        return f"RTRIM({text}, '{character}')"
 
     def _spelled(self, level: str) -> list[str]:
         """The texts that a database may give for this level."""

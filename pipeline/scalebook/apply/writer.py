@@ -43,12 +43,14 @@ class Writer:
         never_null: Collection[str] = (),
     ) -> None:
         self.target, self.rows, self._format = target, 0, format_of(target)
-        # An IPC file has one dictionary per column, which a stream of batches cannot promise.
-        plain = self._format == "ipc"
         self.schema = {
-            name: pl.String() if plain and dtype == pl.Categorical else dtype
-            for name, dtype in schema.items()
+            name: _undictionaried(dtype) if self._format == "ipc" else dtype for name, dtype in schema.items()
         }
+        if unknown := [name for name, dtype in schema.items() if dtype == pl.Object]:
+            raise DataError(
+                f"Polars cannot pass through the Arrow type of {listed(unknown)}",
+                "Cast it to a common type, with any time zone by name, or leave it out of the input.",
+            )
         if self._format == "csv" and (unfit := [name for name in schema if not has_text(schema[name])]):
             raise DataError(
                 f"CSV cannot hold the values of {listed(unfit)}", "Write Parquet or Arrow instead."
@@ -81,11 +83,15 @@ class Writer:
             if name not in batch.frame:
                 return pl.Series(dtype=dtype).clear(len(batch))
             own = batch.column(name)
-            if own.dtype.is_integer() and dtype.is_float():
-                rounded = own.cast(dtype).cast(own.dtype, strict=False).ne_missing(own)
-                problem = "has an integer that would be rounded, since the column is a float in another file"
-                batch.flag(name, rounded, problem, "Give the column one type in all files.")
-            return own if own.dtype == dtype else own.cast(dtype)
+            if own.dtype == dtype or own.dtype == pl.Null or dtype == pl.String:
+                return own.cast(dtype)
+            common = own.cast(dtype, strict=False)
+            problem = (
+                f"has a value that would be rounded or lost, since the column is {dtype} in another file"
+            )
+            changed = common.cast(own.dtype, strict=False).ne_missing(own)
+            batch.flag(name, changed, problem, "Give the column one type in all files.")
+            return common
 
         return pl.DataFrame({name: column(name, dtype) for name, dtype in self.schema.items()})
 
@@ -154,6 +160,17 @@ class Writer:
             write_statistics=others,
             use_dictionary=repetitive,
         )
+
+
+def _undictionaried(dtype: Any) -> Any:
+    """An IPC file has one dictionary per column, which a stream of batches cannot promise."""
+    if isinstance(dtype, pl.Struct):
+        return pl.Struct({field.name: _undictionaried(field.dtype) for field in dtype.fields})
+    if isinstance(dtype, pl.List):
+        return pl.List(_undictionaried(dtype.inner))
+    if isinstance(dtype, pl.Array):
+        return pl.Array(_undictionaried(dtype.inner), dtype.size)
+    return pl.String() if dtype == pl.Categorical else dtype
 
 
 def _leaves(schema: Any) -> list[str]:

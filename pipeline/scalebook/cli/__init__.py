@@ -17,6 +17,8 @@ from scalebook.cli.app import Result, app
 from scalebook.errors import ConfigError, InputOutputError, ScalebookError
 from scalebook.phrases import printable
 
+app.registered_commands.sort(key=lambda command: command.rich_help_panel == "Audit")  # last in the help
+
 
 class _Warnings(logging.Handler):
     def __init__(self) -> None:

@@ -37,7 +37,7 @@ def _version(wanted: bool) -> None:
 @app.callback()
 def _root(
     version: Annotated[
-        bool, Option("--version", callback=_version, is_eager=True, help="Show the version.")
+        bool, Option("--version", metavar="", callback=_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
     pass
@@ -82,7 +82,9 @@ ArtifactName = Annotated[
     str, Argument(metavar="ARTIFACT", help="A file; or an id prefix, name@latest or name@alias.")
 ]
 InputName = Annotated[str, Argument(metavar="INPUT", help="A file, folder, glob or s3:// address.")]
-AssumeRaw = Annotated[bool, Option("--assume-raw", help="Accept input that looks already scaled.")]
+AssumeRaw = Annotated[
+    bool, Option("--assume-raw", metavar="", help="Accept input that looks already scaled.")
+]
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ class Common:
     store: Annotated[
         str | None, Option(metavar="DIR", envvar="SCALEBOOK_STORE", help="The store's folder.")
     ] = None
-    json: Annotated[bool, Option("--json", help="Print one JSON object, for errors too.")] = False
+    json: Annotated[bool, Option("--json", metavar="", help="Print one JSON object, for errors too.")] = False
 
 
 @dataclass(frozen=True)
@@ -176,6 +178,7 @@ class Gate(Thresholds):
         bool | None,
         Option(
             "--gate/--no-gate",
+            metavar="",
             help="Publish nothing if drift is severe. Default: as configured.",
             rich_help_panel="Drift",
         ),

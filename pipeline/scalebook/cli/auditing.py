@@ -89,7 +89,7 @@ def verify(
         str | None, Option(metavar="HASH", help="A head printed earlier, which must be in the chain.")
     ] = None,
     recompute: Annotated[
-        bool, Option("--recompute", help="Check the sources, and derive the constants again.")
+        bool, Option("--recompute", metavar="", help="Check the sources, and derive the constants again.")
     ] = False,
 ) -> Result:
     """Check the ledger and every artifact, and print the head hash."""

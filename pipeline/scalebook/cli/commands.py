@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -132,7 +132,7 @@ def attach(
         str | None, Option(metavar="COL", help="The offset's column, on the link's scale.")
     ] = None,
     absent_as_zero: Annotated[
-        bool, Option("--absent-as-zero", help="A feature that is not listed has slope 0.")
+        bool, Option("--absent-as-zero", metavar="", help="A feature that is not listed has slope 0.")
     ] = False,
 ) -> Result:
     """Add coefficients that were fitted elsewhere on the scaled data."""
@@ -232,10 +232,12 @@ def transform(
     speed: Speed,
     gate: Gate,
     reading: ReadingOptions,
-    inverse: Annotated[bool, Option("--inverse", help="From scaled values back to original units.")] = False,
+    inverse: Annotated[
+        bool, Option("--inverse", metavar="", help="From scaled values back to original units.")
+    ] = False,
     assume_raw: AssumeRaw = False,
     assume_scaled: Annotated[
-        bool, Option("--assume-scaled", help="With --inverse: accept input that looks raw.")
+        bool, Option("--assume-scaled", metavar="", help="With --inverse: accept input that looks raw.")
     ] = False,
 ) -> Result:
     """Scale data with stored constants."""
@@ -291,7 +293,7 @@ def export(
     table: Annotated[str, Option(metavar="T", help="The table or view, such as sales.policies.")],
     common: Common,
     predict: Annotated[
-        bool, Option("--predict", help="Select every column and a prediction instead.")
+        bool, Option("--predict", metavar="", help="Select every column and a prediction instead.")
     ] = False,
     keep: Annotated[
         list[str] | None, Option(metavar="COL", help="Select this column too. Repeat for more.")
@@ -325,20 +327,19 @@ def report(
     common: Common,
 ) -> Result:
     """Write a report, in the format of its extension."""
+    from scalebook.jobs.audit import last_run
     from scalebook.locations import locate, read_bytes
     from scalebook.report.files import render
     from scalebook.staging import write_file
-    from scalebook.store.store import is_reference, load_artifact
+    from scalebook.store.store import Store, is_reference, load_artifact
 
-    contents, inputs = (
-        load_artifact(artifact, common.store),
-        [] if is_reference(artifact) else [locate(artifact)],
-    )
-    # Beside a run's artifact, run.json has that run's metrics and drift.
-    run: dict[str, Any] = {}
-    with suppress(ScalebookError, ValueError, TypeError):
-        run = dict(json.loads(read_bytes(inputs[0].with_name("run.json")))) if inputs else {}
-    write_file(
-        locate(output), render(contents, output, run if run.get("artifact") == contents.id else None), inputs
-    )
+    contents, store = load_artifact(artifact, common.store), Store.given(common.store)
+    inputs = [] if is_reference(artifact) else [locate(artifact)]
+    # Metrics and drift belong to a run. The ledger's are sealed; run.json is for where there is no store.
+    run = last_run(store, contents.id) if store else None
+    if inputs and not run:
+        with suppress(ScalebookError, ValueError, TypeError):
+            beside = dict(json.loads(read_bytes(inputs[0].with_name("run.json"))))
+            run = beside if beside.get("artifact") == contents.id else None
+    write_file(locate(output), render(contents, output, run), inputs)
     return Result({"artifact": contents.id, "output": output}, lambda: print(f"Wrote {output}"))

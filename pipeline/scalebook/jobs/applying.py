@@ -16,7 +16,7 @@ from scalebook.config import Drift, Reading
 from scalebook.errors import ConfigError
 from scalebook.jobs.gate import for_ledger, review
 from scalebook.jobs.job import Job, file_record
-from scalebook.locations import Location, locate
+from scalebook.locations import Location, is_within, locate
 from scalebook.phrases import counted
 from scalebook.read.files import DataFile, find_files
 from scalebook.read.source import Source
@@ -63,7 +63,7 @@ class Work:
                 require_reference(contents)
         files = find_files([request.input], Path())
         job.inputs = [file_record(file.path, None) for file in files]
-        return cls(request, operation, contents.config.data.overridden(**request.reading), limits, files)
+        return cls(request, operation, operation.reading.overridden(**request.reading), limits, files)
 
     def open(self, files: list[DataFile]) -> Source:
         return Source.of_files(files, self.operation.needs, self.reading)
@@ -72,18 +72,29 @@ class Work:
         artifact = [] if is_reference(self.request.artifact) else [locate(self.request.artifact)]
         return Staging([*artifact, *(file.path for file in self.files)], drafts_in)
 
+    def check_outside(self, target: Location) -> None:
+        if self.files[0].inner is not None and is_within(target, locate(self.request.input)):
+            raise ConfigError(
+                f"{target} is inside the input {self.request.input}, so the next job would read it as data",
+                "Write it outside that folder.",
+            )
+
     def open_rejects(self, source: Source, staging: Staging, stack: ExitStack) -> Writer | None:
         if (target := self.request.rejects) is None:
             return None
+        self.check_outside(target)
         return stack.enter_context(open_rejects(self.operation, source.inputs, target, staging.draft(target)))
 
     def conclude(
-        self, job: Job, outcome: Outcome, rejects: Writer | None
+        self, job: Job, outcome: Outcome, rejects: Writer | None, judged: Outcome | None = None
     ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-        """Apply the limits on rejects and drift. Gives the job's summary, and the rejects file's record."""
-        check_rejected_share(outcome, self.request.max_rejects)
+        """Apply the limits on rejects and drift to the `judged` rows, or else to all.
+
+        Gives the job's summary, and the rejects file's record.
+        """
+        check_rejected_share(judged or outcome, self.request.max_rejects)
         contents = self.operation.contents
-        drift = review(job, contents, outcome, self.limits, self.request.input)
+        drift = review(job, contents, judged or outcome, self.limits, self.request.input)
         if rejects and outcome.rejected:
             job.warn(f"{counted(outcome.rejected, 'row')} broke the contract and went to {rejects.target}")
         summary = {
@@ -131,6 +142,7 @@ def to_file(job: Job, work: Work, output: Location) -> dict[str, Any]:
     with ExitStack() as stack:
         staging = stack.enter_context(work.staging())
         staging.check(output)
+        work.check_outside(output)
         # An input's digest is for the ledger, so without a store it has no reader.
         digests = stack.enter_context(
             digest.alongside([file.path for file in work.files] if job.store else ())

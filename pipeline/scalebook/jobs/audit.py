@@ -2,15 +2,16 @@
 
 import re
 from datetime import UTC, date, datetime
+from pathlib import Path
 from typing import Any
 
 from scalebook import digest
 from scalebook.artifact.contents import RESTORE
 from scalebook.config import Reading
 from scalebook.errors import ConfigError, IntegrityError
-from scalebook.jobs.job import Job
+from scalebook.jobs.job import Job, file_record
 from scalebook.locations import locate
-from scalebook.read.contract import stamp_of
+from scalebook.read.contract import Needs, stamp_of
 from scalebook.read.files import IPC, PARQUET, DataFile
 from scalebook.report import facts
 from scalebook.staging import Staging
@@ -73,14 +74,27 @@ def log(
     return {"entries": found[::-1], "more": False}
 
 
+def last_run(store: Store, artifact_id: str) -> Entry | None:
+    wanted = ("run", "done", artifact_id)
+    entries = store.ledger.newest_first()
+    return next((one for one in entries if (one["action"], one["outcome"], one["artifact"]) == wanted), None)
+
+
 def trace(store: Store, path: str) -> dict[str, Any]:
     where = locate(path)
+    if isinstance(where, Path) and where.is_dir():
+        raise ConfigError(f"{path} is a folder", "Name one of its files.")
     sha256, jobs, promotions = digest.of_file(where), [], []
     births: dict[str, Entry] = {}
+    stored: set[str] = set()
     for entry in store.ledger.entries():
         if entry["outcome"] != "done":
             continue
-        if made := [one for one in entry["outputs"] if one["sha256"] == sha256 and not one.get("skipped")]:
+        outputs = entry["outputs"]
+        if entry["artifact"] not in stored:
+            stored.add(entry["artifact"])
+            outputs = [*outputs, file_record(store.path(entry["artifact"]), entry["artifact_sha256"])]
+        if made := [one for one in outputs if one["sha256"] == sha256 and not one.get("skipped")]:
             jobs.append((entry, made[0]))
         elif entry["action"] == "promote":
             promotions.append(entry)
@@ -88,14 +102,15 @@ def trace(store: Store, path: str) -> dict[str, Any]:
             births.setdefault(entry["artifact"], entry)
     if not jobs:
         stamp = (
-            stamp_of(DataFile(where, path).open((), Reading()))
+            stamp_of(DataFile(where, path).open(Needs(()), Reading()))
             if where.suffix.lower() in PARQUET + IPC
             else {}
         )
         claim = f", though its footer names artifact {stamp['artifact'][:12]}" if stamp else ""
         raise IntegrityError(
             f"no job in {store.folder} wrote a file with the contents of {path}{claim}",
-            "It has been changed or rewritten since, or its job used another store, or none.",
+            "It has been changed or rewritten since, or its job used another store or none. "
+            "What `report` writes is not recorded.",
         )
     entry, output = jobs[-1]
     contents = store.load(entry["artifact"])

@@ -1,13 +1,16 @@
 """Act on what a pass found: warn, record, or stop the job."""
 
-from typing import Any
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any, NoReturn
 
-from scalebook.apply.drift import assess
+from scalebook.apply.drift import DriftReport, assess
 from scalebook.apply.outcome import Outcome
 from scalebook.artifact.contents import Contents
 from scalebook.config import Drift
 from scalebook.errors import DriftError
 from scalebook.jobs.job import Job
+from scalebook.read.names import folded
 
 _RECORDED_COLUMNS = 20
 
@@ -17,8 +20,17 @@ def for_ledger(drift: dict[str, Any] | None) -> dict[str, Any] | None:
     if drift is None:
         return None
     ranked = sorted(drift["columns"], key=lambda one: (not one["severe"], -(one["psi"] or 0)))
-    brief = [{key: value for key, value in one.items() if value not in (None, [])} for one in ranked]
-    return drift | {"columns": brief[:_RECORDED_COLUMNS]}
+    return drift | {"columns": ranked[:_RECORDED_COLUMNS], "omitted": len(ranked[_RECORDED_COLUMNS:])}
+
+
+def _stop(report: DriftReport, subject: str) -> NoReturn:
+    error = DriftError(
+        f"severe drift in {subject}: {report.reasons()}",
+        "Nothing was published. Check the batch's units and columns; `scalebook drift` shows every measure. "
+        "If the change is real, fit again.",
+    )
+    error.details["drift"] = for_ledger(report.as_json())
+    raise error
 
 
 def review(
@@ -31,14 +43,21 @@ def review(
         return None
     report = assess(contents, outcome.measures, limits)
     if report.severe and limits.gate:
-        error = DriftError(
-            f"severe drift in {subject}: {report.reasons()}",
-            "Nothing was published. Check the batch's units and columns; `scalebook drift` shows "
-            "every measure. "
-            "If the change is real, fit again.",
-        )
-        error.details["drift"] = for_ledger(report.as_json())
-        raise error
+        _stop(report, subject)
     if report.severe:
         job.warn(f"severe drift in {subject}: {report.reasons()}")
     return report.as_json()
+
+
+def gate_part(
+    contents: Contents, outcome: Outcome, limits: Drift, subject: str, parts: int, keys: Collection[str]
+) -> None:
+    """One bad partition must not hide among good ones. Its `keys` are constant by design."""
+    if limits.gate and outcome.rows:
+        report = assess(
+            contents, outcome.measures, limits.overridden(false_alarms=limits.false_alarms / parts)
+        )
+        fixed = set(map(folded, keys))
+        columns = tuple(one for one in report.columns if folded(one.column) not in fixed)
+        if any(one.severe for one in columns):
+            _stop(replace(report, columns=columns), subject)

@@ -117,7 +117,10 @@ def from_scaler(
 ) -> Artifact:
     """An artifact with a fitted StandardScaler's constants. Name the features if it has no names."""
     if not all(hasattr(scaler, attribute) for attribute in ("mean_", "scale_", "var_", "with_mean")):
-        raise ConfigError(f"{type(scaler).__name__} is not a fitted StandardScaler", "Fit it first.")
+        raise ConfigError(
+            f"{type(scaler).__name__} is not a fitted StandardScaler",
+            "Pass one, or import a table of centers and scales.",
+        )
     own = getattr(scaler, "feature_names_in_", None)
     names = list(
         map(str, own if features is None and own is not None else features if features is not None else ())

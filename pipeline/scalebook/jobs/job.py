@@ -1,10 +1,12 @@
 """What every job does at its end, whether it succeeds or not."""
 
 import logging
+import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Self
 
 from scalebook.artifact.contents import Contents
@@ -58,6 +60,13 @@ class Job:
             self.name = reference.partition("@")[0]
         self.artifact = load_artifact(reference, self.store.folder if self.store else None)
         return self.artifact
+
+    def config_folders(self, folder: Path) -> list[str]:
+        """Where a config's paths start: from the store, which holds if the two move together, and in full."""
+        assert self.store is not None
+        with suppress(ValueError):  # on another drive
+            return [os.path.relpath(folder.resolve(), self.store.folder.resolve()), str(folder.resolve())]
+        return [str(folder.resolve())]
 
     def warn(self, text: str) -> None:
         self.warnings.append(text)

@@ -1,5 +1,6 @@
 """Derive an artifact's constants again from its recorded sources."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,9 @@ _CONSTANT_TOLERANCE, _COEFFICIENT_TOLERANCE = 1e-10, 1e-6
 def recompute(store: Store, only: str | None, pace: Pace) -> list[dict[str, Any]]:
     folders: dict[str, list[Path]] = {}
     for entry in store.ledger.entries():
-        if entry["outcome"] == "done" and "config_folder" in entry:
-            folders.setdefault(entry["artifact"], []).append(Path(entry["config_folder"]))
+        if "config_folders" in entry:
+            found = [(store.folder / one).resolve() for one in entry["config_folders"]]
+            folders.setdefault(entry["artifact"], []).extend(found)
     results = []
     for artifact_id in [only] if only else store.ids():
         contents = ancestor = store.load(artifact_id)
@@ -36,10 +38,18 @@ def recompute(store: Store, only: str | None, pace: Pace) -> list[dict[str, Any]
                 "unavailable: it was not fitted in this store, so the place of its sources is not recorded"
             )
         else:
-            # The first fit wrote the stored file, and with it the paths that are relative to its folder.
-            result = _compare(contents, _refit(ancestor, folders[ancestor.id][0], pace))
+            result = _compare(contents, _refit_anywhere(ancestor, folders[ancestor.id], pace))
         results.append({"artifact": artifact_id, "result": result})
     return results
+
+
+def _refit_anywhere(contents: Contents, folders: list[Path], pace: Pace) -> Contents:
+    """Each fit that gave this id had the same sources, so any of their folders will do."""
+    first, *others = dict.fromkeys(folders)
+    for folder in others:
+        with suppress(IntegrityError):
+            return _refit(contents, folder, pace)
+    return _refit(contents, first, pace)
 
 
 def _refit(contents: Contents, folder: Path, pace: Pace) -> Contents:

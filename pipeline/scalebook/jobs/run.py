@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from scalebook.jobs.fitting import open_sources, train_in_job
 from scalebook.jobs.gate import for_ledger, review
 from scalebook.jobs.job import Job, file_record
 from scalebook.learn.sources import Sources
-from scalebook.locations import Location, PathText, locate, open_input
+from scalebook.locations import Location, PathText, is_within, locate, open_input
 from scalebook.parallel import Pace
 from scalebook.read.batch import Batch
 from scalebook.read.columnar import ParquetTable
@@ -101,7 +100,7 @@ def run_job(
                 staging,
                 alias="latest",
                 outputs=[file_record(folder / name, **record) for name, record in outputs.items()],
-                config_folder=str(config.folder.resolve()),
+                config_folders=job.config_folders(config.folder),
                 drift={name: for_ledger(found) for name, found in summary["drift"].items()},
                 **{key: summary[key] for key in ("rows", "metrics", "missing", "unseen")},
             )
@@ -114,7 +113,7 @@ def _check_places(job: Job, config: Config, folder: Location, staging: Staging) 
         staging.check(folder / name)
     for pattern in (*config.data.source, *config.data.validation, *config.data.production):
         for written in (folder, job.store.folder):
-            if Path(str(written.resolve())).is_relative_to(str(locate(pattern, config.folder).resolve())):
+            if is_within(written, locate(pattern, config.folder)):
                 raise ConfigError(
                     f"{written} is inside the source {pattern}, so the next run would read it as data",
                     "Put output and store outside the source folder.",

@@ -85,6 +85,10 @@ def classify(batch: Batch, name: str, parsed: bool) -> Column:
                 distinct=distinct,
                 times=None if np.isnan(times).any() else times,
             )
+    if parsed and _share(text, "^=") > 0.8:
+        return Column(
+            name, "other", "its formulas have no stored results: open it in a spreadsheet and save it"
+        )
     if {"train"} < set(text.str.to_lowercase().unique()) <= set(PARTITIONS):
         return Column(name, "partition", "it labels the partitions")
     whole = _share(text, r"^[+-]?[0-9]+$") == 1 and not dtype.is_float()
@@ -101,9 +105,11 @@ def classify(batch: Batch, name: str, parsed: bool) -> Column:
     if numeric:
         parts = text.str.extract_groups(_NUMBER_AND_UNIT).struct.unnest().fill_null("") if parsed else None
         units = set() if parts is None else set(parts["before"] + parts["after"]) - {""}
+        # A letter in a few cells is a slip, or a multiplier as in 45k.
+        usual = parts is not None and (parts["before"] + parts["after"] != "").sum() >= 0.9 * len(text)
         # Labels such as 1st and 2nd, or 4WD and 2WD, are levels and not measurements.
         if not units or not (few and (len(units) > 1 or distinct <= 3 < len(text) / 2)):
-            return replace(column, kind="number", unit=units.pop() if len(units) == 1 else None)
+            return replace(column, kind="number", unit=units.pop() if len(units) == 1 and usual else None)
     words = text.str.count_matches(r"\S+").mean() if len(text) else 0
     if _TEXT_NAME.search(name) or not isinstance(words, float) or words > 6:
         return replace(column, kind="other", why="it is free text")

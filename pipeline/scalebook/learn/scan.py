@@ -77,7 +77,7 @@ def _check_limits(config: Config, levels: Mapping[str, Sized], folds: int) -> No
     most = min(
         limits.FOLDS + (config.split.method == "time"), limits.FOLD_MATRIX_CELLS // max(features, 1) ** 2
     )
-    if folds > most:
+    if config.model and folds > most:
         raise DataError(
             f"{folds:,} folds are past the limit of {most:,} for {features:,} features",
             "Use fewer in model.folds.",

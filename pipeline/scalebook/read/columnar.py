@@ -1,7 +1,7 @@
 """Typed tables: Parquet, Arrow IPC and frames in memory."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -42,7 +42,20 @@ def _frame(data: Any) -> pl.DataFrame:
 
 def _schema(arrow: Any, name: str) -> pl.Schema:
     refuse_duplicates(arrow.names, name)
-    return _frame(pa.Table.from_batches([], arrow)).schema
+    dtypes = {kind: _dtype(field) for kind, field in {_kind(field): field for field in arrow}.items()}
+    return pl.Schema({field.name: dtypes[_kind(field)] for field in arrow})
+
+
+def _kind(field: Any) -> tuple[str, str]:
+    return str(field.type), str(field.metadata)  # Polars keeps an Enum's levels in the metadata.
+
+
+def _dtype(field: Any) -> pl.DataType:
+    """Object stands for a type that Polars lacks. Such a column is in the way only if it is used."""
+    if "decimal256" not in str(field.type):  # On this one it would panic.
+        with suppress(pl.exceptions.PolarsError):
+            return _frame(pa.Table.from_batches([], pa.schema([field]))).dtypes[0]
+    return pl.Object()
 
 
 class ParquetTable(Table):
@@ -73,7 +86,7 @@ class ParquetTable(Table):
             stop += size
             if size > rows:
                 # A huge row group can only be decoded from its start, so it streams on this thread.
-                for frame in self._stream(group, columns, max(rows // 2, 1)):
+                for frame in self._stream(group, columns, max(rows // 2, min(rows, 4096))):
                     yield Chunk.of(frame, range(start, start + frame.height))
                     start += frame.height
             elif size:

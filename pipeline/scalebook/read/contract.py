@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -37,15 +38,14 @@ class Needs:
 
 def stamp_of(table: Table) -> dict[str, Any]:
     """What scalebook wrote in this file's footer, if it wrote the file."""
-    try:
-        stamp = json.loads(table.footer().get(FOOTER_KEY, b"{}"))
-    except ValueError:
-        stamp = None
-    if not isinstance(stamp, dict):
-        raise DataError(
-            f"the scalebook entry in the footer of {table.name} is damaged", "Write the file again."
-        )
-    return stamp
+    if (text := table.footer().get(FOOTER_KEY)) is None:
+        return {}
+    with suppress(ValueError):
+        match stamp := json.loads(text):
+            case {"artifact": str(), "scaled": [*scaled], "scalings": [*scalings]}:
+                if all(isinstance(item, str) for item in scaled + scalings):
+                    return dict(stamp)
+    raise DataError(f"the scalebook entry in the footer of {table.name} is damaged", "Write the file again.")
 
 
 def already_scaled(name: str, evidence: str) -> DataError:
@@ -107,7 +107,7 @@ def _absent(table: Table, absent: list[str], headers: list[str], needs: Needs) -
     ]
     return DataError(
         f"{table.name} lacks {counted(len(absent), 'column')}: {listed(hinted + absent[8:])}",
-        f"Add or rename {'it' if len(absent) == 1 else 'them'}, or correct the config. "
+        f"Add or rename {'it' if len(absent) == 1 else 'them'}. "
         f"The columns there are: {listed(headers, 20) or 'none'}.",
     )
 

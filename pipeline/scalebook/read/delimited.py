@@ -20,7 +20,7 @@ from scalebook.arrays import Integers, Mask
 from scalebook.errors import DataError, file_access
 from scalebook.locations import Location, open_input
 from scalebook.phrases import counted, quoted
-from scalebook.read.header import SEARCHED_ROWS, best_header, column_names, filled
+from scalebook.read.header import SEARCHED_ROWS, best_header, column_names, filled, refuse_data_above
 from scalebook.read.records import Block, Cutter, as_utf8, too_long, undecodable
 from scalebook.read.table import Chunk, Table, recut, unnamed
 
@@ -44,15 +44,17 @@ class DelimitedTable(Table):
         readings = {mark: _split(head, mark) for mark in absent + present}
         ranks = {mark: best_header([row for row, _ in rows], wanted) for mark, rows in readings.items()}
         self._separator = max(ranks, key=lambda mark: ranks[mark][0])
-        rows = readings[self._separator][ranks[self._separator][1] :]
-        header, self._header_line = rows[0]
-        self._names = column_names(header, f"{name}, line {self._header_line}")
+        top, index = readings[self._separator], ranks[self._separator][1]
+        header, self._header_line = top[index]
+        where = f"{name}, line {self._header_line}"
+        refuse_data_above([row for row, _ in top], index, where)
+        self._names = column_names(header, where)
         if not self._names:
             raise _empty(name)
         self.schema = pl.Schema(dict.fromkeys(self._names, pl.String))
         self.point_is_decimal = self._separator == "," or len(self._names) == 1
         # Exports often end every row, but not the header, in a separator; or the other way round.
-        below = [row for row, _ in rows[1:] if filled(row)]
+        below = [row for row, _ in top[index + 1 :] if filled(row)]
         widths = {len(row) for row in below}
         padded = len(widths) == 1 and not any(filled(row[len(self._names) :]) for row in below)
         self._width = max(widths.pop(), len(self._names)) if padded else len(header)
@@ -100,7 +102,7 @@ class DelimitedTable(Table):
                 pass
             for block in cutter.blocks(file, self._header_line + 1):
                 frame, lines = self._tokenised(block)
-                empty = _empty_rows(frame)
+                empty = _empty_rows(frame) | _header_rows(frame)
                 if not empty.any():
                     yield from [*blanks, (frame, lines)]
                     blanks = []
@@ -187,6 +189,18 @@ def _split(lines: list[str], separator: str) -> list[tuple[list[str], int]]:
 
 def _blank(cells: pl.Series) -> Mask:
     return (unnamed(cells).str.strip_chars() == "").fill_null(True).to_numpy()
+
+
+def _header_rows(frame: pl.DataFrame) -> Mask:
+    """Files that were joined end to end repeat their header."""
+    same: Mask = np.full(frame.height, frame.width > 1)
+    for cells in reversed(frame.get_columns()):
+        # After a BOM, the quotes around the first name are part of its text.
+        text = unnamed(cells).str.strip_chars(' "\ufeff')
+        same &= (text.is_null() | (text == cells.name)).to_numpy()
+        if not same.any():
+            return same
+    return same & ~_blank(frame.to_series(-1))
 
 
 def _empty_rows(frame: pl.DataFrame) -> Mask:

@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from itertools import takewhile
@@ -15,6 +15,7 @@ from scalebook.config import Reading
 from scalebook.errors import ConfigError, DataError, InputOutputError, file_access
 from scalebook.locations import Location, Remote, locate, state_of
 from scalebook.read.columnar import IpcTable, ParquetTable
+from scalebook.read.contract import Needs
 from scalebook.read.delimited import DelimitedTable
 from scalebook.read.table import Table
 
@@ -43,20 +44,22 @@ class DataFile:
         """The same file, for a process with another working folder."""
         return replace(self, path=self.path.absolute() if isinstance(self.path, Path) else self.path)
 
-    def open(self, wanted: Collection[str], reading: Reading) -> Table:
+    def open(self, needs: Needs, reading: Reading) -> Table:
         name = self.path.name.lower()
         if not self.state[0]:
-            raise DataError(f"{self.location} is empty", "Check the export that should have filled it.")
+            raise DataError(
+                f"{self.location} is empty, or is a pipe", "Check the export that should have filled it."
+            )
         if name.endswith(PARQUET):
             return ParquetTable(self.path, self.location)
         if name.endswith((*IPC, ".arrows")):
             return IpcTable(self.path, self.location)
         if name.removesuffix(".gz").endswith(_TEXT):
-            return DelimitedTable(self.path, self.location, wanted, reading.encoding)
+            return DelimitedTable(self.path, self.location, needs.names, reading.encoding)
         if name.endswith(_WORKBOOK):
             from scalebook.read.workbook import WorkbookTable
 
-            return WorkbookTable(self.path, self.location, wanted, reading)
+            return WorkbookTable(self.path, self.location, needs, reading)
         raise ConfigError(
             f"{self.location} does not have the extension of a format that scalebook reads",
             "Use .parquet, .csv, .tsv, .txt (these three also with .gz), .xlsx or .arrow. "
@@ -65,7 +68,7 @@ class DataFile:
 
 
 def find_files(patterns: Sequence[str], folder: Path, delta_version: int | None = None) -> list[DataFile]:
-    found: dict[Location, DataFile] = {}
+    found: dict[tuple[object, ...], DataFile] = {}
     for pattern in patterns:
         where = locate(pattern, folder)
         with file_access("read", where):
@@ -79,7 +82,11 @@ def find_files(patterns: Sequence[str], folder: Path, delta_version: int | None 
             )
             raise InputOutputError(f"{where} {problem}", "Check the path, or wait for the data.")
         for file in files:
-            found.setdefault(file.path.resolve(), file)
+            linked = isinstance(file.path, Path) and file.path.is_symlink()
+            # A file counts once, unless links put it in two partitions.
+            found.setdefault(
+                (file.path.resolve(), *(one.item() for one in file.partition.values() if linked)), file
+            )
     return sorted(found.values(), key=lambda file: file.location)
 
 

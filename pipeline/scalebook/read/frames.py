@@ -21,6 +21,10 @@ def _is_pandas(frame: object) -> bool:
     return pandas is not None and isinstance(frame, pandas.DataFrame)
 
 
+def is_null(value: object) -> bool:
+    return value is None or value is getattr(sys.modules.get("pandas"), "NA", None)
+
+
 def headers(frame: Any) -> list[str]:
     if isinstance(frame, pl.DataFrame | pl.LazyFrame):
         return frame.collect_schema().names()
@@ -60,6 +64,8 @@ def _series(frame: Any, index: int, name: str) -> pl.Series:
     if not _is_pandas(frame):
         return pl.Series(frame.column(index))
     column = frame.iloc[:, index]
+    if str(getattr(column.dtype, "categories", column).dtype).startswith("interval"):  # from pandas.cut
+        column = column.astype("string")
     try:
         return pl.Series(pa.array(column, from_pandas=True))
     except (pa.ArrowException, OverflowError):  # Mixed objects. As text, the odd ones can be named.

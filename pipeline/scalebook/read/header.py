@@ -3,6 +3,8 @@
 import re
 from collections.abc import Collection, Sequence
 
+from scalebook.errors import DataError
+from scalebook.phrases import quoted
 from scalebook.read.names import folded
 from scalebook.read.table import refuse_duplicates
 
@@ -41,6 +43,24 @@ def best_header(rows: Sequence[Row], wanted: Collection[str]) -> tuple[tuple[flo
             break
         above_is_data |= bool(numbers) and len(cells) > max(2, widest / 2)
     return best
+
+
+def refuse_data_above(rows: Sequence[Row], index: int, where: str) -> None:
+    """What is above the header is skipped, so it must not look like the rows below it."""
+    width = _width(rows[index])
+
+    def numbers(row: Row) -> tuple[int, ...]:
+        return tuple(at for at, cell in enumerate(row) if _NUMBER.fullmatch(cell.strip()))
+
+    below = {numbers(row) for row in rows[index + 1 :] if filled(row)}
+    for row in rows[:index]:
+        # With two columns, a note such as "Rows,5" has the shape of data.
+        full = width / 2 < len(filled(row)) <= width and (width > 2 or len(numbers(row)) == width)
+        if full and numbers(row) and (not below or numbers(row) in below):
+            raise DataError(
+                f"{where} is the header, but a row above it looks like data: {quoted(','.join(row))}",
+                "Move the header above all of the data, or delete the rows that are not data.",
+            )
 
 
 def column_names(header: Row, where: str) -> list[str]:

@@ -73,7 +73,7 @@ class _Reader:
     rows: int
 
     def _open(self, file: DataFile) -> Input:
-        return Input(file.open(self.needs.names, self.reading), self.needs, self.reading, file)
+        return Input(file.open(self.needs, self.reading), self.needs, self.reading, file)
 
     def sizes(self, one: Input | DataFile) -> list[tuple[int, int]]:
         """Each chunk's rows, and its share of a task."""

@@ -51,7 +51,7 @@ def as_utf8(text: str, name: str, first_line: int, encoding: str) -> bytes:
 def undecodable(where: str, encoding: str, detail: str) -> DataError:
     return DataError(
         f"{where} is not {encoding.upper()} text: {detail}",
-        'Save it as UTF-8, or name its encoding with data.encoding or --encoding, such as "cp1252".',
+        'Save it as UTF-8, or set data.encoding (--encoding) to its own, such as "cp1252" or "utf-16".',
     )
 
 

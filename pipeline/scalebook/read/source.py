@@ -25,7 +25,7 @@ _TASK_ROWS = 2**17
 
 
 def task_rows(width: int) -> int:
-    return max(min(_TASK_CELLS // max(width, 1), _TASK_ROWS), 256)
+    return max(min(_TASK_CELLS // max(width, 1), _TASK_ROWS), min(2048, _TASK_ROWS))
 
 
 class Input:
@@ -76,18 +76,23 @@ class Input:
         return ([batch.column(name) for name in columns] for batch in self._batches(columns))
 
     def chunks(self, columns: Sequence[str], rows: int) -> Iterator[Chunk]:
-        for index, chunk in enumerate(self._raw_chunks(columns, rows)):
-            yield self._trimmed(chunk, first=not index) if self.table.cells else chunk
+        above = None
+        for chunk in self._raw_chunks(columns, rows):
+            if self.table.cells:
+                batch = self.batch(chunk)
+                chunk, above = self._trimmed(chunk, batch, above), batch.frame.row(-1)
+            yield chunk
 
-    def _trimmed(self, chunk: Chunk, first: bool) -> Chunk:
-        batch, reading = self.batch(chunk), self.reading
+    def _trimmed(self, chunk: Chunk, batch: Batch, above: tuple[object, ...] | None) -> Chunk:
+        """`above` is the row before the chunk."""
+        reading = self.reading
         extra = np.zeros(len(batch), bool)
         if reading.totals_row != "keep":
             drop = reading.totals_row == "drop"
             extra = trim.totals_rows(
-                batch, self._numeric, chunk.last, lambda: self._batches(self._numeric), drop
+                batch, above, self._numeric, chunk.last, lambda: self._batches(self._numeric), drop
             )
-        if first and trim.is_units_row(batch, self._numeric, reading.units_row == "drop"):
+        if above is None and trim.is_units_row(batch, self._numeric, reading.units_row == "drop"):
             extra[0] = True
         if not extra.any():
             return chunk
@@ -148,8 +153,7 @@ class Source:
 
     @classmethod
     def of_files(cls, files: Sequence[DataFile], needs: Needs, reading: Reading) -> "Source":
-        wanted = needs.names
-        return cls([Input(file.open(wanted, reading), needs, reading, file) for file in files]).checked(needs)
+        return cls([Input(file.open(needs, reading), needs, reading, file) for file in files]).checked(needs)
 
     @classmethod
     def at(cls, patterns: Sequence[str], folder: Path, needs: Needs, reading: Reading) -> "Source":
@@ -206,7 +210,10 @@ def _common_type(name: str, found: dict[pl.DataType, str]) -> pl.DataType:
     dtypes = [dtype for dtype in found if dtype != pl.Null] or [pl.Null()]
     if len(dtypes) == 1:
         return dtypes[0]
-    if all(dtype.is_integer() or dtype.is_float() for dtype in dtypes):
+    zones = {getattr(dtype, "time_zone", None) for dtype in dtypes}
+    if len(zones) == 1 and all(dtype in (pl.Date, pl.Datetime) for dtype in dtypes):
+        return max(dtypes, key=lambda dtype: ["", "ms", "us", "ns"].index(getattr(dtype, "time_unit", "")))
+    if all(dtype.is_numeric() for dtype in dtypes):
         empties = [pl.DataFrame(schema={"common": dtype}) for dtype in dtypes]
         widest = pl.concat(empties, how="vertical_relaxed").dtypes[0]
         return pl.String() if widest == pl.Int128 else widest

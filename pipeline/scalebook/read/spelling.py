@@ -87,6 +87,8 @@ class Spelling:
     def plain_numbers(self, cells: pl.Series) -> pl.Series | None:
         """The numbers, if a cast is all that they need."""
         values = cells.cast(pl.Float64, strict=False)
+        if self.markers and values.is_infinite().any():  # Inf may be one of them.
+            return None
         return values if values.null_count() == cells.null_count() and self._reads_plainly(cells) else None
 
     def numbers(self, cells: pl.Series, column: str) -> tuple[pl.Series, list[Misreading]]:
@@ -114,12 +116,18 @@ class Spelling:
             Misreading(
                 doubtful,
                 "has a mark that could be a decimal or a thousands mark",
-                'Say which with data.decimal and data.thousands (or --decimal and --thousands): "." or ",".',
+                "If it is a thousands mark, name it with data.thousands (--thousands). If it is a decimal "
+                "mark, name it with data.decimal (--decimal).",
             ),
             Misreading(
                 foreign & ~doubtful,
                 f"has a number that does not fit the decimal mark {mark!r}",
                 "Spell all numbers alike, or set data.decimal and data.thousands (--decimal, --thousands).",
+            ),
+            Misreading(
+                unread & text.str.contains(r"^([0-9][0-9., ]*-|\([0-9][0-9., ]*\))$"),
+                "has a number with its sign after it, or in brackets",
+                "Export negative numbers with a minus sign in front.",
             ),
             Misreading(
                 with_unit,
@@ -142,7 +150,8 @@ class Spelling:
     def _cleaned(self, cells: pl.Series, column: str) -> pl.Series:
         text = cells.str.strip_chars()
         text = text.set(text.str.to_lowercase().is_in(USUAL_MARKERS) | text.is_in(self.markers), None)
-        if unit := self._units.get(column):
+        # A unit such as - or 1 would take a sign or a digit with it.
+        if (unit := self._units.get(column)) and not re.match("[-+0-9.,]", unit):
             bare = text.str.strip_suffix(unit).str.strip_prefix(unit).str.strip_chars()
             text = bare.zip_with(bare != "", text)
         return text.str.replace_many(_OTHER_FORMS)
@@ -172,7 +181,14 @@ class Spelling:
     @cached_property
     def _groups_digits(self) -> bool:
         mark = _OTHER[self.decimal or "."]
-        return any(_shows_groups(cells, mark).any() for cells in self._numeric_cells())
+        if mark == "." and self._point_is_decimal:
+            return False
+        for cells in self._numeric_cells():
+            # One mistyped cell must not multiply a whole column by 1,000.
+            shown = _shows_groups(cells, mark).sum()
+            if shown >= 3 or (shown and 10 * shown >= cells.str.contains(_two_readings(mark)).sum()):
+                return True
+        return False
 
     def moments(self, cells: pl.Series, column: str) -> tuple[pl.DataFrame, list[Misreading]]:
         """The time on the wall clock, and the offset from UTC if one is written, in microseconds."""

@@ -1,5 +1,6 @@
 """Rows of a hand-made table that are not data: units below the header, and totals at the foot."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -17,6 +18,8 @@ _SUBTOTAL = r"(?i)^\s*(sub-? ?totals?|grand totals?|zwischensumme|sous-total)\b"
 _TOTAL = (
     r"(?i)^\s*((grand )?total(s|e|en)?|totaal|sum(me|a)?|gesamt(summe)?|insgesamt|average|mean)\b|^合计|^合計"
 )
+
+_GROUP_TOTAL = "(?i) (total|totaal|totale|ergebnis|summe)$|^(total|somme|summe) "
 
 
 def _peek(batch: Batch, numeric: Sequence[str]) -> tuple[Floats, Batch]:
@@ -46,17 +49,23 @@ def is_units_row(batch: Batch, numeric: Sequence[str], drop: bool) -> bool:
 
 
 def totals_rows(
-    batch: Batch, numeric: Sequence[str], last: bool, whole: Callable[[], Iterator[Batch]], drop: bool
+    batch: Batch,
+    above: Sequence[object] | None,
+    numeric: Sequence[str],
+    last: bool,
+    whole: Callable[[], Iterator[Batch]],
+    drop: bool,
 ) -> Mask:
     """Subtotals anywhere, by their label. Totals at the foot, by their label or by their sums."""
     first = unnamed(batch.frame.to_series(0))
     found = np.zeros(len(batch), bool)
     if first.dtype == pl.String:
         found |= first.str.contains(_SUBTOTAL).fill_null(False).to_numpy()
+    found[list(_group_totals(batch, above, numeric))] = True
     if last and len(batch) > 1:
-        for row in _labelled(batch):
+        for row, bare in _labelled(batch):
             blanks = _new_blanks(batch, row)
-            found[row] |= row >= 10 or blanks or _adds_up(batch, numeric, row, whole, 1)
+            found[row] |= (bare and row >= 10) or blanks or _adds_up(batch, numeric, row, whole, 1)
         row = len(batch) - 1
         # Without a label, small tables add up by chance: 1, 2, 3.
         if not found.any() and (row >= 10 or (row >= 3 and _new_blanks(batch, row))):
@@ -74,15 +83,40 @@ def totals_rows(
     )
 
 
-def _labelled(batch: Batch) -> Iterator[int]:
-    """Last rows whose first text is a word for a total that no other row has there."""
+def _group_totals(batch: Batch, above: Sequence[object] | None, numeric: Sequence[str]) -> Iterator[int]:
+    """Rows such as "north Total" below the rows of north, as Excel's subtotals and pivot tables have."""
+    skipped = set(numeric)
+    for index, cells in enumerate(map(unnamed, batch.frame)):
+        if cells.dtype != pl.String or batch.frame.columns[index] in skipped:
+            continue
+        if not len(rows := cells.str.contains(_GROUP_TOTAL).arg_true()):
+            continue
+        labels, values = cells.forward_fill().to_list(), _peek(batch, numeric)[0]
+        for row in rows:
+            group, start = re.sub(_GROUP_TOTAL, "", labels[row]), row
+            while start and labels[start - 1] in (group, None):
+                start -= 1
+            sums = np.nansum(values[:, start:row], axis=1)
+            # The name of a product may end in Total too, so the row must add up, where that can be seen.
+            adds_up = (
+                start < row and ((sums != 0) & np.isclose(values[:, row], sums, rtol=1e-4, atol=0)).any()
+            )
+            if adds_up or (not start and above and above[index] in (group, None)):
+                yield row
+
+
+def _labelled(batch: Batch) -> Iterator[tuple[int, bool]]:
+    """Last rows whose first text is a word for a total that no other row has there.
+
+    With each, whether the word stands alone: Total Logistics Ltd is a customer.
+    """
     for row in range(max(len(batch) - 4, 1), len(batch)):
         cells = zip(map(unnamed, batch.frame), batch.frame.row(row), strict=True)
         column, label = next(((column, cell) for column, cell in cells if cell is not None), (None, None))
         if column is not None and isinstance(label, str):
             worded = column.slice(0, row + 1).str.contains(_TOTAL)
             if worded[row] and not worded.slice(0, max(row - 3, 1)).any() and (column == label).sum() == 1:
-                yield row
+                yield row, not any(map(str.isalpha, re.sub(_TOTAL, "", label)))
 
 
 def _new_blanks(batch: Batch, row: int) -> bool:

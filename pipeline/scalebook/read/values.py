@@ -102,6 +102,10 @@ def level_text(cells: pl.Series) -> pl.Series:
     return text.str.replace(r"^(-?(?:0|[1-9][0-9]*))\.0+$", "$1")
 
 
+def without_trailing_zeros(text: pl.Series) -> pl.Series:
+    return text.str.replace(r"^(-?[0-9]+\.[0-9]*[1-9])0+$", "$1")
+
+
 def levels(batch: Batch, name: str) -> pl.Series:
     """Text, and null where a category is empty, null or a declared marker."""
     cells = batch.column(name)
@@ -124,6 +128,8 @@ def key_text(batch: Batch, name: str) -> pl.Series:
         text = cells.dt.to_string(f"%Y-%m-%dT%H:%M:%S%.f{zone}")
     else:
         text = cells.cast(pl.String)
+    if cells.dtype.is_decimal():
+        text = text.str.replace(r"\.0+$", "")
     if batch.table.cells and cells.dtype == pl.String:
         text = text.str.strip_chars()
         batch.flag(
@@ -132,7 +138,9 @@ def key_text(batch: Batch, name: str) -> pl.Series:
             "has a key that was written as a float, and would not hash like the original",
             "Export the key as an integer or as text.",
         )
-    absent = text.is_null() if cells.dtype.is_integer() else (text == "").fill_null(True)
+    # A marker such as 9999 is a fine key.
+    words = [marker for marker in batch.spelling.markers if not marker[-1:].isdigit()]
+    absent = text.is_null() if cells.dtype.is_integer() else text.is_in(["", *words]).fill_null(True)
     batch.flag(name, absent, "has no key", "Give each row a key, or split by another method.")
     return text.fill_null("")
 

@@ -6,39 +6,45 @@ import zipfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from datetime import datetime, time
+from decimal import Decimal
 from typing import Any, BinaryIO
 
 import numpy as np
 import openpyxl
 import polars as pl
+from openpyxl.utils import range_boundaries
 
 from scalebook import limits
 from scalebook.config import Reading
 from scalebook.errors import ConfigError, DataError, ScalebookError, file_access
 from scalebook.locations import Location, open_input
 from scalebook.phrases import listed, number_text, quoted
-from scalebook.read.header import SEARCHED_ROWS, best_header, column_names
+from scalebook.read.contract import Needs
+from scalebook.read.header import SEARCHED_ROWS, best_header, column_names, refuse_data_above
+from scalebook.read.names import folded
 from scalebook.read.table import Chunk, Table, recut
 
-Rows = list[tuple[Any, ...]]
+Rows = list[list[Any]]
 
 
 class WorkbookTable(Table):
     cells = True
     point_is_decimal = False  # For numbers stored as text: nothing says which locale typed them.
 
-    def __init__(self, path: Location, name: str, wanted: Collection[str], reading: Reading) -> None:
+    def __init__(self, path: Location, name: str, needs: Needs, reading: Reading) -> None:
         with file_access("read", name), open_input(path) as file, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # openpyxl remarks on styles and extensions that it skips.
             try:
-                title, rows, index = _sheet(file, name, wanted, reading.sheet)
+                title, rows, index = _sheet(file, name, needs, reading.sheet)
             except (ScalebookError, OSError):
                 raise
             except Exception as error:  # Zip, XML and openpyxl each fail in their own way.
                 problem = f"{name} is not a readable Excel workbook: {error}"
                 raise DataError(problem, "Save it again as .xlsx, without a password.") from None
         self.name = f"{name}, sheet {title}"
-        names = column_names([_text(cell) for cell in rows[index]], f"{self.name}, row {index + 1}")
+        top, where = [list(map(_text, row)) for row in rows[:SEARCHED_ROWS]], f"{self.name}, row {index + 1}"
+        refuse_data_above(top, index, where)
+        names = column_names(top[index], where)
         body = {place: row for place, row in enumerate(rows[index + 1 :], index + 2) if _used(row)}
         for place, row in body.items():
             if stray := _used(row[len(names) :]):
@@ -48,8 +54,13 @@ class WorkbookTable(Table):
                 )
         decimal = reading.decimal or ("," if reading.thousands == "." else ".")
         self._places = np.array(list(body), np.int64)
+        numeric = {folded(column) for column, use in needs.required + needs.optional if use == "number"}
         self._frame = pl.DataFrame(
-            _column(name, [row[at] if at < len(row) else None for row in body.values()], decimal)
+            _column(
+                name,
+                [row[at] if at < len(row) else None for row in body.values()],
+                decimal if folded(name) in numeric else None,
+            )
             for at, name in enumerate(names)
         )
         self.schema, self.height = self._frame.schema, self._frame.height
@@ -58,7 +69,7 @@ class WorkbookTable(Table):
         return recut(iter([(self._frame, self._places)]), rows)
 
 
-def _sheet(file: BinaryIO, name: str, wanted: Collection[str], sheet: str | None) -> tuple[str, Rows, int]:
+def _sheet(file: BinaryIO, name: str, needs: Needs, sheet: str | None) -> tuple[str, Rows, int]:
     """The sheet's title, its rows, and the index of its header."""
     with zipfile.ZipFile(file) as archive:
         if (size := sum(member.file_size for member in archive.infolist())) > limits.WORKBOOK_BYTES:
@@ -78,7 +89,7 @@ def _sheet(file: BinaryIO, name: str, wanted: Collection[str], sheet: str | None
         for title in pages if sheet is None else [sheet]:
             pages[title].reset_dimensions()  # Some writers state a wrong size.
             head = pages[title].iter_rows(max_row=SEARCHED_ROWS, values_only=True)
-            ranks[title] = best_header([[_text(cell) for cell in row] for row in head], wanted)
+            ranks[title] = best_header([[_text(cell) for cell in row] for row in head], needs.names)
         most = max(rank[0] for rank, _ in ranks.values())
         if most < 0:
             raise DataError(
@@ -90,10 +101,39 @@ def _sheet(file: BinaryIO, name: str, wanted: Collection[str], sheet: str | None
                 f"{name} has several sheets that could be the data: {listed(map(quoted, [title, *others]))}",
                 "Choose one with data.sheet or --sheet.",
             )
-        rows: Rows = list(pages[title].iter_rows(values_only=True))
-    if any(cell is not None and _may_be_formula(cell) for row in rows for cell in row):
-        rows = _calculated(file, title, rows)
-    return title, rows, ranks[title][1]
+        page, index = pages[title], ranks[title][1]
+        rows: Rows = list(map(list, page.iter_rows(values_only=True)))
+        if any(cell is not None and _may_be_formula(cell) for row in rows for cell in row):
+            rows = _calculated(file, title, rows)
+        _fill_merged(page, rows, index)
+        _show_percentages(page, rows, index, [column for column, unit in needs.units.items() if unit == "%"])
+    return title, rows, index
+
+
+def _fill_merged(page: Any, rows: Rows, header: int) -> None:
+    """A label merged over rows is stored in the first. A merged number may be their sum, so it stays."""
+    with page._get_source() as xml:  # openpyxl's streaming mode does not list merged cells.
+        ranges = re.findall(rb'<(?:\w+:)?mergeCell ref="([A-Z0-9:]+)"', xml.read())
+    for column, top, last_column, bottom in (range_boundaries(ref.decode()) for ref in ranges):
+        first = rows[top - 1][column - 1 : column] if header < top - 1 < len(rows) else []
+        if column == last_column and first and isinstance(first[0], str | datetime):
+            for row in filter(_used, rows[top:bottom]):
+                row += [None] * (column - len(row))
+                row[column - 1] = first[0]
+
+
+def _show_percentages(page: Any, rows: Rows, header: int, columns: Collection[str]) -> None:
+    """A cell that shows 32% holds 0.32. Where the column's unit is %, its value is 32, as in a CSV export."""
+    places = [at for at, cell in enumerate(rows[header]) if folded(_text(cell)) in map(folded, columns)]
+    for row, cells in zip(rows, page.iter_rows(), strict=True) if places else ():
+        for at in places:
+            # In quotes or after a backslash, the sign is only a label.
+            if (
+                at < len(row)
+                and type(row[at]) in (int, float)
+                and "%" in re.sub(r'"[^"]*"|\\.', "", cells[at].number_format)
+            ):
+                row[at] = float(Decimal(repr(row[at])) * 100)
 
 
 def _may_be_formula(cell: object) -> bool:
@@ -105,20 +145,23 @@ def _calculated(file: BinaryIO, title: str, formulas: Rows) -> Rows:
     with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
         book[title].reset_dimensions()
         return [
-            tuple(
+            [
                 formula if cell.value is None and cell.data_type == "n" else cell.value
                 for cell, formula in zip(cells, row, strict=True)
-            )
+            ]
             for cells, row in zip(book[title].iter_rows(), formulas, strict=True)
         ]
 
 
-def _used(row: tuple[Any, ...]) -> list[Any]:
+def _used(row: list[Any]) -> list[Any]:
     return [cell for cell in row if cell is not None and str(cell).strip()]
 
 
-def _text(cell: object, decimal: str = ".") -> str:
-    if isinstance(cell, float):
+def _text(cell: object, decimal: str | None = None) -> str:
+    """`decimal` is the mark for text that will be parsed as numbers again."""
+    if isinstance(cell, float) and decimal is None:
+        return number_text(cell)
+    if isinstance(cell, float) and decimal:
         # A fourth decimal keeps 1.234 from looking like a thousands mark beside cells of text.
         return re.sub(r"(\.[0-9]{3})$", r"\g<1>0", number_text(cell)).replace(".", decimal)
     if isinstance(cell, datetime):
@@ -126,7 +169,7 @@ def _text(cell: object, decimal: str = ".") -> str:
     return "" if cell is None else str(cell).lower() if isinstance(cell, bool) else str(cell)
 
 
-def _column(name: str, cells: list[Any], decimal: str) -> pl.Series:
+def _column(name: str, cells: list[Any], decimal: str | None) -> pl.Series:
     present = [cell for cell in cells if cell is not None]
     kinds = set(map(type, present))
     if kinds == {int} and max(map(abs, present)) < 2**63:

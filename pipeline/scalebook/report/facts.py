@@ -59,7 +59,9 @@ def overview(contents: Contents) -> list[tuple[str, str]]:
     facts = [("Artifact", contents.id)]
     if rows := manifest.rows:
         counts = ", ".join(f"{getattr(rows, name):,} {name}" for name in PARTITIONS if getattr(rows, name))
-        unused = f" ({rows.unused:,} training rows unused: weight 0 or no target)" if rows.unused else ""
+        unused = (
+            f" ({counted(rows.unused, 'training row')} unused: weight 0 or no target)" if rows.unused else ""
+        )
         facts += [("Rows", counts + unused), ("Split", split_rule(config.split))]
     else:
         facts.append(

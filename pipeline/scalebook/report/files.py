@@ -17,7 +17,7 @@ CONSTANT_COLUMNS = ["feature", "role", "center", "scale", "unit", "count", "miss
 
 
 def render(contents: Contents, name: str, run: Mapping[str, Any] | None = None) -> bytes:
-    """`run` is the content of run.json, which has what the artifact cannot know: metrics and drift."""
+    """`run` is a run.json or a ledger entry, with what the artifact cannot know: metrics and drift."""
     kind = name.lower().rpartition(".")[2]
     # The template engine, the plotting library and the workbook writer load only when they are used.
     if kind == "html":

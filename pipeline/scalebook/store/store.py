@@ -94,6 +94,11 @@ def load_artifact(reference: PathText, store: PathText | None) -> Contents:
                 f"{reference} is neither a file nor a reference to an artifact",
                 f"Name a file, an id prefix of 4 or more digits, or an alias such as {where.name}@latest.",
             )
+        if where.suffix.lower() in (".toml", ".csv", ".tsv", ".xlsx", ".json"):
+            raise ConfigError(
+                f"{reference} is not an artifact, which is a Parquet file",
+                "Name the artifact first, such as out/artifact.parquet or name@latest.",
+            )
         return file.load(where)
     if Store.given(store) is None:
         raise ConfigError(f"{reference} is not a file, and there is no store to look it up in", _NAME_IT)
