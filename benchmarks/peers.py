@@ -112,7 +112,9 @@ def agree():
         )
     for peer in ("sklearn", "polars"):
         for name in ("id", names[0], names[len(names) // 2], names[-1]):
-            found = [pl.read_parquet(f"{who}.parquet", columns=[name]) for who in ("scalebook", peer)]
+            found = [
+                pl.read_parquet(f"{who}.parquet", columns=[name]).cast(float) for who in ("scalebook", peer)
+            ]
             np.testing.assert_allclose(*found, rtol=0, atol=1e-7)
     if Path("lasso.json").exists():
         # The two have their own folds and grids, and LassoCV stops early, so they agree only so far.

@@ -10,6 +10,7 @@ from scalebook.artifact.manifest import Distribution
 from scalebook.moments import Moments
 
 _BINS = 10
+NO_BOUND = 2**64 - 1
 
 
 def _scrambled(row_numbers: Integers) -> NDArray[np.uint64]:
@@ -28,21 +29,27 @@ class Sample:
     values: Floats
 
     @classmethod
-    def of(cls, values: Floats, row_numbers: Integers) -> "Sample":
-        return cls(_scrambled(row_numbers), values)._lowest()
+    def of(cls, values: Floats, row_numbers: Integers, bound: int) -> "Sample":
+        """`bound` is that of a sample which this one will join."""
+        ranks = _scrambled(row_numbers)
+        return cls(ranks, values)._lowest(int(np.count_nonzero(ranks <= bound)))
+
+    @property
+    def bound(self) -> int:
+        """No row of a higher rank can enter."""
+        return int(self.ranks.max()) if len(self.ranks) == self._size else NO_BOUND
 
     def merge(self, other: "Sample") -> "Sample":
-        # Once this side is full, few of the other's rows can enter.
-        enters = other.ranks < self.ranks.max() if len(self.ranks) == self._size else slice(None)
+        enters = other.ranks <= self.bound
         ranks = np.concatenate([self.ranks, other.ranks[enters]])
-        return Sample(ranks, np.hstack([self.values, other.values[:, enters]]))._lowest()
+        return Sample(ranks, np.hstack([self.values, other.values[:, enters]]))._lowest(len(ranks))
 
     @property
     def _size(self) -> int:
         return min(max(2**19 // max(len(self.values), 1), 1024), 8192)
 
-    def _lowest(self) -> "Sample":
-        size = min(self._size, len(self.ranks))
+    def _lowest(self, most: int) -> "Sample":
+        size = min(self._size, most)
         kept = np.sort(np.argpartition(self.ranks, size - 1)[:size])
         return Sample(self.ranks[kept], np.take(self.values, kept, axis=1))
 

@@ -14,7 +14,7 @@ from scalebook.config import Config
 from scalebook.errors import DataError
 from scalebook.learn.folds import Fold, Folds
 from scalebook.learn.products import Coded
-from scalebook.learn.sample import Sample
+from scalebook.learn.sample import NO_BOUND, Sample
 from scalebook.learn.summary import Summary
 from scalebook.moments import Moments
 from scalebook.read import values
@@ -94,10 +94,12 @@ class _Rows:
     fold_sizes: Integers
 
 
-@dataclass(frozen=True)
+@dataclass
 class Scan:
     config: Config
     folds: Folds | None
+    # Lowered as results come in. That spares work, and a task that sees an old value gives the same sample.
+    sample_bound: int = NO_BOUND
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -132,7 +134,9 @@ class Scan:
             weights = np.concatenate([part.weights for part in parts if part.weights is not None])
         numeric = matrix[: len(self.config.columns.numeric)]
         sample = Sample.of(
-            numeric, np.concatenate([part.batch.first_row + part.batch.positions() for part in parts])
+            numeric,
+            np.concatenate([part.batch.first_row + part.batch.positions() for part in parts]),
+            self.sample_bound,
         )
         unweighted = None if weights is None else Moments.of(numeric, None, gaps)
 

@@ -57,10 +57,12 @@ def _scan(config: Config, source: Source, folds: folding.Folds | None, pace: Pac
     # Merging a matrix per fold costs as much as several rows per column, so wide tasks take more rows.
     rows = max(task_rows(len(names)), 8 * len(names) if folds else 0)
     scanned = Scanned(np.zeros(len(PARTITIONS), np.int64), {})
-    with over_tasks(Scan(config, folds), source, names, rows, pace) as parts:
+    scan = Scan(config, folds)
+    with over_tasks(scan, source, names, rows, pace) as parts:
         for part in parts:
             scanned = scanned.merge(part)
             scanned.check_limits(config)
+            scan.sample_bound = scanned.sample.bound if scanned.sample else scan.sample_bound
             pace.progress("Fitting", int(scanned.rows.sum()), source.height)
     return scanned
 
