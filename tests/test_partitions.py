@@ -135,6 +135,8 @@ def test_a_feature_that_names_the_partitions_is_not_drift(cli, nightly):
     shutil.rmtree("days")
     policies(3000, 1).write_parquet("days", partition_by="region")
     assert nightly("--gate") == (3, 0, 0)
+    write(next(Path("days/region=north").iterdir()), policies(3000, 2).filter(region="north"))
+    assert nightly("--gate") == (1, 2, 0)
 
 
 def test_a_retry_does_not_judge_accepted_rejects_again(nightly):
@@ -149,3 +151,18 @@ def test_no_output_goes_where_the_next_job_would_read_it(cli):
             "inside the input"
             in cli("predict", "motor@latest", "days", *outputs, "--store", "store", status=2).err
         )
+
+
+def test_a_stricter_limit_judges_the_rejects_again(cli, nightly):
+    write("days/day=06/part.csv", policies(10).write_csv() + "1,x,1,north,1\n")
+    nightly("--rejects", "bad.csv")
+    options = ["--store", "store", "--rejects", "bad.csv", "--max-rejects", "0"]
+    cli("transform", "motor@latest", "days", "-o", "scaled", *options, status=3)
+
+
+@pytest.mark.usefixtures("nightly")
+def test_one_job_per_day_makes_a_data_set(cli):
+    for day in ("day=01", "day=02"):
+        cli("predict", "motor@latest", f"days/{day}", "-o", f"priced/{day}", "--store", "store")
+    assert len(pl.read_parquet("priced")) == 60
+    assert Path("priced.day=02.run.json").exists()

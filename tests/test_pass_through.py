@@ -45,6 +45,8 @@ def test_a_value_that_the_wider_type_cannot_hold(cli):
 def test_a_type_that_polars_lacks_is_in_the_way_only_when_it_is_written(cli, kind):
     source = files(pa.array([1], kind))
     cli("drift", "a.parquet", source)
+    pq.write_table(pa.table({"x": [2.5, 7], "other": pa.array([1, 2], kind)}), "two.parquet")
+    assert 'numeric = ["x"]' in cli("init", "two.parquet").out
     assert "Arrow type of other" in cli("transform", "a.parquet", source, "-o", "z.parquet", status=3).err
 
 

@@ -91,3 +91,6 @@ def test_what_is_not_a_record():
 def test_other_spellings_of_missing():
     artifact = fit({"x": [1, 2]}, missing="mean")
     assert [artifact.transform_record({"x": x}) for x in (pd.NA, Decimal("NaN"))] == [{"x": 0}] * 2
+    assert artifact.transform_record({"x": Decimal.from_float(41.1)}) == artifact.transform_record(
+        {"x": 41.1}
+    )

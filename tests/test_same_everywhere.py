@@ -8,6 +8,7 @@ import sqlite3
 import subprocess
 import tempfile
 from contextlib import closing
+from decimal import Decimal
 from pathlib import Path
 
 import duckdb
@@ -120,7 +121,12 @@ def test_feast(artifact):
 
 
 def inserted(database, frame, placeholder):
-    kinds = {pl.Float64: "DOUBLE PRECISION", pl.String: "TEXT", pl.Int64: "BIGINT"}
+    kinds = {
+        pl.Float64: "DOUBLE PRECISION",
+        pl.String: "TEXT",
+        pl.Decimal(38, 3): "DECIMAL(18, 3)",
+        pl.Int64: "BIGINT",
+    }
     columns = ", ".join(
         '"' + name.replace('"', '""') + f'" {kinds[dtype]}' for name, dtype in frame.schema.items()
     )
@@ -226,7 +232,13 @@ def test_sql(cli, artifact, dialect):
         np.testing.assert_allclose(predicted, artifact.predict(batch)["prediction"], rtol=1e-13, atol=1e-15)
 
         coded = fit({"c": ["1.50", "2", "30", None]}, categorical=["c"], missing="mean", unseen="reference")
-        for levels in ([1.5, 2.0, 30.0, math.nan, 3.0], ["1.500", "2.000", "30.0000", "30", "3.0"]):
+        for levels in (
+            [1.5, 2.0, 30.0, math.nan, 3.0],
+            ["1.500", "1.50", "1.5", "30.0", "abc"],
+            [Decimal(text) for text in ("1.500", "2", "30", "3")],
+        ):
+            if dialect == "sqlite" and isinstance(levels[0], Decimal):
+                continue  # It has no such type.
             rows = pl.DataFrame({"c": levels})
             assert run(coded, rows) == coded.transform(rows).rows()
 

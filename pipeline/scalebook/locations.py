@@ -48,8 +48,12 @@ class Remote:
         endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
         return _s3(self.key.partition("/")[0], endpoint)
 
+    @property
+    def parent(self) -> "Remote":
+        return Remote(self.key.rpartition("/")[0] or self.key)
+
     def with_name(self, name: str) -> "Remote":
-        return Remote(f"{self.key.rpartition('/')[0] or self.key}/{name}")
+        return self.parent / name
 
     def resolve(self) -> "Remote":
         return self

@@ -26,10 +26,14 @@ def spellings(category: Category) -> dict[str, int]:
         if level.lower() in ("true", "false")
         for spelling in (level.lower(), level.title(), level.upper())
     }
-    # 2.5 names the level 2.50, unless the zeros tell two levels apart, as in codes and versions.
+    return booleans | exact
+
+
+def numeric_spellings(category: Category) -> dict[str, int]:
+    """In a column of numbers, 2.5 names the level 2.50. In text, such as versions, the zeros count."""
     short = values.without_trailing_zeros(pl.Series(category.levels)).to_list()
-    numbers = {text: code for code, text in enumerate(short)} if len(set(short)) == len(short) else {}
-    return booleans | numbers | exact
+    counts = Counter(short)
+    return {text: code for code, text in enumerate(short) if counts[text] == 1} | spellings(category)
 
 
 @dataclass(frozen=True)
@@ -49,17 +53,21 @@ class Encoder:
     def __init__(self, contents: Contents) -> None:
         self._contents = contents
         self._center, self._scale = contents.per_feature("center"), contents.per_feature("scale")
-        self._spellings = [spellings(category) for category in contents.manifest.categories]
+        self._spellings = [(spellings(one), numeric_spellings(one)) for one in contents.manifest.categories]
 
     def encode(self, batch: Batch) -> Encoded:
         numeric = self._contents.numeric
         matrix = new_matrix(len(self._center), len(batch))
         gaps = values.numbers(batch, numeric, matrix[: len(numeric)])[1]
         codes = []
-        for category, known in zip(self._contents.manifest.categories, self._spellings, strict=True):
+        for category, (known, as_numbers) in zip(
+            self._contents.manifest.categories, self._spellings, strict=True
+        ):
             text = values.levels(batch, category.column)
+            if numeric_type := batch.frame.get_column(category.column).dtype.is_numeric():
+                known = as_numbers
             named = text.cast(pl.Enum(list(known)), strict=False)
-            if named.null_count() > text.null_count():
+            if numeric_type and named.null_count() > text.null_count():
                 named = named.fill_null(values.without_trailing_zeros(text).cast(named.dtype, strict=False))
             position = named.to_physical().cast(pl.Int64)
             code = np.array([*known.values(), UNSEEN])[position.fill_null(-1).to_numpy()]

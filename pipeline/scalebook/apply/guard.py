@@ -24,6 +24,7 @@ class Guard:
         )
         self._center, self._scale = center, scale
         # Imported constants have no range.
+        self._ranged = ~np.isnan(low)
         self._low = np.where(np.isnan(low), center - _MARGIN * scale, low)
         self._high = np.where(np.isnan(high), center + _MARGIN * scale, high)
         # Many features make up for fewer rows.
@@ -67,6 +68,6 @@ class Guard:
         scaled = ((in_scaled & ~in_raw).sum(axis=1) >= seen / 5) & (odds > _LOG_ODDS)
         # A rare 0/1 feature is too unlike a bell for those odds. Its scaled values are the range's ends.
         at_ends = (np.abs(x - low) <= 1e-5 * np.abs(low)) | (np.abs(x - high) <= 1e-5 * np.abs(high))
-        scaled |= (at_ends & ~in_raw).sum(axis=1) > seen / 2
+        scaled |= (at_ends & ~in_raw & self._ranged).sum(axis=1) > seen / 2
         raw = (odds < -_LOG_ODDS) & ~scaled
         return scaled, raw, raw & ((in_raw & ~in_scaled).sum(axis=1) > seen / 2)

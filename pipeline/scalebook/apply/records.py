@@ -148,7 +148,7 @@ class Records:
 
 
 def _cell(value: Any) -> Any:
-    if isinstance(value, Decimal) and not (value.is_finite() and -20 < value.adjusted() < 18):
+    if isinstance(value, Decimal) and (not value.is_finite() or len(f"{value:f}") > 38):
         return float(value)  # Polars has no such decimal.
     return None if is_null(value) else value
 

@@ -8,7 +8,7 @@ import numpy as np
 from sqlglot import exp
 
 from scalebook import limits
-from scalebook.apply.encode import spellings
+from scalebook.apply.encode import numeric_spellings, spellings
 from scalebook.artifact.contents import Contents
 from scalebook.artifact.manifest import MISSING_LEVEL, Category
 from scalebook.errors import ConfigError
@@ -22,6 +22,7 @@ _DIALECTS = {
     "sqlite": ("REAL", "TEXT", "TRIM"),
     "spark": ("DOUBLE", "STRING", "BTRIM"),
 }
+_FRACTIONAL_TYPES = "('deci', 'doub', 'floa', 'nume', 'real')"  # how their names start
 # Unicode's White_Space, which a batch trims from a level.
 _BLANKS = "".join(one for one in map(chr, range(0x3001)) if one.isspace() and not "\x1c" <= one <= "\x1f")
 
@@ -89,35 +90,36 @@ class _Sql:
 
     def _by_level(self, category: Category, results: Sequence[str]) -> str:
         """The result for each level, under the policies for missing and unseen values."""
-        config = self._contents.config
-        text = f"{self._trim}(CAST(t.{self.name(category.column)} AS {self._text}), {self._blanks()})"
-        known, real = spellings(category), [level for level in category.levels if level != MISSING_LEVEL]
-        numeric = all(re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", level) for level in real)
-        unseen = (
-            results[category.levels.index(category.reference)]
-            if config.scaling.unseen == "reference"
-            else "NULL"
-        )
-        absent = "NULL"
+        config, cell = self._contents.config, f"t.{self.name(category.column)}"
+        text = f"{self._trim}(CAST({cell} AS {self._text}), {self._blanks()})"
+        unseen = absent = "NULL"
+        if config.scaling.unseen == "reference":
+            unseen = results[category.levels.index(category.reference)]
         if config.scaling.missing == "mean":
-            absent = (
-                results[category.levels.index(MISSING_LEVEL)] if MISSING_LEVEL in category.levels else unseen
-            )
-        cases = {
-            spelling: absent
-            for marker in ["", *marker_texts(config.data), *["nan", "NaN"] * numeric]
-            for spelling in self._spelled(marker)
-        }
-        cases = (
-            {other: results[code] for level, code in known.items() for other in self._spelled(level)}
-            | {level: results[code] for level, code in known.items()}
-            | cases
-        )
+            filled = MISSING_LEVEL in category.levels
+            absent = results[category.levels.index(MISSING_LEVEL)] if filled else unseen
+        known = spellings(category)
+        cases = {other: results[code] for level, code in known.items() for other in self._spelled(level)}
+        cases |= {level: results[code] for level, code in known.items()}
+        cases |= {one: absent for marker in ["", *marker_texts(config.data)] for one in self._spelled(marker)}
         whens = " ".join(f"WHEN {self._string(level)} THEN {result}" for level, result in cases.items())
-        if numeric:  # A DECIMAL column pads its text with zeros.
-            bare = self._trim_end(self._trim_end(text, "0"), ".")
+        # Each engine spells a float or a DECIMAL in its own way, so those match by value.
+        numbers = {
+            float(level): results[code]
+            for level, code in numeric_spellings(category).items()
+            if re.fullmatch(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]*[1-9])?(e[+-][0-9]{2})?", level)
+        }
+        if numbers:
+            numbers |= dict.fromkeys(marker_numbers(config.data), absent)
+            by_value = " ".join(
+                f"WHEN {self._number(value)} THEN {result}" for value, result in numbers.items()
+            )
+            kind = f"LOWER(CAST({'PG_' * (self._dialect == 'postgres')}TYPEOF({cell}) AS {self._text}))"
+            # By way of text, so that PostgreSQL accepts the query whatever the column's type.
+            value = cell if self._dialect == "sqlite" else f"CAST({text} AS {self._double})"
             unseen = (
-                f"CASE WHEN {text} LIKE '%.%0' THEN CASE {bare} {whens} ELSE {unseen} END ELSE {unseen} END"
+                f"CASE WHEN SUBSTR({kind}, 1, 4) NOT IN {_FRACTIONAL_TYPES} THEN {unseen} "
+                f"WHEN LOWER({text}) = 'nan' THEN {absent} ELSE CASE {value} {by_value} ELSE {unseen} END END"
             )
         return f"CASE COALESCE({text}, '') {whens} ELSE {unseen} END"
 
@@ -129,11 +131,6 @@ class _Sql:
         if self._dialect == "sqlite":
             return f"CHAR({', '.join(map(str, points))})"
         return " || ".join(f"CHR({point})" for point in points)
-
-    def _trim_end(self, text: str, character: str) -> str:
-        if self._dialect == "spark":
-            return f"TRIM(TRAILING '{character}' FROM {text})"
-        return f"RTRIM({text}, '{character}')"
 
     def _spelled(self, level: str) -> list[str]:
         """The texts that a database may give for this level."""

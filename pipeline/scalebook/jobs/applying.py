@@ -1,6 +1,6 @@
 """Transform, invert or predict from files to files."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -86,7 +86,12 @@ class Work:
         return stack.enter_context(open_rejects(self.operation, source.inputs, target, staging.draft(target)))
 
     def conclude(
-        self, job: Job, outcome: Outcome, rejects: Writer | None, judged: Outcome | None = None
+        self,
+        job: Job,
+        outcome: Outcome,
+        rejects: Writer | None,
+        judged: Outcome | None = None,
+        keys: Collection[str] = (),
     ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
         """Apply the limits on rejects and drift to the `judged` rows, or else to all.
 
@@ -94,7 +99,7 @@ class Work:
         """
         check_rejected_share(judged or outcome, self.request.max_rejects)
         contents = self.operation.contents
-        drift = review(job, contents, judged or outcome, self.limits, self.request.input)
+        drift = review(job, contents, judged or outcome, self.limits, self.request.input, keys)
         if rejects and outcome.rejected:
             job.warn(f"{counted(outcome.rejected, 'row')} broke the contract and went to {rejects.target}")
         summary = {

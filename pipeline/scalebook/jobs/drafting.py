@@ -9,6 +9,7 @@ from datetime import date, timedelta
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 
 from scalebook import limits, split
 from scalebook.config import PARTITIONS, Reading, Split
@@ -77,11 +78,12 @@ def _plan(
     # A target that is text only has to exist, and a category may be of any type.
     first = Source.of_files(files, Needs(() if target is None else ((target, "category"),)), reading)
     shared = [name for name in first.inputs[0].schema if all(name in one.schema for one in first.inputs)]
+    shared = [name for name in shared if first.inputs[0].schema[name] != pl.Object]
     if len(shared) > limits.FEATURES + 100:
         raise DataError(
             f"{len(shared):,} columns are past the limit of {limits.FEATURES:,} features", "Use fewer."
         )
-    piece = max(next(first.tasks(None, task_rows(len(shared))), []), key=len, default=None)
+    piece = max(next(first.tasks(shared, task_rows(len(shared))), []), key=len, default=None)
     if piece is None or not len(piece):
         raise DataError(
             f"{files[0].location} has a header but no rows", "Check the export that should have filled it."

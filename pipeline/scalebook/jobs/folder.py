@@ -42,8 +42,13 @@ class Digests:
 class OutputFolder:
     def __init__(self, path: Location, source: Location) -> None:
         self._path, self._real, source = path, path.resolve(), source.resolve()
-        # Beside the folder, not in it, where it would break other programs' scans.
-        self._marker = self._real.with_name(f"{self._real.name}.run.json")
+        # The marker and the drafts go beside the data set. Within it they would break other programs' scans.
+        top, name = self._real, f"{self._real.name}.run.json"
+        while "=" in top.name and top.parent != top:
+            top, name = top.parent, f"{top.parent.name}.{name}"
+        self._marker = top.with_name(name)
+        mounted = [one for one in (self._real, top) if isinstance(one, Path) and one.is_mount()]
+        self.drafts_in = next(iter(mounted), top.parent) if isinstance(top, Path) else None
         self._source = str(source)
         if isinstance(source, Path) and isinstance(self._marker, Path):
             with suppress(ValueError):  # On another drive. A relative path lets the two move together.

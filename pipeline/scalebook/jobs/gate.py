@@ -1,7 +1,6 @@
 """Act on what a pass found: warn, record, or stop the job."""
 
 from collections.abc import Collection
-from dataclasses import replace
 from typing import Any, NoReturn
 
 from scalebook.apply.drift import DriftReport, assess
@@ -34,14 +33,14 @@ def _stop(report: DriftReport, subject: str) -> NoReturn:
 
 
 def review(
-    job: Job, contents: Contents, outcome: Outcome, limits: Drift, subject: str
+    job: Job, contents: Contents, outcome: Outcome, limits: Drift, subject: str, keys: Collection[str] = ()
 ) -> dict[str, Any] | None:
     """The drift, as JSON, if it was measured."""
     for warning in outcome.warnings(contents.config.scaling):
         job.warn(f"in {subject}, {warning}")
     if outcome.measures is None or not outcome.rows:
         return None
-    report = assess(contents, outcome.measures, limits)
+    report = _assess(contents, outcome, limits, keys)
     if report.severe and limits.gate:
         _stop(report, subject)
     if report.severe:
@@ -52,12 +51,17 @@ def review(
 def gate_part(
     contents: Contents, outcome: Outcome, limits: Drift, subject: str, parts: int, keys: Collection[str]
 ) -> None:
-    """One bad partition must not hide among good ones. Its `keys` are constant by design."""
+    """One bad partition must not hide among good ones."""
     if limits.gate and outcome.rows:
-        report = assess(
-            contents, outcome.measures, limits.overridden(false_alarms=limits.false_alarms / parts)
-        )
-        fixed = set(map(folded, keys))
-        columns = tuple(one for one in report.columns if folded(one.column) not in fixed)
-        if any(one.severe for one in columns):
-            _stop(replace(report, columns=columns), subject)
+        report = _assess(contents, outcome, limits.overridden(false_alarms=limits.false_alarms / parts), keys)
+        if report.severe:
+            _stop(report, subject)
+
+
+def _assess(contents: Contents, outcome: Outcome, limits: Drift, keys: Collection[str]) -> DriftReport:
+    """`keys` are columns that chose the rows, and so differ from training by design."""
+    fixed = set(map(folded, keys))
+    columns = [
+        one for one in assess(contents, outcome.measures, limits).columns if folded(one.column) not in fixed
+    ]
+    return DriftReport(outcome.rows, any(one.severe for one in columns), tuple(columns))

@@ -111,11 +111,13 @@ class _Plan:
     kept: dict[str, Any] | None  # the record of an output that needs no work
 
 
-def _plan(job: Job, digests: Digests, recorded: Mapping[str, Any], pair: tuple[DataFile, Location]) -> _Plan:
+def _plan(
+    job: Job, work: Work, digests: Digests, recorded: Mapping[str, Any], pair: tuple[DataFile, Location]
+) -> _Plan:
     file, target = pair
     sha256 = digests.of(file.path, file.state) if job.store else None
     old = recorded.get(str(target.resolve()))
-    if not old or old["input_sha256"] != sha256:
+    if not old or old["input_sha256"] != sha256 or old.get("max_rejects", 0) > work.request.max_rejects:
         return _Plan(file, sha256, False, None)
     with file_access("read", target):
         # One that had rejects is done again, so that the rejects file stays whole.
@@ -136,16 +138,14 @@ def to_folder(job: Job, work: Work, folder: Location) -> dict[str, Any]:
         raise ConfigError("a cluster writes to a shared folder, without --rejects", "Leave out --scheduler.")
     destination = OutputFolder(folder, locate(work.request.input))
     destination.stale(targets)  # Refuses before any work is spent.
-    plan = partial(_plan, job, digests, _reusable(job, work, destination.last_job(job.store)))
+    plan = partial(_plan, job, work, digests, _reusable(job, work, destination.last_job(job.store)))
     with in_order(plan, [(file, folder / name) for name, file in targets.items()], pace.workers) as results:
         plans = dict(zip(targets, results, strict=True))
     job.inputs = [input_record(one.file, one.sha256) for one in plans.values()]
     outputs = {name: one.kept for name, one in plans.items() if one.kept}
-    fresh, real = [name for name in targets if name not in outputs], folder.resolve()
+    fresh = [name for name in targets if name not in outputs]
     with ExitStack() as stack:
-        # Drafts in the folder would break other programs' scans.
-        drafts_in = (real if real.is_mount() else real.parent) if isinstance(real, Path) else None
-        staging = stack.enter_context(work.staging(drafts_in))
+        staging = stack.enter_context(work.staging(destination.drafts_in))
         source = work.open([targets[name] for name in fresh] or work.files[:1])
         rejects = work.open_rejects(source, staging, stack)
         todo = [
@@ -160,8 +160,9 @@ def to_folder(job: Job, work: Work, folder: Location) -> dict[str, Any]:
             for name, (outcome, sha256) in zip(names, written, strict=False):
                 total, part = total.merge(outcome), part if plans[name].accepted else part.merge(outcome)
                 origin = {"input": str(targets[name].path.resolve()), "input_sha256": plans[name].sha256}
+                limit: dict[str, Any] = {"max_rejects": work.request.max_rejects} if outcome.rejected else {}
                 outputs[name] = file_record(
-                    folder / name, sha256, rows=outcome.rows, rejected=outcome.rejected, **origin
+                    folder / name, sha256, rows=outcome.rows, rejected=outcome.rejected, **origin, **limit
                 )
                 pace.progress(job.action.capitalize(), len(outputs), len(targets))
             if len(batches) > 1:
@@ -169,7 +170,9 @@ def to_folder(job: Job, work: Work, folder: Location) -> dict[str, Any]:
                 gate_part(work.operation.contents, part, work.limits, subject, len(batches), in_path)
             new = new.merge(part)
         source.check_unchanged()
-        summary, extra = work.conclude(job, total, rejects, judged=new)
+        # Some of the partitions cannot have the training rows' mix of the columns that name them.
+        keys = work.files[0].partition if any(one.accepted for one in plans.values()) else ()
+        summary, extra = work.conclude(job, total, rejects, new, keys)
         ordered = {name: outputs[name] for name in targets}
         records = [*ordered.values(), *extra]
         removed = destination.publish(job, staging, ordered, outputs=records, **work.facts(summary))

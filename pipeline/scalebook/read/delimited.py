@@ -49,6 +49,7 @@ class DelimitedTable(Table):
         where = f"{name}, line {self._header_line}"
         refuse_data_above([row for row, _ in top], index, where)
         self._names = column_names(header, where)
+        self.titled = any(filled(row) for row, _ in top[:index])
         if not self._names:
             raise _empty(name)
         self.schema = pl.Schema(dict.fromkeys(self._names, pl.String))
@@ -102,7 +103,7 @@ class DelimitedTable(Table):
                 pass
             for block in cutter.blocks(file, self._header_line + 1):
                 frame, lines = self._tokenised(block)
-                empty = _empty_rows(frame) | _header_rows(frame)
+                empty = _empty_rows(frame)
                 if not empty.any():
                     yield from [*blanks, (frame, lines)]
                     blanks = []
@@ -189,18 +190,6 @@ def _split(lines: list[str], separator: str) -> list[tuple[list[str], int]]:
 
 def _blank(cells: pl.Series) -> Mask:
     return (unnamed(cells).str.strip_chars() == "").fill_null(True).to_numpy()
-
-
-def _header_rows(frame: pl.DataFrame) -> Mask:
-    """Files that were joined end to end repeat their header."""
-    same: Mask = np.full(frame.height, frame.width > 1)
-    for cells in reversed(frame.get_columns()):
-        # After a BOM, the quotes around the first name are part of its text.
-        text = unnamed(cells).str.strip_chars(' "\ufeff')
-        same &= (text.is_null() | (text == cells.name)).to_numpy()
-        if not same.any():
-            return same
-    return same & ~_blank(frame.to_series(-1))
 
 
 def _empty_rows(frame: pl.DataFrame) -> Mask:

@@ -11,6 +11,7 @@ from scalebook.read.table import refuse_duplicates
 SEARCHED_ROWS = 100
 _NUMBER = re.compile(r"[+-]?[0-9]*[.,]?[0-9]+([eE][+-]?[0-9]+)?")
 
+_FIGURES = re.compile(r"[+-]?[.,]?[0-9][0-9.,' ]*([eE][+-]?[0-9]+)?")  # also with thousands marks
 Row = Sequence[str]
 
 
@@ -49,14 +50,17 @@ def refuse_data_above(rows: Sequence[Row], index: int, where: str) -> None:
     """What is above the header is skipped, so it must not look like the rows below it."""
     width = _width(rows[index])
 
-    def numbers(row: Row) -> tuple[int, ...]:
-        return tuple(at for at, cell in enumerate(row) if _NUMBER.fullmatch(cell.strip()))
+    def kinds(row: Row) -> dict[int, bool]:
+        """For each filled cell, is it a number?"""
+        return {at: bool(_FIGURES.fullmatch(cell.strip())) for at, cell in enumerate(row) if cell.strip()}
 
-    below = {numbers(row) for row in rows[index + 1 :] if filled(row)}
+    below = [kinds(row) for row in rows[index + 1 :] if filled(row)]
     for row in rows[:index]:
-        # With two columns, a note such as "Rows,5" has the shape of data.
-        full = width / 2 < len(filled(row)) <= width and (width > 2 or len(numbers(row)) == width)
-        if full and numbers(row) and (not below or numbers(row) in below):
+        own = kinds(row)
+        # A note such as "Rows,5" has the shape of data too.
+        if own == {0: False, 1: True} or not any(own.values()) or not width / 2 < len(own) <= width:
+            continue
+        if not below or any(all(other.get(at, kind) == kind for at, kind in own.items()) for other in below):
             raise DataError(
                 f"{where} is the header, but a row above it looks like data: {quoted(','.join(row))}",
                 "Move the header above all of the data, or delete the rows that are not data.",

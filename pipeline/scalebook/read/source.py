@@ -18,6 +18,7 @@ from scalebook.read.files import DataFile, find_files
 from scalebook.read.names import bind
 from scalebook.read.spelling import Spelling
 from scalebook.read.table import Chunk, Table, has_text
+from scalebook.read.totals import totals_rows
 
 # About 64 MB of Float64 per task: large enough to hide Python's overhead, small enough for flat memory.
 _TASK_CELLS = 2**23
@@ -80,16 +81,16 @@ class Input:
         for chunk in self._raw_chunks(columns, rows):
             if self.table.cells:
                 batch = self.batch(chunk)
-                chunk, above = self._trimmed(chunk, batch, above), batch.frame.row(-1)
+                chunk, above = self._trimmed(chunk, batch, above), batch
             yield chunk
 
-    def _trimmed(self, chunk: Chunk, batch: Batch, above: tuple[object, ...] | None) -> Chunk:
-        """`above` is the row before the chunk."""
+    def _trimmed(self, chunk: Chunk, batch: Batch, above: Batch | None) -> Chunk:
+        """`above` is the batch before this one."""
         reading = self.reading
-        extra = np.zeros(len(batch), bool)
+        extra = trim.header_rows(batch)
         if reading.totals_row != "keep":
             drop = reading.totals_row == "drop"
-            extra = trim.totals_rows(
+            extra |= totals_rows(
                 batch, above, self._numeric, chunk.last, lambda: self._batches(self._numeric), drop
             )
         if above is None and trim.is_units_row(batch, self._numeric, reading.units_row == "drop"):

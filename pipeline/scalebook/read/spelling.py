@@ -156,16 +156,15 @@ class Spelling:
             text = bare.zip_with(bare != "", text)
         return text.str.replace_many(_OTHER_FORMS)
 
-    def _numeric_cells(self) -> Iterator[pl.Series]:
+    def _numeric_cells(self, preview: bool = True) -> Iterator[pl.Series]:
         for columns in self._scan(self._numeric):
             if texts := [
                 (cells, name)
                 for cells, name in zip(columns, self._numeric, strict=True)
                 if cells.dtype == pl.String
             ]:
-                yield pl.concat(
-                    [self._cleaned(cells.head(100), name) for cells, name in texts[:4]]
-                )  # usually enough
+                if preview:  # usually enough
+                    yield pl.concat([self._cleaned(cells.head(100), name) for cells, name in texts[:4]])
                 yield pl.concat([self._cleaned(cells, name) for cells, name in texts])
 
     @cached_property
@@ -181,14 +180,13 @@ class Spelling:
     @cached_property
     def _groups_digits(self) -> bool:
         mark = _OTHER[self.decimal or "."]
-        if mark == "." and self._point_is_decimal:
-            return False
-        for cells in self._numeric_cells():
-            # One mistyped cell must not multiply a whole column by 1,000.
-            shown = _shows_groups(cells, mark).sum()
-            if shown >= 3 or (shown and 10 * shown >= cells.str.contains(_two_readings(mark)).sum()):
+        shown = doubtful = 0
+        for cells in self._numeric_cells(preview=False):
+            if (shown := shown + int(_shows_groups(cells, mark).sum())) > 1:
                 return True
-        return False
+            doubtful += int(cells.str.contains(_two_readings(mark)).sum())
+        # One mistyped cell must not multiply a whole column by 1,000.
+        return bool(shown) and doubtful <= 10 and not (mark == "." and self._point_is_decimal)
 
     def moments(self, cells: pl.Series, column: str) -> tuple[pl.DataFrame, list[Misreading]]:
         """The time on the wall clock, and the offset from UTC if one is written, in microseconds."""

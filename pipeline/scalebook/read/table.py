@@ -41,6 +41,7 @@ class Table(ABC):
     place = "row"
     # Typed by people: text may hold numbers, and the rows may include units or totals.
     cells = False
+    titled = False  # Text above the header was skipped.
     # Without other evidence, is 1.234 a little over one?
     point_is_decimal = True
 

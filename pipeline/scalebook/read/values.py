@@ -1,6 +1,7 @@
 """A batch's columns as numbers, levels, keys and times. Fitting and applying share these rules."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -43,6 +44,12 @@ def numbers(batch: Batch, names: Sequence[str], out: Floats | None = None) -> tu
             _check_large(batch, name, values)
             gaps[index] = np.isnan(values).any()
     return matrix, gaps
+
+
+def peek(batch: Batch, names: Sequence[str]) -> tuple[Floats, Batch]:
+    """Numbers, with their faults kept apart from the job's."""
+    apart = replace(batch, faults=[])
+    return numbers(apart, names)[0], apart
 
 
 def number(batch: Batch, name: str) -> Floats:

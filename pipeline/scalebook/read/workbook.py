@@ -54,7 +54,7 @@ class WorkbookTable(Table):
                 )
         decimal = reading.decimal or ("," if reading.thousands == "." else ".")
         self._places = np.array(list(body), np.int64)
-        numeric = {folded(column) for column, use in needs.required + needs.optional if use == "number"}
+        numeric, self.titled = _numeric(needs), any(map(_used, rows[:index]))
         self._frame = pl.DataFrame(
             _column(
                 name,
@@ -105,21 +105,25 @@ def _sheet(file: BinaryIO, name: str, needs: Needs, sheet: str | None) -> tuple[
         rows: Rows = list(map(list, page.iter_rows(values_only=True)))
         if any(cell is not None and _may_be_formula(cell) for row in rows for cell in row):
             rows = _calculated(file, title, rows)
-        _fill_merged(page, rows, index)
+        _fill_merged(page, rows, index, _numeric(needs))
         _show_percentages(page, rows, index, [column for column, unit in needs.units.items() if unit == "%"])
     return title, rows, index
 
 
-def _fill_merged(page: Any, rows: Rows, header: int) -> None:
-    """A label merged over rows is stored in the first. A merged number may be their sum, so it stays."""
+def _fill_merged(page: Any, rows: Rows, header: int, numeric: Collection[str]) -> None:
+    """A label merged over rows is stored in the first. A merged amount may be their sum, so it stays."""
     with page._get_source() as xml:  # openpyxl's streaming mode does not list merged cells.
         ranges = re.findall(rb'<(?:\w+:)?mergeCell ref="([A-Z0-9:]+)"', xml.read())
-    for column, top, last_column, bottom in (range_boundaries(ref.decode()) for ref in ranges):
-        first = rows[top - 1][column - 1 : column] if header < top - 1 < len(rows) else []
-        if column == last_column and first and isinstance(first[0], str | datetime):
+    labels = {at + 1 for at, cell in enumerate(rows[header]) if folded(_text(cell)) not in numeric}
+    for column, top, _, bottom in (range_boundaries(ref.decode()) for ref in ranges):
+        if column in labels and header < top - 1 < len(rows) and column <= len(rows[top - 1]):
             for row in filter(_used, rows[top:bottom]):
                 row += [None] * (column - len(row))
-                row[column - 1] = first[0]
+                row[column - 1] = rows[top - 1][column - 1]
+
+
+def _numeric(needs: Needs) -> set[str]:
+    return {folded(column) for column, use in needs.required + needs.optional if use == "number"}
 
 
 def _show_percentages(page: Any, rows: Rows, header: int, columns: Collection[str]) -> None:
@@ -127,11 +131,11 @@ def _show_percentages(page: Any, rows: Rows, header: int, columns: Collection[st
     places = [at for at, cell in enumerate(rows[header]) if folded(_text(cell)) in map(folded, columns)]
     for row, cells in zip(rows, page.iter_rows(), strict=True) if places else ():
         for at in places:
-            # In quotes or after a backslash, the sign is only a label.
+            # In quotes or after \, _ or *, the sign is only a label or padding.
             if (
                 at < len(row)
                 and type(row[at]) in (int, float)
-                and "%" in re.sub(r'"[^"]*"|\\.', "", cells[at].number_format)
+                and "%" in re.sub(r'"[^"]*"|[\\_*].', "", cells[at].number_format)
             ):
                 row[at] = float(Decimal(repr(row[at])) * 100)
 

@@ -1,1 +1,1 @@
-"""An artifact for people: tables, documents and SQL."""
+"""An artifact for people: tables and documents."""
