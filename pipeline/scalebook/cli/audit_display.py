@@ -144,4 +144,4 @@ def verified(data: Data) -> None:
         ("Recomputed", f"{one['artifact'][:12]}: {one['result']}") for one in data.get("recomputed", ())
     ]
     pairs([*lines, ("Head", data["head"] or "none")])
-    print("\nKeep the head outside the store. `verify --head` then detects a cut or rewritten ledger.")
+    print("\nKeep the head elsewhere: `verify --head` then detects a cut or a rewrite.")

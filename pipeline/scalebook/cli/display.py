@@ -191,7 +191,7 @@ def drift(contents: Contents | None, report: DriftReport) -> None:
     ]
     table(["column", "shift", "spread", "outside", "missing", "unseen", "PSI", "effect"], rows)
     print(
-        "\nshift: of the mean, in training scales. spread: ratio to training's. outside: of the "
+        "\nshift: of the mean, in training scales. spread: ratio to training's.\noutside: of the "
         "training range."
     )
     if model := contents.manifest.model:

@@ -53,7 +53,8 @@ def portfolio(rows: int = 20_000) -> pl.DataFrame:
     return pl.DataFrame(
         {
             "policy_id": [f"P{number:06d}" for number in range(1, rows + 1)],
-            "start": np.datetime64("2023-07-01") + np.sort(random.integers(0, 1096, rows)),
+            "start": np.datetime64("2023-07-01")
+            + np.sort(random.integers(0, 1096, rows)).astype("timedelta64[D]"),
             "age": age.astype(np.int64),
             "mileage": pl.Series(np.where(random.random(rows) < 0.02, np.nan, mileage), nan_to_null=True),
             "vehicle_value": value,

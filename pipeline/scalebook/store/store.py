@@ -66,14 +66,14 @@ class Store:
             aliases = self.ledger.aliases()
             if reference not in aliases:
                 raise ConfigError(
-                    f"the store {self.folder} has no {reference}",
+                    f"there is no {reference} in the store at {self.folder}",
                     f"It has {listed(sorted(aliases)) or 'no names yet'}. `scalebook promote` sets an alias.",
                 )
             return aliases[reference]
         matches = [found for found in self.ids() if found.startswith(reference.lower())]
         if len(matches) != 1:
             raise ConfigError(
-                f"the store {self.folder} has {counted(len(matches), 'artifact')} whose id starts with "
+                f"the store at {self.folder} has {counted(len(matches), 'artifact')} whose id starts with "
                 f"{reference}",
                 "Give more of the id. `scalebook log` lists them.",
             )
