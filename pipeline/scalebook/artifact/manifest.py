@@ -58,7 +58,6 @@ class Distribution(Part):
 
 class Training(Part):
     weight: float
-    effective_rows: float
     target_mean: float | None
     target_deviation: float | None  # with divisor n
     column_order: tuple[str, ...]  # of the features' columns in the first training file

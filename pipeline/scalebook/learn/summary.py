@@ -15,7 +15,8 @@ Tally = dict[str | None, Floats]
 
 @dataclass(frozen=True)
 class Summary:
-    totals: Floats  # the same three sums over all rows
+    rows: int
+    weight: float
     names: tuple[str, ...]  # the numeric columns, then the target
     moments: Moments
     tallies: dict[str, Tally]
@@ -42,12 +43,7 @@ class Summary:
             Products.of(names, values, moments.origin, gaps, categories, weights) if for_model else None
         )
         size = values.shape[1]
-        totals = [size] * 3 if weights is None else [size, weights.sum(), np.square(weights).sum()]
-        return cls(np.array(totals, np.float64), names, moments, tallies, products)
-
-    @property
-    def rows(self) -> int:
-        return int(self.totals[0])
+        return cls(size, float(size if weights is None else weights.sum()), names, moments, tallies, products)
 
     def merge(self, other: "Summary | None") -> "Summary":
         if other is None:
@@ -58,4 +54,6 @@ class Summary:
             for level, sums in tally.items():
                 tallies[column][level] = tallies[column].get(level, 0) + sums
         products = self.products and other.products and self.products.merge(other.products, moments.origin)
-        return Summary(self.totals + other.totals, self.names, moments, tallies, products)
+        return Summary(
+            self.rows + other.rows, self.weight + other.weight, self.names, moments, tallies, products
+        )

@@ -126,12 +126,11 @@ def _model(
 def _training(config: Config, source: Source, scanned: Scanned, whole: Summary, shape: Layout) -> Training:
     assert scanned.sample is not None
     moments, dropped = whole.moments, {one.column for one in shape.dropped}
-    _, weight, weight_squares = whole.totals
+    weight = whole.weight
     kept = {*config.columns.numeric, *config.columns.categorical} - dropped
     targeted = config.columns.target is not None
     return Training(
         weight=weight,
-        effective_rows=weight / (weight_squares / weight),
         target_mean=moments.origin[-1] if targeted else None,
         target_deviation=math.sqrt(moments.sum_of_squares[-1] / weight) if targeted else None,
         column_order=tuple(name for name in source.inputs[0].schema if name in kept),
