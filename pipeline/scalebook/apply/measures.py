@@ -1,6 +1,6 @@
 """What a pass notes about a batch's features, as a mergeable value. drift.py interprets it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -68,7 +68,7 @@ def _varied(batch: Batch, dropped: Dropped) -> tuple[int, int]:
     dtype = batch.frame.schema.get(dropped.column)
     if dtype is None or not has_text(dtype):
         return 0, 0
-    apart = replace(batch, faults=[])
+    apart = batch.apart()
     if not isinstance(dropped.value, str) and (dtype.is_numeric() or dtype in (pl.String, pl.Boolean)):
         numbers = values.number(apart, dropped.column)
         unread = sum(len(fault.rows) for fault in apart.faults)

@@ -18,12 +18,12 @@ from scalebook.apply.operations import PREDICTION, Operation, Predict, Transform
 from scalebook.artifact.contents import Contents
 from scalebook.artifact.manifest import MISSING_LEVEL
 from scalebook.errors import ConfigError, DataError
+from scalebook.limits import EXACT_INTEGERS
 from scalebook.read.frames import is_null
 from scalebook.read.names import bind, folded
 from scalebook.read.spelling import marker_numbers, marker_texts
 
 _PLAIN = frozenset([float, int, np.float64])
-_EXACT = 2.0**53
 Record = Mapping[str, Any]
 Scaled = dict[str, float]
 
@@ -101,12 +101,14 @@ class Records:
         return float(self._as_frame(Predict(self._contents), rest)[1][PREDICTION])
 
     def _is_plain(self, value: Any) -> bool:
-        return type(value) in _PLAIN and -_EXACT < value < _EXACT and value not in self._markers
+        return (
+            type(value) in _PLAIN and -EXACT_INTEGERS < value < EXACT_INTEGERS and value not in self._markers
+        )
 
     def _scaled(self, record: Record) -> Scaled | None:
         """None if the record needs more than arithmetic."""
         z: Scaled = {}
-        markers, low, high = self._markers, -_EXACT, _EXACT
+        markers, low, high = self._markers, -EXACT_INTEGERS, EXACT_INTEGERS
         try:
             for name, center, scale in self._numeric:
                 x = record[name]

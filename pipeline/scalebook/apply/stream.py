@@ -113,7 +113,7 @@ def _apply(
         for fault in batch.faults:
             for row in fault.rows.tolist():
                 reasons.setdefault(row, []).append(f"column {fault.column} {fault.problem}")
-        bad, clean = np.array(sorted(reasons)), replace(batch, faults=[])
+        bad, clean = np.array(sorted(reasons)), batch.apart()
         places = pl.Series(REJECT_COLUMNS[0], [f"{batch.table.name}, {batch.place(row)}" for row in bad])
         why = pl.Series(REJECT_COLUMNS[1], ["; ".join(reasons[row]) for row in bad])
         frames.setdefault(rejects, []).append(

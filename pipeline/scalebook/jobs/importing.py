@@ -74,8 +74,8 @@ def attach_job(
     parent = job.load(reference)
     check_destination(job, output, [locate(path), *([] if is_reference(reference) else [locate(reference)])])
     terms, (estimates,) = _named_numbers(job, path, "term", ["estimate"], reading)
-    known = {_plain(name): name for name in parent.features}
-    terms = [term if term in parent.features else known.get(_plain(term), term) for term in terms]
+    exact, known = set(parent.features), {_plain(name): name for name in parent.features}
+    terms = [term if term in exact else known.get(_plain(term), term) for term in terms]
     if len(set(terms)) < len(terms):
         raise DataError(f"{path} lists a term in two spellings", "Keep one row for each.")
     child = attach(parent, dict(zip(terms, estimates.tolist(), strict=True)), absent_as_zero, link, offset)

@@ -61,7 +61,7 @@ def classify(batch: Batch, name: str, parsed: bool) -> Column:
         dtype.is_numeric() or dtype in (pl.String, pl.Categorical, pl.Enum, pl.Boolean, pl.Date, pl.Datetime)
     ):
         return Column(name, "other", f"its type is {dtype}")
-    apart = replace(batch, faults=[])
+    apart = batch.apart()
     text = cells.cast(pl.String).str.strip_chars()
     text = text.filter(~text.str.to_lowercase().is_in(USUAL_MARKERS) & ~text.str.contains(_MARKER))
     distinct = text.n_unique()
@@ -143,10 +143,10 @@ def count(source: Source, columns: list[Column], rule: Split, target: Column | N
             rows += np.bincount(labels, minlength=len(PARTITIONS))
             training = labels == split.TRAIN
             if target:
-                training &= ~np.isnan(values.number(replace(batch, faults=[]), target.name))
+                training &= ~np.isnan(values.number(batch.apart(), target.name))
             for column in columns:
                 if column.kind == "number":
-                    _count_numbers(replace(batch, faults=[]), column, training, labels == split.TRAIN)
+                    _count_numbers(batch.apart(), column, training, labels == split.TRAIN)
                 elif len(column.levels) <= MOST_LEVELS:
                     text = values.levels(batch, column.name).alias("level")
                     column.levels.update(dict(text.value_counts().iter_rows()))

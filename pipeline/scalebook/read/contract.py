@@ -35,6 +35,10 @@ class Needs:
     def names(self) -> list[str]:
         return list(dict.fromkeys(name for name, _ in self.required + self.optional))
 
+    @property
+    def numeric(self) -> list[str]:
+        return list(dict.fromkeys(name for name, use in self.required + self.optional if use == "number"))
+
 
 def stamp_of(table: Table) -> dict[str, Any]:
     """What scalebook wrote in this file's footer, if it wrote the file."""

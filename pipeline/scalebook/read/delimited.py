@@ -20,7 +20,14 @@ from scalebook.arrays import Integers, Mask
 from scalebook.errors import DataError, file_access
 from scalebook.locations import Location, open_input
 from scalebook.phrases import counted, quoted
-from scalebook.read.header import SEARCHED_ROWS, best_header, column_names, filled, refuse_data_above
+from scalebook.read.header import (
+    SEARCHED_ROWS,
+    best_header,
+    column_names,
+    filled,
+    no_header,
+    refuse_data_above,
+)
 from scalebook.read.records import Block, Cutter, as_utf8, too_long, undecodable
 from scalebook.read.table import Chunk, Table, recut, unnamed
 
@@ -51,7 +58,7 @@ class DelimitedTable(Table):
         self._names = column_names(header, where)
         self.titled = any(filled(row) for row, _ in top[:index])
         if not self._names:
-            raise _empty(name)
+            raise no_header(name)
         self.schema = pl.Schema(dict.fromkeys(self._names, pl.String))
         self.point_is_decimal = self._separator == "," or len(self._names) == 1
         # Exports often end every row, but not the header, in a separator; or the other way round.
@@ -90,7 +97,7 @@ class DelimitedTable(Table):
                 lines.append(line if lines else line.removeprefix("\ufeff"))
         as_utf8("".join(lines), self.name, 1, self._encoding)
         if not "".join(lines).strip():
-            raise _empty(self.name)
+            raise no_header(self.name)
         if "\0" in lines[0]:
             raise undecodable(f"{self.name}, line 1", self._encoding, "it holds NUL bytes, as UTF-16 does")
         return lines
@@ -165,10 +172,6 @@ class DelimitedTable(Table):
             if found > expected
             else "Complete the row, or delete it if it is a note or a total.",
         )
-
-
-def _empty(name: str) -> DataError:
-    return DataError(f"{name} is empty: it has no header", "Check the export that should have filled it.")
 
 
 def _split(lines: list[str], separator: str) -> list[tuple[list[str], int]]:

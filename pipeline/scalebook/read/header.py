@@ -46,8 +46,14 @@ def best_header(rows: Sequence[Row], wanted: Collection[str]) -> tuple[tuple[flo
     return best
 
 
+def no_header(name: str) -> DataError:
+    return DataError(f"{name} is empty: it has no header", "Check the export that should have filled it.")
+
+
 def refuse_data_above(rows: Sequence[Row], index: int, where: str) -> None:
     """What is above the header is skipped, so it must not look like the rows below it."""
+    if not index:
+        return
     width = _width(rows[index])
 
     def kinds(row: Row) -> dict[int, bool]:

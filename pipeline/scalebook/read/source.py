@@ -48,10 +48,7 @@ class Input:
         # Text that may be parsed as numbers. In a typed format, text where a number belongs is a mistake.
         untyped = self.schema if table.cells else self._in_path
         self.cells = {name for name in untyped if self.schema[name] == pl.String}
-        uses = needs.required + needs.optional
-        self._numeric = list(
-            dict.fromkeys(name for name, use in uses if use == "number" and name in self.schema)
-        )
+        self._numeric = [name for name in needs.numeric if name in self.schema]
         self._spelling = Spelling(reading, needs.units, self._numeric, self._scan, table.point_is_decimal)
 
     def batch(self, chunk: Chunk, first_row: int = 0) -> Batch:

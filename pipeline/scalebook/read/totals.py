@@ -11,7 +11,7 @@ from scalebook.errors import DataError
 from scalebook.phrases import quoted
 from scalebook.read.batch import Batch
 from scalebook.read.table import unnamed
-from scalebook.read.values import peek
+from scalebook.read.values import numbers
 
 _SUBTOTAL = r"(?i)^\s*(sub-? ?totals?|grand totals?|zwischensumme|sous-total)\b"
 _TOTAL = (
@@ -68,7 +68,7 @@ def _group_totals(batch: Batch, above: Batch | None, numeric: Sequence[str]) -> 
                 start -= 1
             if start == row:
                 continue
-            values = np.hstack([peek(part, numeric)[0] for part in parts]) if values is None else values
+            values = np.hstack([_peek(part, numeric) for part in parts]) if values is None else values
             # A product's name may end in Total too, so the row must add up, if its group's start is here.
             if (before and not start) or _sums_up(values[:, row], values[:, start:row]):
                 yield row - before
@@ -81,6 +81,10 @@ def _sums_up(claimed: Floats, rows: Floats) -> bool:
     given = (~np.isnan(claimed)).sum()
     # A subtotal of some other column leaves these blank.
     return bool(2 * fits.sum() > given if given else counts.any())
+
+
+def _peek(batch: Batch, numeric: Sequence[str]) -> Floats:
+    return numbers(batch.apart(), numeric)[0]
 
 
 def _near(claimed: Floats, expected: Floats, tolerance: float) -> Mask:
@@ -97,7 +101,7 @@ def _mark_foot(batch: Batch, numeric: Sequence[str], whole: Whole, found: Mask) 
             found[row] = True
             continue
         sums, counts = _sums_above(batch, numeric, row, whole)
-        claimed, means = peek(batch.pick(np.array([row])), numeric)[0][:, 0], sums / np.maximum(counts, 1)
+        claimed, means = _peek(batch.pick(np.array([row])), numeric)[:, 0], sums / np.maximum(counts, 1)
         averaged = _near(claimed, means, _ROUNDED) & bool(re.match(r"(?i)\s*(average|mean)", label))
         found[row] = ((_near(claimed, sums, _ROUNDED) & (counts > 1)) | averaged).any()
         # Total Logistics Ltd may be a customer. With no data below it, nothing tells.
@@ -108,7 +112,7 @@ def _mark_foot(batch: Batch, numeric: Sequence[str], whole: Whole, found: Mask) 
     # Without a label, small tables add up by chance: 1, 2, 3.
     if not found[last] and (last >= 10 or (last >= 3 and _new_blanks(batch, last))):
         needed = max(1 if _new_blanks(batch, last) else 2, len(numeric) // 2)
-        near = peek(batch.pick(np.arange(max(last - 200, 0), last + 1)), numeric)[0]
+        near = _peek(batch.pick(np.arange(max(last - 200, 0), last + 1)), numeric)
         # A sum stands out from its parts. Only then is the file worth reading again.
         stands_out = np.abs(near[:, -1]) > np.nan_to_num(np.abs(near[:, :-1])).max(axis=1)
         if stands_out.sum() >= needed:
@@ -137,7 +141,7 @@ def _sums_above(batch: Batch, numeric: Sequence[str], row: int, whole: Whole) ->
     """Each column's sum and count, over the whole table down to this row."""
     sums, counts = np.zeros(len(numeric)), np.zeros(len(numeric))
     for part in whole():
-        values = peek(part.pick(np.flatnonzero(np.asarray(part.places) < batch.places[row])), numeric)[0]
+        values = _peek(part.pick(np.flatnonzero(np.asarray(part.places) < batch.places[row])), numeric)
         sums += np.nansum(values, axis=1)
         counts += (~np.isnan(values)).sum(axis=1)
     return sums, counts

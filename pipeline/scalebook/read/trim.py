@@ -9,12 +9,13 @@ from scalebook.arrays import Mask
 from scalebook.errors import DataError
 from scalebook.read.batch import Batch
 from scalebook.read.table import TAIL, unnamed
-from scalebook.read.values import peek
+from scalebook.read.values import numbers
 
 
 def is_units_row(batch: Batch, numeric: Sequence[str], drop: bool) -> bool:
     """Is the first row words where the rows below it have numbers?"""
-    values, top = peek(batch.pick(np.arange(min(len(batch), TAIL))), numeric)
+    top = batch.apart().pick(np.arange(min(len(batch), TAIL)))
+    values = numbers(top, numeric)[0]
     words = [fault.column for fault in top.faults if list(fault.rows) == [0]]
     if not words or len(batch) < 2 or not np.isnan(values[:, 0]).all():
         return False

@@ -1,7 +1,6 @@
 """A batch's columns as numbers, levels, keys and times. Fitting and applying share these rules."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -12,8 +11,6 @@ from scalebook.phrases import number_text
 from scalebook.read.batch import Batch
 from scalebook.read.spelling import Misreading
 from scalebook.read.table import unnamed
-
-_EXACT_INTEGERS = 2.0**53
 
 
 def numbers(batch: Batch, names: Sequence[str], out: Floats | None = None) -> tuple[Floats, Mask]:
@@ -40,16 +37,10 @@ def numbers(batch: Batch, names: Sequence[str], out: Floats | None = None) -> tu
             stored = pl.Series(markers).cast(series.dtype if series.dtype.is_float() else pl.Float64)
             values[np.isin(values, stored.to_numpy())] = np.nan
         # One comparison clears most columns: it fails for NaN, infinity and large values alike.
-        if not max(values.max(), -values.min()) < _EXACT_INTEGERS:
+        if not max(values.max(), -values.min()) < limits.EXACT_INTEGERS:
             _check_large(batch, name, values)
             gaps[index] = np.isnan(values).any()
     return matrix, gaps
-
-
-def peek(batch: Batch, names: Sequence[str]) -> tuple[Floats, Batch]:
-    """Numbers, with their faults kept apart from the job's."""
-    apart = replace(batch, faults=[])
-    return numbers(apart, names)[0], apart
 
 
 def number(batch: Batch, name: str) -> Floats:
@@ -70,7 +61,7 @@ def _flag(batch: Batch, name: str, misreadings: list[Misreading]) -> None:
 
 def _check_large(batch: Batch, name: str, values: Floats) -> None:
     size = np.abs(values)
-    if not (large := size >= _EXACT_INTEGERS).any():
+    if not (large := size >= limits.EXACT_INTEGERS).any():
         return
     batch.flag(
         name, np.isinf(values), "is infinite", "Replace it with a number, or leave it empty if missing."

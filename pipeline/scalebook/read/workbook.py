@@ -20,7 +20,7 @@ from scalebook.errors import ConfigError, DataError, ScalebookError, file_access
 from scalebook.locations import Location, open_input
 from scalebook.phrases import listed, number_text, quoted
 from scalebook.read.contract import Needs
-from scalebook.read.header import SEARCHED_ROWS, best_header, column_names, refuse_data_above
+from scalebook.read.header import SEARCHED_ROWS, best_header, column_names, no_header, refuse_data_above
 from scalebook.read.names import folded
 from scalebook.read.table import Chunk, Table, recut
 
@@ -54,7 +54,7 @@ class WorkbookTable(Table):
                 )
         decimal = reading.decimal or ("," if reading.thousands == "." else ".")
         self._places = np.array(list(body), np.int64)
-        numeric, self.titled = _numeric(needs), any(map(_used, rows[:index]))
+        numeric, self.titled = set(map(folded, needs.numeric)), any(map(_used, rows[:index]))
         self._frame = pl.DataFrame(
             _column(
                 name,
@@ -92,9 +92,7 @@ def _sheet(file: BinaryIO, name: str, needs: Needs, sheet: str | None) -> tuple[
             ranks[title] = best_header([[_text(cell) for cell in row] for row in head], needs.names)
         most = max(rank[0] for rank, _ in ranks.values())
         if most < 0:
-            raise DataError(
-                f"{name} is empty: it has no header", "Check the export that should have filled it."
-            )
+            raise no_header(name)
         title, *others = [title for title, (rank, _) in ranks.items() if rank[0] == most]
         if others:
             raise DataError(
@@ -105,7 +103,7 @@ def _sheet(file: BinaryIO, name: str, needs: Needs, sheet: str | None) -> tuple[
         rows: Rows = list(map(list, page.iter_rows(values_only=True)))
         if any(cell is not None and _may_be_formula(cell) for row in rows for cell in row):
             rows = _calculated(file, title, rows)
-        _fill_merged(page, rows, index, _numeric(needs))
+        _fill_merged(page, rows, index, set(map(folded, needs.numeric)))
         _show_percentages(page, rows, index, [column for column, unit in needs.units.items() if unit == "%"])
     return title, rows, index
 
@@ -120,10 +118,6 @@ def _fill_merged(page: Any, rows: Rows, header: int, numeric: Collection[str]) -
             for row in filter(_used, rows[top:bottom]):
                 row += [None] * (column - len(row))
                 row[column - 1] = rows[top - 1][column - 1]
-
-
-def _numeric(needs: Needs) -> set[str]:
-    return {folded(column) for column, use in needs.required + needs.optional if use == "number"}
 
 
 def _show_percentages(page: Any, rows: Rows, header: int, columns: Collection[str]) -> None:
@@ -163,9 +157,9 @@ def _used(row: list[Any]) -> list[Any]:
 
 def _text(cell: object, decimal: str | None = None) -> str:
     """`decimal` is the mark for text that will be parsed as numbers again."""
-    if isinstance(cell, float) and decimal is None:
-        return number_text(cell)
-    if isinstance(cell, float) and decimal:
+    if isinstance(cell, float):
+        if decimal is None:
+            return number_text(cell)
         # A fourth decimal keeps 1.234 from looking like a thousands mark beside cells of text.
         return re.sub(r"(\.[0-9]{3})$", r"\g<1>0", number_text(cell)).replace(".", decimal)
     if isinstance(cell, datetime):
