@@ -13,12 +13,12 @@ import sys
 from importlib import import_module
 
 from scalebook import cli
-from scalebook.report import page
+from scalebook.reports import page
 
 # Done once, for all children.
 for module in (
     "scalebook.cli.display",
-    "scalebook.jobs.partitions",
+    "scalebook.jobs.apply",
     "scalebook.jobs.run",
     "scalebook_schemas",
 ):

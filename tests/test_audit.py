@@ -9,13 +9,13 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from scalebook.jobs.artifacts import publish_artifact
+from scalebook.store.store import Store
 
 import scalebook as sb
 from scalebook import digest
 from scalebook.artifact.contents import Contents
-from scalebook.jobs.artifacts import publish_artifact
 from scalebook.jobs.job import Job
-from scalebook.store.store import Store
 from support import ledger, motor_job, policies, write
 
 

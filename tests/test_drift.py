@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 import scalebook as sb
-from scalebook.apply.drift import assess
 from scalebook.apply.operations import Measure
+from scalebook.monitor.drift import assess
 from scalebook.read.columnar import FrameTable
 from scalebook.read.source import Source
 from support import case, fit, ledger, motor_job, policies, write

@@ -15,8 +15,14 @@ from scalebook.errors import (
 if TYPE_CHECKING:
     from scalebook.api import Artifact, load
     from scalebook.config import Config
-    from scalebook.jobs.fitting import fit
-    from scalebook.jobs.importing import from_scaler
+    from scalebook.jobs.apply import predict, transform
+    from scalebook.jobs.audit import Store
+    from scalebook.jobs.demo import demo
+    from scalebook.jobs.drift import drift
+    from scalebook.jobs.fit import fit
+    from scalebook.jobs.importing import attach, from_scaler, import_constants
+    from scalebook.jobs.init import init
+    from scalebook.jobs.inspecting import export, report, show
     from scalebook.jobs.run import run
 
 __all__ = [
@@ -28,20 +34,42 @@ __all__ = [
     "InputOutputError",
     "IntegrityError",
     "ScalebookError",
+    "Store",
+    "attach",
+    "demo",
+    "drift",
+    "export",
     "fit",
     "from_scaler",
+    "import_constants",
+    "init",
     "load",
+    "predict",
+    "report",
     "run",
+    "show",
+    "transform",
 ]
 
 # Loaded on first use, so that `scalebook --help` does not wait for Polars.
 _HOMES = {
     "Artifact": "api",
-    "load": "api",
     "Config": "config",
-    "fit": "jobs.fitting",
+    "Store": "jobs.audit",
+    "attach": "jobs.importing",
+    "demo": "jobs.demo",
+    "drift": "jobs.drift",
+    "export": "jobs.inspecting",
+    "fit": "jobs.fit",
     "from_scaler": "jobs.importing",
+    "import_constants": "jobs.importing",
+    "init": "jobs.init",
+    "load": "api",
+    "predict": "jobs.apply",
+    "report": "jobs.inspecting",
     "run": "jobs.run",
+    "show": "jobs.inspecting",
+    "transform": "jobs.apply",
 }
 
 

@@ -1,12 +1,12 @@
 """The artifact as Python programs use it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
 import polars as pl
 
-from scalebook.apply.drift import DriftReport, assess
 from scalebook.apply.frames import apply_to_frame, measure_frame
 from scalebook.apply.operations import Inverse, Measure, Predict, Transform
 from scalebook.apply.records import Records
@@ -17,9 +17,10 @@ from scalebook.artifact.estimator import equation_of
 from scalebook.artifact.manifest import Link
 from scalebook.errors import ConfigError
 from scalebook.locations import PathText, locate
-from scalebook.report.coefficients import coefficient_table
+from scalebook.monitor.drift import DriftReport, assess
+from scalebook.reports.coefficients import coefficient_table
 from scalebook.staging import write_file
-from scalebook.store.store import load_artifact
+from scalebook.store.archive import load_artifact
 
 Frame = TypeVar("Frame")
 
@@ -46,17 +47,20 @@ class Artifact(Contents):
         """Write the artifact as one Parquet file, replacing any other atomically."""
         write_file(locate(path), file.to_bytes(self))
 
-    def transform(self, frame: Frame, *, assume_raw: bool = False) -> Frame:
-        """The frame's other columns, then the scaled features, then the scaled target if the frame has it."""
-        return apply_to_frame(Transform(self, assume_raw), frame)
+    def transform(self, frame: Frame, *, assume_raw: bool = False, accept: bool = False) -> Frame:
+        """The frame's other columns, then the scaled features, then the scaled target if the frame has it.
+
+        A batch that looks broken raises DriftError, unless `accept` is true.
+        """
+        return apply_to_frame(Transform(self, assume_raw), frame, accept)
 
     def inverse_transform(self, frame: Frame, *, assume_scaled: bool = False) -> Frame:
         """Scaled features back in original units, with dummies turned back into their levels as text."""
         return apply_to_frame(Inverse(self, assume_scaled), frame)
 
-    def predict(self, frame: Frame, *, assume_raw: bool = False) -> Frame:
+    def predict(self, frame: Frame, *, assume_raw: bool = False, accept: bool = False) -> Frame:
         """The frame's columns plus `prediction`. Both are in original units."""
-        return apply_to_frame(Predict(self, assume_raw), frame)
+        return apply_to_frame(Predict(self, assume_raw), frame, accept)
 
     def transform_record(self, record: Mapping[str, Any]) -> dict[str, Any]:
         """`transform` for one dict, with the same policies and the same bits. Safe from any thread."""
@@ -73,7 +77,10 @@ class Artifact(Contents):
     def drift(self, frame: Any, *, assume_raw: bool = False, **thresholds: float) -> DriftReport:
         """Compare raw rows with the training rows. Thresholds are keys of the config's [drift] section."""
         limits = self.config.drift.overridden(**thresholds)
-        return assess(self, measure_frame(Measure(self, assume_raw), frame).measures, limits)
+        operation = Measure(self, assume_raw)
+        outcome = measure_frame(operation, frame)
+        findings = operation.findings(outcome.profile, "the frame") if outcome.profile else []
+        return replace(assess(self, outcome.measures, limits), broken=tuple(map(str, findings)))
 
     def coefficients(self) -> pl.DataFrame:
         """A row per term, the intercept first: standardized, and in original units."""

@@ -10,6 +10,9 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
+# Codes of levels. As indices, they are the last two entries of a table that starts with an entry per level.
+UNSEEN, MISSING = -2, -1
+
 
 def new_matrix(columns: int, rows: int) -> Floats:
     """Not initialised. Arrow reuses memory, where NumPy would have the system clear it for each task."""

@@ -20,9 +20,9 @@ _PATIENCE = 60  # seconds without any worker
 def _call(packed: str) -> Any:
     function, task = pickle.loads(bytes.fromhex(packed))
     try:
-        return function(task)
+        return function(task), None
     except ScalebookError as error:  # Raised in task order, so the first bad row is the one reported.
-        return error
+        return None, error
 
 
 @contextmanager
@@ -42,14 +42,14 @@ def on_cluster(
     def results(outcomes: Iterator[Any]) -> Iterator[Result]:
         while True:
             try:
-                outcome = next(outcomes)
+                result, refusal = next(outcomes)
             except StopIteration:
                 return
             except (OSError, joblib.parallel.TimeoutError, CancelledError) as error:
                 raise _lost() from error
-            if isinstance(outcome, ScalebookError):
-                raise outcome
-            yield outcome
+            if refusal:
+                raise refusal
+            yield result
 
     try:
         client = Watched(scheduler, timeout=10)

@@ -4,9 +4,13 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+import polars as pl
+
 from scalebook.api import Artifact, load
 from scalebook.errors import IntegrityError, extra
 from scalebook.locations import PathText, locate
+from scalebook.monitor.guard import FEWEST_ROWS
+from scalebook.read.frames import is_null
 
 with extra("feast", "scalebook.feast"):
     from feast import Field, OnDemandFeatureView
@@ -15,15 +19,18 @@ with extra("feast", "scalebook.feast"):
 __all__ = ["scaled_view"]
 
 
-def scaled_view(path: PathText, sources: Sequence[Any], *, name: str = "scaled") -> Any:
-    """A view with a field z_<feature> for each feature. Whatever serves it must be able to read `path`."""
+def scaled_view(path: PathText, sources: Sequence[Any], *, name: str = "scaled", accept: bool = False) -> Any:
+    """A view with a field z_<feature> for each feature. Whatever serves it must be able to read `path`.
+
+    A request of ten or more rows that looks broken raises DriftError, unless `accept` is true.
+    """
     artifact = load(path)
     # Feast rebuilds a view's function from its source text, and tells versions apart by that text. So the
     # path and the id are literals in it. A closure would be lost, or kept after the artifact was replaced.
     text = (
         "def scaled(inputs):\n"
         "    from scalebook.feast import serve\n"
-        f"    return serve({str(locate(path).resolve())!r}, {artifact.id!r}, inputs)\n"
+        f"    return serve({str(locate(path).resolve())!r}, {artifact.id!r}, inputs, accept={bool(accept)})\n"
     )
     defined: dict[str, Any] = {}
     exec(text, defined)
@@ -51,10 +58,23 @@ def _pinned(path: str, artifact_id: str) -> Artifact:
     return artifact
 
 
-def serve(path: str, artifact_id: str, inputs: Mapping[str, Sequence[Any]]) -> dict[str, list[float | None]]:
+def serve(
+    path: str, artifact_id: str, inputs: Mapping[str, Sequence[Any]], accept: bool = False
+) -> dict[str, list[float | None]]:
     """Feast's registries call this by name, so its name and arguments must not change."""
     artifact = _pinned(path, artifact_id)
     names = [name for name in artifact.inputs if name in inputs]
+    if names and len(inputs[names[0]]) >= FEWEST_ROWS:
+        frame = pl.DataFrame([_column(name, inputs[name]) for name in names])
+        scaled = artifact.transform(frame, accept=accept)
+        return {f"z_{feature}": scaled[feature].to_list() for feature in artifact.features}
     rows = zip(*(inputs[name] for name in names), strict=True) if names else [()]
     records = [artifact.transform_record(dict(zip(names, row, strict=True))) for row in rows]
     return {f"z_{feature}": [record[feature] for record in records] for feature in artifact.features}
+
+
+def _column(name: str, values: Sequence[Any]) -> pl.Series:
+    """Offline values come through pandas, which has NaN for missing even among texts."""
+    return pl.Series(
+        name, [None if is_null(value) or value != value else value for value in values], strict=False
+    )

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -61,6 +62,11 @@ class Remote:
     def is_file(self) -> bool:
         return bool(self.filesystem.get_file_info(self.key).is_file)
 
+    def is_dir(self) -> bool:
+        from pyarrow.fs import FileType
+
+        return bool(self.filesystem.get_file_info(self.key).type == FileType.Directory)
+
     def unlink(self, missing_ok: bool = False) -> None:
         if not missing_ok or self.is_file():
             self.filesystem.delete_file(self.key)
@@ -72,9 +78,15 @@ Location = Path | Remote
 def locate(text: PathText | Remote, folder: Path = Path()) -> Location:
     if isinstance(text, Remote):
         return text
+    if not isinstance(text, str | os.PathLike):
+        raise ConfigError(
+            f"expected a path, not {type(text).__name__}",
+            "Jobs work on files. For a frame, use the artifact's own methods, "
+            "such as artifact.predict(frame).",
+        )
     scheme, is_url, key = os.fspath(text).partition("://")
     if not is_url:
-        return folder / os.path.expanduser(text)
+        return local_path(text, folder)
     bucket = key.partition("/")[0]
     # The address is not repeated, since it may hold a password.
     if (
@@ -87,7 +99,45 @@ def locate(text: PathText | Remote, folder: Path = Path()) -> Location:
             "an address is neither a local path nor a plain s3://bucket/key",
             "Give credentials and endpoints through the usual AWS settings, not in the address.",
         )
-    return Remote(key.rstrip("/"))
+    key = key.rstrip("/")
+    if {"", ".", ".."} & set(key.split("/")):
+        raise ConfigError(
+            f"the address s3://{key} has an empty, . or .. part, which S3 would take literally",
+            "Put one slash between names. A variable in the address may be empty.",
+        )
+    return Remote(key)
+
+
+def local_path(text: PathText, folder: Path = Path()) -> Path:
+    """A path that the system can follow, whether or not anything is there yet."""
+    path = folder / os.path.expanduser(text)
+    try:
+        path.stat()
+    except ValueError:
+        raise ConfigError(f"{os.fspath(text)!r} cannot be a path", "Remove its control characters.") from None
+    except OSError as error:
+        if error.errno in (errno.ELOOP, errno.ENAMETOOLONG):
+            raise ConfigError(f"cannot follow the path {path}: {error.strerror}", "Correct it.") from None
+    return path
+
+
+def ancestors(location: Location) -> Iterator[Location]:
+    """The folders above it, nearest first."""
+    while location.parent != location:
+        location = location.parent
+        yield location
+
+
+def files_under(folder: Location) -> set[str]:
+    """The files' paths within the folder."""
+    with file_access("read", folder):
+        if isinstance(folder, Path):
+            found = (Path(top, name) for top, _, names in os.walk(folder) for name in names)
+            return {path.relative_to(folder).as_posix() for path in found}
+        from pyarrow.fs import FileSelector
+
+        listing = folder.filesystem.get_file_info(FileSelector(folder.key, True, recursive=True))
+        return {one.path.removeprefix(f"{folder.key}/") for one in listing if one.is_file}
 
 
 def is_within(location: Location, folder: Location) -> bool:

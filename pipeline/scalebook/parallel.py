@@ -3,17 +3,28 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeVar
 
 import joblib
 
+from scalebook.errors import ConfigError
+
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 
+# Called with the step's name, the rows done and, where known, the rows in all.
+Progress = Callable[[str, int, int | None], None]
+
+
 def _silent(step: str, done: int, total: int | None) -> None:
     """A named function, since a cluster's tasks are pickled."""
+
+
+# Where jobs that start in this context report their progress. The command line draws a bar from it.
+PROGRESS: ContextVar[Progress] = ContextVar("progress", default=_silent)
 
 
 @dataclass(frozen=True)
@@ -22,8 +33,13 @@ class Pace:
 
     workers: int | None = None
     scheduler: str | None = None  # the address of a Dask scheduler
-    # Called with the step's name, the rows done and, where known, the rows in all.
-    progress: Callable[[str, int, int | None], None] = _silent
+    progress: Progress = _silent
+
+    @classmethod
+    def of_job(cls, workers: int | None, scheduler: str | None) -> "Pace":
+        if workers is not None and (not isinstance(workers, int) or workers < 1):
+            raise ConfigError(f"workers is {workers!r}", "Give a whole number of 1 or more.")
+        return cls(workers, scheduler, PROGRESS.get())
 
 
 def default_workers() -> int:
@@ -40,14 +56,14 @@ def in_order(
     turn = threading.Condition()
     taken, stopped = 0, False
 
-    def attempt(number: int, task: Task | Exception) -> Result | Exception:
+    def attempt(number: int, task: Task | Exception) -> tuple[Result] | Exception:
         # joblib would run ahead of a slow consumer and pile up results.
         with turn:
             turn.wait_for(lambda: stopped or number <= taken + workers)
         if stopped or isinstance(task, Exception):
             return task if isinstance(task, Exception) else InterruptedError()
         try:
-            return function(task)
+            return (function(task),)  # In a tuple, since a result may itself be an exception.
         except Exception as error:
             return error
 
@@ -66,7 +82,7 @@ def in_order(
         for outcome in outcomes:
             if isinstance(outcome, Exception):
                 raise outcome
-            yield outcome
+            yield outcome[0]
             with turn:
                 taken += 1
                 turn.notify_all()

@@ -35,6 +35,7 @@ def _named(array: Any, names: Sequence[str]) -> pl.DataFrame:
 class _Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     artifact_: Artifact
     assume_raw: bool
+    accept: bool
 
     def _frame(self, X: Any) -> Any:
         raise NotImplementedError
@@ -43,7 +44,8 @@ class _Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """The scaled features alone, in the artifact's order."""
         check_is_fitted(self)
         artifact, frame = self.artifact_, self._frame(X)
-        scaled = artifact.transform(frames.as_table(frame, artifact.inputs).frame, assume_raw=self.assume_raw)
+        raw = frames.as_table(frame, artifact.inputs).frame
+        scaled = artifact.transform(raw, assume_raw=self.assume_raw, accept=self.accept)
         return scaled[list(artifact.features)].to_numpy(writable=True)
 
     def inverse_transform(self, X: Any) -> Any:
@@ -76,7 +78,9 @@ class ScalebookScaler(_Transformer):
         missing: str = "error",
         unseen: str = "error",
         assume_raw: bool = False,
+        accept: bool = False,
     ) -> None:
+        self.accept = accept
         self.categorical, self.reference, self.ddof = categorical, reference, ddof
         self.constant, self.missing, self.unseen, self.assume_raw = constant, missing, unseen, assume_raw
 
@@ -124,9 +128,14 @@ class StoredScaler(_Transformer):
     """Applies an existing artifact, or a path or reference to one. `fit` learns nothing."""
 
     def __init__(
-        self, artifact: Artifact | PathText, *, store: PathText | None = None, assume_raw: bool = False
+        self,
+        artifact: Artifact | PathText,
+        *,
+        store: PathText | None = None,
+        assume_raw: bool = False,
+        accept: bool = False,
     ) -> None:
-        self.artifact, self.store, self.assume_raw = artifact, store, assume_raw
+        self.artifact, self.store, self.assume_raw, self.accept = artifact, store, assume_raw, accept
 
     def __sklearn_is_fitted__(self) -> bool:
         return True

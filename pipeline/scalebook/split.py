@@ -54,7 +54,7 @@ def label(batch: Batch, split: Split) -> Labels:
 def hashes(batch: Batch, split: Split) -> tuple[Integers, Integers]:
     """The first four bytes of SHA-256("<seed>:<key>") and the next four. Without a key, the row number."""
     parts = [values.key_text(batch, name) for name in split.key]
-    parts = parts or [pl.Series(batch.first_row + batch.positions()).cast(pl.String)]
+    parts = parts or [pl.Series(batch.row_numbers()).cast(pl.String)]
     text = f"{split.seed}:" + parts[0]
     for part in parts[1:]:
         text = text + "\x1f" + part

@@ -51,6 +51,8 @@ class Staging:
         self._new_folders: list[Path] = []
         self._swept: set[Path] = set()
         self._interim: Staging | None = None
+        self._scratch: list[Path] = []
+        self.changed: set[Location] = set()  # what `publish` has renamed or removed so far
 
     def __enter__(self) -> Self:
         return self
@@ -58,7 +60,7 @@ class Staging:
     def __exit__(self, *error: object) -> None:
         if self._interim:
             self._interim.__exit__()
-        for draft in self._drafts.values():
+        for draft in (*self._drafts.values(), *self._scratch):
             draft.unlink(missing_ok=True)
         for folder in reversed(self._new_folders):
             with suppress(OSError):
@@ -86,17 +88,37 @@ class Staging:
         self.check(target)
         real = target.resolve()
         with file_access("write", target):
-            folder = self._drafts_in or real.parent if isinstance(real, Path) else Path(tempfile.gettempdir())
-            for needed in (folder, real.parent) if isinstance(real, Path) else ():
-                self._new_folders += [one for one in (*reversed(needed.parents), needed) if not one.exists()]
-                needed.mkdir(parents=True, exist_ok=True)
-            self._drafts[real] = draft = new_draft(folder, sweep=folder not in self._swept)
-            self._swept.add(folder)
+            self._drafts[real] = draft = self._new_draft(real)
             if isinstance(real, Remote):
                 draft.chmod(0o600)
             elif real.exists():  # Replacing a private file must not open it up.
                 draft.chmod(real.stat().st_mode & 0o777 | 0o200)
         return draft
+
+    def scratch(self, beside: Location) -> Path:
+        """A draft that is never published."""
+        with file_access("write", beside):
+            self._scratch.append(self._new_draft(beside.resolve()))
+        return self._scratch[-1]
+
+    def _new_draft(self, real: Location) -> Path:
+        folder = self._drafts_in or real.parent if isinstance(real, Path) else Path(tempfile.gettempdir())
+        self._make(folder)
+        draft = new_draft(folder, sweep=folder not in self._swept)
+        self._swept.add(folder)
+        return draft
+
+    def _make(self, folder: Path) -> None:
+        if not folder.is_dir():
+            self._new_folders += [one for one in (*reversed(folder.parents), folder) if not one.exists()]
+            folder.mkdir(parents=True, exist_ok=True)
+
+    def discard(self, target: Location) -> None:
+        self._drafts.pop(target.resolve()).unlink(missing_ok=True)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._drafts and not self._stale
 
     def write(self, target: Location, content: bytes) -> None:
         draft = self.draft(target)
@@ -109,15 +131,19 @@ class Staging:
         self._interim.write(target, content)
         self._interim.sync()
 
-    def remove(self, target: Location) -> None:
-        """On `publish`, delete this before anything is renamed."""
-        if target.resolve() not in self._inputs:
-            self._stale.append(target)
+    def remove(self, target: Location) -> bool:
+        """On `publish`, delete this before anything is renamed. False for an input, which stays."""
+        if target.resolve() in self._inputs:
+            return False
+        self._stale.append(target)
+        return True
 
     def sync(self) -> None:
         """A full disk may show only now, so this comes before anything is recorded."""
         for target, draft in self._drafts.items():
             with file_access("write", target), draft.open("rb+") as file:
+                if isinstance(target, Path):
+                    self._make(target.parent)
                 os.fsync(file.fileno())
 
     def publish(self) -> None:
@@ -127,6 +153,7 @@ class Staging:
         for target in self._stale:
             with file_access("remove", target):
                 target.unlink(missing_ok=True)
+            self.changed.add(target.resolve())
         for target, draft in self._drafts.items():
             with file_access("write", target):
                 if isinstance(target, Path):
@@ -136,6 +163,7 @@ class Staging:
 
                     # An object appears only when its upload is complete.
                     fs.copy_files(str(draft), target.key, destination_filesystem=target.filesystem)
+            self.changed.add(target)
         for folder in {target.parent for target in self._drafts if isinstance(target, Path)}:
             sync_folder(folder)
         self._new_folders.clear()
@@ -180,7 +208,7 @@ def uninterrupted() -> Iterator[None]:
 @contextmanager
 def exclusive(folder: Location | None) -> Iterator[None]:
     """Let overlapping jobs publish into one folder in turn. The system frees the lock of a killed job."""
-    if sys.platform == "win32" or not isinstance(folder, Path):
+    if sys.platform == "win32" or not isinstance(folder, Path) or not folder.is_dir():
         yield
         return
     import fcntl

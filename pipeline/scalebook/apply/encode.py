@@ -6,15 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from scalebook.arrays import Floats, Integers, Mask, cached_blocks, new_matrix
+from scalebook.arrays import MISSING, UNSEEN, Floats, Integers, Mask, cached_blocks, new_matrix
 from scalebook.artifact.contents import Contents
 from scalebook.artifact.manifest import MISSING_LEVEL, Category
 from scalebook.phrases import listed, quoted
 from scalebook.read import values
 from scalebook.read.batch import Batch
-
-# As indices, these two are the last entries of a table that has one entry per level before them.
-UNSEEN, MISSING = -2, -1
 
 
 def spellings(category: Category) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+import threading
 from typing import Any, TypeVar, cast
 
 import polars as pl
@@ -9,6 +10,8 @@ import polars as pl
 from scalebook.apply.operations import Operation, Transform
 from scalebook.apply.outcome import Outcome
 from scalebook.apply.stream import stream
+from scalebook.monitor.gate import broken
+from scalebook.monitor.profile import Profile
 from scalebook.parallel import Pace, in_order
 from scalebook.read import frames
 from scalebook.read.columnar import FrameTable
@@ -18,17 +21,26 @@ Frame = TypeVar("Frame")
 _LOG = logging.getLogger("scalebook")
 
 
-def apply_to_frame(operation: Operation, frame: Frame) -> Frame:
+def apply_to_frame(operation: Operation, frame: Frame, accept: bool = False) -> Frame:
     if isinstance(frame, pl.LazyFrame):
-        return cast(Frame, _lazily(operation, frame))
+        return cast(Frame, _lazily(operation, frame, accept))
     source = _source(operation, frames.as_table(frame, operation.needs.names))
     kept, added = _layout(operation, source.inputs[0])
-    return cast(Frame, frames.joined(frame, kept, _new_columns(operation, source, added)))
+    columns, profile = _new_columns(operation, source, added)
+    if profile is not None:
+        _pass_gate(operation, profile, accept, whole=True)
+    return cast(Frame, frames.joined(frame, kept, columns))
 
 
 def measure_frame(operation: Operation, frame: Any) -> Outcome:
     wanted = [*operation.needs.names, *(one.column for one in operation.contents.manifest.dropped)]
     return stream(_source(operation, frames.as_table(frame, wanted)), {"": (operation, None)}, Pace())[""]
+
+
+def _pass_gate(operation: Operation, profile: Profile, accept: bool, whole: bool) -> None:
+    findings = operation.findings(profile, frames.NAME, whole=whole)
+    if findings and not accept:
+        raise broken(frames.NAME, findings)
 
 
 def _source(operation: Operation, table: FrameTable) -> Source:
@@ -43,7 +55,9 @@ def _layout(operation: Operation, one: Input) -> tuple[list[int], dict[str, pl.D
     return [index for index, name in enumerate(one.schema) if name not in gone], added
 
 
-def _new_columns(operation: Operation, source: Source, added: dict[str, pl.DataType]) -> pl.DataFrame:
+def _new_columns(
+    operation: Operation, source: Source, added: dict[str, pl.DataType], first_row: int = 0
+) -> tuple[pl.DataFrame, Profile | None]:
     def work(task: Task) -> tuple[pl.DataFrame, Outcome]:
         batch = task[0].read()
         columns, outcome = operation(batch)
@@ -51,27 +65,47 @@ def _new_columns(operation: Operation, source: Source, added: dict[str, pl.DataT
         return pl.DataFrame([columns[name] for name in added]), outcome
 
     parts, total = [], Outcome()
-    tasks = list(source.tasks(None, task_rows(len(added) + len(operation.contents.features))))
+    tasks = list(source.tasks(None, task_rows(len(added) + len(operation.contents.features)), first_row))
     with in_order(work, tasks, None if len(tasks) > 1 else 1) as results:
         for part, outcome in results:
             parts.append(part)
             total = total.merge(outcome)
     for warning in total.warnings(operation.contents.config.scaling):
         _LOG.warning("scalebook: %s", warning)
-    return pl.concat(parts, rechunk=False) if parts else pl.DataFrame(schema=added)
+    return pl.concat(parts, rechunk=False) if parts else pl.DataFrame(schema=added), total.profile
 
 
-def _lazily(operation: Operation, frame: pl.LazyFrame) -> pl.LazyFrame:
+class _RowsSoFar:
+    """The profile of the rows that a lazy frame has given. They come in any order, on several threads."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._starts: set[int] = set()
+        self._profile: Profile | None = None
+
+    def add(self, first_row: int, profile: Profile) -> Profile:
+        with self._lock:
+            if first_row in self._starts:  # The frame is being collected again.
+                self._starts, self._profile = set(), None
+            self._starts.add(first_row)
+            self._profile = profile.merge(self._profile)
+            return self._profile
+
+
+def _lazily(operation: Operation, frame: pl.LazyFrame, accept: bool) -> pl.LazyFrame:
     """Names and types are checked now, and values when the frame is collected."""
     empty = pl.DataFrame(schema=frame.collect_schema())
     kept, added = _layout(operation, _source(operation, FrameTable(empty)).inputs[0])
-    counter = f"row {secrets.token_hex(8)}"
+    counter, so_far = f"row {secrets.token_hex(8)}", _RowsSoFar()
 
     def work(morsel: pl.DataFrame) -> pl.DataFrame:
         first_row = morsel[counter][0] if morsel.height else 0
         rows = morsel.drop(counter)
         one = Input(FrameTable(rows, frames.NAME, first_row), operation.needs, operation.reading)
-        result: pl.DataFrame = frames.joined(rows, kept, _new_columns(operation, Source([one]), added))
+        columns, profile = _new_columns(operation, Source([one]), added, first_row)
+        if profile is not None:
+            _pass_gate(operation, so_far.add(first_row, profile), accept, whole=False)
+        result: pl.DataFrame = frames.joined(rows, kept, columns)
         return result
 
     output = frames.joined(empty, kept, pl.DataFrame(schema=added)).schema

@@ -1,21 +1,25 @@
 """Transform, its inverse and predict, for one batch. Files, frames and records all come through here."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from scalebook.apply.encode import Encoded, Encoder
-from scalebook.apply.guard import Guard
-from scalebook.apply.measures import Gauge
 from scalebook.apply.outcome import Errors, Outcome
-from scalebook.arrays import Floats
+from scalebook.arrays import MISSING, Floats
 from scalebook.artifact.contents import Contents
 from scalebook.artifact.manifest import MISSING_LEVEL, Category
 from scalebook.config import Reading
 from scalebook.errors import DataError
+from scalebook.monitor import guard
+from scalebook.monitor.gate import Finding, Gate
+from scalebook.monitor.measures import Gauge
+from scalebook.monitor.profile import Profile
+from scalebook.monitor.reference import missing_category_shares, offset_reference, references
 from scalebook.phrases import listed
 from scalebook.read import values
 from scalebook.read.batch import Batch
@@ -43,6 +47,12 @@ class Operation(ABC):
     @abstractmethod
     def changes(self, schema: Schema) -> tuple[set[str], dict[str, pl.DataType]]:
         """The input's columns that go, and the columns that come after the rest."""
+
+    @abstractmethod
+    def findings(
+        self, profile: Profile, name: str, ignored: Collection[str] = (), whole: bool = True
+    ) -> list[Finding]:
+        """What is broken in a batch. One that is on the wrong side of the scaling is refused outright."""
 
     def scaled_after(self, before: set[str], schema: Schema) -> set[str]:
         """The output's scaled columns, for its footer."""
@@ -103,7 +113,8 @@ class Measure(Operation):
             raw=frozenset(() if assume_raw else (name for name, _ in uses)),
         )
         self._encoder = Encoder(contents)
-        self._guard = None if assume_raw else Guard(contents, expect_raw=True)
+        shares = list(missing_category_shares(contents))
+        self._gate = Gate(references(contents), len(contents.numeric), shares, assume_raw)
         self._gauge = Gauge(contents, training) if measure and training else None
 
     def __call__(self, batch: Batch) -> tuple[Columns, Outcome]:
@@ -112,13 +123,21 @@ class Measure(Operation):
     def changes(self, schema: Schema) -> tuple[set[str], dict[str, pl.DataType]]:
         return set(), {}
 
-    def _read(self, batch: Batch) -> tuple[Encoded, Outcome]:
+    def findings(
+        self, profile: Profile, name: str, ignored: Collection[str] = (), whole: bool = True
+    ) -> list[Finding]:
+        return self._gate.findings(profile, name, ignored, whole)
+
+    def _read(self, batch: Batch, offset: Floats | None = None) -> tuple[Encoded, Outcome]:
         encoded = self._encoder.encode(batch)
-        if self._guard:
-            self._guard.check(batch, encoded.numbers)
-        return encoded, Outcome(
-            len(batch), measures=self._gauge.measure(batch, encoded) if self._gauge else None
-        )
+        judged = encoded.numbers if offset is None else np.vstack([encoded.numbers, offset])
+        categories = zip(self.contents.manifest.categories, encoded.codes, strict=True)
+        absent = Counter({one.column: int(np.count_nonzero(codes == MISSING)) for one, codes in categories})
+        profile = Profile.of(judged, self._gate.numeric, batch.row_numbers(), absent)
+        measures = None
+        if self._gauge:
+            measures = self._gauge.measure(batch, encoded.numbers, encoded.gaps, encoded.codes)
+        return encoded, Outcome(len(batch), measures=measures, profile=profile)
 
 
 class Transform(Measure):
@@ -184,6 +203,8 @@ class Predict(Measure):
         self._parsed: list[int] = []
         if self._offset is not None:
             self.needs = replace(self.needs, required=(*self.needs.required, (self._offset, "number")))
+            judged = [*self._gate.numeric, offset_reference(self._offset, contents.model.link)]
+            self._gate = replace(self._gate, numeric=judged)
 
     def with_numbers(self, schema: Schema) -> dict[str, pl.DataType]:
         """For a typed output: numeric features that arrive as text go out as the numbers that were read."""
@@ -193,15 +214,14 @@ class Predict(Measure):
         return dict(schema) | {self.contents.numeric[index]: pl.Float64() for index in self._parsed}
 
     def __call__(self, batch: Batch) -> tuple[Columns, Outcome]:
-        encoded, outcome = self._read(batch)
+        offset = None if self._offset is None else values.number(batch, self._offset)
+        encoded, outcome = self._read(batch, offset)
         names = self.contents.numeric
         columns = {
             names[index]: _series(names[index], encoded.numbers[index].copy()) for index in self._parsed
         }
         z, missing, unseen = self._encoder.scale(batch, encoded)
-        offset = None
-        if self._offset is not None:
-            offset = values.number(batch, self._offset)
+        if self._offset is not None and offset is not None:
             batch.flag(
                 self._offset, np.isnan(offset), "has no offset", "Give each row one, on the link's scale."
             )
@@ -226,12 +246,12 @@ class Inverse(Operation):
         self.reading = Reading(totals_row="keep")
         target: tuple[tuple[str, Use], ...] = () if self._target is None else ((self._target, "number"),)
         self.needs = Needs(tuple((name, "number") for name in contents.features), target)
-        self._guard = None if assume_scaled else Guard(contents, expect_raw=False)
+        self._assume_scaled, self._references = assume_scaled, references(contents)
         self._center, self._scale = contents.per_feature("center"), contents.per_feature("scale")
 
     def admit(self, one: Input) -> None:
         stamp = stamp_of(one.table)
-        if self._guard is None or not stamp:
+        if self._assume_scaled or not stamp:
             return
         if not set(self.contents.features) <= set(stamp["scaled"]):
             problem = "its footer says that its features are in original units"
@@ -249,8 +269,7 @@ class Inverse(Operation):
     def __call__(self, batch: Batch) -> tuple[Columns, Outcome]:
         numeric = self.contents.numeric
         z = values.numbers(batch, self.contents.features)[0]
-        if self._guard:
-            self._guard.check(batch, z[: len(numeric)])
+        profile = Profile.of(z[: len(numeric)], self._references, batch.row_numbers(), Counter())
         x = z * self._scale[:, None] + self._center[:, None]
         columns = {name: _series(name, row) for name, row in zip(numeric, x, strict=False)}
         start = len(numeric)
@@ -261,7 +280,14 @@ class Inverse(Operation):
         if self._target is not None and self._target in batch.frame:
             c_y, s_y = self.contents.response
             columns[self._target] = _series(self._target, values.number(batch, self._target) * s_y + c_y)
-        return columns, Outcome(len(batch))
+        return columns, Outcome(len(batch), profile=profile)
+
+    def findings(
+        self, profile: Profile, name: str, ignored: Collection[str] = (), whole: bool = True
+    ) -> list[Finding]:
+        if not self._assume_scaled:
+            guard.refuse_raw(self._references, guard.looks(self._references, profile), name)
+        return []
 
     def _levels(self, batch: Batch, category: Category, dummies: Floats) -> pl.Series:
         on, off, absent = np.abs(dummies - 1) < 1e-3, np.abs(dummies) < 1e-3, np.isnan(dummies).all(axis=0)

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from scalebook.apply.measures import Measures
 from scalebook.arrays import Floats
 from scalebook.config import Scaling
 from scalebook.moments import Moments
+from scalebook.monitor.measures import Measures
+from scalebook.monitor.profile import Profile
 from scalebook.phrases import listed
 
 
@@ -57,6 +58,7 @@ class Outcome:
     unseen: Counter[str] = field(default_factory=Counter)
     measures: Measures | None = None
     errors: Errors | None = None
+    profile: Profile | None = None
     rejected: int = 0
     first_rejection: str = ""
 
@@ -67,6 +69,7 @@ class Outcome:
             self.unseen + other.unseen,
             self.measures.merge(other.measures) if self.measures else other.measures,
             self.errors.merge(other.errors) if self.errors else other.errors,
+            self.profile.merge(other.profile) if self.profile else other.profile,
             self.rejected + other.rejected,
             self.first_rejection or other.first_rejection,
         )

@@ -11,7 +11,6 @@ import polars as pl
 from scalebook.apply.operations import Operation, Predict, Transform
 from scalebook.apply.outcome import Outcome
 from scalebook.apply.writer import Writer, format_of
-from scalebook.errors import DataError
 from scalebook.locations import Location
 from scalebook.parallel import Pace, in_order
 from scalebook.read.batch import Batch
@@ -62,16 +61,20 @@ def stream(
     pace: Pace,
     divide: Callable[[Batch], Mapping[str, Batch]] | None = None,
     rejects: Writer | None = None,
+    observe: Callable[[Input, Outcome], None] | None = None,
 ) -> dict[str, Outcome]:
-    """`divide` sends rows down routes by name. Without it there is one route."""
+    """`divide` sends rows down routes by name. Without it there is one route.
 
-    def work(task: Task) -> tuple[list[tuple[str, Outcome]], list[tuple[Writer, Any, int]]]:
-        outcomes: list[tuple[str, Outcome]] = []
+    `observe` is given each piece's outcome, in the order of the rows.
+    """
+
+    def work(task: Task) -> tuple[list[tuple[str, Input, Outcome]], list[tuple[Writer, Any, int]]]:
+        outcomes: list[tuple[str, Input, Outcome]] = []
         frames: dict[Writer, list[pl.DataFrame]] = {}
         for piece in task:
             whole = piece.read()
             for name, batch in (divide(whole) if divide else dict.fromkeys(routes, whole)).items():
-                outcomes.append((name, _apply(batch, *routes[name], rejects, frames)))
+                outcomes.append((name, piece.input, _apply(batch, *routes[name], rejects, frames)))
         joined = {writer: pl.concat(parts, rechunk=False) for writer, parts in frames.items()}
         return outcomes, [
             (writer, writer.encode(rows), rows.height) for writer, rows in joined.items() if rows.height
@@ -93,7 +96,9 @@ def stream(
         for outcomes, writes in results:
             for writer, encoded, rows in writes:
                 writer.write(encoded, rows)
-            for name, outcome in outcomes:
+            for name, one, outcome in outcomes:
+                if observe:
+                    observe(one, outcome)
                 totals[name] = totals[name].merge(outcome)
                 done += outcome.rows + outcome.rejected
             pace.progress(operation.action.capitalize(), done, source.height)
@@ -126,14 +131,3 @@ def _apply(
         frames.setdefault(writer, []).append(writer.rows_of(batch, columns))
     batch.raise_faults()
     return outcome
-
-
-def check_rejected_share(outcome: Outcome, most: float) -> None:
-    total = outcome.rows + outcome.rejected
-    if outcome.rejected and outcome.rejected / total > most:
-        raise DataError(
-            f"{outcome.rejected:,} of {total:,} rows ({outcome.rejected / total:.2%}) break the "
-            "contract, more "
-            f"than the {most * 100:g}% allowed. The first: {outcome.first_rejection}",
-            "Nothing was written. Correct the input, or raise --max-rejects.",
-        )

@@ -1,6 +1,7 @@
 """The artifact as one Parquet file."""
 
 import json
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
@@ -8,8 +9,9 @@ import pyarrow.parquet as pq
 
 from scalebook.artifact.contents import RESTORE, Contents, check_table
 from scalebook.artifact.manifest import FORMAT_VERSION
-from scalebook.errors import IntegrityError, file_access, is_system_error
+from scalebook.errors import ConfigError, IntegrityError, ScalebookError, file_access, is_system_error
 from scalebook.locations import Location, open_input
+from scalebook.read.contract import FOOTER_KEY
 
 MANIFEST_KEY = b"scalebook"
 
@@ -24,9 +26,21 @@ def to_bytes(contents: Contents) -> bytes:
     return bytes(sink.getvalue())
 
 
+def _refuse_output(path: Location, file: Any) -> None:
+    is_arrow = file.read_at(6, 0) == b"ARROW1"
+    footer = pa.ipc.open_file(file).schema.metadata if is_arrow else pq.read_metadata(file).metadata
+    if footer and FOOTER_KEY in footer:
+        made_by = json.loads(footer[FOOTER_KEY])["artifact"][:12]
+        raise ConfigError(
+            f"{path} is not an artifact, but an output of artifact {made_by}",
+            f"Name that artifact. To see what made this file, run: scalebook trace {path}",
+        )
+
+
 def load(path: Location) -> Contents:
     with file_access("read", path), open_input(path) as file:
         try:
+            _refuse_output(path, file)
             parquet = pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=False)
             footer = (parquet.metadata.metadata or {}).get(MANIFEST_KEY)
             if footer is None:
@@ -42,7 +56,7 @@ def load(path: Location) -> Contents:
             table = parquet.read(use_threads=False)
             table.validate(full=True)
             return Contents(pl.DataFrame(table), footer.decode(), str(path))
-        except IntegrityError:
+        except ScalebookError:
             raise
         except Exception as error:  # Damage can surface in Parquet, JSON or the manifest, as any error.
             if is_system_error(error):

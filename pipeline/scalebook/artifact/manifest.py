@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from scalebook.config import Config
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MISSING_LEVEL = "(missing)"
 Link = Literal["identity", "log", "logit"]
 
@@ -47,6 +47,14 @@ class Dropped(Part):
     value: float | str | None  # None: it was missing in every training row.
 
 
+class Magnitudes(Part):
+    """Of log|x|, over a sample's values that are not 0."""
+
+    count: int
+    mean: float
+    deviation: float
+
+
 class Distribution(Part):
     """One numeric feature in the training rows, without weights, since a batch may have none."""
 
@@ -54,6 +62,7 @@ class Distribution(Part):
     deviation: float
     edges: tuple[float, ...]
     counts: tuple[int, ...]  # of a sample, between the edges
+    magnitudes: Magnitudes | None = None
 
 
 class Training(Part):

@@ -7,7 +7,8 @@ import os
 import signal
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import typer
@@ -27,52 +28,81 @@ class _Warnings(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         self.said.append(record.getMessage())
-        print(f"warning: {printable(record.getMessage())}", file=sys.stderr)
+        _complain(f"warning: {printable(record.getMessage())}")
+
+
+def _complain(text: str) -> None:
+    with suppress(OSError):  # With standard error gone too, only the status is left to tell.
+        if sys.stderr:
+            print(text, file=sys.stderr)
 
 
 def invoke(arguments: Sequence[str]) -> int:
     """Run one command, and give its exit status."""
     warnings, logger = _Warnings(), logging.getLogger("scalebook")
     logger.addHandler(warnings)
-    data: dict[str, Any] = {}
     try:
-        result = app(list(arguments) or ["--help"], prog_name="scalebook", standalone_mode=False)
-        if isinstance(result, Result):
-            if "--json" not in arguments:
-                result.show()
-            data = result.data | {"warnings": warnings.said}
-            if result.error:
-                raise result.error
-            if "--json" in arguments:
-                print(json.dumps(data))
-            return 0
-        if result == 130:  # Typer's answer to Ctrl-C
-            raise KeyboardInterrupt
-        return int(result or 0)
-    except typer.TyperException as usage:
-        context = getattr(usage, "ctx", None)
-        problem = usage.format_message() if hasattr(usage, "format_message") else str(usage)
-        error: ScalebookError = ConfigError(
-            problem, f"See: {context.command_path if context else 'scalebook'} --help"
-        )
-    except ScalebookError as refusal:
-        error = refusal
-    except BrokenPipeError:
-        raise
-    except OSError as failure:
-        error = InputOutputError(
-            str(failure), "Check the path, its permissions and the free space, then try again."
-        )
-    except Exception as bug:
-        traceback.print_exc()
-        error = ScalebookError(f"a bug in scalebook: {bug!r}", "Please report it, with the traceback above.")
+        result = _outcome(arguments)
     finally:
         logger.removeHandler(warnings)
-    print("error: " + "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
-    if "--json" in arguments:
+    if isinstance(result, int):
+        return result
+    error, data = result.error, result.data | {"warnings": warnings.said}
+    if error:
         described = {"type": type(error).__name__, "message": error.problem, "remedy": error.remedy}
-        print(json.dumps(data | error.details | {"error": described, "exit_status": error.exit_status}))
-    return error.exit_status
+        data |= error.details | {"error": described, "exit_status": error.exit_status}
+    failure = _print(lambda: print(json.dumps(data)) if "--json" in arguments else result.show(result.data))
+    for one in filter(None, (error, failure)):
+        _complain("error: " + "\n".join(map(printable, str(one).split("\n"))))
+    # What the job found matters more than that it could not be shown.
+    error = error or failure
+    return error.exit_status if error else 0
+
+
+def _outcome(arguments: Sequence[str]) -> Result | int:
+    """A status is from --help or --version, which print for themselves."""
+    error: ScalebookError
+    try:
+        result = app(list(arguments) or ["--help"], prog_name="scalebook", standalone_mode=False)
+        if result == 130:  # Typer's answer to Ctrl-C
+            raise KeyboardInterrupt
+        return result if isinstance(result, Result) else int(result or 0)
+    except Exception as raised:
+        error = _explained(raised)
+    return Result({}, lambda data: None, error)
+
+
+def _explained(error: Exception) -> ScalebookError:
+    if isinstance(error, ScalebookError):
+        return error
+    if isinstance(error, typer.TyperException):
+        context = getattr(error, "ctx", None)
+        problem = error.format_message() if hasattr(error, "format_message") else str(error)
+        return ConfigError(problem, f"See: {context.command_path if context else 'scalebook'} --help")
+    if isinstance(error, OSError):
+        return InputOutputError(
+            str(error), "Check the path, its permissions and the free space, then try again."
+        )
+    _complain(traceback.format_exc())
+    return ScalebookError(f"a bug in scalebook: {error!r}", "Please report it, with the traceback above.")
+
+
+def _print(show: Callable[[], object]) -> ScalebookError | None:
+    """Gives the reason if standard output could not take it."""
+    try:
+        show()
+        sys.stdout.flush()
+    except OSError as error:
+        # Python would try again at its exit, and print a complaint of its own.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):  # There, the reader, such as `head`, has what it wanted.
+            return InputOutputError(
+                f"cannot write to standard output: {error.strerror}",
+                "The job's own work is not affected. Send the output elsewhere, or make room for it.",
+            )
+    except Exception as error:
+        return _explained(error)
+    return None
 
 
 class _WithoutUnused:
@@ -102,15 +132,15 @@ def main() -> NoReturn:
     gc.set_threshold(100_000)
     sys.setswitchinterval(0.0002)
     signal.signal(signal.SIGTERM, _terminate)
+    if sys.stdout is None:
+        _complain("error: standard output is closed\nSend it to /dev/null instead. Nothing was done.")
+        sys.exit(InputOutputError.exit_status)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         status = invoke(sys.argv[1:])
-        sys.stdout.flush()
+        _print(lambda: None)
     except (_Terminated, KeyboardInterrupt) as stop:
-        print("error: stopped by a signal. No output is half written.", file=sys.stderr)
+        _complain("error: stopped by a signal. No output is half written.")
         status = 128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)
-    except BrokenPipeError:  # The reader, such as `head`, has what it wanted.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 0
     gc.freeze()  # Spares a last collection.
     sys.exit(status)

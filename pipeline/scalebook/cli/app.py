@@ -6,16 +6,12 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, is_dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from scalebook.errors import ConfigError, ScalebookError
-
-if TYPE_CHECKING:
-    from scalebook.jobs.job import Job
-    from scalebook.parallel import Pace
 
 app = typer.Typer(
     help="Split first, learn scaling constants, and prove which constants made which file.",
@@ -46,8 +42,24 @@ def _root(
 @dataclass(frozen=True)
 class Result:
     data: dict[str, Any]  # for --json
-    show: Callable[[], object]  # for people
+    show: Callable[[dict[str, Any]], object]  # prints the data for people
     error: ScalebookError | None = None  # a finding that sets the exit status
+
+
+@contextmanager
+def _progress_shown() -> Iterator[None]:
+    if not sys.stderr or not sys.stderr.isatty():
+        yield
+        return
+    from scalebook.cli.display import progress_bar
+    from scalebook.parallel import PROGRESS
+
+    with progress_bar() as progress:
+        token = PROGRESS.set(progress)
+        try:
+            yield
+        finally:
+            PROGRESS.reset(token)
 
 
 def command(panel: str, name: str | None = None) -> Callable[[Callable[..., Result]], None]:
@@ -66,7 +78,8 @@ def command(panel: str, name: str | None = None) -> Callable[[Callable[..., Resu
                 group: groups[group](**{key: given.pop(key) for key in keys})
                 for group, keys in members.items()
             }
-            return function(**given, **built)
+            with _progress_shown():
+                return function(**given, **built)
 
         flat = [one for one in parameters if one.name not in groups] + [
             one for keys in members.values() for one in keys.values()
@@ -102,13 +115,6 @@ class Recorded(Common):
     ] = None
     note: Annotated[str | None, Option(metavar="TEXT", help="For the ledger: a remark.")] = None
 
-    def job(self, action: str, pace: "Pace | None" = None) -> "Job":
-        from scalebook.jobs.job import Job
-        from scalebook.parallel import Pace
-        from scalebook.store.store import Store
-
-        return Job(action, Store.given(self.store), pace or Pace(), self.run_id, self.note)
-
 
 @dataclass(frozen=True)
 class Speed:
@@ -118,18 +124,6 @@ class Speed:
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
     ] = None
-
-    @contextmanager
-    def pace(self) -> Iterator["Pace"]:
-        from scalebook.parallel import Pace
-
-        if not sys.stderr.isatty():
-            yield Pace(self.workers, self.scheduler)
-            return
-        from scalebook.cli.display import progress_bar
-
-        with progress_bar() as progress:
-            yield Pace(self.workers, self.scheduler, progress)
 
 
 def _reading(text: str, metavar: str = "TEXT") -> Any:
@@ -149,10 +143,6 @@ class ReadingOptions:
     units_row: Annotated[str | None, _reading("A row of units below the header.", "error|drop")] = None
     totals_row: Annotated[str | None, _reading("A row of totals.", "error|drop|keep")] = None
 
-    def given(self) -> dict[str, Any]:
-        settings = {key: value for key, value in vars(self).items() if value}
-        return {"missing_values" if key == "missing_value" else key: value for key, value in settings.items()}
-
 
 @dataclass(frozen=True)
 class Thresholds:
@@ -161,15 +151,9 @@ class Thresholds:
         Option(
             metavar="KEY=NUMBER",
             help="A drift threshold, such as psi=0.5. Repeat for more.",
-            rich_help_panel="Drift",
+            rich_help_panel="The gate",
         ),
     ] = None
-
-    def given(self) -> dict[str, Any]:
-        try:
-            return {key: float(value) for key, value in (pair.split("=") for pair in self.threshold or ())}
-        except ValueError:
-            raise ConfigError("--threshold takes KEY=NUMBER", "For example: --threshold psi=0.5") from None
 
 
 @dataclass(frozen=True)
@@ -179,10 +163,27 @@ class Gate(Thresholds):
         Option(
             "--gate/--no-gate",
             metavar="",
-            help="Publish nothing if drift is severe. Default: as configured.",
-            rich_help_panel="Drift",
+            help="Stop a batch that has drifted severely, as a broken one is. Default: as configured.",
+            rich_help_panel="The gate",
         ),
     ] = None
+    accept: Annotated[
+        bool,
+        Option(
+            "--accept",
+            metavar="",
+            help="Publish what would be held, and record that.",
+            rich_help_panel="The gate",
+        ),
+    ] = False
 
-    def given(self) -> dict[str, Any]:
-        return super().given() | ({} if self.gate is None else {"gate": self.gate})
+
+def keywords(*groups: object) -> dict[str, Any]:
+    """Groups of options, as the keywords of the Python function."""
+    given = {key: value for group in groups for key, value in vars(group).items() if key != "json"}
+    if pairs := given.get("threshold"):
+        try:
+            given["threshold"] = {key: float(value) for key, value in (pair.split("=") for pair in pairs)}
+        except ValueError:
+            raise ConfigError("--threshold takes KEY=NUMBER", "For example: --threshold psi=0.5") from None
+    return {key: value for key, value in given.items() if value is not None and value != []}

@@ -1,12 +1,13 @@
 """What the audit commands print for people."""
 
-from collections.abc import Mapping
+import posixpath
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from scalebook.artifact.contents import Contents
-from scalebook.cli.display import constants, heading, pairs, table
-from scalebook.phrases import counted, figure, listed
-from scalebook.report import facts
+from scalebook.cli.display import MOST_SOURCES, constants, heading, pairs, table
+from scalebook.phrases import counted, figure, listed, printable
+from scalebook.reports import facts
 
 Data = Mapping[str, Any]
 
@@ -24,19 +25,51 @@ def _who(entry: Data) -> str:
 
 
 def _detail(entry: Data) -> str:
-    if entry["outcome"] != "done":
-        what = f"{entry['outcome'].upper()}: {entry['error'].splitlines()[0]}"
+    parts = []
+    if "error" in entry:
+        parts.append(f"{entry['outcome'].upper()}: {entry['error'].splitlines()[0]}")
     elif entry["action"] == "promote":
-        what = listed(f"to {alias}" for alias in entry["moved"])
+        parts.append(listed(f"to {alias}" for alias in entry["moved"]))
     else:
-        what = listed(
-            (
-                f"{count:,} {name}"
-                for name, count in (entry["rows"] or {}).items()
-                if count and name != "input"
-            )
+        if entry["outcome"] == "unconfirmed":
+            parts.append("UNCONFIRMED: it was not seen to finish publishing")
+        rows = entry.get("rows") or {}
+        parts.append(listed(f"{count:,} {name}" for name, count in rows.items() if count and name != "input"))
+        parts += _changes(entry)
+    return "; ".join(filter(None, [*parts, entry["run_id"], entry["note"]]))
+
+
+def _changes(entry: Data) -> Iterator[str]:
+    written = dict.fromkeys(one["partition"] for one in entry["outputs"] if "partition" in one)
+    removals: dict[str, dict[str, None]] = {}
+    for one in entry.get("removed", ()):
+        name = one.get("partition") or posixpath.basename(one["path"])
+        removals.setdefault(one["reason"], {})[name] = None
+        written.pop(name, None)
+    if written:
+        yield f"new: {listed(written, 3)}"
+    for reason, names in removals.items():
+        yield f"{reason}: {listed(names, 3)}"
+    if entry.get("held"):
+        yield (
+            f"HELD ({entry['partitions']['held']:,}): "
+            f"{listed((one['partition'] for one in entry['held']), 3)}"
         )
-    return "; ".join(filter(None, [what, entry["run_id"], entry["note"]]))
+    if entry.get("partitions", {}).get("skipped"):
+        yield f"{entry['partitions']['skipped']:,} unchanged"
+    if entry.get("accepted"):
+        yield f"ACCEPTED: {listed((one['batch'] for one in entry['accepted']), 3)}"
+    if entry.get("drifted"):
+        yield f"drifted: {listed(entry['drifted'], 3)}"
+    if entry.get("loosened"):
+        changes = entry["loosened"].items()
+        yield f"LOOSENED: {listed(f'{key} {_setting(one)}' for key, one in changes)}"
+
+
+def _setting(change: Data) -> str:
+    if isinstance(change["after"], bool):
+        return "on" if change["after"] else "off"
+    return f"from {change['before']:g} to {change['after']:g}"
 
 
 def log(data: Data) -> None:
@@ -65,9 +98,22 @@ def trace(data: Data, contents: Contents) -> None:
         ("Written as", data["file"]["written_as"]),
         ("Job", _who(job)),
     ]
-    if "reference" in job:
+    if job["outcome"] in ("unconfirmed", "failed"):
+        lines.append(("Caution", "that job was not seen to finish publishing its other files"))
+    if later := data["superseded"]:
+        what = f"by {later['action']} at {_time(later)} UTC (entry {later['number']}): {later['reason']}"
+        lines.append(("SUPERSEDED", what))
+    if job["artifact"] != data["artifact"]:
+        lines.append(("Restored", "with the artifact that first issued it, not the job's own"))
+    elif "reference" in job:
         lines.append(("Asked for", job["reference"]))
-    lines += [("Input", f"{one['path']}, SHA-256 {one['sha256']}") for one in job["inputs"]]
+    lines += [("Input", f"{one['path']}, SHA-256 {one['sha256']}") for one in job["inputs"][:MOST_SOURCES]]
+    if rest := job["inputs"][MOST_SOURCES:]:
+        lines.append(("", f"and {counted(len(rest), 'more file')}; --json lists them all"))
+    digests = {one["sha256"] for one in job["inputs"]}
+    lines += [
+        ("Accepted", one["objection"]) for one in job.get("accepted", ()) if digests & set(one["inputs"])
+    ]
     if earlier := data["earlier_jobs"]:
         lines.append(
             ("Also made by", listed(f"entry {one['number']} ({one['artifact'][:12]})" for one in earlier))
@@ -76,8 +122,29 @@ def trace(data: Data, contents: Contents) -> None:
     heading("The constants")
     history = [("Made", _who(data["made"]))] if data["made"] else []
     history += [("Promoted", f"to {listed(one['moved'])}: {_who(one)}") for one in data["promotions"]]
-    pairs([("Name", contents.config.name), *facts.overview(contents), *history, *facts.lineage(contents)])
+    lineage = facts.lineage(contents, MOST_SOURCES)
+    pairs([("Name", contents.config.name), *facts.overview(contents), *history, *lineage])
     constants(contents, most=40)
+
+
+def promoted(data: Data) -> None:
+    before = f" (it was {data['previous'][:12]})" if data["previous"] else ""
+    print(printable(f"{data['alias']} is now {data['artifact'][:12]}{before}"))
+    changes = data["changes"]
+    if changes is None or data["previous"] == data["artifact"]:
+        return
+    lines = [(f"Columns {key}", listed(names)) for key, names in changes["columns"].items() if names]
+    lines += [("Now " + kind, column) for column, kind in changes["retyped"].items()]
+    for column, change in changes["levels"].items():
+        lines += [(f"Levels {key}", f"{column}: {listed(names)}") for key, names in change.items() if names]
+    lines += [
+        ("Reference", f"{column}: {pair['after']}, not {pair['before']}")
+        for column, pair in changes["references"].items()
+    ]
+    if lines:
+        pairs(lines)
+    else:
+        print("Its columns, levels and references are the same.")
 
 
 def _signed(value: float | None) -> str:
@@ -127,11 +194,19 @@ def difference(data: Data) -> None:
 
 
 def verified(data: Data) -> None:
+    recomputed = [
+        ("Recomputed", f"{one['artifact'][:12]}: {one['result']}") for one in data.get("recomputed", ())
+    ]
+    if "entries" not in data:
+        pairs([("Artifact", f"{data['artifact']}, intact. Give --store to check a ledger too."), *recomputed])
+        return
     entries = f"{data['entries']:,} {'entry' if data['entries'] == 1 else 'entries'}"
     lines = [
         ("Ledger", f"{entries}, unbroken"),
         ("Artifacts", f"{counted(data['artifacts'], 'file')}, intact"),
     ]
+    if "outputs" in data:
+        lines.append(("Outputs", f"{counted(data['outputs'], 'file')}, as issued"))
     if data["head_found_at"]:
         lines.append(
             ("Earlier head", f"found at entry {data['head_found_at']}; nothing up to it has changed")
@@ -140,8 +215,5 @@ def verified(data: Data) -> None:
         ("Unrecorded", f"{one[:12]} is in no entry: a killed job left it, or entries were cut")
         for one in data["unrecorded"]
     ]
-    lines += [
-        ("Recomputed", f"{one['artifact'][:12]}: {one['result']}") for one in data.get("recomputed", ())
-    ]
-    pairs([*lines, ("Head", data["head"] or "none")])
+    pairs([*lines, *recomputed, ("Head", data["head"] or "none")])
     print("\nKeep the head elsewhere: `verify --head` then detects a cut or a rewrite.")

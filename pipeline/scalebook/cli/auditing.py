@@ -4,8 +4,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from scalebook.cli.app import ArtifactName, Common, Recorded, Result, Speed, command
-from scalebook.errors import ConfigError
+import scalebook as sb
+from scalebook.cli.app import ArtifactName, Common, Recorded, Result, Speed, command, keywords
 
 _AUDIT = "Audit"
 
@@ -17,6 +17,7 @@ def log(
     artifact: Annotated[
         str | None, Option("--artifact", metavar="ARTIFACT", help="Only this artifact.")
     ] = None,
+    run_id: Annotated[str | None, Option(metavar="TEXT", help="Only this run, with its retries.")] = None,
     since: Annotated[str | None, Option(metavar="DATE", help="From this date or time, in UTC.")] = None,
     until: Annotated[
         str | None, Option(metavar="DATE", help="Up to and including this date or time.")
@@ -25,11 +26,10 @@ def log(
 ) -> Result:
     """List what has been done with the store."""
     from scalebook.cli import audit_display
-    from scalebook.jobs import audit
-    from scalebook.store.store import Store
 
-    data = audit.log(Store.existing(common.store), name, artifact, since, until, limit)
-    return Result(data, lambda: audit_display.log(data))
+    store = sb.Store(common.store)
+    data = store.log(name=name, artifact=artifact, run_id=run_id, since=since, until=until, limit=limit)
+    return Result(data, audit_display.log)
 
 
 @command(_AUDIT)
@@ -38,12 +38,9 @@ def trace(
 ) -> Result:
     """Find the job, constants and training data behind a file."""
     from scalebook.cli import audit_display
-    from scalebook.jobs import audit
-    from scalebook.store.store import Store
 
-    store = Store.existing(common.store)
-    data = audit.trace(store, file)
-    return Result(data, lambda: audit_display.trace(data, store.load(data["artifact"])))
+    data = sb.Store(common.store).trace(file)
+    return Result(data, lambda data: audit_display.trace(data, sb.load(data["artifact"], store=common.store)))
 
 
 @command(_AUDIT)
@@ -53,16 +50,10 @@ def promote(
     common: Recorded,
 ) -> Result:
     """Point name@ALIAS at an artifact. To roll back, promote an older one."""
-    from scalebook.jobs import audit
+    from scalebook.cli import audit_display
 
-    if not common.store:
-        raise ConfigError(
-            "an alias lives in a store, and none is given", "Give it with --store or SCALEBOOK_STORE."
-        )
-    with common.job("promote") as job:
-        data = audit.promote(job, artifact, alias)
-    before = f" (it was {data['previous'][:12]})" if data["previous"] else ""
-    return Result(data, lambda: print(f"{data['alias']} is now {data['artifact'][:12]}{before}"))
+    data = sb.Store(common.store).promote(artifact, alias, run_id=common.run_id, note=common.note)
+    return Result(data, audit_display.promoted)
 
 
 @command(_AUDIT)
@@ -73,11 +64,8 @@ def diff(
 ) -> Result:
     """Show which constants, coefficients and settings moved."""
     from scalebook.cli import audit_display
-    from scalebook.report.difference import difference
-    from scalebook.store.store import load_artifact
 
-    data = difference(load_artifact(a, common.store), load_artifact(b, common.store))
-    return Result(data, lambda: audit_display.difference(data))
+    return Result(sb.Store(common.store).diff(a, b), audit_display.difference)
 
 
 @command(_AUDIT)
@@ -88,26 +76,21 @@ def verify(
     head: Annotated[
         str | None, Option(metavar="HASH", help="A head printed earlier, which must be in the chain.")
     ] = None,
+    outputs: Annotated[
+        bool, Option("--outputs", metavar="", help="Check that issued files are in place, unaltered.")
+    ] = False,
+    under: Annotated[
+        str | None, Option(metavar="PATH", help="With --outputs: only those in this folder.")
+    ] = None,
     recompute: Annotated[
         bool, Option("--recompute", metavar="", help="Check the sources, and derive the constants again.")
     ] = False,
 ) -> Result:
     """Check the ledger and every artifact, and print the head hash."""
     from scalebook.cli import audit_display
-    from scalebook.jobs import audit
-    from scalebook.store.store import Store, load_artifact
 
-    only = load_artifact(artifact, common.store).id if artifact else None
-    if only and not (common.store or head or recompute):
-        return Result(
-            {"artifact": only},
-            lambda: print(f"Artifact {only} is intact. Give --store to check a ledger too."),
-        )
-    store = Store.existing(common.store)
-    data = audit.verify(store, head)
-    if recompute:
-        from scalebook.jobs import recompute as recomputing
-
-        with speed.pace() as pace:
-            data["recomputed"] = recomputing.recompute(store, only, pace)
-    return Result(data, lambda: audit_display.verified(data))
+    store = sb.Store(common.store)
+    data = store.verify(
+        artifact, head=head, outputs=outputs, under=under, recompute=recompute, **keywords(speed)
+    )
+    return Result(data, audit_display.verified)

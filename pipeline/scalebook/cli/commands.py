@@ -1,16 +1,14 @@
 """The commands that make artifacts and use them."""
 
-import json
-import logging
-import os
 import sys
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Annotated, Literal
+from functools import partial
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+import scalebook as sb
 from scalebook.cli.app import (
     ArtifactName,
     AssumeRaw,
@@ -23,8 +21,8 @@ from scalebook.cli.app import (
     Speed,
     Thresholds,
     command,
+    keywords,
 )
-from scalebook.errors import ConfigError, DriftError, ScalebookError
 
 _START, _LEARN, _APPLY, _INSPECT = "Start", "Learn", "Apply", "Inspect"
 ConfigName = Annotated[str, Argument(metavar="CONFIG", help="A TOML file.")]
@@ -37,12 +35,12 @@ ArtifactCopy = Annotated[
 def demo(
     common: Recorded,
     speed: Speed,
-    folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("scalebook-demo"),
+    folder: Annotated[str, Argument(metavar="[DIR]")] = "scalebook-demo",
 ) -> Result:
     """Write a synthetic insurance portfolio and a config, then run it."""
-    from scalebook.jobs.demo import write_demo
+    from scalebook.cli import display
 
-    return _run(str(write_demo(folder)), common, speed, Gate(), assume_raw=False)
+    return Result(sb.demo(folder, **keywords(common, speed)), display.new_artifact)
 
 
 @command(_START)
@@ -52,29 +50,13 @@ def init(
     reading: ReadingOptions,
     target: Annotated[str | None, Option(metavar="COL", help="The column to predict.")] = None,
     output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="Write it to a new file.")
+        str | None, Option("--output", "-o", metavar="FILE", help="Write it to a new file.")
     ] = None,
 ) -> Result:
     """Print a commented config drafted from a file."""
-    from scalebook.config import Reading
-    from scalebook.jobs.drafting import draft
-    from scalebook.staging import write_file
-
-    if output and output.exists():
-        raise ConfigError(
-            f"{output} exists, and may hold your edits", "Delete it first, or name another file."
-        )
-    # A config's paths are relative to its own folder, which is not known when it is printed.
-    source = data if "://" in data else os.path.abspath(os.path.expanduser(data))
-    if output and "://" not in data:
-        source = Path(os.path.relpath(source, output.resolve().parent)).as_posix()
-    text, warnings = draft(data, source, target, Reading().overridden(**reading.given()))
-    for warning in warnings:
-        logging.getLogger("scalebook").warning(warning)
-    if output:
-        write_file(output, text.encode())
-    shown = f"Wrote {output}. Read it, then: scalebook run {output}\n" if output else text
-    return Result({"config": text}, lambda: _verbatim(shown))
+    drafted = sb.init(data, target=target, output=output, **keywords(reading))
+    shown = f"Wrote {output}. Read it, then: scalebook run {output}\n" if output else drafted["config"]
+    return Result(drafted, lambda data: _verbatim(shown))
 
 
 def _verbatim(text: str) -> None:
@@ -88,16 +70,11 @@ def run(
     config: ConfigName, common: Recorded, speed: Speed, gate: Gate, assume_raw: AssumeRaw = False
 ) -> Result:
     """The main job: split, fit, transform each partition, report."""
-    return _run(config, common, speed, gate, assume_raw)
-
-
-def _run(config: str, common: Recorded, speed: Speed, gate: Gate, assume_raw: bool) -> Result:
     from scalebook.cli import display
-    from scalebook.jobs.run import run_job
 
-    with speed.pace() as pace, common.job("run", pace) as job:
-        data = run_job(job, config, assume_raw, gate.given())
-    return Result(data, lambda: display.new_artifact(job.artifact, data))
+    return Result(
+        sb.run(config, assume_raw=assume_raw, **keywords(common, speed, gate)), display.new_artifact
+    )
 
 
 @command(_LEARN)
@@ -110,12 +87,10 @@ def fit(
 ) -> Result:
     """Learn an artifact, and publish it to the store."""
     from scalebook.cli import display
-    from scalebook.jobs.fitting import fit_job
-    from scalebook.locations import locate
+    from scalebook.jobs.fit import fit_into_store
 
-    with speed.pace() as pace, common.job("fit", pace) as job:
-        data = fit_job(job, config, locate(output) if output else None, assume_raw)
-    return Result(data, lambda: display.new_artifact(job.artifact, data))
+    data = fit_into_store(config, output=output, assume_raw=assume_raw, **keywords(common, speed))
+    return Result(data, display.new_artifact)
 
 
 @command(_LEARN)
@@ -137,14 +112,18 @@ def attach(
 ) -> Result:
     """Add coefficients that were fitted elsewhere on the scaled data."""
     from scalebook.cli import display
-    from scalebook.config import Reading
-    from scalebook.jobs.importing import attach_job
-    from scalebook.locations import locate
 
-    with common.job("attach") as job:
-        settings, target = Reading().overridden(**reading.given()), locate(output) if output else None
-        data = attach_job(job, artifact, coefficients, target, settings, absent_as_zero, link, offset)
-    return Result(data, lambda: display.new_artifact(job.artifact, data))
+    options = keywords(common, reading)
+    data = sb.attach(
+        artifact,
+        coefficients,
+        output=output,
+        link=link,
+        offset=offset,
+        absent_as_zero=absent_as_zero,
+        **options,
+    )
+    return Result(data, display.new_artifact)
 
 
 @command(_LEARN, "import")
@@ -164,14 +143,11 @@ def import_constants(
 ) -> Result:
     """Make an artifact from an existing table of constants."""
     from scalebook.cli import display
-    from scalebook.config import Reading
-    from scalebook.jobs.importing import import_job
-    from scalebook.locations import locate
 
-    with common.job("import") as job:
-        settings, target = Reading().overridden(**reading.given()), locate(output) if output else None
-        data = import_job(job, constants, target, settings, name, missing)
-    return Result(data, lambda: display.new_artifact(job.artifact, data))
+    data = sb.import_constants(
+        constants, output=output, name=name, missing=missing, **keywords(common, reading)
+    )
+    return Result(data, display.new_artifact)
 
 
 @dataclass(frozen=True)
@@ -193,34 +169,32 @@ class Outputs:
     ] = 0.01
 
 
-def _apply(
-    action: str,
-    artifact: str,
-    source: str,
-    unguarded: bool,
-    outputs: Outputs,
-    common: Recorded,
-    speed: Speed,
-    gate: Gate,
-    reading: ReadingOptions,
-) -> Result:
-    from scalebook.apply.writer import FORMATS
-    from scalebook.cli import display
-    from scalebook.jobs.applying import Request, Work, to_file
-    from scalebook.jobs.partitions import to_folder
-    from scalebook.locations import locate
+def _partitions(flag: str, text: str) -> Any:
+    return Option(flag, metavar="", help=text, rich_help_panel="Partitions")
 
-    with speed.pace() as pace, common.job(action, pace) as job:
-        output, rejects = locate(outputs.output), locate(outputs.rejects) if outputs.rejects else None
-        request = Request(
-            artifact, source, reading.given(), gate.given(), unguarded, rejects, outputs.max_rejects
-        )
-        work = Work.prepare(job, request)
-        named_as_folder = outputs.output.endswith("/") or not output.suffix
-        is_folder = isinstance(output, Path) and output.is_dir() and output.suffix.lower() not in FORMATS
-        partitioned = work.files[0].inner is not None and (named_as_folder or is_folder)
-        data = (to_folder if partitioned else to_file)(job, work, output)
-    return Result(data, lambda: display.applied(data, outputs.output))
+
+@dataclass(frozen=True)
+class Partitions:
+    dry_run: Annotated[bool, _partitions("--dry-run", "Print the plan, and change nothing.")] = False
+    prune: Annotated[bool, _partitions("--prune", "Remove the outputs whose input has gone.")] = False
+    backfill: Annotated[
+        bool, _partitions("--backfill", "Write again what another artifact, or other settings, issued.")
+    ] = False
+    keep_issued: Annotated[
+        bool, _partitions("--keep-issued", "Let transform add to what another artifact scaled.")
+    ] = False
+
+
+def _applied(job: Callable[..., dict[str, Any]], outputs: Outputs, *groups: object) -> Result:
+    from scalebook.cli import display
+
+    show = partial(display.applied, output=outputs.output)
+    try:
+        return Result(job(**keywords(outputs, *groups)), show)
+    except sb.ScalebookError as error:
+        if "held" not in error.details:
+            raise
+        return Result(error.details, show, error)
 
 
 @command(_APPLY)
@@ -230,6 +204,7 @@ def transform(
     outputs: Outputs,
     common: Recorded,
     speed: Speed,
+    partitions: Partitions,
     gate: Gate,
     reading: ReadingOptions,
     inverse: Annotated[
@@ -241,8 +216,10 @@ def transform(
     ] = False,
 ) -> Result:
     """Scale data with stored constants."""
-    action, unguarded = ("inverse", assume_scaled) if inverse else ("transform", assume_raw)
-    return _apply(action, artifact, source, unguarded, outputs, common, speed, gate, reading)
+    job = partial(
+        sb.transform, artifact, source, inverse=inverse, assume_raw=assume_raw, assume_scaled=assume_scaled
+    )
+    return _applied(job, outputs, common, speed, partitions, gate, reading)
 
 
 @command(_APPLY)
@@ -252,12 +229,14 @@ def predict(
     outputs: Outputs,
     common: Recorded,
     speed: Speed,
+    partitions: Partitions,
     gate: Gate,
     reading: ReadingOptions,
     assume_raw: AssumeRaw = False,
 ) -> Result:
     """Add a prediction, in original units, to raw data."""
-    return _apply("predict", artifact, source, assume_raw, outputs, common, speed, gate, reading)
+    job = partial(sb.predict, artifact, source, assume_raw=assume_raw)
+    return _applied(job, outputs, common, speed, partitions, gate, reading)
 
 
 @command(_APPLY)
@@ -271,19 +250,13 @@ def drift(
 ) -> Result:
     """Compare a batch with the training rows. Exits 5 if drift is severe."""
     from scalebook.cli import display
-    from scalebook.jobs.applying import Request, Work, measure
 
-    with Speed().pace() as pace:
-        job = Recorded(common.store).job("drift", pace)
-        report = measure(
-            job, Work.prepare(job, Request(artifact, source, reading.given(), thresholds.given(), assume_raw))
-        )
-    error = DriftError(
-        f"severe drift in {source}: {report.reasons()}",
+    data = sb.drift(artifact, source, assume_raw=assume_raw, **keywords(common, thresholds, reading))
+    error = sb.DriftError(
+        f"severe drift in {source}: {data['reasons']}",
         "Check the batch's units and columns. If the change is real, fit again.",
     )
-    data = {"artifact": job.artifact and job.artifact.id, **report.as_json()}
-    return Result(data, lambda: display.drift(job.artifact, report), error if report.severe else None)
+    return Result(data, display.drift, error if data["severe"] else None)
 
 
 @command(_APPLY)
@@ -300,22 +273,16 @@ def export(
     ] = None,
 ) -> Result:
     """Print a SQL SELECT that scales, or predicts, inside a database."""
-    from scalebook.api import load
-
-    loaded = load(artifact, store=common.store)
-    sql = loaded.to_sql(dialect, table, predict=predict, keep=keep or ())
-    return Result({"artifact": loaded.id, "sql": sql}, lambda: _verbatim(sql + "\n"))
+    data = sb.export(artifact, dialect=dialect, table=table, predict=predict, keep=keep, store=common.store)
+    return Result(data, lambda data: _verbatim(data["sql"] + "\n"))
 
 
 @command(_INSPECT)
 def show(artifact: ArtifactName, common: Common) -> Result:
     """Show the constants, coefficients and lineage."""
     from scalebook.cli import display
-    from scalebook.report import facts
-    from scalebook.store.store import load_artifact
 
-    contents = load_artifact(artifact, common.store)
-    return Result(facts.as_json(contents), lambda: display.artifact(contents))
+    return Result(sb.show(artifact, store=common.store), display.artifact)
 
 
 @command(_INSPECT)
@@ -327,19 +294,4 @@ def report(
     common: Common,
 ) -> Result:
     """Write a report, in the format of its extension."""
-    from scalebook.jobs.audit import last_run
-    from scalebook.locations import locate, read_bytes
-    from scalebook.report.files import render
-    from scalebook.staging import write_file
-    from scalebook.store.store import Store, is_reference, load_artifact
-
-    contents, store = load_artifact(artifact, common.store), Store.given(common.store)
-    inputs = [] if is_reference(artifact) else [locate(artifact)]
-    # Metrics and drift belong to a run. The ledger's are sealed; run.json is for where there is no store.
-    run = last_run(store, contents.id) if store else None
-    if inputs and not run:
-        with suppress(ScalebookError, ValueError, TypeError):
-            beside = dict(json.loads(read_bytes(inputs[0].with_name("run.json"))))
-            run = beside if beside.get("artifact") == contents.id else None
-    write_file(locate(output), render(contents, output, run), inputs)
-    return Result({"artifact": contents.id, "output": output}, lambda: print(f"Wrote {output}"))
+    return Result(sb.report(artifact, output, store=common.store), lambda data: print(f"Wrote {output}"))

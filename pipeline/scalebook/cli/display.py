@@ -1,22 +1,25 @@
 """What commands print for people."""
 
+import json
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import polars as pl
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from scalebook.apply.drift import DriftReport
-from scalebook.artifact.contents import Contents
-from scalebook.phrases import counted, figure, percent, printable
-from scalebook.report import facts
-from scalebook.report.coefficients import MULTIPLIERS, coefficient_table
+from scalebook.artifact.contents import Contents, table_of
+from scalebook.artifact.manifest import Manifest
+from scalebook.phrases import counted, figure, listed, percent, printable
+from scalebook.reports import facts
+from scalebook.reports.coefficients import MULTIPLIERS, coefficient_table
 
+MOST_SOURCES = 5
 _ROWS_AFTER_A_JOB = 40
 _PATIENCE = 0.5  # seconds of work before a progress bar appears
 
@@ -96,17 +99,30 @@ def _coefficients(contents: Contents, most: int | None = None) -> None:
     table(["term", *columns, "unit"], rows, (0, -1), most)
 
 
-def artifact(contents: Contents) -> None:
+def artifact_in(data: Mapping[str, Any]) -> Contents:
+    """The artifact that a result describes."""
+    manifest = {
+        key: value for key, value in data.items() if key in (*Manifest.model_fields, "id", "checksum")
+    }
+    return Contents(
+        table_of(pl.DataFrame(data["constants"], infer_schema_length=None).to_dict()), json.dumps(manifest)
+    )
+
+
+def artifact(data: Mapping[str, Any]) -> None:
+    contents = artifact_in(data)
     pairs([("Name", contents.config.name), *facts.overview(contents)])
     if contents.manifest.model:
         _coefficients(contents)
     constants(contents)
     print()
-    pairs([*facts.lineage(contents), *(("Note", caution) for caution in facts.cautions(contents))])
+    pairs(
+        [*facts.lineage(contents, MOST_SOURCES), *(("Note", caution) for caution in facts.cautions(contents))]
+    )
 
 
-def new_artifact(contents: Contents | None, data: Mapping[str, Any]) -> None:
-    assert contents is not None
+def new_artifact(data: Mapping[str, Any]) -> None:
+    contents = artifact_in(data)
     pairs([("Artifact", f"{contents.config.name} {contents.id[:12]}"), *facts.overview(contents)[1:]])
     (_coefficients if contents.manifest.model else constants)(contents, _ROWS_AFTER_A_JOB)
     if metrics := data.get("metrics"):
@@ -146,60 +162,73 @@ def new_artifact(contents: Contents | None, data: Mapping[str, Any]) -> None:
     pairs(places)
 
 
+def partition_counts(counts: Mapping[str, int]) -> str:
+    labels = {"removed": "removed", "held": "held", "expired": "kept without an input"}
+    others = [f"{counts[key]:,} {label}" for key, label in labels.items() if counts[key]]
+    return ", ".join([f"{counts['written']:,} written", f"{counts['skipped']:,} unchanged", *others])
+
+
 def applied(data: Mapping[str, Any], output: str) -> None:
+    if "plan" in data:
+        _plan(data)
+        return
     rows = data["rows"]
     lines = [("Artifact", data["artifact"][:12]), ("Wrote", f"{counted(rows['output'], 'row')} to {output}")]
     if rows["rejected"]:
         lines.append(("Rejected", f"{rows['rejected']:,} of {counted(rows['input'], 'row')}"))
-    if counts := data.get("partitions"):
-        lines.append(
-            (
-                "Partitions",
-                f"{counts['written']:,} written, {counts['skipped']:,} unchanged, "
-                f"{counts['removed']:,} stale removed",
-            )
-        )
+    if "partitions" in data:
+        lines.append(("Partitions", partition_counts(data["partitions"])))
+    if data.get("held"):
+        lines.append(("Held", listed(one["partition"] for one in data["held"])))
+    if data["accepted"]:
+        lines.append(("Accepted", listed(one["batch"] for one in data["accepted"])))
     for key in ("missing", "unseen"):
         if data[key]:
             lines.append(
                 (key.capitalize(), ", ".join(f"{name} ({count:,})" for name, count in data[key].items()))
             )
     if data["drift"]:
-        lines.append(("Drift", "SEVERE" if data["drift"]["severe"] else "ok"))
+        where = f" in {listed(data['drifted'], 3)}" if data["drifted"] else ""
+        lines.append(("Drift", f"SEVERE{where}" if data["drift"]["severe"] else "ok"))
     pairs(lines)
 
 
-def drift(contents: Contents | None, report: DriftReport) -> None:
-    assert contents is not None
-    pairs(
-        [
-            ("Artifact", contents.id[:12]),
-            ("Rows", f"{report.rows:,}"),
-            ("Drift", "SEVERE" if report.severe else "ok"),
-        ]
-    )
+def _plan(data: Mapping[str, Any]) -> None:
+    pairs([("Artifact", data["artifact"][:12])])
+    # Each change has a line. What is kept is summed up by its reason.
+    kept: dict[str, list[str]] = {}
+    rows = []
+    for step in data["plan"]:
+        if step["action"] == "keep":
+            kept.setdefault(step["reason"], []).append(step["partition"])
+        else:
+            rows.append([step["action"], step["partition"], step["reason"]])
+    rows += [["keep", listed(partitions, 2), reason] for reason, partitions in kept.items()]
+    table(["action", "partition", "reason"], rows, (0, 1, 2))
+    print("\nThis was a dry run. Nothing was written, and no rows were judged.")
+
+
+def drift(data: Mapping[str, Any]) -> None:
+    verdict = "BROKEN" if data["broken"] else "SEVERE" if data["severe"] else "ok"
+    pairs([("Artifact", data["artifact"][:12]), ("Rows", f"{data['rows']:,}"), ("Drift", verdict)])
     rows = [
         [
-            one.column + " (dropped)" * (one.kind == "dropped") + " !" * bool(one.severe),
-            "" if one.mean_shift is None else f"{one.mean_shift:+z,.2f}",
-            "" if one.spread_ratio is None else f"{one.spread_ratio:,.2f}",
-            *map(percent, (one.out_of_range, one.missing, one.unseen)),
-            "" if one.psi is None else f"{one.psi:.3f}",
-            figure(one.prediction_shift, 3),
+            one["column"]
+            + (" (dropped)" if one["kind"] == "dropped" else "")
+            + (" !" if one["severe"] else ""),
+            "" if one["mean_shift"] is None else f"{one['mean_shift']:+z,.2f}",
+            "" if one["spread_ratio"] is None else f"{one['spread_ratio']:,.2f}",
+            *(percent(one[key]) for key in ("out_of_range", "missing", "unseen")),
+            "" if one["psi"] is None else f"{one['psi']:.3f}",
+            figure(one["prediction_shift"], 3),
         ]
-        for one in report.columns
+        for one in data["columns"]
     ]
     table(["column", "shift", "spread", "outside", "missing", "unseen", "PSI", "effect"], rows)
-    print(
-        "\nshift: of the mean, in training scales. spread: ratio to training's.\noutside: of the "
-        "training range."
-    )
-    if model := contents.manifest.model:
-        unit = contents.config.columns.units.get(contents.config.columns.target or "", "the target's units")
-        print(
-            "effect: on the mean prediction, "
-            f"{f'in {printable(unit)}' if model.link == 'identity' else f'on the {model.link} scale'}."
-        )
+    print("\nshift: of the mean, in training scales. spread: ratio to training's.")
+    print("outside: of the training range.")
+    if data["effect_unit"]:
+        print(f"effect: on the mean prediction, in {printable(data['effect_unit'])}.")
 
 
 @contextmanager

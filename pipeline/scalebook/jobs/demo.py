@@ -7,6 +7,9 @@ import numpy as np
 import polars as pl
 
 from scalebook.errors import ConfigError, file_access
+from scalebook.jobs.job import Result
+from scalebook.jobs.run import run
+from scalebook.locations import PathText, local_path
 from scalebook.staging import write_file
 
 CONFIG = """\
@@ -67,7 +70,21 @@ def portfolio(rows: int = 20_000) -> pl.DataFrame:
     )
 
 
-def write_demo(folder: Path) -> Path:
+def demo(
+    folder: PathText = "scalebook-demo",
+    *,
+    store: PathText | None = None,
+    run_id: str | None = None,
+    note: str | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> Result:
+    """Write the portfolio and its config into a folder, then run it."""
+    config = _write_files(local_path(folder))
+    return run(config, store=store, run_id=run_id, note=note, workers=workers, scheduler=scheduler)
+
+
+def _write_files(folder: Path) -> Path:
     """Gives the config's path."""
     portfolio().write_parquet(data := io.BytesIO())
     files = {folder / "policies.parquet": data.getvalue(), folder / "motor.toml": CONFIG.encode()}

@@ -1,5 +1,6 @@
 """Bring in what was learned elsewhere: coefficients, a table of constants, or a fitted StandardScaler."""
 
+import os
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
@@ -11,20 +12,22 @@ import numpy as np
 from scalebook import digest
 from scalebook.api import Artifact
 from scalebook.arrays import Floats
+from scalebook.artifact import equation
 from scalebook.artifact.contents import Contents, table_of
-from scalebook.artifact.equation import attach
 from scalebook.artifact.manifest import Link, Manifest, SourceFile
 from scalebook.config import Config, Reading
 from scalebook.errors import ConfigError, DataError
-from scalebook.jobs.artifacts import check_destination, publish_artifact
-from scalebook.jobs.job import Job, file_record
+from scalebook.jobs.job import ArtifactLike, Job, Result, artifact_files, input_file, reading_with
+from scalebook.jobs.new_artifact import check_destination, publish_artifact
 from scalebook.limits import FEATURES, LARGEST_VALUE, SMALLEST_SPREAD
-from scalebook.locations import Location, locate
+from scalebook.locations import PathText, locate
 from scalebook.phrases import listed
 from scalebook.read import values
 from scalebook.read.contract import Needs, Use
+from scalebook.read.files import find_files, unchanged
 from scalebook.read.source import Source
-from scalebook.store.store import is_reference
+from scalebook.store.archive import Archive
+from scalebook.store.events import Made
 
 
 def _named_numbers(
@@ -32,9 +35,15 @@ def _named_numbers(
 ) -> tuple[list[str], Floats]:
     """A small table with a name in each row and numbers beside it."""
     uses: list[tuple[str, Use]] = [(key, "category"), *((column, "number") for column in columns)]
-    # A feature may well be called "total".
-    source = Source.at([path], Path(), Needs(tuple(uses)), reading.overridden(totals_row="keep"))
-    job.inputs = [file_record(file.path, digest.of_file(file.path)) for file in source.files]
+    files = find_files([path], Path())
+    with unchanged(files):
+        job.inputs = [input_file(file, digest.of_file(file.path)) for file in files]
+        # A feature may well be called "total".
+        source = Source.of_files(files, Needs(tuple(uses)), reading.overridden(totals_row="keep"))
+        return _rows(source, path, key, columns)
+
+
+def _rows(source: Source, path: str, key: str, columns: Sequence[str]) -> tuple[list[str], Floats]:
     names: list[str] = []
     parts = [np.empty((len(columns), 0))]
     for task in source.tasks(None, FEATURES):
@@ -50,7 +59,6 @@ def _named_numbers(
             raise DataError(
                 f"{path} has more than the limit of {FEATURES:,} features", "Check that it is the right file."
             )
-    source.check_unchanged()
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise DataError(f"{path} lists a {key} more than once: {listed(twice)}", "Keep one row for each.")
     return names, np.hstack(parts)
@@ -61,27 +69,36 @@ def _plain(term: str) -> str:
     return unicodedata.normalize("NFC", term.removeprefix("`").removesuffix("`").strip())
 
 
-def attach_job(
-    job: Job,
-    reference: str,
-    path: str,
-    output: Location | None,
-    reading: Reading,
-    absent_as_zero: bool,
-    link: Link,
-    offset: str | None,
-) -> dict[str, Any]:
-    parent = job.load(reference)
-    check_destination(job, output, [locate(path), *([] if is_reference(reference) else [locate(reference)])])
-    terms, (estimates,) = _named_numbers(job, path, "term", ["estimate"], reading)
-    exact, known = set(parent.features), {_plain(name): name for name in parent.features}
-    terms = [term if term in exact else known.get(_plain(term), term) for term in terms]
-    if len(set(terms)) < len(terms):
-        raise DataError(f"{path} lists a term in two spellings", "Keep one row for each.")
-    child = attach(parent, dict(zip(terms, estimates.tolist(), strict=True)), absent_as_zero, link, offset)
-    if job.store:
-        job.store.add(parent)
-    return publish_artifact(job, child, output, parent=parent.id)
+def attach(
+    artifact: ArtifactLike,
+    coefficients: PathText,
+    *,
+    output: PathText | None = None,
+    link: Link = "identity",
+    offset: str | None = None,
+    absent_as_zero: bool = False,
+    store: PathText | None = None,
+    run_id: str | None = None,
+    note: str | None = None,
+    **reading: Any,
+) -> Result:
+    """Make a new artifact from a table of terms and estimates, fitted on this one's scaled output."""
+    with Job("attach", Archive.given(store), run_id=run_id, note=note) as job:
+        parent, target = job.load(artifact), locate(output) if output else None
+        check_destination(job, target, [locate(coefficients), *artifact_files(artifact)])
+        path = os.fspath(coefficients)
+        terms, (estimates,) = _named_numbers(
+            job, path, "term", ["estimate"], reading_with(Reading(), reading)
+        )
+        exact, known = set(parent.features), {_plain(name): name for name in parent.features}
+        terms = [term if term in exact else known.get(_plain(term), term) for term in terms]
+        if len(set(terms)) < len(terms):
+            raise DataError(f"{path} lists a term in two spellings", "Keep one row for each.")
+        given = dict(zip(terms, estimates.tolist(), strict=True))
+        child = equation.attach(parent, given, absent_as_zero, link, offset)
+        if job.archive:
+            job.archive.add(parent)
+        return publish_artifact(job, child, target, Made(parent=parent.id))
 
 
 def _imported(
@@ -101,15 +118,27 @@ def _imported(
     return Contents.sealed(table_of(columns | {"center": center + 0.0, "scale": scale}), manifest)
 
 
-def import_job(
-    job: Job, path: str, output: Location | None, reading: Reading, name: str | None, missing: str
-) -> dict[str, Any]:
-    where = locate(path)
-    check_destination(job, output, [where])
-    features, (center, scale) = _named_numbers(job, path, "feature", ["center", "scale"], reading)
-    source = SourceFile(role="constants", location=path, sha256=job.inputs[0]["sha256"])
-    name = name or where.name.partition(".")[0].replace("@", "-")
-    return publish_artifact(job, _imported(name, features, center, scale, source, missing=missing), output)
+def import_constants(
+    constants: PathText,
+    *,
+    output: PathText | None = None,
+    name: str | None = None,
+    missing: str = "error",
+    store: PathText | None = None,
+    run_id: str | None = None,
+    note: str | None = None,
+    **reading: Any,
+) -> Result:
+    """The command `import`: make an artifact from a table with the columns feature, center and scale."""
+    with Job("import", Archive.given(store), run_id=run_id, note=note) as job:
+        where, target, path = locate(constants), locate(output) if output else None, os.fspath(constants)
+        check_destination(job, target, [where])
+        settings = reading_with(Reading(), reading)
+        features, (center, scale) = _named_numbers(job, path, "feature", ["center", "scale"], settings)
+        source = SourceFile(role="constants", location=path, sha256=job.inputs[0].sha256)
+        name = name or where.name.partition(".")[0].replace("@", "-")
+        contents = _imported(name, features, center, scale, source, missing=missing)
+        return publish_artifact(job, contents, target, Made())
 
 
 def from_scaler(

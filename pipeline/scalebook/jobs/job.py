@@ -1,8 +1,9 @@
-"""What every job does at its end, whether it succeeds or not."""
+"""What every job does at its start and its end, whether it succeeds or not."""
 
 import logging
 import os
 import re
+import secrets
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,88 +11,157 @@ from pathlib import Path
 from typing import Any, Self
 
 from scalebook.artifact.contents import Contents
+from scalebook.config import Reading
 from scalebook.errors import InputOutputError, ScalebookError
-from scalebook.locations import Location
+from scalebook.locations import Location, PathText, locate
 from scalebook.parallel import Pace
+from scalebook.read.files import DataFile
 from scalebook.staging import Staging, uninterrupted
-from scalebook.store.store import Store, is_reference, load_artifact
+from scalebook.store.archive import Archive, is_reference, load_artifact
+from scalebook.store.events import Applied, Heading, InputFile, Made, Outcome, Promoted, Stopped
 
+# An artifact itself, its file, or an id prefix or name@alias in the store.
+ArtifactLike = Contents | PathText
+Result = dict[str, Any]  # what --json prints
 _LOG = logging.getLogger("scalebook")
 
 
-def file_record(location: Location, sha256: str | None, **more: object) -> dict[str, Any]:
-    return {"path": str(location.resolve()), "sha256": sha256, **more}
+def full_path(location: Location) -> str:
+    return str(location.resolve())
+
+
+def input_file(file: DataFile, sha256: str | None = None, role: str | None = None) -> InputFile:
+    return InputFile(path=full_path(file.path), sha256=sha256, role=role, delta_version=file.delta_version)
+
+
+def artifact_files(artifact: ArtifactLike) -> list[Location]:
+    """The file that it was loaded from, if any, which no output may replace."""
+    return [] if isinstance(artifact, Contents) or is_reference(artifact) else [locate(artifact)]
+
+
+def reference_text(artifact: ArtifactLike) -> str:
+    return artifact.id if isinstance(artifact, Contents) else os.fspath(artifact)
+
+
+def reading_with(stored: Reading, flags: Mapping[str, Any]) -> Reading:
+    """The flags have the names of the keys under [data], except that --missing-value is singular."""
+    given = {"missing_values" if key == "missing_value" else key: value for key, value in flags.items()}
+    return stored.overridden(**given)
+
+
+def without_cells(message: str) -> str:
+    """The ledger is forever, so the cells that a message quotes stay out of it."""
+    return re.sub(r"""(?<!\w)('(\\.|[^'\\])*'|"(\\.|[^"\\])*")""", "'...'", message)
 
 
 @dataclass
 class Job:
+    """A context in which a job runs. If the job stops, the ledger says why."""
+
     action: str
-    store: Store | None = None
+    archive: Archive | None = None
     pace: Pace = field(default_factory=Pace)
     run_id: str | None = None
     note: str | None = None
+    records: bool = True  # false for a job that only looks
     # Filled in as they become known, so that a refusal's entry has them too.
     artifact: Contents | None = None
     name: str | None = None
-    inputs: list[dict[str, Any]] = field(default_factory=list)
+    inputs: list[InputFile] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    _token: str = field(default_factory=lambda: secrets.token_hex(8))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is None or self.store is None:
-            return
-        if isinstance(error, ScalebookError):
-            outcome = "failed" if isinstance(error, InputOutputError) else "refused"
-            # The ledger is forever, so the cells that a message quotes stay out of it.
-            problem = re.sub(r"""(?<!\w)('(\\.|[^'\\])*'|"(\\.|[^"\\])*")""", "'...'", error.problem)
-            facts = {"outcome": outcome, "status": error.exit_status, "error": problem, **error.details}
-        else:
-            facts = {
-                "outcome": "failed" if isinstance(error, Exception) else "interrupted",
-                "error": type(error).__name__,
-            }
-        with suppress(ScalebookError):  # The first error is the one to report.
-            self.store.ledger.append(self._event(outputs=[], **facts))
+        if error is not None:
+            self._record_stop(error)
 
-    def load(self, reference: str) -> Contents:
-        if is_reference(reference) and "@" in reference:
-            self.name = reference.partition("@")[0]
-        self.artifact = load_artifact(reference, self.store.folder if self.store else None)
+    def load(self, artifact: ArtifactLike) -> Contents:
+        """An alias is resolved once, so a move during the job, or before its retry, is ignored."""
+        if isinstance(artifact, Contents):
+            self.artifact = artifact
+            return artifact
+        if is_reference(artifact) and "@" in str(artifact):
+            self.name = str(artifact).partition("@")[0]
+            if self.archive and self.run_id:
+                artifact = self._as_first_resolved(Archive.existing(self.archive.folder), str(artifact))
+        self.artifact = load_artifact(artifact, self.archive.folder if self.archive else None)
         return self.artifact
 
-    def config_folders(self, folder: Path) -> list[str]:
+    def _as_first_resolved(self, archive: Archive, alias: str) -> str:
+        found = archive.resolve_for_run(alias, self.action, str(self.run_id), remember=self.records)
+        if found != archive.resolve(alias):
+            self.warn(f"{alias} has moved since run {self.run_id} began, so this retry uses {found[:12]}")
+        return found
+
+    def config_folders(self, folder: Path) -> tuple[str, ...]:
         """Where a config's paths start: from the store, which holds if the two move together, and in full."""
-        assert self.store is not None
+        full = str(folder.resolve())
         with suppress(ValueError):  # on another drive
-            return [os.path.relpath(folder.resolve(), self.store.folder.resolve()), str(folder.resolve())]
-        return [str(folder.resolve())]
+            if self.archive:
+                return os.path.relpath(full, self.archive.folder.resolve()), full
+        return (full,)
 
     def warn(self, text: str) -> None:
         self.warnings.append(text)
         _LOG.warning(text)
 
-    def publish(self, staging: Staging, alias: str | None = None, **facts: Any) -> None:
+    def result(self, facts: Mapping[str, Any]) -> Result:
+        return {**facts, "warnings": list(self.warnings)}
+
+    def publish(self, staging: Staging, event: Made | Applied | Promoted, alias: str | None = None) -> None:
         """Record the job, then let its outputs appear. `alias` is moved to the job's artifact."""
         assert self.artifact is not None
         staging.sync()
         with uninterrupted():
-            if self.store:
-                event = self._event(outcome="done", artifact_sha256=self.store.add(self.artifact), **facts)
-                self.store.ledger.append(
-                    event, {f"{self.artifact.config.name}@{alias}": self.artifact.id} if alias else None
+            if self.archive is None:
+                staging.publish()
+                return
+            outcome: Outcome = "held" if isinstance(event, Applied) and event.held else "done"
+            heading = self._heading(outcome, self.archive.add(self.artifact))
+            moves = {f"{self.artifact.config.name}@{alias}": self.artifact.id} if alias else None
+            if not staging.is_empty:
+                self.archive.begin_publishing(self._token)
+            entry = self.archive.ledger.append(heading, event, moves)
+            try:
+                staging.publish()
+            except Exception as error:
+                changed = set(map(str, staging.changed))
+                paths = [one.path for one in event.outputs] + [one.path for one in event.removed]
+                self._record_stop(
+                    error, entry["number"], tuple(path for path in paths if path not in changed)
                 )
-            staging.publish()
+                raise
+            self.archive.end_publishing(self._token)
+            self.records = False  # A job has one entry, whatever it raises from here on.
 
-    def _event(self, **facts: Any) -> Mapping[str, Any]:
-        return {
-            "action": self.action,
-            "name": self.artifact.config.name if self.artifact else self.name,
-            "artifact": self.artifact.id if self.artifact else None,
-            "run_id": self.run_id,
-            "note": self.note,
-            "inputs": self.inputs,
-            "outputs": [],
-            **facts,
-        }
+    def _record_stop(
+        self, error: BaseException, retracts: int | None = None, unpublished: tuple[str, ...] = ()
+    ) -> None:
+        if self.archive is None or not self.records:
+            return
+        self.records = False
+        outcome: Outcome = "failed" if isinstance(error, Exception) else "interrupted"
+        event = Stopped(error=type(error).__name__, retracts=retracts, unpublished=unpublished)
+        if isinstance(error, ScalebookError):
+            outcome = "failed" if isinstance(error, InputOutputError) else "refused"
+            found = {"error": without_cells(error.problem), "drift": error.details.get("drift")}
+            event = event.model_copy(update=found | {"status": error.exit_status})
+        with suppress(ScalebookError):  # The first error is the one to report.
+            self.archive.ledger.append(self._heading(outcome), event)
+            self.archive.end_publishing(self._token)
+
+    def _heading(self, outcome: Outcome, artifact_sha256: str | None = None) -> Heading:
+        return Heading(
+            action=self.action,
+            outcome=outcome,
+            name=self.artifact.config.name if self.artifact else self.name,
+            artifact=self.artifact.id if self.artifact else None,
+            artifact_sha256=artifact_sha256,
+            run_id=None if self.run_id is None else str(self.run_id),
+            note=None if self.note is None else str(self.note),
+            inputs=tuple(self.inputs),
+            job=self._token,
+        )

@@ -8,39 +8,62 @@ import numpy as np
 
 from scalebook import digest
 from scalebook.artifact.contents import Contents
-from scalebook.errors import DataError, InputOutputError, IntegrityError
+from scalebook.errors import ConfigError, DataError, InputOutputError, IntegrityError
 from scalebook.learn.sources import Sources
 from scalebook.learn.training import train
+from scalebook.locations import locate
 from scalebook.parallel import Pace
 from scalebook.phrases import listed
 from scalebook.read.files import DataFile, find_files
-from scalebook.store.store import Store
+from scalebook.store.archive import Archive
+from scalebook.store.events import Made
 
 # BLAS rounds differently from one processor to the next, so the same bits are not demanded.
 _CONSTANT_TOLERANCE, _COEFFICIENT_TOLERANCE = 1e-10, 1e-6
 
 
-def recompute(store: Store, only: str | None, pace: Pace) -> list[dict[str, Any]]:
-    folders: dict[str, list[Path]] = {}
-    for entry in store.ledger.entries():
-        if "config_folders" in entry:
-            found = [(store.folder / one).resolve() for one in entry["config_folders"]]
-            folders.setdefault(entry["artifact"], []).extend(found)
-    results = []
-    for artifact_id in [only] if only else store.ids():
-        contents = ancestor = store.load(artifact_id)
-        while ancestor.manifest.parent and store.path(ancestor.manifest.parent).exists():
-            ancestor = store.load(ancestor.manifest.parent)
+def recompute(archive: Archive | None, only: Contents | None, pace: Pace) -> list[dict[str, Any]]:
+    folders: dict[str | None, list[Path]] = {}
+    for entry in archive.ledger.entries() if archive else ():
+        if archive and isinstance(entry.event, Made) and entry.event.config_folders:
+            found = [(archive.folder / one).resolve() for one in entry.event.config_folders]
+            folders.setdefault(entry.artifact, []).extend(found)
+    results = {}
+    for contents in [only] if only or not archive else map(archive.load, archive.ids()):
+        assert contents is not None
+        fitted = _fitted_ancestor(archive, contents)
+        places = folders.get(fitted.id) or _unrecorded_folder(fitted)
         if contents.manifest.origin == "imported":
-            result = "unavailable: its constants were imported, without training rows"
-        elif ancestor.id not in folders:
-            result = (
-                "unavailable: it was not fitted in this store, so the place of its sources is not recorded"
+            results[contents.id] = "unavailable: its constants were imported, without training rows"
+        elif not all(source.sha256 for source in fitted.manifest.sources):
+            results[contents.id] = "unavailable: it was fitted on a frame"
+        elif not places:
+            results[contents.id] = (
+                "unavailable: no ledger entry says where its sources are, and they are not here"
             )
         else:
-            result = _compare(contents, _refit_anywhere(ancestor, folders[ancestor.id], pace))
-        results.append({"artifact": artifact_id, "result": result})
-    return results
+            results[contents.id] = _compare(contents, _refit_anywhere(fitted, places, pace))
+    if all(result.startswith("unavailable") for result in results.values()):
+        reasons = listed(f"{artifact_id[:12]} is {result}" for artifact_id, result in results.items())
+        raise ConfigError(
+            "nothing could be derived again, so nothing was checked: "
+            f"{reasons or 'the store has no artifacts'}",
+            "Give the store that it was fitted in, or run this in the folder of its config.",
+        )
+    return [{"artifact": artifact_id, "result": result} for artifact_id, result in results.items()]
+
+
+def _fitted_ancestor(archive: Archive | None, contents: Contents) -> Contents:
+    while archive and contents.manifest.parent and archive.path(contents.manifest.parent).exists():
+        contents = archive.load(contents.manifest.parent)
+    return contents
+
+
+def _unrecorded_folder(contents: Contents) -> list[Path]:
+    """The working folder will do if every source has a full address, or is found from here."""
+    sources = [locate(source.location) for source in contents.manifest.sources]
+    relative = [one for one in sources if isinstance(one, Path) and not one.is_absolute()]
+    return [Path()] if all(one.is_file() for one in relative) else []
 
 
 def _refit_anywhere(contents: Contents, folders: list[Path], pace: Pace) -> Contents:
@@ -77,9 +100,13 @@ def _refit(contents: Contents, folder: Path, pace: Pace) -> Contents:
 
 
 def _compare(stored: Contents, derived: Contents) -> str:
-    if stored.id == derived.id:
-        return "the same to the bit"
     mine, theirs = stored.constants, derived.constants
+    # An older format's id differs from today's, though its numbers may not.
+    if mine.equals(theirs) and (stored.manifest.rows, stored.manifest.model) == (
+        derived.manifest.rows,
+        derived.manifest.model,
+    ):
+        return "the same to the bit"
     wrong = ["the features or the row counts"]
     if mine["feature"].equals(theirs["feature"]) and stored.manifest.rows == derived.manifest.rows:
         room = _CONSTANT_TOLERANCE * theirs["scale"] + 1e-15 * theirs["center"].abs()

@@ -15,19 +15,22 @@ from scalebook.artifact import file
 from scalebook.artifact.contents import Contents
 from scalebook.config import PARTITIONS, Config
 from scalebook.errors import ConfigError, ScalebookError, file_access
-from scalebook.jobs.fitting import open_sources, train_in_job
-from scalebook.jobs.gate import for_ledger, review
-from scalebook.jobs.job import Job, file_record
+from scalebook.jobs import places
+from scalebook.jobs.fit import as_config, open_sources, train_in_job
+from scalebook.jobs.job import Job, Result, full_path
+from scalebook.jobs.verdict import Policy, Review, for_ledger, judge, warn_of_policies
 from scalebook.learn.sources import Sources
-from scalebook.locations import Location, PathText, is_within, locate, open_input
+from scalebook.locations import Location, PathText, files_under, is_within, locate, open_input
 from scalebook.parallel import Pace
 from scalebook.read.batch import Batch
 from scalebook.read.columnar import ParquetTable
 from scalebook.read.contract import stamp_of
-from scalebook.report import facts
-from scalebook.report.files import render
+from scalebook.read.files import unchanged
+from scalebook.reports import facts
+from scalebook.reports.files import render
 from scalebook.staging import Staging, exclusive
-from scalebook.store.store import Store
+from scalebook.store.archive import Archive
+from scalebook.store.events import Made, OutputFile, Removal
 
 _OUTPUTS = (
     *(f"{name}.parquet" for name in PARTITIONS),
@@ -44,80 +47,112 @@ def run(
     store: PathText | None = None,
     assume_raw: bool = False,
     gate: bool | None = None,
+    threshold: Mapping[str, float] | None = None,
+    accept: bool = False,
     run_id: str | None = None,
     note: str | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
-) -> dict[str, Any]:
-    """Do what `scalebook run` does, and give what it prints with --json."""
-    with Job("run", Store.given(store), Pace(workers, scheduler), run_id, note) as job:
-        return run_job(job, config, assume_raw, {} if gate is None else {"gate": gate})
-
-
-def run_job(
-    job: Job, request: Config | PathText, assume_raw: bool, drift: Mapping[str, Any]
-) -> dict[str, Any]:
-    config, sources = open_sources(job, request, assume_raw)
-    limits, folder = config.drift.overridden(**drift), locate(config.output, config.folder)
-    with ExitStack() as stack:
+) -> Result:
+    """Split, fit, transform each partition and report. Gives what --json prints."""
+    job = Job("run", Archive.given(store), Pace.of_job(workers, scheduler), run_id, note)
+    with job, ExitStack() as stack:
+        config = as_config(config)
+        job.archive = job.archive or Archive(config.store, config.folder)
+        policy, folder = Policy.of(config.drift, gate, threshold), locate(config.output, config.folder)
+        sources = open_sources(job, config, None, assume_raw)
         staging = stack.enter_context(Staging(one.path for one in sources.files))
-        _check_places(job, config, folder, staging)
+        _check_places(job.archive, config, folder, staging)
         contents = train_in_job(job, config, sources)
-        outcomes, outputs = _transform(job, contents, sources, folder, staging, stack, assume_raw)
-        drifts = {
-            name: review(job, contents, one, limits, f"the {name} rows") for name, one in outcomes.items()
-        }
+        with unchanged(sources.files):
+            outcomes, files = _transform(job, contents, sources, folder, staging, stack, assume_raw)
+        review = Review(job, accept)
+        drifts = _review(review, sources, outcomes, policy, assume_raw)
         for caution in facts.cautions(contents):
             job.warn(caution)
         described = facts.as_json(contents)
-        summary = {
-            "artifact": contents.id,
-            "name": config.name,
+        counts: dict[str, Any] = {
             "rows": described["rows"],
             "metrics": {name: one.errors.metrics() for name, one in outcomes.items() if one.errors},
             "missing": {name: dict(one.missing) for name, one in outcomes.items()},
             "unseen": {name: dict(one.unseen) for name, one in outcomes.items()},
-            "drift": {name: found for name, found in drifts.items() if found},
-            "warnings": job.warnings,
         }
+        summary = job.result({"artifact": contents.id, "name": config.name, **counts, "drift": drifts})
 
         def write(name: str, content: bytes) -> None:
             staging.write(folder / name, content)
-            outputs[name] = {"sha256": digest.of_bytes(content)}
+            files[name] = {"sha256": digest.of_bytes(content)}
 
         write("artifact.parquet", file.to_bytes(contents))
         for name in ("coefficients.csv", "report.html") if config.model else ("report.html",):
             write(name, render(contents, name, summary))
-        summary["files"] = dict(outputs)
+        summary["files"] = dict(files)
         write("run.json", json.dumps({"complete": True, **summary}, indent=1).encode() + b"\n")
         with exclusive(folder):
             # run.json goes first and comes last: while it is there, the files beside it are one whole set.
             staging.remove(folder / "run.json")
-            for name in _OUTPUTS:
-                if name not in outputs and _is_ours(folder / name):
-                    staging.remove(folder / name)
-            job.publish(
-                staging,
-                alias="latest",
-                outputs=[file_record(folder / name, **record) for name, record in outputs.items()],
+            event = Made(
+                outputs=tuple(
+                    OutputFile(path=full_path(folder / name), **one) for name, one in files.items()
+                ),
+                removed=_remove_stale(staging, [folder / name for name in _OUTPUTS if name not in files]),
+                accepted=tuple(review.accepted),
+                loosened=policy.loosened(config.drift, assume_raw=assume_raw),
                 config_folders=job.config_folders(config.folder),
-                drift={name: for_ledger(found) for name, found in summary["drift"].items()},
-                **{key: summary[key] for key in ("rows", "metrics", "missing", "unseen")},
+                drift={name: for_ledger(found) for name, found in drifts.items()},
+                **counts,
             )
-    return described | summary | {"output": str(folder), "store": job.store and str(job.store.folder)}
+            job.publish(staging, event, alias="latest")
+        return described | summary | {"output": str(folder), "store": str(job.archive.folder)}
 
 
-def _check_places(job: Job, config: Config, folder: Location, staging: Staging) -> None:
-    assert job.store is not None
+def _check_places(archive: Archive, config: Config, folder: Location, staging: Staging) -> None:
     for name in _OUTPUTS:
         staging.check(folder / name)
+    places.check_file(folder / "train.parquet")
+    partitioned = next(
+        (name for name in files_under(folder) if "=" in name.partition("/")[0] and "/" in name), None
+    )
+    if partitioned:
+        raise ConfigError(
+            f"{folder} holds partitions, such as {partitioned}, and this run's files would be read with them",
+            "Give the run an output folder of its own.",
+        )
     for pattern in (*config.data.source, *config.data.validation, *config.data.production):
-        for written in (folder, job.store.folder):
+        for written in (folder, archive.folder):
             if is_within(written, locate(pattern, config.folder)):
                 raise ConfigError(
                     f"{written} is inside the source {pattern}, so the next run would read it as data",
                     "Put output and store outside the source folder.",
                 )
+
+
+def _review(
+    review: Review, sources: Sources, outcomes: Mapping[str, Outcome], policy: Policy, assume_raw: bool
+) -> dict[str, dict[str, Any]]:
+    """Pass the rows that did not train through the gate. Gives their drift."""
+    job, drifts = review.job, {}
+    assert job.artifact is not None
+    for name, outcome in outcomes.items():
+        batch = f"the {name} rows"
+        warn_of_policies(job, outcome, batch)
+        if name == "train":
+            continue
+        # The source defines what raw is, so its rows cannot be scaled ones in disguise.
+        verdict = judge(
+            Transform(job.artifact, assume_raw or name not in sources.apart), outcome, batch, policy
+        )
+        if objection := review.objection(verdict, (str(one.sha256) for one in job.inputs)):
+            raise objection
+        if verdict.drift:
+            drifts[name] = verdict.drift.as_json()
+    review.warn_of_drift()
+    return drifts
+
+
+def _remove_stale(staging: Staging, paths: list[Location]) -> tuple[Removal, ...]:
+    stale = [path for path in paths if _is_ours(path) and staging.remove(path)]
+    return tuple(Removal(path=full_path(path), sha256=digest.of_file(path), reason="stale") for path in stale)
 
 
 def _transform(
@@ -155,15 +190,18 @@ def _transform(
         writers[name] = stack.enter_context(
             open_output(operation(name, True), inputs, target, staging.draft(target))
         )
-    # The source defines what raw is, so only rows from elsewhere can be scaled ones in disguise.
     outcomes = stream(
         sources.main, {name: (operation(name, True), writers[name]) for name in names}, job.pace, divide
     )
     for name in names:
         if name in sources.apart:
             more = stream(sources.apart[name], {name: (operation(name, assume_raw), writers[name])}, job.pace)
+            profile = more[name].profile
+            if profile:
+                # Among the source's own rows, a file that is already scaled could hide.
+                given = ", ".join(getattr(config.data, name))
+                operation(name, assume_raw).findings(profile, given)
             outcomes[name] = outcomes[name].merge(more[name])
-    sources.check_unchanged()
     return outcomes, {
         writer.target.name: {"sha256": writer.close(), "rows": writer.rows} for writer in writers.values()
     }

@@ -12,11 +12,12 @@ from scalebook.arrays import Floats, Integers, new_matrix
 from scalebook.artifact.manifest import MISSING_LEVEL
 from scalebook.config import Config
 from scalebook.errors import DataError
+from scalebook.learn.distribution import sample_size
 from scalebook.learn.folds import Fold, Folds
 from scalebook.learn.products import Coded
-from scalebook.learn.sample import NO_BOUND, Sample
 from scalebook.learn.summary import Summary
 from scalebook.moments import Moments
+from scalebook.monitor.sample import NO_BOUND, Sample
 from scalebook.read import values
 from scalebook.read.batch import Batch
 from scalebook.read.contract import Needs, Use
@@ -135,7 +136,8 @@ class Scan:
         numeric = matrix[: len(self.config.columns.numeric)]
         sample = Sample.of(
             numeric,
-            np.concatenate([part.batch.first_row + part.batch.positions() for part in parts]),
+            np.concatenate([part.batch.row_numbers() for part in parts]),
+            sample_size(len(numeric)),
             self.sample_bound,
         )
         unweighted = None if weights is None else Moments.of(numeric, None, gaps)

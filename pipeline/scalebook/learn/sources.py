@@ -10,7 +10,7 @@ from scalebook.errors import ConfigError
 from scalebook.learn.scan import training_needs
 from scalebook.read import frames
 from scalebook.read.contract import Needs, Use
-from scalebook.read.files import DataFile, find_files
+from scalebook.read.files import DataFile, find_files, unchanged
 from scalebook.read.source import Source
 
 
@@ -31,7 +31,8 @@ class Sources:
 
         def source(key: str, needs: Needs) -> Source:
             files = found[key] if found else find_files(getattr(config.data, key), config.folder)
-            return Source.of_files(files, needs, config.data)
+            with unchanged(files):
+                return Source.of_files(files, needs, config.data)
 
         needs, data, columns = training_needs(config, assume_raw), config.data, config.columns
         if frame is not None:
@@ -63,7 +64,3 @@ class Sources:
     @property
     def files(self) -> list[DataFile]:
         return [file for source in (self.main, *self.apart.values()) for file in source.files]
-
-    def check_unchanged(self) -> None:
-        for source in (self.main, *self.apart.values()):
-            source.check_unchanged()

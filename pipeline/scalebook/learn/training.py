@@ -16,6 +16,7 @@ from scalebook.errors import DataError
 from scalebook.learn import folds as folding
 from scalebook.learn.constants import Layout, constants_table, layout, statistics
 from scalebook.learn.cross_validation import cross_validate
+from scalebook.learn.distribution import distribution
 from scalebook.learn.equations import Equations
 from scalebook.learn.scan import Scan, Scanned, training_needs
 from scalebook.learn.solve import solve
@@ -24,13 +25,14 @@ from scalebook.learn.summary import Summary
 from scalebook.locations import Location
 from scalebook.parallel import Pace
 from scalebook.phrases import counted
+from scalebook.read.files import unchanged
 from scalebook.read.mapping import digests_of, over_tasks
 from scalebook.read.source import Source, task_rows
 
 
 def train(config: Config, sources: Sources, pace: Pace) -> Contents:
     # One BLAS thread per task: more would oversubscribe the cores, and make the bits depend on their number.
-    with threadpool_limits(1, "blas"), digests_of(sources.files, pace) as digests:
+    with unchanged(sources.files), threadpool_limits(1, "blas"), digests_of(sources.files, pace) as digests:
         folds = folding.plan(config, sources.main, pace)
         scanned = _scan(config, sources.main, folds, pace)
         rows = _rows(config, sources, scanned)
@@ -48,7 +50,6 @@ def train(config: Config, sources: Sources, pace: Pace) -> Contents:
             dropped=shape.dropped,
             sources=_lineage(sources, digests()),
         )
-    sources.check_unchanged()
     return with_equation(table, manifest, **model) if model else Contents.sealed(table, manifest)
 
 
@@ -128,6 +129,8 @@ def _training(config: Config, source: Source, scanned: Scanned, whole: Summary, 
     moments, dropped = whole.moments, {one.column for one in shape.dropped}
     weight = whole.weight
     kept = {*config.columns.numeric, *config.columns.categorical} - dropped
+    plain = scanned.unweighted or moments
+    deviations = np.sqrt(plain.squares / np.maximum(plain.count, 1))
     targeted = config.columns.target is not None
     return Training(
         weight=weight,
@@ -135,7 +138,7 @@ def _training(config: Config, source: Source, scanned: Scanned, whole: Summary, 
         target_deviation=math.sqrt(moments.sum_of_squares[-1] / weight) if targeted else None,
         column_order=tuple(name for name in source.inputs[0].schema if name in kept),
         distributions=tuple(
-            scanned.sample.distribution(index, scanned.unweighted or moments)
+            distribution(scanned.sample.values[index], plain.origin[index], deviations[index])
             for index, name in enumerate(config.columns.numeric)
             if name not in dropped
         ),

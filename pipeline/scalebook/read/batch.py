@@ -46,6 +46,10 @@ class Batch:
     def positions(self) -> Integers:
         return np.arange(len(self)) if self.picked is None else self.picked
 
+    def row_numbers(self) -> Integers:
+        """From 0, over the whole source."""
+        return self.first_row + self.positions()
+
     def column(self, name: str) -> pl.Series:
         series = unnamed(self.frame.get_column(name))
         return series if self.picked is None else series.gather(self.picked)

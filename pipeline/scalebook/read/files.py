@@ -2,7 +2,8 @@
 
 import glob
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from itertools import takewhile
@@ -67,6 +68,25 @@ class DataFile:
         )
 
 
+def check_unchanged(files: Iterable[DataFile]) -> None:
+    for file in files:
+        if state_of(file.path) != file.state:
+            raise InputOutputError(
+                f"{file.location} changed while it was being read", "Wait for its writer, then try again."
+            )
+
+
+@contextmanager
+def unchanged(files: Sequence[DataFile]) -> Iterator[None]:
+    """Read these files in the block. If one changes meanwhile, that is the error, whatever it caused."""
+    try:
+        yield
+    except Exception:
+        check_unchanged(files)
+        raise
+    check_unchanged(files)
+
+
 def find_files(patterns: Sequence[str], folder: Path, delta_version: int | None = None) -> list[DataFile]:
     found: dict[tuple[object, ...], DataFile] = {}
     for pattern in patterns:
@@ -108,7 +128,7 @@ def _matches(pattern: str, folder: Path, delta_version: int | None) -> Iterator[
         top = folder / root / match
         for path in _walk(top) if top.is_dir() else [top]:
             if _is_data(inner := path.relative_to(folder / root)):
-                yield DataFile(path, (root / inner).as_posix(), inner.as_posix(), _hive_values(inner))
+                yield DataFile(path, (root / inner).as_posix(), inner.as_posix(), hive_values(inner))
 
 
 def _objects(where: Remote) -> Iterator[DataFile]:
@@ -127,7 +147,7 @@ def _objects(where: Remote) -> Iterator[DataFile]:
                 f"{where} holds a Delta table, which is read from local folders only", "Copy it here."
             )
         if info.is_file and _is_data(inner) and _fits(inner.parts, rest):
-            yield DataFile(Remote(info.path), f"s3://{info.path}", inner.as_posix(), _hive_values(inner))
+            yield DataFile(Remote(info.path), f"s3://{info.path}", inner.as_posix(), hive_values(inner))
 
 
 def _fits(parts: Sequence[str], pattern: Sequence[str]) -> bool:
@@ -140,10 +160,10 @@ def _fits(parts: Sequence[str], pattern: Sequence[str]) -> bool:
 
 
 def _is_data(inner: Path) -> bool:
-    return inner.suffix.lower() not in _NOT_DATA and not any(map(_hidden, inner.parts))
+    return inner.suffix.lower() not in _NOT_DATA and not any(map(is_hidden, inner.parts))
 
 
-def _hidden(name: str) -> bool:
+def is_hidden(name: str) -> bool:
     return name.startswith((".", "~$")) or (name.startswith("_") and "=" not in name)
 
 
@@ -153,11 +173,11 @@ def _walk(folder: Path) -> Iterator[Path]:
             f"{folder} is a Delta table, whose files may include deleted rows", "Name that folder itself."
         )
     for path in folder.iterdir():
-        if not _hidden(path.name):
+        if not is_hidden(path.name):
             yield from _walk(path) if path.is_dir() else [path]
 
 
-def _hive_values(path: Path) -> dict[str, pl.Series]:
+def hive_values(path: Path) -> dict[str, pl.Series]:
     pairs = [map(unquote, part.split("=", 1)) for part in path.parent.parts if "=" in part]
     return {
         name: pl.Series(name, [None if value == "__HIVE_DEFAULT_PARTITION__" else value], pl.String)

@@ -9,8 +9,7 @@ import numpy as np
 import polars as pl
 
 from scalebook.config import Reading
-from scalebook.errors import DataError, InputOutputError
-from scalebook.locations import state_of
+from scalebook.errors import DataError
 from scalebook.read import trim
 from scalebook.read.batch import Batch
 from scalebook.read.contract import Needs, check_columns, check_footer
@@ -186,13 +185,6 @@ class Source:
                     start += len(chunk.places)
 
         return grouped(pieces(), rows)
-
-    def check_unchanged(self) -> None:
-        for file in self.files:
-            if state_of(file.path) != file.state:
-                raise InputOutputError(
-                    f"{file.location} changed while it was being read", "Wait for its writer, then try again."
-                )
 
 
 def common_schema(inputs: Sequence[Input]) -> dict[str, pl.DataType]:

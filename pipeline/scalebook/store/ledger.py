@@ -12,9 +12,11 @@ from typing import Any
 from scalebook import digest
 from scalebook.errors import IntegrityError, file_access
 from scalebook.staging import new_draft, sync_folder
+from scalebook.store import format1
+from scalebook.store.events import Entry, Event, Heading
 
-FORMAT_VERSION = 1
-Entry = dict[str, Any]
+FORMAT_VERSION = 2
+Stored = dict[str, Any]  # an entry as its file has it
 _RESTORE = (
     "Restore the ledger from a backup, and find out who changed it. `scalebook verify` checks all of it."
 )
@@ -68,11 +70,20 @@ class Ledger:
         return last
 
     def read(self, number: int) -> Entry:
+        stored = self._stored(number)
+        try:
+            fields = format1.event_fields(stored) if stored["format_version"] == 1 else stored
+            return Entry.model_validate(stored | {"event": fields, "stored": stored})
+        except (ValueError, LookupError, TypeError):
+            problem = f"ledger entry {number} was not written by scalebook: {self.path(number)}"
+            raise IntegrityError(problem, _RESTORE) from None
+
+    def _stored(self, number: int) -> Stored:
         path = self.path(number)
         with file_access("read", path):
             content = path.read_bytes()
         try:
-            entry: Entry = json.loads(content)
+            entry: Stored = json.loads(content)
             intact = digest.of_value({key: entry[key] for key in entry if key != "hash"}) == entry["hash"]
             version, own_number = int(entry["format_version"]), entry["number"]
         except (ValueError, KeyError, TypeError, IndexError):
@@ -94,46 +105,51 @@ class Ledger:
         previous = None
         for number in range(1, self.length() + 1):
             entry = self.read(number)
-            if entry["previous"] != previous:
+            if entry.stored["previous"] != previous:
                 raise _broken_link(number - 1, number)
-            previous = entry["hash"]
+            previous = entry.hash
             yield entry
 
     def newest_first(self) -> Iterator[Entry]:
         later: Entry | None = None
         for number in range(self.length(), 0, -1):
             entry = self.read(number)
-            if later and later["previous"] != entry["hash"]:
+            if later and later.stored["previous"] != entry.hash:
                 raise _broken_link(number, number + 1)
-            yield (later := entry)
+            yield entry
+            later = entry
 
-    def aliases(self) -> dict[str, str]:
-        return self._aliases_after(next(self.newest_first(), None))
+    def aliases(self, number: int | None = None) -> dict[str, str]:
+        """As they stood after that entry, or else as they stand now."""
+        number = self.length() if number is None else number
+        return self._aliases_after(self._stored(number) if number else None)
 
-    def _aliases_after(self, head: Entry | None) -> dict[str, str]:
+    def _aliases_after(self, head: Stored | None) -> dict[str, str]:
         """An entry that moves an alias lists them all, and later ones point to it: a lookup is two reads."""
         if head is None or "aliases" in head:
             return dict(head["aliases"]) if head else {}
         if head["aliases_at"] is None:
             return {}
-        holder = self.read(head["aliases_at"]["number"])
+        holder = self._stored(head["aliases_at"]["number"])
         if holder["hash"] != head["aliases_at"]["hash"]:
             raise _broken_link(holder["number"], head["number"])
         return dict(holder["aliases"])
 
-    def append(self, event: Mapping[str, Any], moves: Mapping[str, str] | None = None) -> Entry:
+    def append(self, heading: Heading, event: Event, moves: Mapping[str, str] | None = None) -> Stored:
         """Add an event, and point the aliases in `moves` at artifacts. The loser of a race retries."""
+        fields = {**heading.as_json(), "event": event.event, "outputs": [], **event.as_json()}
         number = self.length()
         while True:
-            head = self.read(number) if number else None
-            entry: Entry = {
+            head = self._stored(number) if number else None
+            number += 1
+            entry: Stored = {
                 "format_version": FORMAT_VERSION,
-                "number": (number := number + 1),
+                "number": number,
                 "previous": head and head["hash"],
                 "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
                 "user": _user(),
                 "host": socket.gethostname(),
-                **event,
+                **fields,
             }
             if moves:
                 before = self._aliases_after(head)

@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from scalebook.apply.encode import MISSING, UNSEEN
-from scalebook.apply.measures import Measures
-from scalebook.arrays import Floats
+from scalebook.arrays import MISSING, UNSEEN, Floats
 from scalebook.artifact.contents import Contents
 from scalebook.artifact.manifest import MISSING_LEVEL, Category, Distribution
 from scalebook.config import Drift
 from scalebook.errors import ConfigError, DataError
+from scalebook.monitor.measures import Measures
 from scalebook.phrases import listed
 
 _TESTS_PER_COLUMN = 4
@@ -38,18 +37,24 @@ class ColumnDrift:
 @dataclass(frozen=True)
 class DriftReport:
     rows: int
-    severe: bool
     columns: tuple[ColumnDrift, ...]
+    broken: tuple[str, ...] = ()  # what the gate's first tier found
+
+    @property
+    def severe(self) -> bool:
+        return bool(self.broken) or any(one.severe for one in self.columns)
 
     def as_json(self) -> dict[str, Any]:
         return {
             "rows": self.rows,
             "severe": self.severe,
+            "broken": list(self.broken),
             "columns": [vars(one) | {"severe": list(one.severe)} for one in self.columns],
         }
 
     def reasons(self) -> str:
-        return listed((f"{one.column} ({'; '.join(one.severe)})" for one in self.columns if one.severe), 5)
+        drifted = [f"{one.column} ({'; '.join(one.severe)})" for one in self.columns if one.severe]
+        return listed(self.broken or drifted, 5)
 
 
 def require_reference(contents: Contents) -> None:
@@ -69,7 +74,7 @@ def assess(contents: Contents, measures: Measures | None, limits: Drift) -> Drif
         )
     judge = _Judge(contents, measures, limits)
     columns = (*judge.numeric(), *judge.categorical(), *judge.dropped())
-    return DriftReport(measures.rows, any(one.severe for one in columns), columns)
+    return DriftReport(measures.rows, columns)
 
 
 def _evidence(batch: Floats, training: Floats) -> float:

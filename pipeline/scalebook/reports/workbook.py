@@ -9,9 +9,9 @@ import xlsxwriter
 
 from scalebook.artifact.contents import Contents
 from scalebook.artifact.manifest import MISSING_LEVEL, Category
-from scalebook.report import facts
-from scalebook.report.coefficients import coefficient_table
-from scalebook.report.files import CONSTANT_COLUMNS
+from scalebook.reports import facts
+from scalebook.reports.coefficients import coefficient_table
+from scalebook.reports.files import CONSTANT_COLUMNS
 
 
 class Formula(NamedTuple):

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from scalebook.apply.encode import Encoded
-from scalebook.arrays import Integers, cached_blocks
+from scalebook.arrays import Floats, Integers, Mask, cached_blocks
 from scalebook.artifact.contents import Contents
 from scalebook.artifact.manifest import MISSING_LEVEL, Dropped, Training
 from scalebook.moments import Moments
@@ -48,19 +47,18 @@ class Gauge:
         for row, shape in zip(self._edges, shapes, strict=True):
             row[2 : 2 + len(shape.edges)] = shape.edges
 
-    def measure(self, batch: Batch, encoded: Encoded) -> Measures:
-        numbers, above = encoded.numbers, np.zeros(self._edges.shape, np.int64)
+    def measure(self, batch: Batch, numbers: Floats, gaps: Mask, level_codes: list[Integers]) -> Measures:
+        above = np.zeros(self._edges.shape, np.int64)
         # Comparing and counting bits is several times as fast as a search or a histogram.
         for block in cached_blocks(numbers):
             bits = np.packbits(numbers[block, None, :] > self._edges[block, :, None], axis=-1)
             above[block] = np.bitwise_count(bits).sum(axis=-1, dtype=np.uint32)
         sizes = [len(category.levels) + 2 for category in self._manifest.categories]
         levels = [
-            np.bincount(codes % size, minlength=size)
-            for codes, size in zip(encoded.codes, sizes, strict=True)
+            np.bincount(codes % size, minlength=size) for codes, size in zip(level_codes, sizes, strict=True)
         ]
         varied = np.array([_varied(batch, one) for one in self._manifest.dropped], np.int64)
-        return Measures(len(batch), Moments.of(numbers, None, encoded.gaps), above, levels, varied)
+        return Measures(len(batch), Moments.of(numbers, None, gaps), above, levels, varied)
 
 
 def _varied(batch: Batch, dropped: Dropped) -> tuple[int, int]:

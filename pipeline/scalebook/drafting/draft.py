@@ -13,9 +13,9 @@ import polars as pl
 
 from scalebook import limits, split
 from scalebook.config import PARTITIONS, Reading, Split
+from scalebook.drafting import survey
+from scalebook.drafting.survey import Column
 from scalebook.errors import DataError
-from scalebook.jobs import survey
-from scalebook.jobs.survey import Column
 from scalebook.locations import locate
 from scalebook.phrases import counted, listed, number_text
 from scalebook.read.contract import Needs, Use

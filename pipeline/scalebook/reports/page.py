@@ -10,8 +10,8 @@ import numpy as np
 from scalebook.artifact.contents import Contents
 from scalebook.artifact.equation import both_predictions
 from scalebook.phrases import figure, percent
-from scalebook.report import facts
-from scalebook.report.coefficients import MULTIPLIERS, coefficient_table
+from scalebook.reports import facts
+from scalebook.reports.coefficients import MULTIPLIERS, coefficient_table
 
 _PROBES = ("Every feature at its center", "At its minimum", "At its maximum", "Minima and maxima in turn")
 
@@ -19,7 +19,7 @@ _PROBES = ("Every feature at its center", "At its minimum", "At its maximum", "M
 @cache
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("scalebook.report"),
+        loader=jinja2.PackageLoader("scalebook.reports"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -62,7 +62,7 @@ def _model_parts(contents: Contents) -> dict[str, Any]:
         "equivalents": facts.equivalents(contents),
     }
     if model.cv and model.penalty is not None:
-        from scalebook.report import charts
+        from scalebook.reports import charts
 
         named = ranked[: len(charts.COLOURS)]
         parts["error_curve"] = charts.error_curve(model.cv, model.penalty)

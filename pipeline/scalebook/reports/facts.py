@@ -8,7 +8,7 @@ from typing import Any
 from scalebook.artifact.contents import Contents
 from scalebook.config import PARTITIONS, Split
 from scalebook.phrases import counted, figure, number_text
-from scalebook.report.coefficients import coefficient_table
+from scalebook.reports.coefficients import coefficient_table
 
 _SCHEMES = {
     "key": "by key",
@@ -78,7 +78,7 @@ def overview(contents: Contents) -> list[tuple[str, str]]:
     return facts
 
 
-def lineage(contents: Contents) -> list[tuple[str, str]]:
+def lineage(contents: Contents, most_sources: int | None = None) -> list[tuple[str, str]]:
     manifest, config = contents.manifest, contents.config
     unknown = () if manifest.rows else ("ddof", "constant", "missing_target")
     facts = [
@@ -88,10 +88,14 @@ def lineage(contents: Contents) -> list[tuple[str, str]]:
         facts.append(("Weight", config.columns.weight))
     if manifest.parent:
         facts.append(("Parent", manifest.parent))
-    for source in manifest.sources:
+    for source in manifest.sources[:most_sources]:
         version = "" if source.delta_version is None else f", Delta version {source.delta_version}"
         checksum = f", SHA-256 {source.sha256}" if source.sha256 else ""
         facts.append((source.role.capitalize(), f"{source.location}{version}{checksum}"))
+    if most_sources and len(manifest.sources) > most_sources:
+        facts.append(
+            ("", f"and {counted(len(manifest.sources) - most_sources, 'more file')}; --json lists them all")
+        )
     versions = ", ".join(f"{name} {version}" for name, version in manifest.libraries.items())
     return [*facts, ("Made with", f"{versions}; format {manifest.format_version}")]
 

@@ -1,6 +1,6 @@
 """What moved between two artifacts."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from scalebook.artifact.contents import Contents
@@ -66,4 +66,38 @@ def difference(a: Contents, b: Contents) -> dict[str, Any]:
             for key in before | after
             if before.get(key) != after.get(key)
         ],
+    }
+
+
+def contract_changes(old: Contents, new: Contents) -> dict[str, Any]:
+    """What a job that moves from one artifact to the other will need of its input, and give, differently."""
+    before, after = ({one.column: one for one in side.manifest.categories} for side in (old, new))
+    shared = [column for column in before if column in after]
+    levels = {column: _added_and_removed(before[column].levels, after[column].levels) for column in shared}
+    references = {
+        column: {"before": before[column].reference, "after": after[column].reference} for column in shared
+    }
+    return {
+        "columns": _added_and_removed(_columns_read(old), _columns_read(new)),
+        "retyped": {
+            column: "categorical" if column in after else "numeric"
+            for column in new.inputs
+            if column in old.inputs and (column in before) != (column in after)
+        },
+        "levels": {column: change for column, change in levels.items() if any(change.values())},
+        "references": {
+            column: pair for column, pair in references.items() if pair["before"] != pair["after"]
+        },
+    }
+
+
+def _columns_read(contents: Contents) -> list[str]:
+    model = contents.manifest.model
+    return [*contents.inputs, *([model.offset] if model and model.offset else [])]
+
+
+def _added_and_removed(before: Sequence[str], after: Sequence[str]) -> dict[str, list[str]]:
+    return {
+        "added": [name for name in after if name not in before],
+        "removed": [name for name in before if name not in after],
     }

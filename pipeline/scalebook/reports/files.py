@@ -10,8 +10,8 @@ import polars as pl
 from scalebook.artifact.contents import Contents
 from scalebook.errors import ConfigError
 from scalebook.phrases import figure
-from scalebook.report import facts
-from scalebook.report.coefficients import coefficient_table
+from scalebook.reports import facts
+from scalebook.reports.coefficients import coefficient_table
 
 CONSTANT_COLUMNS = ["feature", "role", "center", "scale", "unit", "count", "missing", "minimum", "maximum"]
 
@@ -21,11 +21,11 @@ def render(contents: Contents, name: str, run: Mapping[str, Any] | None = None) 
     kind = name.lower().rpartition(".")[2]
     # The template engine, the plotting library and the workbook writer load only when they are used.
     if kind == "html":
-        from scalebook.report.page import page
+        from scalebook.reports.page import page
 
         return page(contents, run or {}).encode()
     if kind == "xlsx":
-        from scalebook.report.workbook import workbook
+        from scalebook.reports.workbook import workbook
 
         return workbook(contents)
     if kind == "md":

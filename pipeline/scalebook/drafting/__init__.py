@@ -1,0 +1,1 @@
+"""Draft a config from a file that nothing is known about."""

@@ -1,0 +1,61 @@
+"""The verb drift."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from scalebook.artifact.contents import Contents
+from scalebook.errors import DataError
+from scalebook.jobs.job import ArtifactLike, Job, Result, reading_with
+from scalebook.jobs.one_file import apply_and_judge
+from scalebook.jobs.request import Request, operation_for
+from scalebook.jobs.verdict import Policy, pooled_drift
+from scalebook.locations import PathText, locate
+from scalebook.monitor.drift import require_reference
+from scalebook.parallel import Pace
+from scalebook.read.files import find_files, unchanged
+from scalebook.read.source import Source
+from scalebook.store.archive import Archive
+
+
+def drift(
+    artifact: ArtifactLike,
+    source: PathText,
+    *,
+    store: PathText | None = None,
+    threshold: Mapping[str, float] | None = None,
+    assume_raw: bool = False,
+    **reading: Any,
+) -> Result:
+    """Compare files with the training rows. Nothing is written or recorded; see `severe` in the result."""
+    job = Job("drift", Archive.given(store), Pace.of_job(None, None), records=False)
+    locate(source)
+    contents = job.load(artifact)
+    require_reference(contents)
+    operation = operation_for("drift", contents, assume_raw)
+    policy = Policy.of(contents.config.drift, None, threshold)
+    request = Request(
+        artifact, os.fspath(source), operation, reading_with(operation.reading, reading), policy
+    )
+    files = find_files([request.source], Path())
+    with unchanged(files):
+        outcome, verdicts = apply_and_judge(
+            request, Source.of_files(files, operation.needs, request.reading), job.pace
+        )
+    report = pooled_drift(operation, outcome, policy, verdicts)
+    if report is None:
+        problem = f"{request.source} has no rows to compare with the training rows"
+        raise DataError(problem, "Check the export that made it.")
+    found = {"artifact": contents.id, **report.as_json(), "reasons": report.reasons()}
+    return job.result(found | {"effect_unit": _effect_unit(contents)})
+
+
+def _effect_unit(contents: Contents) -> str | None:
+    """Of each column's `prediction_shift`."""
+    model, columns = contents.manifest.model, contents.config.columns
+    if model is None:
+        return None
+    if model.link != "identity":
+        return f"units of the {model.link} scale"
+    return columns.units.get(columns.target or "", "the target's units")

@@ -1,0 +1,87 @@
+"""The verb fit."""
+
+from typing import Any
+
+from scalebook.api import Artifact
+from scalebook.artifact.contents import Contents
+from scalebook.config import Config
+from scalebook.jobs.job import Job, Result, input_file
+from scalebook.jobs.new_artifact import check_destination, publish_artifact
+from scalebook.learn.sources import Sources
+from scalebook.learn.training import train
+from scalebook.locations import PathText, locate
+from scalebook.parallel import Pace
+from scalebook.store.archive import Archive
+from scalebook.store.events import Made
+
+
+def fit(
+    config: Config | PathText,
+    data: Any = None,
+    *,
+    store: PathText | None = None,
+    output: PathText | None = None,
+    assume_raw: bool = False,
+    run_id: str | None = None,
+    note: str | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> Artifact:
+    """Split, then learn from the training rows. `data` is a frame to use in place of `data.source`.
+
+    With `store`, the artifact is published there as name@latest, and recorded. With `output`, it is saved.
+    """
+    with Job("fit", Archive(store) if store else None, Pace.of_job(workers, scheduler), run_id, note) as job:
+        config = as_config(config)
+        if store or output:
+            _fit_and_publish(job, config, data, output, assume_raw)
+        else:
+            job.artifact = train(config, Sources.open(config, data, assume_raw), job.pace)
+    assert job.artifact is not None
+    return Artifact.of(job.artifact)
+
+
+def fit_into_store(
+    config: Config | PathText,
+    *,
+    store: PathText | None = None,
+    output: PathText | None = None,
+    assume_raw: bool = False,
+    run_id: str | None = None,
+    note: str | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> Result:
+    """The command. It has no caller to hand the artifact to, so without a store it uses the config's."""
+    with Job("fit", Archive.given(store), Pace.of_job(workers, scheduler), run_id, note) as job:
+        config = as_config(config)
+        job.archive = job.archive or Archive(config.store, config.folder)
+        return _fit_and_publish(job, config, None, output, assume_raw)
+
+
+def as_config(config: Config | PathText) -> Config:
+    return config if isinstance(config, Config) else Config.load(config)
+
+
+def open_sources(job: Job, config: Config, data: Any, assume_raw: bool) -> Sources:
+    job.name = config.name
+    sources = Sources.open(config, data, assume_raw)
+    job.inputs = [input_file(file) for file in sources.files]
+    return sources
+
+
+def train_in_job(job: Job, config: Config, sources: Sources) -> Contents:
+    job.artifact = train(config, sources, job.pace)
+    from_files = [source for source in job.artifact.manifest.sources if source.sha256]
+    pairs = zip(sources.files, from_files, strict=True)
+    job.inputs = [input_file(file, source.sha256, source.role) for file, source in pairs]
+    return job.artifact
+
+
+def _fit_and_publish(
+    job: Job, config: Config, data: Any, output: PathText | None, assume_raw: bool
+) -> Result:
+    sources, target = open_sources(job, config, data, assume_raw), locate(output) if output else None
+    check_destination(job, target, (file.path for file in sources.files))
+    contents = train_in_job(job, config, sources)
+    return publish_artifact(job, contents, target, Made(config_folders=job.config_folders(config.folder)))

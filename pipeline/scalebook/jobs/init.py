@@ -1,0 +1,34 @@
+"""The verb init."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from scalebook.config import Reading
+from scalebook.drafting.draft import draft
+from scalebook.errors import ConfigError
+from scalebook.jobs.job import Job, Result, reading_with
+from scalebook.locations import PathText, local_path, locate
+from scalebook.staging import write_file
+
+
+def init(
+    data: PathText, *, target: str | None = None, output: PathText | None = None, **reading: Any
+) -> Result:
+    """Draft a commented config from a file, a folder or a glob. Its text is the result's `config`."""
+    job, where = Job("init", records=False), locate(data)
+    path = local_path(output) if output else None
+    if path and path.exists():
+        raise ConfigError(f"{path} exists, and may hold your edits", "Delete it first, or name another file.")
+    source = str(where)
+    if isinstance(where, Path):
+        # A config's paths are relative to its own folder, which is not known when it is only printed.
+        source = os.path.abspath(where)
+        if path:
+            source = Path(os.path.relpath(source, path.resolve().parent)).as_posix()
+    text, warnings = draft(os.fspath(data), source, target, reading_with(Reading(), reading))
+    for warning in warnings:
+        job.warn(warning)
+    if path:
+        write_file(path, text.encode())
+    return job.result({"config": text})

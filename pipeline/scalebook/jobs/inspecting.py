@@ -1,0 +1,74 @@
+"""The verbs that only read an artifact: show, report and export."""
+
+import json
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from scalebook.api import Artifact
+from scalebook.errors import ConfigError, InputOutputError
+from scalebook.jobs import places
+from scalebook.jobs.job import ArtifactLike, Job, Result, artifact_files
+from scalebook.locations import Location, PathText, locate, read_bytes
+from scalebook.reports import facts
+from scalebook.reports.files import render
+from scalebook.reports.run_summary import RunSummary
+from scalebook.staging import Staging, write_file
+from scalebook.store.archive import Archive
+
+
+def show(artifact: ArtifactLike, *, store: PathText | None = None) -> Result:
+    """The artifact's manifest, constants and coefficients, as plain values."""
+    job = Job("show", Archive.given(store), records=False)
+    return job.result(facts.as_json(job.load(artifact)))
+
+
+def export(
+    artifact: ArtifactLike,
+    *,
+    dialect: str,
+    table: str,
+    predict: bool = False,
+    keep: Sequence[str] | None = None,
+    store: PathText | None = None,
+) -> Result:
+    """A SELECT that scales, or predicts, inside a database. Its text is the result's `sql`."""
+    job = Job("export", Archive.given(store), records=False)
+    loaded = Artifact.of(job.load(artifact))
+    sql = loaded.to_sql(dialect, table, predict=predict, keep=keep or ())
+    return job.result({"artifact": loaded.id, "sql": sql})
+
+
+def report(artifact: ArtifactLike, output: PathText, *, store: PathText | None = None) -> Result:
+    """Write a report, in the format of the output's extension."""
+    job, target = Job("report", Archive.given(store), records=False), locate(output)
+    contents, inputs = job.load(artifact), artifact_files(artifact)
+    Staging(inputs).check(target)
+    places.check_file(target, contents)
+    # Metrics and drift belong to a run. The ledger's are sealed; run.json is for where there is no store.
+    run = _last_run(job.archive, contents.id) if job.archive else None
+    if inputs and run is None:
+        run = _run_beside(inputs[0], contents.id)
+    write_file(target, render(contents, target.name, run), inputs)
+    return job.result({"artifact": contents.id, "output": os.fspath(output)})
+
+
+def _last_run(archive: Archive, artifact_id: str) -> dict[str, Any] | None:
+    entries = archive.ledger.newest_first()
+    wanted = ("run", "done", artifact_id)
+    return next((one.stored for one in entries if (one.action, one.outcome, one.artifact) == wanted), None)
+
+
+def _run_beside(artifact: Location, artifact_id: str) -> dict[str, Any] | None:
+    path, found = artifact.with_name("run.json"), None
+    with suppress(InputOutputError, ValueError):  # There is none, or it is some other program's.
+        found = json.loads(read_bytes(path))
+    if not isinstance(found, dict) or found.get("artifact") != artifact_id:
+        return None
+    try:
+        RunSummary.model_validate(found)
+    except ValueError:
+        problem = f"{path} has been edited: its metrics or drift are not as `scalebook run` wrote them"
+        raise ConfigError(problem, "Give the store with --store, or move the file away.") from None
+    return found

@@ -1,0 +1,54 @@
+"""The verb log."""
+
+from datetime import UTC, date, datetime, time
+from typing import Any
+
+from scalebook.errors import ConfigError
+from scalebook.jobs.job import ArtifactLike, Job, Result
+from scalebook.store.archive import is_reference
+
+
+def log(
+    job: Job,
+    name: str | None,
+    artifact: ArtifactLike | None,
+    run_id: str | None,
+    since: str | date | None,
+    until: str | date | None,
+    limit: int | None,
+) -> Result:
+    assert job.archive is not None
+    start = _moment(since or date.min, "--since", time.min)
+    end = _moment(until or date.max, "--until", time.max)
+    prefix = _id_prefix(job, artifact)
+    found: list[dict[str, Any]] = []
+    for entry in job.archive.history():
+        if name not in (None, entry.name) or run_id not in (None, entry.run_id):
+            continue
+        if (entry.artifact or "").startswith(prefix) and start <= datetime.fromisoformat(entry.time) <= end:
+            if len(found) == limit:
+                return job.result({"entries": found[::-1], "more": True})
+            found.append(entry.stored)
+    return job.result({"entries": found[::-1], "more": False})
+
+
+def _id_prefix(job: Job, artifact: ArtifactLike | None) -> str:
+    if artifact is None:
+        return ""
+    # An id need not be in the store: a refused run's artifact never is.
+    if isinstance(artifact, str) and is_reference(artifact) and "@" not in artifact:
+        return artifact.lower()
+    return job.load(artifact).id
+
+
+def _moment(given: str | date, option: str, clock: time) -> datetime:
+    """`clock` is the time of day that a bare date stands for."""
+    text = given if isinstance(given, str) else given.isoformat()
+    try:
+        if len(text) <= 10:
+            return datetime.combine(date.fromisoformat(text), clock, UTC)
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        problem = f"{option} {text} is not a date"
+        raise ConfigError(problem, "Write it as 2026-01-31 or 2026-01-31T08:00, in UTC.") from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -1,0 +1,121 @@
+"""Apply an artifact to a file, or to all of a folder, and write one file."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+
+from scalebook import digest
+from scalebook.apply.outcome import Outcome
+from scalebook.apply.stream import open_output, open_rejects, stream
+from scalebook.apply.writer import Writer, format_of
+from scalebook.errors import ConfigError, file_access
+from scalebook.jobs.job import Job, Result, full_path, input_file
+from scalebook.jobs.request import Request, batch_of
+from scalebook.jobs.verdict import Review, Verdict, judge, pooled_drift, warn_of_policies
+from scalebook.locations import Location
+from scalebook.parallel import Pace
+from scalebook.phrases import counted
+from scalebook.read.files import DataFile, unchanged
+from scalebook.read.source import Input, Source
+from scalebook.store.events import OutputFile
+
+
+@dataclass
+class _EachPartition:
+    """Judges the input's partitions one by one as their rows pass, so that a bad day cannot hide."""
+
+    request: Request
+    count: int
+    verdicts: list[Verdict] = field(default_factory=list)  # only those that found something
+    _file: DataFile | None = None
+    _outcome: Outcome = field(default_factory=Outcome)
+
+    def observe(self, one: Input, outcome: Outcome) -> None:
+        assert one.file is not None
+        if self._file and batch_of(self._file) != batch_of(one.file):
+            self.finish()
+        self._file, self._outcome = one.file, self._outcome.merge(outcome)
+
+    def finish(self) -> None:
+        if self._file is None:
+            return
+        # The output is one file, so its partitions share the false alarms, and its rejects count together.
+        limits = self.request.policy.drift
+        limits = limits.model_copy(update={"false_alarms": limits.false_alarms / self.count})
+        policy = replace(self.request.policy, drift=limits, max_rejects=1)
+        verdict = judge(
+            self.request.operation, self._outcome, batch_of(self._file), policy, self._file.partition
+        )
+        if verdict.objection or (verdict.drift and verdict.drift.severe):
+            self.verdicts.append(verdict)
+        self._file, self._outcome = None, Outcome()
+
+
+def apply_and_judge(
+    request: Request, source: Source, pace: Pace, writer: Writer | None = None, rejects: Writer | None = None
+) -> tuple[Outcome, list[Verdict]]:
+    """The verdicts on the partitions that have findings, then the one on all of the rows."""
+    each = _EachPartition(request, len(set(map(batch_of, source.files))))
+    observe = each.observe if each.count > 1 else None
+    outcome = stream(source, {"": (request.operation, writer)}, pace, rejects=rejects, observe=observe)[""]
+    each.finish()
+    whole = judge(request.operation, outcome, request.source, request.policy)
+    return outcome, [*each.verdicts, whole]
+
+
+def to_file(job: Job, request: Request, files: Sequence[DataFile], output: Location, dry_run: bool) -> Result:
+    if job.pace.scheduler:
+        raise ConfigError("a cluster writes a folder of partitions, not one file", "Give -o a folder.")
+    job.inputs = [input_file(file) for file in files]
+    with request.staging(files) as staging, ExitStack() as stack:
+        for target in filter(None, (output, request.rejects)):
+            format_of(target)
+            request.check_file(target, staging)
+        if dry_run:
+            return job.result({"artifact": request.contents.id, "plan": [_planned(files, output)]})
+        with unchanged(files):
+            # An input's digest is for the ledger, so without a store it has no reader.
+            digesting = stack.enter_context(digest.alongside([file.path for file in files if job.archive]))
+            source = Source.of_files(files, request.operation.needs, request.reading)
+            writer = open_output(request.operation, source.inputs, output, staging.draft(output))
+            stack.enter_context(writer)
+            rejects = None
+            if request.rejects:
+                draft = staging.draft(request.rejects)
+                rejects = stack.enter_context(
+                    open_rejects(request.operation, source.inputs, request.rejects, draft)
+                )
+            outcome, verdicts = apply_and_judge(request, source, job.pace, writer, rejects)
+            digests = digesting.result()
+        job.inputs = [input_file(file, digests.get(file.path)) for file in files]
+
+        review = Review(job, request.accept)
+        for verdict in verdicts:
+            judged = [file for file in files if verdict.batch in (request.source, batch_of(file))]
+            objection = review.objection(verdict, [digests[file.path] for file in judged if digests])
+            if objection:
+                raise objection
+        review.warn_of_drift()
+        warn_of_policies(job, outcome, request.source)
+
+        outputs = [OutputFile(path=full_path(output), sha256=writer.close(), rows=writer.rows)]
+        if rejects:
+            path = full_path(rejects.target)
+            outputs.append(OutputFile(path=path, sha256=rejects.close(), rows=rejects.rows, rejects=True))
+        if outcome.rejected:
+            job.warn(f"{counted(outcome.rejected, 'row')} broke the contract and went to {request.rejects}")
+        drift = pooled_drift(request.operation, outcome, request.policy, verdicts)
+        event = request.event(outcome, drift, review, outputs)
+        job.publish(staging, event)
+    return job.result(request.summary(event, drift))
+
+
+def _planned(files: Sequence[DataFile], output: Location) -> dict[str, object]:
+    with file_access("read", output):
+        reason = "replaces the file that is there" if output.is_file() else "new"
+    return {
+        "partition": str(output),
+        "action": "write",
+        "reason": reason,
+        "inputs": [file.location for file in files],
+    }

@@ -1,0 +1,1 @@
+"""A folder in, a folder out: plan what each partition needs, then issue it whole."""

@@ -1,0 +1,58 @@
+"""Deliveries that would double issued rows, or replace rows that they do not deliver again."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import PurePosixPath
+
+from scalebook.jobs.job import full_path
+from scalebook.jobs.partitions.delivery import Delivery, key_folders
+from scalebook.jobs.partitions.listing import Issued
+from scalebook.locations import locate
+from scalebook.phrases import listed
+
+# Spark and Delta give a file a new name like this each time that they write its rows again.
+_ENGINE_NAME = re.compile(r"(^|/)(part-)?\d+-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}[^/]*$")
+
+
+class Overlaps:
+    def __init__(self, staying: Mapping[str, Mapping[str, Issued]], in_scope: Collection[str]) -> None:
+        """`staying` are the issued partitions that this job has no input for, and will not remove."""
+        self._staying = staying
+        self._below = {str(parent): name for name in staying for parent in PurePosixPath(name).parents[:-1]}
+        self._from_input = {
+            (one.input, one.input_sha256): name
+            for name, files in staying.items()
+            for one in files.values()
+            if one.input and key_folders(one.input)
+        }
+        self._files = [name for name in in_scope if name in staying and name in staying[name]]
+
+    def of_new(self, partition: str, delivery: Delivery) -> Iterator[str]:
+        if partition in self._below:
+            yield f"its rows may already be issued in {self._below[partition]}"
+        is_file = partition in delivery.files
+        for parent in () if is_file else map(str, PurePosixPath(partition).parents):
+            if parent in self._staying:
+                yield f"its rows may already be issued in {parent}"
+        for name, file in delivery.files.items():
+            if other := self._from_input.get((full_path(file.path), delivery.digests[name])):
+                yield f"{file.location} is already issued in {other}"
+        if is_file:
+            from_delta = delivery.files[partition].delta_version is not None
+            if from_delta or _ENGINE_NAME.search(partition):
+                gone = [name for name in self._files if from_delta or _ENGINE_NAME.search(name)]
+                if gone:
+                    yield f"the table seems rewritten, so its rows may already be issued in {listed(gone, 2)}"
+
+
+def of_redelivered(delivery: Delivery, earlier: Mapping[str, Issued]) -> Iterator[str]:
+    paths = {full_path(file.path) for file in delivery.files.values()}
+    first = min(paths)
+    from_delta = any(file.delta_version is not None for file in delivery.files.values())
+    for before in sorted({one.input for one in earlier.values() if one.input} - paths):
+        then, now = key_folders(before)[-1:], key_folders(first)[-1:]
+        if then and now and then != now and then[0].partition("=")[0] == now[0].partition("=")[0]:
+            yield f"it was made from {then[0]}, and {now[0]} would replace it"
+        same_folder = PurePosixPath(before).parent == PurePosixPath(first).parent
+        if same_folder and not from_delta and locate(before).is_file():
+            yield f"it was also made from {before}, which is still there and which this job leaves out"

@@ -1,0 +1,79 @@
+"""A folder job's file of rejected rows, which keeps those of the partitions that earlier jobs issued."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from scalebook import digest
+from scalebook.apply.stream import REJECT_COLUMNS
+from scalebook.apply.writer import Writer, format_of
+from scalebook.errors import file_access
+from scalebook.jobs.job import Job, full_path
+from scalebook.jobs.partitions.listing import RejectsFile
+from scalebook.locations import Location, read_bytes
+from scalebook.read.columnar import IpcTable
+from scalebook.read.contract import stamp_of
+from scalebook.staging import Staging
+
+
+@dataclass(frozen=True)
+class Rejected:
+    """The rows that one input file lost, in an Arrow file."""
+
+    partition: str
+    rows: int
+    path: Path
+
+
+def update_rejects(
+    job: Job,
+    target: Location,
+    recorded: Sequence[RejectsFile],
+    fresh: Sequence[Rejected],
+    replaced: Collection[str],
+    staging: Staging,
+) -> RejectsFile | None:
+    """Draft the file, without the earlier rows of the `replaced` partitions. None if it needs no change."""
+    assert job.artifact is not None
+    with file_access("read", target):
+        found = digest.of_file(target) if target.is_file() else None
+    earlier = next((one for one in recorded if (one.path, one.sha256) == (full_path(target), found)), None)
+    before = list(earlier.partitions) if earlier else []
+    kept = [(partition, rows) for partition, rows in before if partition not in replaced]
+    if found and not fresh and kept == before:
+        return None
+    parts = list(_kept_rows(target, before, replaced)) if kept else []
+    parts += [pl.scan_ipc(one.path, glob=False) for one in fresh]
+    parts = parts or [pl.LazyFrame(schema=dict.fromkeys(REJECT_COLUMNS, pl.String))]
+    rows = pl.concat(parts, how="diagonal_relaxed")
+    names = [name for name in rows.collect_schema() if name not in REJECT_COLUMNS]
+    schema = {name: rows.collect_schema()[name] for name in (*names, *REJECT_COLUMNS)}
+    scaled = stamp_of(IpcTable(fresh[0].path, str(target)))["scaled"] if fresh else []
+    stamp = {"artifact": job.artifact.id, "action": "reject", "scaled": scaled, "scalings": []}
+    with Writer(target, staging.draft(target), schema, stamp) as writer:
+        for batch in rows.collect_batches():
+            ordered = pl.DataFrame([batch[name].cast(dtype) for name, dtype in writer.schema.items()])
+            writer.write(writer.encode(ordered), batch.height)
+        partitions = (*kept, *((one.partition, one.rows) for one in fresh))
+        return RejectsFile(path=full_path(target), sha256=writer.close(), partitions=partitions)
+
+
+def _kept_rows(
+    target: Location, partitions: Sequence[tuple[str, int]], replaced: Collection[str]
+) -> Iterator[pl.LazyFrame]:
+    source = target if isinstance(target, Path) else read_bytes(target)
+    if format_of(target) == "csv":
+        rows = pl.scan_csv(source, infer_schema=False, glob=False)
+    else:
+        scan = pl.scan_parquet if format_of(target) == "parquet" else pl.scan_ipc
+        rows = scan(source, glob=False, hive_partitioning=False)
+    # Each run of kept partitions is one slice.
+    start = stop = 0
+    for partition, count in partitions:
+        if partition in replaced:
+            yield rows.slice(start, stop - start)
+            start = stop + count
+        stop += count
+    yield rows.slice(start, stop - start)

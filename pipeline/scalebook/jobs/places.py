@@ -1,0 +1,95 @@
+"""Places where no output may go, since it would destroy data or be read as part of something else."""
+
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from scalebook import digest
+from scalebook.artifact.contents import Contents
+from scalebook.errors import ConfigError, InputOutputError, file_access
+from scalebook.locations import Location, Remote, ancestors, is_within, locate
+from scalebook.read.files import is_hidden
+
+
+def marker_of(folder: Location) -> Location:
+    """A data set's list of files stands beside it. Within it, it would break other programs' scans."""
+    return folder.with_name(f"{folder.name}.run.json")
+
+
+def enclosing_data_set(place: Location) -> Location | None:
+    """The folder above this place that a job has filled with partitions, if there is one."""
+    for folder in ancestors(place.resolve()):
+        if folder.name and _probe(marker_of(folder), as_folder=False) and _probe(folder, as_folder=True):
+            return folder
+    return None
+
+
+def check_file(target: Location, artifact: Contents | None = None) -> None:
+    check_place(target)
+    data_set = enclosing_data_set(target)
+    if data_set is not None and not is_hidden(target.name):
+        raise ConfigError(
+            f"{target} is inside {data_set}, which holds a job's partitions, so it would be read as one",
+            "Write it elsewhere. To write one partition, give a key=value folder as the input and as -o.",
+        )
+    if artifact is not None:
+        check_not_trained_on(target, artifact)
+
+
+def check_place(target: Location) -> None:
+    """For a file or a folder."""
+    real = target.resolve()
+    if isinstance(real, Remote):
+        bucket = Remote(real.key.partition("/")[0])
+        if _probe(bucket, as_folder=True) is False:
+            problem = f"cannot write {target}: there is no bucket {bucket.key}"
+            raise InputOutputError(problem, "Check the address, or create the bucket.")
+    for folder in (real, *ancestors(real)):
+        if _probe(folder / "_delta_log", as_folder=True):
+            raise ConfigError(
+                f"the output {target} is in the Delta table {folder}, whose log would not list it",
+                "Write to a plain folder, and load the table from there.",
+            )
+
+
+def check_not_trained_on(target: Location, artifact: Contents) -> None:
+    """A source is known by its path from here, or else by its name and digest."""
+    real = target.resolve()
+    for location, sha256 in _sources(artifact):
+        if PurePosixPath(location).name not in (target.name, real.name) or not _probe(real, as_folder=False):
+            continue
+        if locate(location).resolve() == real or digest.of_file(real) == sha256:
+            raise _trained_on(target, artifact)
+
+
+def check_holds_no_source(folder: Location, artifact: Contents) -> None:
+    for location, _ in _sources(artifact):
+        if is_within(locate(location), folder) and _probe(locate(location), as_folder=False):
+            raise _trained_on(locate(location), artifact)
+
+
+def _sources(artifact: Contents) -> Iterator[tuple[str, str]]:
+    return ((one.location, one.sha256) for one in artifact.manifest.sources if one.sha256)
+
+
+def _trained_on(target: Location, artifact: Contents) -> ConfigError:
+    return ConfigError(
+        f"the output would go over {target}, a source that artifact {artifact.id[:12]} was made from",
+        "Write elsewhere. Without its sources, an artifact cannot be derived again.",
+    )
+
+
+def _probe(location: Location, as_folder: bool) -> bool | None:
+    """Is it there? None if we may not look, as above the prefix that a role is confined to."""
+    try:
+        with file_access("read", location):
+            return location.is_dir() if as_folder else location.is_file()
+    except InputOutputError:
+        return None
+
+
+def check_outside_input(target: Location, source: str, folder: Path = Path()) -> None:
+    if is_within(target, locate(source, folder)):
+        raise ConfigError(
+            f"{target} is inside the input {source}, so the next job would read it as data",
+            "Write it outside that folder.",
+        )

@@ -1,0 +1,30 @@
+"""The verb promote."""
+
+import re
+
+from scalebook.errors import ConfigError
+from scalebook.jobs.job import ArtifactLike, Job, Result, reference_text
+from scalebook.reports.difference import contract_changes
+from scalebook.staging import Staging
+from scalebook.store.events import Promoted
+
+
+def promote(job: Job, artifact: ArtifactLike, alias: str) -> Result:
+    assert job.archive is not None
+    contents = job.load(artifact)
+    name = contents.config.name
+    alias = alias.removeprefix(f"{name}@")
+    if not re.fullmatch(r"[\w-]+", alias) or alias.lower() == "latest":
+        raise ConfigError(
+            f"{alias!r} cannot be an alias of {name}",
+            "Use letters, digits, - and _, as in production. The alias latest follows the newest fit "
+            "by itself.",
+        )
+    before = job.archive.ledger.aliases().get(f"{name}@{alias}")
+    # A promotion must still be able to replace an artifact that has been lost.
+    comparable = before is not None and job.archive.path(before).exists()
+    changes = contract_changes(job.archive.load(str(before)), contents) if comparable else None
+    job.publish(Staging(), Promoted(reference=reference_text(artifact)), alias)
+    return job.result(
+        {"alias": f"{name}@{alias}", "artifact": contents.id, "previous": before, "changes": changes}
+    )

@@ -1,0 +1,104 @@
+"""The verb verify."""
+
+import re
+
+from scalebook import digest
+from scalebook.artifact.contents import RESTORE
+from scalebook.errors import ConfigError, IntegrityError, file_access
+from scalebook.jobs.job import ArtifactLike, Job, Result
+from scalebook.locations import Location, PathText, is_within, locate
+from scalebook.parallel import in_order
+from scalebook.phrases import listed
+from scalebook.store.archive import Archive
+from scalebook.store.events import Made
+from scalebook.store.outputs import current_outputs
+
+
+def verify(
+    job: Job,
+    artifact: ArtifactLike | None,
+    head: str | None,
+    outputs: bool,
+    under: PathText | None,
+    recompute: bool,
+) -> Result:
+    if under and not outputs:
+        raise ConfigError("--under limits --outputs, which is not given", "Give both.")
+    only = job.load(artifact) if artifact else None
+    found: Result = {"artifact": only.id} if only else {}
+    if job.archive:
+        found |= _ledger_and_artifacts(job.archive, head)
+        if outputs:
+            found["outputs"] = _outputs(job.archive, locate(under) if under else None, job.pace.workers)
+    if recompute:
+        from scalebook.jobs import recompute as recomputing
+
+        found["recomputed"] = recomputing.recompute(job.archive, only, job.pace)
+    return job.result(found)
+
+
+def _ledger_and_artifacts(archive: Archive, head: str | None) -> Result:
+    if head is not None and not re.fullmatch(r"[0-9a-fA-F]{16,64}", head):
+        problem = "--head is not a hash"
+        raise ConfigError(problem, "Give the head that an earlier verify printed, 16 digits or more.")
+    length, last_hash, anchored = 0, None, None
+    # For each artifact, the digests that were recorded, each with the first entry that has it.
+    files: dict[str, dict[str, int]] = {}
+    for entry in archive.ledger.entries():
+        length, last_hash = entry.number, entry.hash
+        if entry.artifact and entry.artifact_sha256:
+            files.setdefault(entry.artifact, {}).setdefault(entry.artifact_sha256, entry.number)
+        if isinstance(entry.event, Made) and entry.event.parent:
+            files.setdefault(entry.event.parent, {})
+        if head and entry.hash.startswith(head.lower()):
+            anchored = entry.number
+    if head and anchored is None:
+        raise IntegrityError(
+            f"no ledger entry has the hash {head}: the ledger, which ends at entry {length}, "
+            "was cut or rewritten",
+            "Restore the ledger from a backup, and find out who changed it.",
+        )
+    ids = sorted({*files, *archive.ids()})
+    for artifact_id in ids:
+        archive.load(artifact_id)
+        for sha256, number in files.get(artifact_id, {}).items():
+            if digest.of_file(archive.path(artifact_id)) != sha256:
+                problem = f"{archive.path(artifact_id)} is not the file that ledger entry {number} recorded"
+                raise IntegrityError(problem, RESTORE)
+    return {
+        "entries": length,
+        "artifacts": len(ids),
+        "head": last_hash,
+        "head_found_at": anchored,
+        "unrecorded": [artifact_id for artifact_id in ids if artifact_id not in files],
+    }
+
+
+def _outputs(archive: Archive, under: Location | None, workers: int | None) -> int:
+    """Check that every output that was not replaced or removed is in its place. Gives their number."""
+    recorded = current_outputs(archive)
+    paths = sorted(path for path in recorded if under is None or is_within(locate(path), under))
+    if not paths:
+        problem = f"the ledger lists no outputs{f' under {under}' if under else ''}, so none was checked"
+        raise ConfigError(problem, "Check the store, and the path. `scalebook log --json` lists the outputs.")
+
+    def fault(path: str) -> str | None:
+        location, versions = locate(path), recorded[path]
+        with file_access("read", path):
+            sha256 = digest.of_file(location) if location.is_file() else None
+        if sha256 in [file.sha256 for _, file in versions]:
+            return None
+        # A job that was killed while it published may not have reached this file.
+        if sha256 is None and versions[0][0].outcome == "unconfirmed":
+            return None
+        return f"{path} {'was altered' if sha256 else 'is missing'} (entry {versions[0][0].number})"
+
+    with in_order(fault, paths, workers) as results:
+        faults = list(filter(None, results))
+    if faults:
+        raise IntegrityError(
+            f"{len(faults):,} of {len(paths):,} outputs are not as they were issued: {listed(faults, 5)}",
+            "Find out who changed them. A folder job writes a partition again while its input is there, and "
+            "with --prune records that it has gone. --under PATH checks only the outputs there.",
+        )
+    return len(paths)

@@ -1,0 +1,170 @@
+"""The gate's first tier: find a batch that is broken. docs/drift.md has the rules."""
+
+import math
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from scalebook.arrays import Floats
+from scalebook.errors import DriftError
+from scalebook.monitor import guard
+from scalebook.monitor.profile import Extremes, Profile
+from scalebook.monitor.reference import Reference
+from scalebook.phrases import counted, figure, listed, number_text
+
+# A typical size may move by this factor, and by three standard errors more.
+_FACTOR = 20
+_STANDARD_ERRORS = 3
+# Training "seldom" had zeros, or missing values, up to these shares.
+_SELDOM_ZERO, _SELDOM_MISSING = 0.25, 1 / 3
+# Fewer values than this are never more than outliers.
+_FEWEST_VALUES = 3
+# Some of a column's rows are in other units if this many are this far beyond the training range.
+_FEWEST_STRAYS, _STRAY_SHARE, _STRAY_FACTOR = 5, 0.02, 5
+_NINES = re.compile(r"-99|-?9{3,}|-?9{2,}\.9+")
+
+
+@dataclass(frozen=True)
+class Finding:
+    column: str
+    problem: str
+
+    def __str__(self) -> str:
+        return f"{self.column} {self.problem}"
+
+
+@dataclass(frozen=True)
+class Gate:
+    numeric: Sequence[Reference]  # the features, then any other column that enters a prediction
+    features: int  # how many of them are features
+    missing_levels: Sequence[tuple[str, float]]  # each categorical column's missing share in training
+    assume_raw: bool = False
+
+    def findings(
+        self, profile: Profile, name: str, ignored: Collection[str] = (), whole: bool = True
+    ) -> list[Finding]:
+        """What is broken. Input that is already scaled is refused outright, under its `name`.
+
+        `whole` is false for part of a batch, which may be any slice of sorted rows.
+        """
+        features = self.numeric[: self.features]
+        looks = guard.looks(features, profile)
+        if not self.assume_raw:
+            guard.refuse_scaled(features, looks, name)
+        scaled = {one.column for one, look in zip(features, looks, strict=True) if look == "scaled"}
+        # A few rows, or a slice, can be all alike by chance. They are stopped only for what training never
+        # had.
+        cautious = not whole or profile.rows < guard.FEWEST_ROWS
+        found = []
+        for index, reference in enumerate(self.numeric):
+            if reference.column not in scaled:
+                problem = next(_problems(reference, profile, index, cautious), None)
+            else:
+                problem = None if self.assume_raw else "looks already scaled"
+            if problem:
+                found.append(Finding(reference.column, problem))
+        for column, share in self.missing_levels:
+            if profile.missing_levels[column] == profile.rows and _expected(share, profile.rows, cautious):
+                found.append(Finding(column, _all_missing(profile.rows, share)))
+        return [finding for finding in found if finding.column not in ignored]
+
+
+def broken(name: str, findings: Sequence[Finding]) -> DriftError:
+    return DriftError(
+        f"{name} looks broken: {listed(findings, 5)}",
+        "Check the units and the export, and declare any marker with --missing-value. If the values are "
+        "real, pass --accept (accept=True).",
+    )
+
+
+def _expected(missing_share: float | None, rows: int, cautious: bool) -> bool:
+    """Should some of these rows have a value?"""
+    if missing_share is None or rows < guard.FEWEST_ROWS:
+        return False
+    return missing_share <= (0 if cautious else _SELDOM_MISSING)
+
+
+def _all_missing(rows: int, share: float | None) -> str:
+    return f"is missing in all {rows:,} rows, and was in {share:.0%} of the training rows"
+
+
+def _problems(reference: Reference, profile: Profile, index: int, cautious: bool) -> Iterator[str]:
+    lowest, highest = profile.lowest.value[index], -profile.highest.value[index]
+    values = profile.observed(index)
+    if lowest > highest:
+        if _expected(reference.missing_share, profile.rows, cautious):
+            yield _all_missing(profile.rows, reference.missing_share)
+        return
+    if lowest == highest == 0:
+        possible = reference.minimum <= 0 <= reference.maximum
+        seldom = reference.zero_share <= _SELDOM_ZERO and not (cautious and possible)
+        if seldom and len(values) >= guard.FEWEST_ROWS:
+            yield "is 0 in every row, which it seldom was in training"
+        return
+    if profile.rows < _FEWEST_VALUES:
+        return
+    for sign, extremes in ((1, profile.lowest), (-1, profile.highest)):
+        if _is_marker(reference, sign, extremes, index, values):
+            marker, rows = number_text(sign * extremes.value[index]), int(extremes.count[index])
+            yield f"has {marker} in {counted(rows, 'row')}, which looks like a marker for missing"
+    values = values[values != 0]
+    outside = (values < reference.minimum) | (values > reference.maximum)
+    if not cautious or (outside.all() and reference.rows >= guard.FEWEST_ROWS):
+        yield from _other_size(reference, values)
+    yield from _strays(reference, values[outside], len(values))
+
+
+def _other_size(reference: Reference, values: Floats) -> Iterator[str]:
+    """The mean logarithm is the size that neither a long tail nor a trend moves far."""
+    if len(values) < _FEWEST_VALUES:
+        return
+    size, typical = reference.size, float(np.log(np.abs(values)).mean())
+    error = size.deviation * math.sqrt(1 / len(values) + 1 / size.count)
+    allowed = math.log(_FACTOR) + _STANDARD_ERRORS * error
+    if not size.low - allowed <= typical <= size.high + allowed:
+        yield f"is {_compared(reference, typical)}"
+
+
+def _strays(reference: Reference, outside: Floats, values: int) -> Iterator[str]:
+    """Rows in other units among sound ones move the typical size too little, so they are judged apart."""
+    if reference.rows < guard.FEWEST_ROWS or len(outside) < max(_FEWEST_STRAYS, _STRAY_SHARE * values):
+        return
+    ends = sorted([abs(reference.minimum), abs(reference.maximum)])
+    smallest = 0 if reference.minimum <= 0 <= reference.maximum else ends[0]
+    typical = float(np.log(np.abs(outside)).mean())
+    margin, factor, size = math.log(_STRAY_FACTOR), math.log(_FACTOR), reference.size
+    too_large = typical > max(math.log(ends[1]) + margin, size.high + factor)
+    too_small = smallest > 0 and typical < min(math.log(smallest) - margin, size.low - factor)
+    if too_large or too_small:
+        yield f"is, in {len(outside) / values:.0%} of its values, {_compared(reference, typical)}"
+
+
+def _compared(reference: Reference, typical: float) -> str:
+    larger = typical > reference.size.high
+    usual = reference.size.high if larger else reference.size.low
+    times = figure(math.exp(min(abs(typical - usual), 700)), 2)
+    return (
+        f"about {times} times {'larger' if larger else 'smaller'} than expected "
+        f"(typically {figure(math.exp(typical), 3)}, not {figure(math.exp(usual), 3)})"
+    )
+
+
+def _is_marker(reference: Reference, sign: int, extremes: Extremes, index: int, values: Floats) -> bool:
+    """Judges the lowest value. For the highest, `sign` is -1 and every figure is negated."""
+    marker, count = float(extremes.value[index]), extremes.count[index]
+    if not count:
+        return False
+    end = reference.minimum if sign > 0 else -reference.maximum
+    # How far it lies beyond the training range, in lengths of the training values' tail on that side.
+    distance = (end - marker) / max(sign * reference.center - end, reference.scale)
+    other_sign = marker < 0 <= end and reference.rows >= guard.FEWEST_ROWS
+    if _NINES.fullmatch(number_text(sign * marker)):
+        return distance > 3 or other_sign
+    # Any other marker must repeat, and stand alone with the rest of the batch far from it.
+    runner_up = float(extremes.runner_up[index])
+    if count < _FEWEST_VALUES or math.isinf(runner_up) or runner_up < (marker + end) / 2:
+        return False
+    steps = np.diff(np.unique(values[values != sign * marker]))
+    return distance > 10 or (other_sign and len(steps) > 0 and runner_up - marker > 10 * np.median(steps))

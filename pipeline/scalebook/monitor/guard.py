@@ -1,0 +1,79 @@
+"""Recognise, from its values, input that is already scaled, or that is not scaled and should be."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from scalebook.arrays import Floats
+from scalebook.errors import DataError
+from scalebook.monitor.profile import Profile
+from scalebook.monitor.reference import Reference
+from scalebook.phrases import listed
+from scalebook.read.contract import already_scaled
+
+# "only raw" is a column that no scaled batch could hold.
+Look = Literal["scaled", "raw", "only raw", "unclear"]
+
+FEWEST_ROWS = 10
+# Later rows may lie this many scales outside the training range and still be scaled ones.
+_MARGIN = 3
+_LOG_ODDS = 7  # about 1,000 to 1
+
+
+def looks(references: Sequence[Reference], profile: Profile) -> list[Look]:
+    if profile.rows < FEWEST_ROWS:
+        return ["unclear"] * len(references)
+    return [_look(reference, profile.observed(index)) for index, reference in enumerate(references)]
+
+
+def refuse_scaled(references: Sequence[Reference], found: Sequence[Look], name: str) -> None:
+    scaled = [one.column for one, look in zip(references, found, strict=True) if look == "scaled"]
+    if len(scaled) > found.count("raw") + found.count("only raw"):
+        raise already_scaled(name, f"the values of {listed(scaled)} fit the scaled range, not the raw one")
+
+
+def refuse_raw(references: Sequence[Reference], found: Sequence[Look], name: str) -> None:
+    raw = [one.column for one, look in zip(references, found, strict=True) if look == "only raw"]
+    if len(raw) > found.count("scaled"):
+        raise DataError(
+            f"{name} is not scaled: the values of {listed(raw)} fit the raw range, not the scaled one",
+            "Pass the output of transform or, if these are scaled values, --assume-scaled "
+            "(assume_scaled=True).",
+        )
+
+
+def _look(reference: Reference, values: Floats) -> Look:
+    if not len(values):
+        return "unclear"
+    center, scale = reference.center, reference.scale
+    low, high = (reference.minimum - center) / scale, (reference.maximum - center) / scale
+    fits_raw = (reference.minimum <= values) & (values <= reference.maximum)
+    fits_scaled = (low - _MARGIN <= values) & (values <= high + _MARGIN)
+    # Ranges can overlap, and a small training set has a narrow one. So the values must also be far more
+    # likely around 0 with scale 1 than around the training center, under Student's t with 4 degrees.
+    ratios = np.hypot(2, (values - center) / scale) / np.hypot(2, values)
+    log_odds = float(np.sum(5 * np.log(ratios) + math.log(scale)))
+    only_scaled = np.count_nonzero(fits_scaled & ~fits_raw) >= len(values) / 5
+    if only_scaled and log_odds > _LOG_ODDS and _is_standardized(values, scale):
+        return "scaled"
+    # A rare 0/1 feature is too unlike a bell for those odds. Its scaled values are the range's ends.
+    if reference.rows and not fits_raw.all():
+        at_ends = np.isclose(values, low, rtol=1e-5, atol=0) | np.isclose(values, high, rtol=1e-5, atol=0)
+        if np.mean(at_ends & ~fits_raw) > 0.5:
+            return "scaled"
+    if log_odds >= -_LOG_ODDS:
+        return "unclear"
+    return "only raw" if np.mean(fits_raw & ~fits_scaled) > 0.5 else "raw"
+
+
+def _is_standardized(values: Floats, scale: float) -> bool:
+    """A series that has risen or fallen towards 0 keeps its raw spread, and mostly keeps its sign."""
+    if not values.min() < 0 < values.max() or abs(values.mean()) > 1:
+        return False
+    spread = float(values.std())
+    if not 0.2 < spread < 5:
+        return False
+    # The allowance is for a scale near 1, where the two spreads cannot be told apart.
+    return abs(math.log(spread)) < abs(math.log(spread / scale)) + 0.5

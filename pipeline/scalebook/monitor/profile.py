@@ -1,0 +1,85 @@
+"""What the gate needs to know of a batch, as a mergeable value of bounded size."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from scalebook.arrays import Floats, Integers, cached_blocks
+from scalebook.monitor.reference import Reference
+from scalebook.monitor.sample import Sample
+
+
+@dataclass(frozen=True)
+class Extremes:
+    """The lowest value of each column, over every row. A marker such as -999 shows there first."""
+
+    value: Floats  # infinity if the column has no value
+    # These two are measured only where the value is outside the training range.
+    count: Floats
+    runner_up: Floats  # the lowest of the other values
+
+    def merge(self, other: "Extremes") -> "Extremes":
+        value = np.minimum(self.value, other.value)
+        sides = (self, other)
+        count = sum(np.where(side.value == value, side.count, 0) for side in sides)
+        others = [np.where(side.value == value, side.runner_up, side.value) for side in sides]
+        return Extremes(value, np.asarray(count), np.minimum(*others))
+
+
+@dataclass(frozen=True)
+class Profile:
+    rows: int
+    sample: Sample
+    lowest: Extremes
+    highest: Extremes  # of the negated values, so that one rule serves both ends
+    missing_levels: Counter[str]  # for each categorical column
+
+    @classmethod
+    def of(
+        cls,
+        numbers: Floats,
+        references: Sequence[Reference],
+        row_numbers: Integers,
+        missing_levels: Counter[str],
+    ) -> "Profile":
+        lowest, highest = np.empty(len(numbers)), np.empty(len(numbers))
+        for block in cached_blocks(numbers):
+            lowest[block] = np.fmin.reduce(numbers[block], axis=1, initial=np.inf)
+            highest[block] = np.fmax.reduce(numbers[block], axis=1, initial=-np.inf)
+        size = min(max(2**16 // max(len(numbers), 1), 128), 1024)
+        return cls(
+            len(row_numbers),
+            Sample.of(numbers, row_numbers, size),
+            _extremes(numbers, 1, lowest, [one.minimum for one in references]),
+            _extremes(numbers, -1, -highest, [-one.maximum for one in references]),
+            missing_levels,
+        )
+
+    def merge(self, other: "Profile | None") -> "Profile":
+        if other is None:
+            return self
+        return Profile(
+            self.rows + other.rows,
+            self.sample.merge(other.sample),
+            self.lowest.merge(other.lowest),
+            self.highest.merge(other.highest),
+            self.missing_levels + other.missing_levels,
+        )
+
+    def observed(self, index: int) -> Floats:
+        """The sample's values of one column, without the missing ones."""
+        values: Floats = self.sample.values[index]
+        return values[~np.isnan(values)]
+
+
+def _extremes(numbers: Floats, sign: int, value: Floats, bounds: list[float]) -> Extremes:
+    count, runner_up = np.zeros(len(value)), value.copy()
+    for index in np.flatnonzero(value < bounds):
+        column = sign * numbers[index]
+        at_end = column == value[index]
+        count[index] = np.count_nonzero(at_end)
+        column[at_end] = np.inf
+        runner_up[index] = np.fmin.reduce(column)
+    return Extremes(value, count, runner_up)

@@ -1,0 +1,44 @@
+"""The parts of a run.json that a report shows. Anyone can edit that file, so they are checked first."""
+
+from pydantic import BaseModel, ConfigDict
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(strict=True, allow_inf_nan=False, defer_build=True)
+
+
+class _Scores(_Part):
+    rmse: float | None
+    mae: float | None
+    r2: float | None
+
+
+class _Metrics(_Scores):
+    rows: int
+    missing_target: int
+    weighted: bool
+    baseline: _Scores
+
+
+class _ColumnDrift(_Part):
+    column: str
+    kind: str
+    severe: list[str]
+    mean_shift: float | None
+    spread_ratio: float | None
+    out_of_range: float | None
+    missing_change: float | None
+    unseen: float | None
+    psi: float | None
+    prediction_shift: float | None
+
+
+class _Drift(_Part):
+    rows: int
+    severe: bool
+    columns: list[_ColumnDrift]
+
+
+class RunSummary(_Part):
+    metrics: dict[str, _Metrics]
+    drift: dict[str, _Drift]

@@ -1,0 +1,144 @@
+"""What a ledger entry can say. An event holds only what its job changed."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+class InputFile(Record):
+    path: str
+    sha256: str | None  # None if the job stopped before it had read the file
+    role: str | None = None
+    delta_version: int | None = None
+
+
+class OutputFile(Record):
+    path: str
+    sha256: str
+    rows: int | None = None
+    rejects: bool = False  # It is the file of rejected rows.
+    # The rest is for a partition's files.
+    partition: str | None = None
+    rejected: int = 0
+    input: str | None = None
+    input_sha256: str | None = None
+    artifact: str | None = None  # where it is not the job's own, as when an older partition is restored
+    skipped: bool = False  # Format 1 also listed the files that a job left alone.
+
+
+class Removal(Record):
+    path: str
+    sha256: str | None  # of what was there; None if nothing was
+    reason: str
+    partition: str | None = None
+
+
+class Acceptance(Record):
+    """A batch that the gate would have held, published on request."""
+
+    batch: str
+    inputs: tuple[str, ...]  # the digests of its files, sorted
+    objection: str
+
+
+class Hold(Record):
+    partition: str
+    status: int
+    reason: str
+
+
+class Change(Record):
+    before: Any
+    after: Any
+
+
+class Published(Record):
+    """What the events of successful jobs share."""
+
+    outputs: tuple[OutputFile, ...] = ()
+    removed: tuple[Removal, ...] = ()
+    accepted: tuple[Acceptance, ...] = ()
+    loosened: dict[str, Change] = {}
+    rows: dict[str, int] | None = None
+    missing: dict[str, Any] = {}
+    unseen: dict[str, Any] = {}
+    drift: dict[str, Any] | None = None
+    # In format 1, a job that wrote a folder removed whatever it did not list.
+    mirrored: str | None = None
+
+
+class Made(Published):
+    """An artifact was fitted, imported or given coefficients."""
+
+    event: Literal["made"] = "made"
+    config_folders: tuple[str, ...] = ()
+    parent: str | None = None
+    metrics: dict[str, Any] = {}
+
+
+class Applied(Published):
+    """An artifact transformed, inverted or priced some rows."""
+
+    event: Literal["applied"] = "applied"
+    reference: str
+    settings: dict[str, Any]
+    drifted: dict[str, str] = {}  # each partition with severe drift, and the reasons
+    folder: str | None = None
+    partitions: dict[str, int] = {}  # how many were written, skipped, removed and held
+    held: tuple[Hold, ...] = ()
+
+
+class Promoted(Published):
+    event: Literal["promoted"] = "promoted"
+    reference: str
+
+
+class Stopped(Record):
+    """A job was refused, failed or was interrupted."""
+
+    event: Literal["stopped"] = "stopped"
+    error: str
+    status: int | None = None
+    drift: dict[str, Any] | None = None
+    # If it failed while publishing: the number of its first entry, and the paths there that it left alone.
+    retracts: int | None = None
+    unpublished: tuple[str, ...] = ()
+
+
+Event = Made | Applied | Promoted | Stopped
+# An entry is never written as unconfirmed. A reader finds that out; see `Archive.history`.
+Outcome = Literal["done", "held", "refused", "failed", "interrupted", "unconfirmed"]
+
+
+class Heading(Record):
+    """Which job an entry is about."""
+
+    action: str
+    outcome: Outcome
+    name: str | None
+    artifact: str | None
+    run_id: str | None
+    note: str | None
+    inputs: tuple[InputFile, ...]
+    artifact_sha256: str | None = None
+    job: str | None = None  # a random token
+
+
+class Entry(Heading):
+    """An entry as it is read. In its file the event's fields stand beside the others."""
+
+    number: int
+    time: str
+    user: str
+    host: str
+    hash: str
+    moved: dict[str, dict[str, str | None]] = {}
+    event: Annotated[Event, Field(discriminator="event")]
+    stored: dict[str, Any]  # the file's JSON
