@@ -13,6 +13,7 @@ import pandas as pd
 from sklearn.preprocessing import StandardScaler
 
 import scalebook as sb
+from scalebook.store.events import Applied, Heading, OutputFile
 from scalebook.store.ledger import Ledger
 
 
@@ -31,16 +32,23 @@ def record():
 
 
 def ledger(entries):
-    event = {"action": "predict", "outcome": "done", "outputs": [{"path": "p" * 60, "sha256": "0" * 64}] * 2}
+    heading = Heading(
+        action="predict", outcome="done", name="motor", artifact="a" * 64, run_id=None, note=None, inputs=()
+    )
+    outputs = [OutputFile(path="p" * 60, sha256="0" * 64)] * 2
+    event = Applied(reference="motor@production", settings={}, outputs=outputs)
     with tempfile.TemporaryDirectory(dir=".") as folder:
         book = Ledger(Path(folder))
-        book.append(event, {"motor@production": "a" * 64})
+        book.append(heading, event, {"motor@production": "a" * 64})
         # Only the filling is hurried. The alias was set by the first entry, as far back as can be.
         with mock.patch("os.fsync"), mock.patch.object(Ledger, "length", side_effect=range(1, entries)):
             for _ in range(entries - 1):
-                book.append(event)
+                book.append(heading, event)
         assert (book.length(), book.aliases()) == (entries, {"motor@production": "a" * 64})
-        for name, call in (("An append", lambda: book.append(event)), ("An alias lookup", book.aliases)):
+        for name, call in (
+            ("An append", lambda: book.append(heading, event)),
+            ("An alias lookup", book.aliases),
+        ):
             seconds = statistics.median(timeit.repeat(call, timer=time.perf_counter, number=1, repeat=15))
             print(f"| {name} at {entries:,} ledger entries | {seconds:.3f} s |")
 

@@ -26,6 +26,11 @@ def require(available, what):
     return available
 
 
+def require_everything():
+    """For a test that is too slow for the everyday command."""
+    require(os.environ.get("SCALEBOOK_TEST_EVERYTHING"), "SCALEBOOK_TEST_EVERYTHING=1, since it is slow")
+
+
 def case(path):
     require(CASES.is_dir(), "the reference data in ../shared/cases")
     return CASES / path

@@ -87,7 +87,7 @@ def test_an_edited_table(artifact, change, message):
     [
         ({"parent": "0" * 64}, "altered"),
         ({"libraries": {}}, "altered"),
-        ({"format_version": 2}, "Upgrade scalebook"),
+        ({"format_version": 3}, "Upgrade scalebook"),
     ],
 )
 @pytest.mark.usefixtures("artifact")

@@ -126,7 +126,7 @@ def test_a_table_of_constants(cli):
     cli("transform", "legacy@latest", batch, "-o", "z.csv", "--store", "store")
     assert "drift is unavailable" in cli("drift", "legacy@latest", batch, "--store", "store", status=2).err
     cli("transform", "legacy@latest", batch, "-o", "z.csv", "--gate", "--store", "store", status=2)
-    assert "unavailable" in cli("verify", "--recompute", "--store", "store").out
+    assert "unavailable" in cli("verify", "--recompute", "--store", "store", status=2).err
     cli(
         "attach",
         "legacy@latest",

@@ -45,7 +45,7 @@ def test_the_cluster_equals_one_process_even_when_a_worker_is_killed(cli, cluste
         done.append(rows)
         workers[0].kill()
 
-    monkeypatch.setattr("scalebook.parallel.Pace", lambda *given: Pace(*given, progress=kill_one))
+    monkeypatch.setattr(Pace, "of_job", lambda *given: Pace(*given, progress=kill_one))
     job = motor_job("data", split={"method": "random"}, model={"folds": 3})
     assert cli("fit", job, "--scheduler", address, "--json").json["id"] == alone[1].id
     assert workers[0].wait() == -9

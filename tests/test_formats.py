@@ -158,7 +158,7 @@ def test_other_columns_of_files_that_differ(cli):
 @pytest.mark.parametrize("suffix", [".parquet", ".arrow"])
 @pytest.mark.usefixtures("small_tasks")
 def test_typed_columns_pass_through(cli, suffix):
-    fit({"x": [1, 3]}).save("a.parquet")
+    fit({"x": [100, 300]}).save("a.parquet")
     others = pl.DataFrame({"x": range(600)}).with_columns(
         listed=pl.concat_list("x"),
         nested=pl.struct("x"),

@@ -10,11 +10,10 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import scalebook as sb
-from scalebook.artifact.manifest import FORMAT_VERSION
 from support import ROOT, ledger
 
 
-@pytest.fixture(autouse=True, params=range(1, FORMAT_VERSION + 1), ids="format-{}".format)
+@pytest.fixture(autouse=True, params=[1], ids="format-{}".format)
 def _released(request, monkeypatch, tmp_path):
     shutil.copytree(ROOT / f"tests/fixtures/format-{request.param}", tmp_path, dirs_exist_ok=True)
     monkeypatch.setenv("SCALEBOOK_STORE", "store")

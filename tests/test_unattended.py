@@ -50,7 +50,7 @@ def a_folder(cli):
     cli(*arguments)
     shutil.move("days/day=1", "days/day=3")
     write("days/day=2/part.parquet", policies(20, 9))
-    return arguments, "published/days.run.json"
+    return [*arguments, "--prune"], "published/days.run.json"
 
 
 @pytest.mark.parametrize("fault", ["kill", "term", "full"])

@@ -11,6 +11,7 @@ from scalebook.apply.operations import Operation, Transform
 from scalebook.apply.outcome import Outcome
 from scalebook.apply.stream import stream
 from scalebook.monitor.gate import broken
+from scalebook.monitor.guard import FEWEST_ROWS
 from scalebook.monitor.profile import Profile
 from scalebook.parallel import Pace, in_order
 from scalebook.read import frames
@@ -103,8 +104,10 @@ def _lazily(operation: Operation, frame: pl.LazyFrame, accept: bool) -> pl.LazyF
         rows = morsel.drop(counter)
         one = Input(FrameTable(rows, frames.NAME, first_row), operation.needs, operation.reading)
         columns, profile = _new_columns(operation, Source([one]), added, first_row)
-        if profile is not None:
-            _pass_gate(operation, so_far.add(first_row, profile), accept, whole=False)
+        seen = profile and so_far.add(first_row, profile)
+        # Polars cuts even a small frame into slices, and a verdict should not depend on which comes first.
+        if seen and seen.rows >= FEWEST_ROWS:
+            _pass_gate(operation, seen, accept, whole=False)
         result: pl.DataFrame = frames.joined(rows, kept, columns)
         return result
 

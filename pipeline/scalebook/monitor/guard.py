@@ -56,7 +56,7 @@ def _look(reference: Reference, values: Floats) -> Look:
     ratios = np.hypot(2, (values - center) / scale) / np.hypot(2, values)
     log_odds = float(np.sum(5 * np.log(ratios) + math.log(scale)))
     only_scaled = np.count_nonzero(fits_scaled & ~fits_raw) >= len(values) / 5
-    if only_scaled and log_odds > _LOG_ODDS and _is_standardized(values, scale):
+    if only_scaled and log_odds > _LOG_ODDS and _is_standardized(values, reference):
         return "scaled"
     # A rare 0/1 feature is too unlike a bell for those odds. Its scaled values are the range's ends.
     if reference.rows and not fits_raw.all():
@@ -68,12 +68,13 @@ def _look(reference: Reference, values: Floats) -> Look:
     return "only raw" if np.mean(fits_raw & ~fits_scaled) > 0.5 else "raw"
 
 
-def _is_standardized(values: Floats, scale: float) -> bool:
+def _is_standardized(values: Floats, reference: Reference) -> bool:
     """A series that has risen or fallen towards 0 keeps its raw spread, and mostly keeps its sign."""
-    if not values.min() < 0 < values.max() or abs(values.mean()) > 1:
+    around_zero = values.min() < 0 < values.max() and abs(values.mean()) <= 1
+    if not around_zero and not values.max() < 0 < reference.minimum:
         return False
     spread = float(values.std())
     if not 0.2 < spread < 5:
         return False
     # The allowance is for a scale near 1, where the two spreads cannot be told apart.
-    return abs(math.log(spread)) < abs(math.log(spread / scale)) + 0.5
+    return abs(math.log(spread)) < abs(math.log(spread / reference.scale)) + 0.5
