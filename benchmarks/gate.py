@@ -13,7 +13,8 @@ import polars as pl
 import scalebook as sb
 from scalebook.apply.operations import Measure
 from scalebook.read.columnar import FrameTable
-from scalebook.read.source import Input
+from scalebook.read.input import Input, Piece, joined
+from scalebook.read.table import Selection
 
 SELDOM_ZERO = 0.1
 FAULTS = {
@@ -40,8 +41,8 @@ def tally(path, fit=fit, every=1):
 
     def judge(kind, frame):
         # This is what a frame method does, without the checks of names and types that take most of its time.
-        one = Input(FrameTable(frame), operation.needs, operation.reading)
-        batch = one.batch(next(one.chunks(frame.columns, len(frame))))
+        one = Input(FrameTable(frame), operation.contract, operation.reading)
+        batch = joined([Piece(one, next(one.chunks(Selection(frame.columns, len(frame)))), 0)])
         tried[kind] += 1
         try:
             stopped[kind] += bool(operation.findings(operation(batch)[1].profile, "the batch"))

@@ -9,7 +9,7 @@ import pytest
 
 import scalebook as sb
 from scalebook.cluster import on_cluster
-from scalebook.parallel import Pace
+from scalebook.parallel import Execution
 from scalebook.read.columnar import ParquetTable
 from scalebook.read.delimited import DelimitedTable
 from support import motor_job, policies, snapshot, write
@@ -45,7 +45,7 @@ def test_the_cluster_equals_one_process_even_when_a_worker_is_killed(cli, cluste
         done.append(rows)
         workers[0].kill()
 
-    monkeypatch.setattr(Pace, "of_job", lambda *given: Pace(*given, progress=kill_one))
+    monkeypatch.setattr(Execution, "of_job", lambda *given: Execution(*given, progress=kill_one))
     job = motor_job("data", split={"method": "random"}, model={"folds": 3})
     assert cli("fit", job, "--scheduler", address, "--json").json["id"] == alone[1].id
     assert workers[0].wait() == -9
@@ -61,7 +61,7 @@ def test_without_dask(monkeypatch):
 @pytest.mark.parametrize("function", [os._exit, time.sleep])
 def test_a_lost_cluster_is_an_error_and_not_a_hang(cluster, monkeypatch, function):
     address, (*_, scheduler) = cluster
-    monkeypatch.setattr("scalebook.cluster._PATIENCE", 2)
+    monkeypatch.setattr("scalebook.cluster._SECONDS_WITHOUT_WORKERS", 2)
     with on_cluster(function, [99], address) as results:
         if function is time.sleep:
             scheduler.kill()

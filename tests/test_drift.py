@@ -10,6 +10,7 @@ import scalebook as sb
 from scalebook.apply.operations import Measure
 from scalebook.monitor.drift import assess
 from scalebook.read.columnar import FrameTable
+from scalebook.read.input import joined
 from scalebook.read.source import Source
 from support import case, fit, ledger, motor_job, policies, write
 
@@ -124,9 +125,9 @@ def test_on_real_data_faults_trip_the_gate_and_honest_batches_do_not(name, rows)
 
     def tripped(frame, batches):
         (piece,) = next(
-            Source.of_table(FrameTable(frame), operation.needs, artifact.config.data).tasks(None, 10**6)
+            Source.of_table(FrameTable(frame), operation.contract, artifact.config.data).tasks(None, 10**6)
         )
-        picks = (piece.read().pick(random.integers(0, len(frame), rows)) for _ in range(batches))
+        picks = (joined([piece]).pick(random.integers(0, len(frame), rows)) for _ in range(batches))
         return np.mean(
             [assess(artifact, operation(batch)[1].measures, artifact.config.drift).severe for batch in picks]
         )

@@ -1,28 +1,18 @@
-"""Map over tasks on a Dask cluster, through joblib's backend."""
+"""Map over tasks on a Dask cluster."""
 
-import pickle
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 
-import joblib
-
-from scalebook.errors import InputOutputError, ScalebookError, extra
+from scalebook.errors import InputOutputError, extra
+from scalebook.parallel import ahead
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
-_PATIENCE = 60  # seconds without any worker
-
-
-def _call(packed: str) -> Any:
-    function, task = pickle.loads(bytes.fromhex(packed))
-    try:
-        return function(task), None
-    except ScalebookError as error:  # Raised in task order, so the first bad row is the one reported.
-        return None, error
+_SECONDS_WITHOUT_WORKERS = 60
 
 
 @contextmanager
@@ -32,62 +22,31 @@ def on_cluster(
     """Give each task's result in task order. Dask runs a lost worker's tasks again."""
     with extra("dask", "--scheduler"):
         from distributed import Client
-    pending: set[Any] = set()
-
-    class Watched(Client):  # type: ignore[misc]
-        def submit(self, *arguments: Any, **options: Any) -> Any:
-            pending.add(future := super().submit(*arguments, **options))
-            return future
-
-    def results(outcomes: Iterator[Any]) -> Iterator[Result]:
-        while True:
-            try:
-                result, refusal = next(outcomes)
-            except StopIteration:
-                return
-            except (OSError, joblib.parallel.TimeoutError, CancelledError) as error:
-                raise _lost() from error
-            if refusal:
-                raise refusal
-            yield result
-
     try:
-        client = Watched(scheduler, timeout=10)
+        client = Client(scheduler, timeout=10, set_as_default=False)
+        threads = sum(client.nthreads().values())
     except (OSError, ValueError):
         raise _lost() from None
-    done = threading.Event()
-    with client, joblib.parallel_config(backend="dask", wait_for_workers_timeout=_PATIENCE):
-        pool = joblib.Parallel(-1, return_as="generator", batch_size=1)
-        watchdog = threading.Thread(target=_watch, args=(client, pending, pool, done), daemon=True)
-        # joblib would scatter a large argument, to be lost with its worker. It leaves text in the task.
-        try:
-            outcomes = pool(joblib.delayed(_call)(pickle.dumps((function, task)).hex()) for task in tasks)
-        except OSError:
-            raise _lost() from None
-        watchdog.start()
-        try:
-            yield results(outcomes)
-        finally:
-            done.set()
-            with suppress(InterruptedError):  # Cancels what is left, without joblib's warning about it.
-                outcomes.throw(InterruptedError)
+    with client:
+        # Inside a partial, Dask does not search the task's fields for its own collections.
+        futures = (client.submit(partial(function, task), pure=False) for task in tasks)
+        yield (_result(client, future) for future in ahead(futures, 4 * max(threads, 1)))
 
 
-def _watch(client: Any, pending: set[Any], pool: Any, done: threading.Event) -> None:
-    """joblib waits forever for a task that Dask has given up on. A timeout of 0 ends that wait."""
+def _result(client: Any, future: Any) -> Any:
+    from distributed import KilledWorker
+
     last_seen = time.monotonic()
-    while not done.wait(0.5):
-        futures = list(pending)
-        pending.difference_update(future for future in futures if future.status == "finished")
-        failed = client.status != "running" or any(
-            future.status in ("error", "cancelled") for future in futures
-        )
-        with suppress(Exception):
-            if not failed and client.nthreads():
+    try:
+        # Dask itself would wait for ever for a worker to join.
+        while client.status == "running" and time.monotonic() - last_seen < _SECONDS_WITHOUT_WORKERS:
+            with suppress(TimeoutError):
+                return future.result(timeout=1)
+            if future.done() or client.nthreads():
                 last_seen = time.monotonic()
-        if failed or time.monotonic() - last_seen > _PATIENCE:
-            pool.timeout = 0
-            return
+    except (KilledWorker, CancelledError, OSError) as error:
+        raise _lost() from error
+    raise _lost()
 
 
 def _lost() -> InputOutputError:

@@ -118,6 +118,7 @@ class Data(Reading):
     source: Addresses = ()
     validation: Addresses = ()
     production: Addresses = ()
+    similar_levels: Literal["error", "merge", "keep"] = "error"
 
 
 # For each method: the keys that it needs, and the others that it uses.
@@ -135,6 +136,7 @@ class Split(Section):
     key: Texts = ()
     validation: Annotated[float, Field(ge=0, lt=1)] | None = None
     seed: int = 0
+    key_spelling: Literal["canonical", "as-written"] = "canonical"
     column: str | None = None
     validation_from: Moment | None = None
     production_from: Moment | None = None
@@ -149,7 +151,7 @@ class Split(Section):
     @model_validator(mode="after")
     def _fits_method(self) -> Self:
         needed, used = _SPLIT_KEYS[self.method]
-        given = {name for name, value in self if value not in (None, ())} - {"method", "seed"}
+        given = {name for name, value in self if value not in (None, ())} - {"method", "seed", "key_spelling"}
         if needed - given:
             raise ValueError(f'method = "{self.method}" needs {listed(sorted(needed - given))}')
         if given - needed - used:

@@ -14,5 +14,5 @@ SMALLEST_SPREAD = 1e-100
 
 EXACT_INTEGERS = 2.0**53  # Float64 holds every integer below this.
 
-LINE_CHARACTERS = 16 * 2**20
+LINE_BYTES = 16 * 2**20
 WORKBOOK_BYTES = 200 * 2**20  # unzipped

@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -128,16 +128,34 @@ def ancestors(location: Location) -> Iterator[Location]:
         yield location
 
 
-def files_under(folder: Location) -> set[str]:
-    """The files' paths within the folder."""
+def files_under(folder: Location, enters: Callable[[Sequence[str]], bool] = lambda parts: True) -> set[str]:
+    """The files' paths within the folder. `enters` may spare the search of a local folder below it."""
     with file_access("read", folder):
         if isinstance(folder, Path):
-            found = (Path(top, name) for top, _, names in os.walk(folder) for name in names)
-            return {path.relative_to(folder).as_posix() for path in found}
+            names: set[str] = set()
+            for top, folders, files in os.walk(folder, onerror=_unless_absent, followlinks=True):
+                parts = Path(top).relative_to(folder).parts
+                folders[:] = [name for name in folders if enters((*parts, name))]
+                names.update("/".join((*parts, name)) for name in files)
+            return names
         from pyarrow.fs import FileSelector
 
         listing = folder.filesystem.get_file_info(FileSelector(folder.key, True, recursive=True))
         return {one.path.removeprefix(f"{folder.key}/") for one in listing if one.is_file}
+
+
+def _unless_absent(error: OSError) -> None:
+    """A folder that cannot be listed would otherwise lose its rows in silence."""
+    if not isinstance(error, FileNotFoundError | NotADirectoryError):
+        raise error
+
+
+def is_there(location: Location, as_folder: bool) -> bool | None:
+    """None if we may not look, as above the prefix that a role is confined to."""
+    try:
+        return location.is_dir() if as_folder else location.is_file()
+    except OSError:
+        return None
 
 
 def is_within(location: Location, folder: Location) -> bool:

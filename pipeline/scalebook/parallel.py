@@ -1,19 +1,20 @@
-"""Map over tasks with joblib, in order and in bounded memory."""
+"""Map over tasks on threads or on a Dask cluster, in order and in bounded memory."""
 
-import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeVar
 
-import joblib
+import polars as pl
 
 from scalebook.errors import ConfigError
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
-
+Pending = TypeVar("Pending")
 
 # Called with the step's name, the rows done and, where known, the rows in all.
 Progress = Callable[[str, int, int | None], None]
@@ -28,7 +29,7 @@ PROGRESS: ContextVar[Progress] = ContextVar("progress", default=_silent)
 
 
 @dataclass(frozen=True)
-class Pace:
+class Execution:
     """How a pass over the data runs. It never changes a result."""
 
     workers: int | None = None
@@ -36,15 +37,15 @@ class Pace:
     progress: Progress = _silent
 
     @classmethod
-    def of_job(cls, workers: int | None, scheduler: str | None) -> "Pace":
+    def of_job(cls, workers: int | None, scheduler: str | None) -> "Execution":
         if workers is not None and (not isinstance(workers, int) or workers < 1):
             raise ConfigError(f"workers is {workers!r}", "Give a whole number of 1 or more.")
         return cls(workers, scheduler, PROGRESS.get())
 
 
 def default_workers() -> int:
-    # Past eight threads, memory grows faster than speed.
-    return int(min(joblib.cpu_count(), 8))
+    # Polars counts the cores that a container allows. Past eight threads, memory grows faster than speed.
+    return min(pl.thread_pool_size(), 8)
 
 
 @contextmanager
@@ -53,50 +54,27 @@ def in_order(
 ) -> Iterator[Iterator[Result]]:
     """Give each task's result, or raise its error, in task order whatever the number of workers."""
     workers = workers or default_workers()
-    turn = threading.Condition()
-    taken, stopped = 0, False
-
-    def attempt(number: int, task: Task | Exception) -> tuple[Result] | Exception:
-        # joblib would run ahead of a slow consumer and pile up results.
-        with turn:
-            turn.wait_for(lambda: stopped or number <= taken + workers)
-        if stopped or isinstance(task, Exception):
-            return task if isinstance(task, Exception) else InterruptedError()
-        try:
-            return (function(task),)  # In a tuple, since a result may itself be an exception.
-        except Exception as error:
-            return error
-
-    def guarded() -> Iterator[Task | Exception]:
-        try:
-            for task in tasks:
-                yield task
-                if stopped:
-                    return
-        except Exception as error:
-            error.__suppress_context__ = True  # joblib draws tasks inside an except block of its own.
-            yield error
-
-    def results() -> Iterator[Result]:
-        nonlocal taken
-        for outcome in outcomes:
-            if isinstance(outcome, Exception):
-                raise outcome
-            yield outcome[0]
-            with turn:
-                taken += 1
-                turn.notify_all()
-
-    pool = joblib.Parallel(
-        workers, backend="threading", return_as="generator", batch_size=1, pre_dispatch="n_jobs"
-    )
-    outcomes = pool(joblib.delayed(attempt)(number, task) for number, task in enumerate(guarded()))
+    if workers == 1:
+        yield map(function, tasks)
+        return
+    pool = ThreadPoolExecutor(workers)
     try:
-        yield results()
+        futures = (pool.submit(function, task) for task in tasks)
+        yield (future.result() for future in ahead(futures, workers + 1))
     finally:
-        with turn:
-            stopped = True
-            turn.notify_all()
-        # Let running tasks end: a thread left inside Arrow or Polars can crash the interpreter's exit.
-        for _ in outcomes:
-            pass
+        # Running tasks must end: a thread left inside Arrow or Polars can crash the interpreter's exit.
+        pool.shutdown(cancel_futures=True)
+
+
+def ahead(items: Iterator[Pending], count: int) -> Iterator[Pending]:
+    """Draw items `count` ahead of their use. An error in drawing one waits for the items before it."""
+    drawn: deque[Pending] = deque()
+    try:
+        for item in items:
+            drawn.append(item)
+            if len(drawn) >= count:
+                yield drawn.popleft()
+    except Exception:
+        yield from drawn
+        raise
+    yield from drawn

@@ -12,7 +12,7 @@ from scalebook.errors import DataError, extra
 from scalebook.learn.sources import Sources
 from scalebook.learn.training import train
 from scalebook.locations import PathText
-from scalebook.parallel import Pace
+from scalebook.parallel import Execution
 from scalebook.read import frames
 
 with extra("sklearn", "scalebook.sklearn"):
@@ -120,7 +120,7 @@ class ScalebookScaler(_Transformer):
             },
             scaling={key: getattr(self, key) for key in ("ddof", "constant", "missing", "unseen")},
         )
-        self.artifact_ = Artifact.of(train(config, Sources.open(config, data), Pace(workers=1)))
+        self.artifact_ = Artifact.of(train(config, Sources.open(config, data), Execution(workers=1)))
         return self
 
 

@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 import polars_hash
 
-from scalebook.arrays import Floats, Integers
+from scalebook.arrays import Floats, Integers, Mask
 from scalebook.config import PARTITIONS, Split
+from scalebook.keys import key_text
 from scalebook.read import values
 from scalebook.read.batch import Batch
 from scalebook.read.contract import Use
@@ -51,9 +52,13 @@ def label(batch: Batch, split: Split) -> Labels:
     return Labels(codes.fill_null(PRODUCTION).cast(pl.Int64).to_numpy())
 
 
+def trains(split: Split, batch: Batch) -> Mask:
+    return np.asarray(label(batch, split).partition == TRAIN)
+
+
 def hashes(batch: Batch, split: Split) -> tuple[Integers, Integers]:
     """The first four bytes of SHA-256("<seed>:<key>") and the next four. Without a key, the row number."""
-    parts = [values.key_text(batch, name) for name in split.key]
+    parts = [key_text(batch, name, split.key_spelling == "as-written") for name in split.key]
     parts = parts or [pl.Series(batch.row_numbers()).cast(pl.String)]
     text = f"{split.seed}:" + parts[0]
     for part in parts[1:]:

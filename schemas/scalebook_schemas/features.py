@@ -16,7 +16,7 @@ from scalebook_schemas.enforcement import rule
 ACCEPTED = {
     "number": ("integer", "float", "decimal", "boolean"),
     "category": ("integer", "float", "decimal", "boolean", "text", "date"),
-    "key": ("integer", "decimal", "text", "date", "datetime"),
+    "key": ("integer", "decimal", "text", "date", "datetime", "binary"),
     "time": ("integer", "float", "text", "date", "datetime"),
 }
 _PAIRS = [f"{use}:{kind}" for use, kinds in ACCEPTED.items() for kind in (*kinds, "cells", "null")]
@@ -54,6 +54,8 @@ def _kind(dtype: pl.DataType) -> str:
         return "float"
     if dtype in (pl.String, pl.Categorical, pl.Enum):
         return "text"
+    if isinstance(dtype, pl.Extension):
+        return "binary" if dtype.ext_name() == "arrow.uuid" else "extension"
     return dtype.base_type().__name__.lower()
 
 

@@ -13,10 +13,11 @@ from scalebook.apply.stream import stream
 from scalebook.monitor.gate import broken
 from scalebook.monitor.guard import FEWEST_ROWS
 from scalebook.monitor.profile import Profile
-from scalebook.parallel import Pace, in_order
+from scalebook.parallel import Execution, in_order
 from scalebook.read import frames
 from scalebook.read.columnar import FrameTable
-from scalebook.read.source import Input, Source, Task, task_rows
+from scalebook.read.input import Input
+from scalebook.read.source import Source, Task, batches, task_rows
 
 Frame = TypeVar("Frame")
 _LOG = logging.getLogger("scalebook")
@@ -25,7 +26,7 @@ _LOG = logging.getLogger("scalebook")
 def apply_to_frame(operation: Operation, frame: Frame, accept: bool = False) -> Frame:
     if isinstance(frame, pl.LazyFrame):
         return cast(Frame, _lazily(operation, frame, accept))
-    source = _source(operation, frames.as_table(frame, operation.needs.names))
+    source = _source(operation, frames.as_table(frame, operation.contract.names))
     kept, added = _layout(operation, source.inputs[0])
     columns, profile = _new_columns(operation, source, added)
     if profile is not None:
@@ -34,8 +35,10 @@ def apply_to_frame(operation: Operation, frame: Frame, accept: bool = False) -> 
 
 
 def measure_frame(operation: Operation, frame: Any) -> Outcome:
-    wanted = [*operation.needs.names, *(one.column for one in operation.contents.manifest.dropped)]
-    return stream(_source(operation, frames.as_table(frame, wanted)), {"": (operation, None)}, Pace())[""]
+    wanted = [*operation.contract.names, *(one.column for one in operation.contents.manifest.dropped)]
+    return stream(_source(operation, frames.as_table(frame, wanted)), {"": (operation, None)}, Execution())[
+        ""
+    ]
 
 
 def _pass_gate(operation: Operation, profile: Profile, accept: bool, whole: bool) -> None:
@@ -45,7 +48,7 @@ def _pass_gate(operation: Operation, profile: Profile, accept: bool, whole: bool
 
 
 def _source(operation: Operation, table: FrameTable) -> Source:
-    return Source.of_table(table, operation.needs, operation.reading)
+    return Source.of_table(table, operation.contract, operation.reading)
 
 
 def _layout(operation: Operation, one: Input) -> tuple[list[int], dict[str, pl.DataType]]:
@@ -60,7 +63,7 @@ def _new_columns(
     operation: Operation, source: Source, added: dict[str, pl.DataType], first_row: int = 0
 ) -> tuple[pl.DataFrame, Profile | None]:
     def work(task: Task) -> tuple[pl.DataFrame, Outcome]:
-        batch = task[0].read()
+        (batch,) = batches(task)
         columns, outcome = operation(batch)
         batch.raise_faults()
         return pl.DataFrame([columns[name] for name in added]), outcome
@@ -102,7 +105,7 @@ def _lazily(operation: Operation, frame: pl.LazyFrame, accept: bool) -> pl.LazyF
     def work(morsel: pl.DataFrame) -> pl.DataFrame:
         first_row = morsel[counter][0] if morsel.height else 0
         rows = morsel.drop(counter)
-        one = Input(FrameTable(rows, frames.NAME, first_row), operation.needs, operation.reading)
+        one = Input(FrameTable(rows, frames.NAME, first_row), operation.contract, operation.reading)
         columns, profile = _new_columns(operation, Source([one]), added, first_row)
         seen = profile and so_far.add(first_row, profile)
         # Polars cuts even a small frame into slices, and a verdict should not depend on which comes first.

@@ -23,8 +23,8 @@ from scalebook.monitor.reference import missing_category_shares, offset_referenc
 from scalebook.phrases import listed
 from scalebook.read import values
 from scalebook.read.batch import Batch
-from scalebook.read.contract import Needs, Use, stamp_of
-from scalebook.read.source import Input
+from scalebook.read.contract import Contract, Use, stamp_of
+from scalebook.read.input import Input
 
 PREDICTION = "prediction"
 Schema = Mapping[str, pl.DataType]
@@ -33,7 +33,7 @@ Columns = dict[str, pl.Series]
 
 class Operation(ABC):
     action: str
-    needs: Needs
+    contract: Contract
 
     def __init__(self, contents: Contents) -> None:
         self.contents = contents
@@ -106,7 +106,7 @@ class Measure(Operation):
         config, training = contents.config, contents.manifest.training
         uses: list[tuple[str, Use]] = [(name, "number") for name in contents.numeric]
         uses += [(category.column, "category") for category in contents.manifest.categories]
-        self.needs = Needs(
+        self.contract = Contract(
             tuple(uses),
             units=config.columns.units,
             order=contents.inputs if config.scaling.order == "strict" else (),
@@ -150,8 +150,8 @@ class Transform(Measure):
         self._score = score
         if self._target is not None:
             scaled = not assume_raw and contents.config.scaling.response != "unchanged"
-            raw = frozenset([*self.needs.raw, *[self._target] * scaled])
-            self.needs = replace(self.needs, optional=((self._target, "number"),), raw=raw)
+            raw = frozenset([*self.contract.raw, *[self._target] * scaled])
+            self.contract = replace(self.contract, optional=((self._target, "number"),), raw=raw)
 
     def __call__(self, batch: Batch) -> tuple[Columns, Outcome]:
         encoded, outcome = self._read(batch)
@@ -179,7 +179,7 @@ class Transform(Measure):
 
     def changes(self, schema: Schema) -> tuple[set[str], dict[str, pl.DataType]]:
         target = [self._target] if self._target is not None and self._target in schema else []
-        return set(self.needs.names), dict.fromkeys([*self.contents.features, *target], pl.Float64())
+        return set(self.contract.names), dict.fromkeys([*self.contents.features, *target], pl.Float64())
 
     def scaled_after(self, before: set[str], schema: Schema) -> set[str]:
         unchanged = {self._target} if self.contents.config.scaling.response == "unchanged" else set()
@@ -202,7 +202,9 @@ class Predict(Measure):
         self._offset = contents.model.offset
         self._parsed: list[int] = []
         if self._offset is not None:
-            self.needs = replace(self.needs, required=(*self.needs.required, (self._offset, "number")))
+            self.contract = replace(
+                self.contract, required=(*self.contract.required, (self._offset, "number"))
+            )
             judged = [*self._gate.numeric, offset_reference(self._offset, contents.model.link)]
             self._gate = replace(self._gate, numeric=judged)
 
@@ -245,7 +247,7 @@ class Inverse(Operation):
         # Scaled rows are as scalebook wrote them. The raw data's marks and markers would misread them.
         self.reading = Reading(totals_row="keep")
         target: tuple[tuple[str, Use], ...] = () if self._target is None else ((self._target, "number"),)
-        self.needs = Needs(tuple((name, "number") for name in contents.features), target)
+        self.contract = Contract(tuple((name, "number") for name in contents.features), target)
         self._assume_scaled, self._references = assume_scaled, references(contents)
         self._center, self._scale = contents.per_feature("center"), contents.per_feature("scale")
 
@@ -310,7 +312,7 @@ class Inverse(Operation):
         added |= {category.column: pl.String() for category in self.contents.manifest.categories}
         if self._target is not None and self._target in schema:
             added[self._target] = pl.Float64()
-        return set(self.needs.names), added
+        return set(self.contract.names), added
 
     def scaled_after(self, before: set[str], schema: Schema) -> set[str]:
-        return before - set(self.needs.names)
+        return before - set(self.contract.names)

@@ -134,7 +134,7 @@ class Records:
 
     def _as_frame(self, operation: Operation, record: Record) -> tuple[dict[str, Any], dict[str, Any]]:
         """The record's other entries, untouched, and its new ones."""
-        keys, wanted = list(_checked(record)), set(operation.needs.names)
+        keys, wanted = list(_checked(record)), set(operation.contract.names)
         used = [name in wanted for name in bind([str(key) for key in keys], wanted, "the record")]
         columns = []
         for key, use in zip(keys, used, strict=True):

@@ -12,10 +12,11 @@ from scalebook.apply.operations import Operation, Predict, Transform
 from scalebook.apply.outcome import Outcome
 from scalebook.apply.writer import Writer, format_of
 from scalebook.locations import Location
-from scalebook.parallel import Pace, in_order
+from scalebook.parallel import Execution, in_order
 from scalebook.read.batch import Batch
 from scalebook.read.contract import stamp_of
-from scalebook.read.source import Input, Source, Task, common_schema, task_rows
+from scalebook.read.input import Input, joined
+from scalebook.read.source import Source, Task, common_schema, task_rows
 
 REJECT_COLUMNS = ("reject_source", "reject_reason")
 # Where some rows go: what is done to them, and the file that takes them, if any.
@@ -58,7 +59,7 @@ def open_rejects(operation: Operation, inputs: Sequence[Input], target: Location
 def stream(
     source: Source,
     routes: Mapping[str, Route],
-    pace: Pace,
+    execution: Execution,
     divide: Callable[[Batch], Mapping[str, Batch]] | None = None,
     rejects: Writer | None = None,
     observe: Callable[[Input, Outcome], None] | None = None,
@@ -72,12 +73,12 @@ def stream(
         outcomes: list[tuple[str, Input, Outcome]] = []
         frames: dict[Writer, list[pl.DataFrame]] = {}
         for piece in task:
-            whole = piece.read()
+            whole = joined([piece])
             for name, batch in (divide(whole) if divide else dict.fromkeys(routes, whole)).items():
                 outcomes.append((name, piece.input, _apply(batch, *routes[name], rejects, frames)))
-        joined = {writer: pl.concat(parts, rechunk=False) for writer, parts in frames.items()}
+        tables = {writer: pl.concat(parts, rechunk=False) for writer, parts in frames.items()}
         return outcomes, [
-            (writer, writer.encode(rows), rows.height) for writer, rows in joined.items() if rows.height
+            (writer, writer.encode(rows), rows.height) for writer, rows in tables.items() if rows.height
         ]
 
     operation, writer = next(iter(routes.values()))
@@ -89,10 +90,17 @@ def stream(
     columns = (
         None
         if writer
-        else [*operation.needs.names, *(one.column for one in operation.contents.manifest.dropped)]
+        else [*operation.contract.names, *(one.column for one in operation.contents.manifest.dropped)]
+    )
+    keep_text = bool(
+        rejects or (writer and isinstance(operation, Predict) and format_of(writer.target) == "csv")
     )
     totals, done = dict.fromkeys(routes, Outcome()), 0
-    with in_order(work, source.tasks(columns, task_rows(width)), pace.workers) as results:
+    with in_order(
+        work,
+        source.tasks(columns, task_rows(width), keep_text=keep_text, workers=execution.workers),
+        execution.workers,
+    ) as results:
         for outcomes, writes in results:
             for writer, encoded, rows in writes:
                 writer.write(encoded, rows)
@@ -101,7 +109,7 @@ def stream(
                     observe(one, outcome)
                 totals[name] = totals[name].merge(outcome)
                 done += outcome.rows + outcome.rejected
-            pace.progress(operation.action.capitalize(), done, source.height)
+            execution.progress(operation.action.capitalize(), done, source.height)
     return totals
 
 

@@ -18,8 +18,9 @@ from scalebook.drafting.survey import Column
 from scalebook.errors import DataError
 from scalebook.locations import locate
 from scalebook.phrases import counted, listed, number_text
-from scalebook.read.contract import Needs, Use
+from scalebook.read.contract import Contract, Use
 from scalebook.read.files import DataFile, find_files
+from scalebook.read.input import joined
 from scalebook.read.source import Source, task_rows
 from scalebook.read.spelling import USUAL_MARKERS
 
@@ -76,19 +77,23 @@ def _plan(
     files: list[DataFile], target: str | None, reading: Reading, markers: Counter[str] | None = None
 ) -> _Plan:
     # A target that is text only has to exist, and a category may be of any type.
-    first = Source.of_files(files, Needs(() if target is None else ((target, "category"),)), reading)
+    first = Source.of_files(files, Contract(() if target is None else ((target, "category"),)), reading)
     shared = [name for name in first.inputs[0].schema if all(name in one.schema for one in first.inputs)]
     shared = [name for name in shared if first.inputs[0].schema[name] != pl.Object]
     if len(shared) > limits.FEATURES + 100:
         raise DataError(
             f"{len(shared):,} columns are past the limit of {limits.FEATURES:,} features", "Use fewer."
         )
-    piece = max(next(first.tasks(shared, task_rows(len(shared))), []), key=len, default=None)
-    if piece is None or not len(piece):
+    piece = max(
+        next(first.tasks(shared, task_rows(len(shared)), keep_text=True), []),
+        key=lambda one: len(one.chunk.places),
+        default=None,
+    )
+    if piece is None or not len(piece.chunk.places):
         raise DataError(
             f"{files[0].location} has a header but no rows", "Check the export that should have filled it."
         )
-    batch = piece.read()
+    batch = joined([piece])
     columns = [survey.classify(batch, name, name in piece.input.cells) for name in shared]
     chosen = next((column for column in columns if column.name == target), None)
     if chosen and chosen.kind == "id" and batch.column(chosen.name).cast(float, strict=False).count():
@@ -103,12 +108,12 @@ def _plan(
             replace(column, markers=Counter(), levels=Counter(), training_levels=set(), sentinels=Counter())
             for column in used
         ]
-        needs = Needs(
+        contract = Contract(
             (*((column.name, uses[column.kind]) for column in used), *split.columns_used(rule)), units=units
         )
         goal = next((column for column in fresh if column.name == target), None)
         try:
-            rows = survey.count(Source.of_files(files, needs, reading), fresh, rule, goal)
+            rows = survey.count(Source.of_files(files, contract, reading), fresh, rule, goal)
         except DataError:
             if rule.method in ("random", "none"):
                 raise

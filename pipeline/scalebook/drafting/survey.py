@@ -13,7 +13,7 @@ from scalebook.arrays import Floats, Mask
 from scalebook.config import PARTITIONS, Split
 from scalebook.read import values
 from scalebook.read.batch import Batch
-from scalebook.read.source import Source, task_rows
+from scalebook.read.source import Source, batches, task_rows
 from scalebook.read.spelling import USUAL_MARKERS
 
 Kind = Literal["number", "category", "id", "date", "partition", "other"]
@@ -136,8 +136,8 @@ def count(source: Source, columns: list[Column], rule: Split, target: Column | N
     names = list(
         dict.fromkeys([*(column.name for column in columns), *(name for name, _ in split.columns_used(rule))])
     )
-    for task in source.tasks(names, task_rows(len(names))):
-        for batch in (piece.read() for piece in task):
+    for task in source.tasks(names, task_rows(len(names)), keep_text=True):
+        for batch in batches(task):
             labels = split.label(batch, rule).partition
             batch.raise_faults()
             rows += np.bincount(labels, minlength=len(PARTITIONS))

@@ -15,7 +15,7 @@ from scalebook.jobs.request import Request, operation_for
 from scalebook.jobs.verdict import MAX_REJECTS, Policy
 from scalebook.locations import Location, PathText, locate
 from scalebook.monitor.drift import require_reference
-from scalebook.parallel import Pace
+from scalebook.parallel import Execution
 from scalebook.read.files import DataFile, find_files
 from scalebook.store.archive import Archive
 
@@ -96,8 +96,8 @@ def _apply(
 ) -> Result:
     if unknown := sorted(reading.keys() - {*Flags.__annotations__, "missing_values"}):
         raise TypeError(f"{action}() got an unexpected keyword argument {unknown[0]!r}")
-    pace = Pace.of_job(workers, scheduler)
-    with Job(action, Archive.given(store), pace, run_id, note, records=not dry_run) as job:
+    execution = Execution.of_job(workers, scheduler)
+    with Job(action, Archive.given(store), execution, run_id, note, records=not dry_run) as job:
         where, target = locate(source), locate(output)
         contents = job.load(artifact)
         policy = Policy.of(contents.config.drift, gate, threshold, max_rejects)

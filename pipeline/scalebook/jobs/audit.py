@@ -10,7 +10,7 @@ from scalebook.jobs.promote import promote
 from scalebook.jobs.trace import trace
 from scalebook.jobs.verify import verify
 from scalebook.locations import PathText
-from scalebook.parallel import Pace
+from scalebook.parallel import Execution
 from scalebook.reports.difference import difference
 from scalebook.store.archive import Archive
 
@@ -84,7 +84,7 @@ class Store:
         job = Job(
             "verify",
             self._existing() if needs_store else None,
-            Pace.of_job(workers, scheduler),
+            Execution.of_job(workers, scheduler),
             records=False,
         )
         return verify(job, artifact, head, outputs, under, recompute)

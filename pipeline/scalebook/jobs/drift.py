@@ -13,7 +13,7 @@ from scalebook.jobs.request import Request, operation_for
 from scalebook.jobs.verdict import Policy, pooled_drift
 from scalebook.locations import PathText, locate
 from scalebook.monitor.drift import require_reference
-from scalebook.parallel import Pace
+from scalebook.parallel import Execution
 from scalebook.read.files import find_files, unchanged
 from scalebook.read.source import Source
 from scalebook.store.archive import Archive
@@ -29,7 +29,7 @@ def drift(
     **reading: Any,
 ) -> Result:
     """Compare files with the training rows. Nothing is written or recorded; see `severe` in the result."""
-    job = Job("drift", Archive.given(store), Pace.of_job(None, None), records=False)
+    job = Job("drift", Archive.given(store), Execution.of_job(None, None), records=False)
     locate(source)
     contents = job.load(artifact)
     require_reference(contents)
@@ -41,7 +41,7 @@ def drift(
     files = find_files([request.source], Path())
     with unchanged(files):
         outcome, verdicts = apply_and_judge(
-            request, Source.of_files(files, operation.needs, request.reading), job.pace
+            request, Source.of_files(files, operation.contract, request.reading), job.execution
         )
     report = pooled_drift(operation, outcome, policy, verdicts)
     if report is None:

@@ -10,7 +10,7 @@ from scalebook.jobs.new_artifact import check_destination, publish_artifact
 from scalebook.learn.sources import Sources
 from scalebook.learn.training import train
 from scalebook.locations import PathText, locate
-from scalebook.parallel import Pace
+from scalebook.parallel import Execution
 from scalebook.store.archive import Archive
 from scalebook.store.events import Made
 
@@ -31,12 +31,14 @@ def fit(
 
     With `store`, the artifact is published there as name@latest, and recorded. With `output`, it is saved.
     """
-    with Job("fit", Archive(store) if store else None, Pace.of_job(workers, scheduler), run_id, note) as job:
+    with Job(
+        "fit", Archive(store) if store else None, Execution.of_job(workers, scheduler), run_id, note
+    ) as job:
         config = as_config(config)
         if store or output:
             _fit_and_publish(job, config, data, output, assume_raw)
         else:
-            job.artifact = train(config, Sources.open(config, data, assume_raw), job.pace)
+            job.artifact = train(config, Sources.open(config, data, assume_raw), job.execution)
     assert job.artifact is not None
     return Artifact.of(job.artifact)
 
@@ -53,7 +55,7 @@ def fit_into_store(
     scheduler: str | None = None,
 ) -> Result:
     """The command. It has no caller to hand the artifact to, so without a store it uses the config's."""
-    with Job("fit", Archive.given(store), Pace.of_job(workers, scheduler), run_id, note) as job:
+    with Job("fit", Archive.given(store), Execution.of_job(workers, scheduler), run_id, note) as job:
         config = as_config(config)
         job.archive = job.archive or Archive(config.store, config.folder)
         return _fit_and_publish(job, config, None, output, assume_raw)
@@ -71,7 +73,7 @@ def open_sources(job: Job, config: Config, data: Any, assume_raw: bool) -> Sourc
 
 
 def train_in_job(job: Job, config: Config, sources: Sources) -> Contents:
-    job.artifact = train(config, sources, job.pace)
+    job.artifact = train(config, sources, job.execution)
     from_files = [source for source in job.artifact.manifest.sources if source.sha256]
     pairs = zip(sources.files, from_files, strict=True)
     job.inputs = [input_file(file, source.sha256, source.role) for file, source in pairs]

@@ -23,9 +23,9 @@ from scalebook.limits import FEATURES, LARGEST_VALUE, SMALLEST_SPREAD
 from scalebook.locations import PathText, locate
 from scalebook.phrases import listed
 from scalebook.read import values
-from scalebook.read.contract import Needs, Use
+from scalebook.read.contract import Contract, Use
 from scalebook.read.files import find_files, unchanged
-from scalebook.read.source import Source
+from scalebook.read.source import Source, batches
 from scalebook.store.archive import Archive
 from scalebook.store.events import Made
 
@@ -39,7 +39,7 @@ def _named_numbers(
     with unchanged(files):
         job.inputs = [input_file(file, digest.of_file(file.path)) for file in files]
         # A feature may well be called "total".
-        source = Source.of_files(files, Needs(tuple(uses)), reading.overridden(totals_row="keep"))
+        source = Source.of_files(files, Contract(tuple(uses)), reading.overridden(totals_row="keep"))
         return _rows(source, path, key, columns)
 
 
@@ -47,7 +47,7 @@ def _rows(source: Source, path: str, key: str, columns: Sequence[str]) -> tuple[
     names: list[str] = []
     parts = [np.empty((len(columns), 0))]
     for task in source.tasks(None, FEATURES):
-        for batch in (piece.read() for piece in task):
+        for batch in batches(task):
             text, numbers = batch.column(key).cast(str).str.strip_chars(), values.numbers(batch, columns)[0]
             batch.flag(key, text.is_null(), "is empty", "Name every row.")
             for column, row in zip(columns, numbers, strict=True):

@@ -14,7 +14,7 @@ from scalebook.artifact.contents import Contents
 from scalebook.config import Reading
 from scalebook.errors import InputOutputError, ScalebookError
 from scalebook.locations import Location, PathText, locate
-from scalebook.parallel import Pace
+from scalebook.parallel import Execution
 from scalebook.read.files import DataFile
 from scalebook.staging import Staging, uninterrupted
 from scalebook.store.archive import Archive, is_reference, load_artifact
@@ -60,7 +60,7 @@ class Job:
 
     action: str
     archive: Archive | None = None
-    pace: Pace = field(default_factory=Pace)
+    execution: Execution = field(default_factory=Execution)
     run_id: str | None = None
     note: str | None = None
     records: bool = True  # false for a job that only looks

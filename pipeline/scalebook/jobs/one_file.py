@@ -13,10 +13,11 @@ from scalebook.jobs.job import Job, Result, full_path, input_file
 from scalebook.jobs.request import Request, batch_of
 from scalebook.jobs.verdict import Review, Verdict, judge, pooled_drift, warn_of_policies
 from scalebook.locations import Location
-from scalebook.parallel import Pace
+from scalebook.parallel import Execution
 from scalebook.phrases import counted
 from scalebook.read.files import DataFile, unchanged
-from scalebook.read.source import Input, Source
+from scalebook.read.input import Input
+from scalebook.read.source import Source
 from scalebook.store.events import OutputFile
 
 
@@ -52,19 +53,25 @@ class _EachPartition:
 
 
 def apply_and_judge(
-    request: Request, source: Source, pace: Pace, writer: Writer | None = None, rejects: Writer | None = None
+    request: Request,
+    source: Source,
+    execution: Execution,
+    writer: Writer | None = None,
+    rejects: Writer | None = None,
 ) -> tuple[Outcome, list[Verdict]]:
     """The verdicts on the partitions that have findings, then the one on all of the rows."""
     each = _EachPartition(request, len(set(map(batch_of, source.files))))
     observe = each.observe if each.count > 1 else None
-    outcome = stream(source, {"": (request.operation, writer)}, pace, rejects=rejects, observe=observe)[""]
+    outcome = stream(source, {"": (request.operation, writer)}, execution, rejects=rejects, observe=observe)[
+        ""
+    ]
     each.finish()
     whole = judge(request.operation, outcome, request.source, request.policy)
     return outcome, [*each.verdicts, whole]
 
 
 def to_file(job: Job, request: Request, files: Sequence[DataFile], output: Location, dry_run: bool) -> Result:
-    if job.pace.scheduler:
+    if job.execution.scheduler:
         raise ConfigError("a cluster writes a folder of partitions, not one file", "Give -o a folder.")
     job.inputs = [input_file(file) for file in files]
     with request.staging(files) as staging, ExitStack() as stack:
@@ -76,7 +83,7 @@ def to_file(job: Job, request: Request, files: Sequence[DataFile], output: Locat
         with unchanged(files):
             # An input's digest is for the ledger, so without a store it has no reader.
             digesting = stack.enter_context(digest.alongside([file.path for file in files if job.archive]))
-            source = Source.of_files(files, request.operation.needs, request.reading)
+            source = Source.of_files(files, request.operation.contract, request.reading)
             writer = open_output(request.operation, source.inputs, output, staging.draft(output))
             stack.enter_context(writer)
             rejects = None
@@ -85,7 +92,7 @@ def to_file(job: Job, request: Request, files: Sequence[DataFile], output: Locat
                 rejects = stack.enter_context(
                     open_rejects(request.operation, source.inputs, request.rejects, draft)
                 )
-            outcome, verdicts = apply_and_judge(request, source, job.pace, writer, rejects)
+            outcome, verdicts = apply_and_judge(request, source, job.execution, writer, rejects)
             digests = digesting.result()
         job.inputs = [input_file(file, digests.get(file.path)) for file in files]
 

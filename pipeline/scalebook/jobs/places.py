@@ -5,8 +5,8 @@ from pathlib import Path, PurePosixPath
 
 from scalebook import digest
 from scalebook.artifact.contents import Contents
-from scalebook.errors import ConfigError, InputOutputError, file_access
-from scalebook.locations import Location, Remote, ancestors, is_within, locate
+from scalebook.errors import ConfigError, InputOutputError
+from scalebook.locations import Location, Remote, ancestors, is_there, is_within, locate
 from scalebook.read.files import is_hidden
 
 
@@ -18,7 +18,7 @@ def marker_of(folder: Location) -> Location:
 def enclosing_data_set(place: Location) -> Location | None:
     """The folder above this place that a job has filled with partitions, if there is one."""
     for folder in ancestors(place.resolve()):
-        if folder.name and _probe(marker_of(folder), as_folder=False) and _probe(folder, as_folder=True):
+        if folder.name and is_there(marker_of(folder), as_folder=False) and is_there(folder, as_folder=True):
             return folder
     return None
 
@@ -40,11 +40,11 @@ def check_place(target: Location) -> None:
     real = target.resolve()
     if isinstance(real, Remote):
         bucket = Remote(real.key.partition("/")[0])
-        if _probe(bucket, as_folder=True) is False:
+        if is_there(bucket, as_folder=True) is False:
             problem = f"cannot write {target}: there is no bucket {bucket.key}"
             raise InputOutputError(problem, "Check the address, or create the bucket.")
     for folder in (real, *ancestors(real)):
-        if _probe(folder / "_delta_log", as_folder=True):
+        if is_there(folder / "_delta_log", as_folder=True):
             raise ConfigError(
                 f"the output {target} is in the Delta table {folder}, whose log would not list it",
                 "Write to a plain folder, and load the table from there.",
@@ -55,7 +55,9 @@ def check_not_trained_on(target: Location, artifact: Contents) -> None:
     """A source is known by its path from here, or else by its name and digest."""
     real = target.resolve()
     for location, sha256 in _sources(artifact):
-        if PurePosixPath(location).name not in (target.name, real.name) or not _probe(real, as_folder=False):
+        if PurePosixPath(location).name not in (target.name, real.name) or not is_there(
+            real, as_folder=False
+        ):
             continue
         if locate(location).resolve() == real or digest.of_file(real) == sha256:
             raise _trained_on(target, artifact)
@@ -63,7 +65,7 @@ def check_not_trained_on(target: Location, artifact: Contents) -> None:
 
 def check_holds_no_source(folder: Location, artifact: Contents) -> None:
     for location, _ in _sources(artifact):
-        if is_within(locate(location), folder) and _probe(locate(location), as_folder=False):
+        if is_within(locate(location), folder) and is_there(locate(location), as_folder=False):
             raise _trained_on(locate(location), artifact)
 
 
@@ -76,15 +78,6 @@ def _trained_on(target: Location, artifact: Contents) -> ConfigError:
         f"the output would go over {target}, a source that artifact {artifact.id[:12]} was made from",
         "Write elsewhere. Without its sources, an artifact cannot be derived again.",
     )
-
-
-def _probe(location: Location, as_folder: bool) -> bool | None:
-    """Is it there? None if we may not look, as above the prefix that a role is confined to."""
-    try:
-        with file_access("read", location):
-            return location.is_dir() if as_folder else location.is_file()
-    except InputOutputError:
-        return None
 
 
 def check_outside_input(target: Location, source: str, folder: Path = Path()) -> None:

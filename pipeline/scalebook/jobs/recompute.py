@@ -12,7 +12,7 @@ from scalebook.errors import ConfigError, DataError, InputOutputError, Integrity
 from scalebook.learn.sources import Sources
 from scalebook.learn.training import train
 from scalebook.locations import locate
-from scalebook.parallel import Pace
+from scalebook.parallel import Execution
 from scalebook.phrases import listed
 from scalebook.read.files import DataFile, find_files
 from scalebook.store.archive import Archive
@@ -22,7 +22,7 @@ from scalebook.store.events import Made
 _CONSTANT_TOLERANCE, _COEFFICIENT_TOLERANCE = 1e-10, 1e-6
 
 
-def recompute(archive: Archive | None, only: Contents | None, pace: Pace) -> list[dict[str, Any]]:
+def recompute(archive: Archive | None, only: Contents | None, execution: Execution) -> list[dict[str, Any]]:
     folders: dict[str | None, list[Path]] = {}
     for entry in archive.ledger.entries() if archive else ():
         if archive and isinstance(entry.event, Made) and entry.event.config_folders:
@@ -42,7 +42,7 @@ def recompute(archive: Archive | None, only: Contents | None, pace: Pace) -> lis
                 "unavailable: no ledger entry says where its sources are, and they are not here"
             )
         else:
-            results[contents.id] = _compare(contents, _refit_anywhere(fitted, places, pace))
+            results[contents.id] = _compare(contents, _refit_anywhere(fitted, places, execution))
     if all(result.startswith("unavailable") for result in results.values()):
         reasons = listed(f"{artifact_id[:12]} is {result}" for artifact_id, result in results.items())
         raise ConfigError(
@@ -66,16 +66,16 @@ def _unrecorded_folder(contents: Contents) -> list[Path]:
     return [Path()] if all(one.is_file() for one in relative) else []
 
 
-def _refit_anywhere(contents: Contents, folders: list[Path], pace: Pace) -> Contents:
+def _refit_anywhere(contents: Contents, folders: list[Path], execution: Execution) -> Contents:
     """Each fit that gave this id had the same sources, so any of their folders will do."""
     first, *others = dict.fromkeys(folders)
     for folder in others:
         with suppress(IntegrityError):
-            return _refit(contents, folder, pace)
-    return _refit(contents, first, pace)
+            return _refit(contents, folder, execution)
+    return _refit(contents, first, execution)
 
 
-def _refit(contents: Contents, folder: Path, pace: Pace) -> Contents:
+def _refit(contents: Contents, folder: Path, execution: Execution) -> Contents:
     config = contents.config.relative_to(folder)
     found: dict[str, list[DataFile]] = {}
     searched: dict[tuple[str, int | None], dict[str, DataFile]] = {}
@@ -96,7 +96,7 @@ def _refit(contents: Contents, folder: Path, pace: Pace) -> Contents:
         if digest.of_file(file.path) != source.sha256:
             raise IntegrityError(f"{where} has changed since the fit: {file.path}", remedy)
         found.setdefault(source.role, []).append(file)
-    return train(config, Sources.open(config, assume_raw=True, found=found), pace)
+    return train(config, Sources.open(config, assume_raw=True, found=found), execution)
 
 
 def _compare(stored: Contents, derived: Contents) -> str:

@@ -21,7 +21,7 @@ from scalebook.jobs.job import Job, Result, full_path
 from scalebook.jobs.verdict import Policy, Review, for_ledger, judge, warn_of_policies
 from scalebook.learn.sources import Sources
 from scalebook.locations import Location, PathText, files_under, is_within, locate, open_input
-from scalebook.parallel import Pace
+from scalebook.parallel import Execution
 from scalebook.read.batch import Batch
 from scalebook.read.columnar import ParquetTable
 from scalebook.read.contract import stamp_of
@@ -55,7 +55,7 @@ def run(
     scheduler: str | None = None,
 ) -> Result:
     """Split, fit, transform each partition and report. Gives what --json prints."""
-    job = Job("run", Archive.given(store), Pace.of_job(workers, scheduler), run_id, note)
+    job = Job("run", Archive.given(store), Execution.of_job(workers, scheduler), run_id, note)
     with job, ExitStack() as stack:
         config = as_config(config)
         job.archive = job.archive or Archive(config.store, config.folder)
@@ -186,16 +186,18 @@ def _transform(
     for name in names:
         target, inputs = folder / f"{name}.parquet", list(sources.main.inputs if name in from_split else ())
         if name in sources.apart:
-            inputs += sources.apart[name].checked(operation(name, assume_raw).needs).inputs
+            inputs += sources.apart[name].checked(operation(name, assume_raw).contract).inputs
         writers[name] = stack.enter_context(
             open_output(operation(name, True), inputs, target, staging.draft(target))
         )
     outcomes = stream(
-        sources.main, {name: (operation(name, True), writers[name]) for name in names}, job.pace, divide
+        sources.main, {name: (operation(name, True), writers[name]) for name in names}, job.execution, divide
     )
     for name in names:
         if name in sources.apart:
-            more = stream(sources.apart[name], {name: (operation(name, assume_raw), writers[name])}, job.pace)
+            more = stream(
+                sources.apart[name], {name: (operation(name, assume_raw), writers[name])}, job.execution
+            )
             profile = more[name].profile
             if profile:
                 # Among the source's own rows, a file that is already scaled could hide.

@@ -10,7 +10,7 @@ from scalebook.config import Reading
 from scalebook.errors import ConfigError, IntegrityError
 from scalebook.jobs.job import Job, Result, full_path
 from scalebook.locations import Location, PathText, locate
-from scalebook.read.contract import Needs, stamp_of
+from scalebook.read.contract import Contract, stamp_of
 from scalebook.read.files import IPC, PARQUET, DataFile
 from scalebook.reports import facts
 from scalebook.store.archive import Archive
@@ -102,7 +102,7 @@ def _search(archive: Archive, sha256: str) -> _Search:
 def _unknown(archive: Archive, where: Location) -> IntegrityError:
     claim = ""
     if where.suffix.lower() in PARQUET + IPC:
-        stamp = stamp_of(DataFile(where, str(where)).open(Needs(()), Reading()))
+        stamp = stamp_of(DataFile(where, str(where)).open(Contract(()), Reading()))
         claim = f", though its footer names artifact {stamp['artifact'][:12]}" if stamp else ""
     return IntegrityError(
         f"no job in {archive.folder} wrote a file with the contents of {where}{claim}",

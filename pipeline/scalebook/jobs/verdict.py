@@ -69,7 +69,7 @@ def judge(
 ) -> Verdict:
     """`keys` are the columns that chose these rows, and so differ from training by design."""
     contents, fixed = operation.contents, set(map(folded, keys))
-    ignored = {name for name in operation.needs.names if folded(name) in fixed}
+    ignored = {name for name in operation.contract.names if folded(name) in fixed}
     findings = operation.findings(outcome.profile, batch, ignored) if outcome.profile else []
     report = None
     if outcome.measures and outcome.rows:

@@ -29,11 +29,11 @@ def verify(
     if job.archive:
         found |= _ledger_and_artifacts(job.archive, head)
         if outputs:
-            found["outputs"] = _outputs(job.archive, locate(under) if under else None, job.pace.workers)
+            found["outputs"] = _outputs(job.archive, locate(under) if under else None, job.execution.workers)
     if recompute:
         from scalebook.jobs import recompute as recomputing
 
-        found["recomputed"] = recomputing.recompute(job.archive, only, job.pace)
+        found["recomputed"] = recomputing.recompute(job.archive, only, job.execution)
     return job.result(found)
 
 

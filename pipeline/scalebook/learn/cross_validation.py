@@ -14,7 +14,7 @@ from scalebook.learn.folds import Fold, Folds
 from scalebook.learn.products import Term
 from scalebook.learn.solve import path, zeroing_penalty
 from scalebook.learn.summary import Summary
-from scalebook.parallel import Pace, in_order
+from scalebook.parallel import Execution, in_order
 from scalebook.phrases import counted
 
 _GRID_POINTS = 100
@@ -55,7 +55,7 @@ def cross_validate(
     whole: Equations,
     model: Model,
     scaling: Scaling,
-    pace: Pace,
+    execution: Execution,
 ) -> tuple[float, Curve]:
     parts = [summaries[fold] for fold in sorted(summaries)]
     expanding = folds.scheme == "time"
@@ -72,10 +72,10 @@ def cross_validate(
 
     scores = []
     # Small systems spend their time in Python, where threads only contend.
-    with in_order(score, _rounds(parts, expanding), pace.workers if len(terms) > 200 else 1) as results:
+    with in_order(score, _rounds(parts, expanding), execution.workers if len(terms) > 200 else 1) as results:
         for result in results:
             scores.append(result)
-            pace.progress("Cross-validating", len(scores), count)
+            execution.progress("Cross-validating", len(scores), count)
     errors, weights = np.array([error for error, _ in scores]), np.array([weight for _, weight in scores])
     mse = np.average(errors, axis=0, weights=weights)
     size = float(mse.max()) or 1.0  # Squares of squared errors could overflow.

@@ -11,12 +11,12 @@ from scalebook import split
 from scalebook.arrays import Floats, Integers
 from scalebook.config import Config, Split
 from scalebook.errors import DataError
-from scalebook.parallel import Pace
+from scalebook.learn.passes import over_tasks
+from scalebook.parallel import Execution
 from scalebook.phrases import counted
 from scalebook.read import values
 from scalebook.read.batch import Batch
-from scalebook.read.mapping import over_tasks
-from scalebook.read.source import Source, Task, task_rows
+from scalebook.read.source import Source, Task, batches, task_rows
 
 Fold = int | str
 _DISTINCT_TIMES = 2**17
@@ -47,21 +47,20 @@ class Folds:
         return list(range(self.count)), hashed % self.count
 
 
-def plan(config: Config, source: Source, pace: Pace) -> Folds | None:
+def plan(config: Config, source: Source, execution: Execution) -> Folds | None:
     if not config.model or not isinstance(config.model.penalty, str):
         return None
     count = config.model.folds
     if isinstance(count, str):
         return Folds(config, "column")
     if config.split.method == "time":
-        return Folds(config, "time", count, _block_starts(config.split, source, count + 1, pace))
+        return Folds(config, "time", count, _block_starts(config.split, source, count + 1, execution))
     return Folds(config, "key" if config.split.key else "row", count)
 
 
 def _training_times(rule: Split, task: Task) -> tuple[Floats, Integers]:
     found = []
-    for piece in task:
-        batch = piece.read()
+    for batch in batches(task):
         labels = split.label(batch, rule)
         batch.raise_faults()
         assert labels.time is not None
@@ -69,10 +68,12 @@ def _training_times(rule: Split, task: Task) -> tuple[Floats, Integers]:
     return np.unique(np.concatenate(found), return_counts=True)
 
 
-def _block_starts(rule: Split, source: Source, blocks: int, pace: Pace) -> tuple[float, ...]:
+def _block_starts(rule: Split, source: Source, blocks: int, execution: Execution) -> tuple[float, ...]:
     """Consecutive blocks of about equal rows, from the time column alone. Equal times stay together."""
     times, counts, grain = np.empty(0), np.empty(0), 0.0
-    with over_tasks(partial(_training_times, rule), source, [str(rule.column)], task_rows(1), pace) as parts:
+    with over_tasks(
+        partial(_training_times, rule), source, [str(rule.column)], task_rows(1), execution
+    ) as parts:
         for more, repeats in parts:
             times, counts = np.concatenate([times, more]), np.concatenate([counts, repeats])
             while True:

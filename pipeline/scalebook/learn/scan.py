@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sized
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -20,17 +21,23 @@ from scalebook.moments import Moments
 from scalebook.monitor.sample import NO_BOUND, Sample
 from scalebook.read import values
 from scalebook.read.batch import Batch
-from scalebook.read.contract import Needs, Use
-from scalebook.read.source import Task
+from scalebook.read.contract import Contract, Use
+from scalebook.read.source import Task, batches
+from scalebook.read.table import PassedOver
 
 
-def training_needs(config: Config, assume_raw: bool) -> Needs:
+def training_contract(config: Config, assume_raw: bool) -> Contract:
     columns = config.columns
     uses: list[tuple[str, Use]] = [(name, "number") for name in columns.numeric]
     uses += [(name, "category") for name in (*columns.categorical, config.fold_column) if name is not None]
     uses += [(name, "number") for name in (columns.target, columns.weight) if name is not None]
     raw = frozenset(() if assume_raw else (*columns.numeric, *filter(None, [columns.target])))
-    return Needs((*uses, *split.columns_used(config.split)), units=columns.units, raw=raw)
+    return Contract(
+        (*uses, *split.columns_used(config.split)),
+        units=columns.units,
+        raw=raw,
+        trains=partial(split.trains, config.split),
+    )
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,7 @@ class Scanned:
     folds: dict[Fold, Summary]
     sample: Sample | None = None
     unweighted: Moments | None = None  # only where there are weights
+    passed: tuple[PassedOver, ...] = ()
 
     def merge(self, other: "Scanned") -> "Scanned":
         folds = dict(self.folds)
@@ -49,7 +57,11 @@ class Scanned:
         )
         left, right = self.unweighted, other.unweighted
         return Scanned(
-            self.rows + other.rows, folds, sample, left.merge(right) if left and right else left or right
+            self.rows + other.rows,
+            folds,
+            sample,
+            left.merge(right) if left and right else left or right,
+            self.passed + other.passed,
         )
 
     def check_limits(self, config: Config) -> None:
@@ -109,8 +121,8 @@ class Scan:
 
     def __call__(self, task: Task) -> Scanned:
         counts, parts = np.zeros(3, np.int64), []
-        for piece in task:
-            batch = piece.read()
+        passed = tuple(one for piece in task for one in piece.chunk.passed)
+        for batch in batches(task):
             labels = split.label(batch, self.config.split)
             batch.raise_faults()
             counts += np.bincount(labels.partition, minlength=3)
@@ -118,7 +130,7 @@ class Scan:
         if not (total := sum(len(part.batch) for part in parts)):
             for part in parts:
                 part.batch.raise_faults()
-            return Scanned(counts, {})
+            return Scanned(counts, {}, passed=passed)
 
         matrix, gaps = new_matrix(len(self.names), total), np.zeros(len(self.names), bool)
         texts: dict[str, list[pl.Series]] = {name: [] for name in self.config.columns.categorical}
@@ -156,7 +168,7 @@ class Scan:
             )
             for fold, rows in members.items()
         }
-        return Scanned(counts, summaries, sample, unweighted)
+        return Scanned(counts, summaries, sample, unweighted, passed)
 
     def _training_rows(self, batch: Batch, labels: split.Labels) -> _Rows:
         columns, weights = self.config.columns, None

@@ -7,9 +7,9 @@ from typing import Any
 
 from scalebook.config import PARTITIONS, Config, Partition
 from scalebook.errors import ConfigError
-from scalebook.learn.scan import training_needs
+from scalebook.learn.scan import training_contract
 from scalebook.read import frames
-from scalebook.read.contract import Needs, Use
+from scalebook.read.contract import Contract, Use
 from scalebook.read.files import DataFile, find_files, unchanged
 from scalebook.read.source import Source
 
@@ -29,23 +29,23 @@ class Sources:
     ) -> "Sources":
         """`found` gives the files of each key of [data], in place of a search."""
 
-        def source(key: str, needs: Needs) -> Source:
+        def source(key: str, contract: Contract) -> Source:
             files = found[key] if found else find_files(getattr(config.data, key), config.folder)
             with unchanged(files):
-                return Source.of_files(files, needs, config.data)
+                return Source.of_files(files, contract, config.data)
 
-        needs, data, columns = training_needs(config, assume_raw), config.data, config.columns
+        contract, data, columns = training_contract(config, assume_raw), config.data, config.columns
         if frame is not None:
-            main = Source.of_table(frames.as_table(frame, needs.names), needs, data)
+            main = Source.of_table(frames.as_table(frame, contract.names), contract, data)
         elif data.source:
-            main = source("source", needs)
+            main = source("source", contract)
         else:
             raise ConfigError("the config names no data", "Set data.source or, in Python, pass data=frame.")
         # Which features these rows must have is known only once constant columns are dropped.
         extras = [name for name in (columns.target, columns.weight) if name is not None]
         uses: list[tuple[str, Use]] = [(name, "number") for name in (*columns.numeric, *extras)]
         uses += [(name, "category") for name in columns.categorical]
-        later = Needs((), tuple(uses), columns.units, raw=needs.raw)
+        later = Contract((), tuple(uses), columns.units, raw=contract.raw)
         apart = {role: source(role, later) for role in PARTITIONS[1:] if getattr(data, role)}
         training = {file.path.resolve() for file in main.files}
         for file in apart["validation"].files if "validation" in apart else ():

@@ -18,30 +18,34 @@ from scalebook.learn.constants import Layout, constants_table, layout, statistic
 from scalebook.learn.cross_validation import cross_validate
 from scalebook.learn.distribution import distribution
 from scalebook.learn.equations import Equations
-from scalebook.learn.scan import Scan, Scanned, training_needs
+from scalebook.learn.passes import digests_of, over_tasks
+from scalebook.learn.scan import Scan, Scanned, training_contract
 from scalebook.learn.solve import solve
 from scalebook.learn.sources import Sources
 from scalebook.learn.summary import Summary
 from scalebook.locations import Location
-from scalebook.parallel import Pace
+from scalebook.parallel import Execution
 from scalebook.phrases import counted
 from scalebook.read.files import unchanged
-from scalebook.read.mapping import digests_of, over_tasks
 from scalebook.read.source import Source, task_rows
 
 
-def train(config: Config, sources: Sources, pace: Pace) -> Contents:
+def train(config: Config, sources: Sources, execution: Execution) -> Contents:
     # One BLAS thread per task: more would oversubscribe the cores, and make the bits depend on their number.
-    with unchanged(sources.files), threadpool_limits(1, "blas"), digests_of(sources.files, pace) as digests:
-        folds = folding.plan(config, sources.main, pace)
-        scanned = _scan(config, sources.main, folds, pace)
+    with (
+        unchanged(sources.files),
+        threadpool_limits(1, "blas"),
+        digests_of(sources.files, execution) as digests,
+    ):
+        folds = folding.plan(config, sources.main, execution)
+        scanned = _scan(config, sources.main, folds, execution)
         rows = _rows(config, sources, scanned)
         whole = reduce(Summary.merge, (scanned.folds[fold] for fold in sorted(scanned.folds)))
         shape = layout(whole, config)
         table = constants_table(
             whole, shape.terms, statistics(whole, shape.terms, config.scaling.ddof), config
         )
-        model = _model(config, scanned, folds, whole, shape, pace) if config.model else None
+        model = _model(config, scanned, folds, whole, shape, execution) if config.model else None
         manifest = Manifest(
             config=config,
             rows=rows,
@@ -53,18 +57,18 @@ def train(config: Config, sources: Sources, pace: Pace) -> Contents:
     return with_equation(table, manifest, **model) if model else Contents.sealed(table, manifest)
 
 
-def _scan(config: Config, source: Source, folds: folding.Folds | None, pace: Pace) -> Scanned:
-    names = training_needs(config, assume_raw=True).names
+def _scan(config: Config, source: Source, folds: folding.Folds | None, execution: Execution) -> Scanned:
+    names = training_contract(config, assume_raw=True).names
     # Merging a matrix per fold costs as much as several rows per column, so wide tasks take more rows.
     rows = max(task_rows(len(names)), 8 * len(names) if folds else 0)
     scanned = Scanned(np.zeros(len(PARTITIONS), np.int64), {})
     scan = Scan(config, folds)
-    with over_tasks(scan, source, names, rows, pace) as parts:
+    with over_tasks(scan, source, names, rows, execution) as parts:
         for part in parts:
             scanned = scanned.merge(part)
             scanned.check_limits(config)
             scan.sample_bound = scanned.sample.bound if scanned.sample else scan.sample_bound
-            pace.progress("Fitting", int(scanned.rows.sum()), source.height)
+            execution.progress("Fitting", int(scanned.rows.sum()), source.height)
     return scanned
 
 
@@ -100,14 +104,19 @@ def _rows(config: Config, sources: Sources, scanned: Scanned) -> Rows:
 
 
 def _model(
-    config: Config, scanned: Scanned, folds: folding.Folds | None, whole: Summary, shape: Layout, pace: Pace
+    config: Config,
+    scanned: Scanned,
+    folds: folding.Folds | None,
+    whole: Summary,
+    shape: Layout,
+    execution: Execution,
 ) -> dict[str, Any]:
     model = config.model
     assert model is not None
     equations = Equations.of(whole, shape.terms, config.scaling)
     if folds:
         penalty, curve = cross_validate(
-            scanned.folds, folds, shape.terms, equations, model, config.scaling, pace
+            scanned.folds, folds, shape.terms, equations, model, config.scaling, execution
         )
     else:
         penalty, curve = float(model.penalty), None

@@ -1,5 +1,6 @@
 """Rows in memory, and what is wrong with them."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from scalebook.arrays import Integers, Mask
 from scalebook.errors import DataError
 from scalebook.phrases import counted, quoted
 from scalebook.read.spelling import Spelling
-from scalebook.read.table import Table, unnamed
+from scalebook.read.table import PassedOver, Table, unnamed
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,14 @@ class Batch:
     frame: pl.DataFrame
     table: Table
     spelling: Spelling
+    is_day_first: Callable[[str], bool | None]
     places: range | Integers
     first_row: int  # from 0, over the whole source
     picked: Integers | None = None  # the frame's rows that count, in the order wanted
     faults: list[Fault] = field(default_factory=list)
+    # Small files share a batch. These are its tables, each with the position of its first row.
+    parts: Sequence[tuple[int, Table]] = ()
+    passed: tuple[PassedOver, ...] = ()
 
     def __len__(self) -> int:
         return len(self.places if self.picked is None else self.picked)
@@ -66,6 +71,9 @@ class Batch:
         if len(rows):
             self.faults.append(Fault(column, problem, remedy, rows))
 
+    def table_at(self, row: int) -> Table:
+        return next((table for start, table in reversed(self.parts) if start <= row), self.table)
+
     def place(self, row: int) -> str:
         return f"{self.table.place} {self.places[row]:,}"
 
@@ -81,9 +89,12 @@ class Batch:
     def raise_faults(self) -> None:
         if not self.faults:
             return
-        lines = [self.describe(fault) for fault in self.faults[:8]]
-        if len(self.faults) > 8:
-            lines.append(f"and {counted(len(self.faults) - 8, 'more problem')}")
+        first = min(int(fault.rows[0]) for fault in self.faults)
+        end = next((start for start, _ in self.parts if start > first), self.frame.height)
+        faults = [replace(one, rows=one.rows[one.rows < end]) for one in self.faults if one.rows[0] < end]
+        lines = [self.describe(fault) for fault in faults[:8]]
+        if len(faults) > 8:
+            lines.append(f"and {counted(len(faults) - 8, 'more problem')}")
         body = f", {lines[0]}" if len(lines) == 1 else ":\n  " + "\n  ".join(lines)
-        remedies = dict.fromkeys(fault.remedy for fault in self.faults[:8])
-        raise DataError(f"in {self.table.name}{body}", "\n".join(remedies))
+        remedies = dict.fromkeys(fault.remedy for fault in faults[:8])
+        raise DataError(f"in {self.table_at(first).name}{body}", "\n".join(remedies))

@@ -1,9 +1,10 @@
 """Typed tables: Parquet, Arrow IPC and frames in memory."""
 
+import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
-from pathlib import Path
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,13 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from scalebook.arrays import Integers
 from scalebook.errors import DataError, file_access, is_system_error
 from scalebook.locations import Location, open_input
-from scalebook.read.table import Chunk, Table, recut, refuse_duplicates
+from scalebook.read.names import refuse_duplicates
+from scalebook.read.table import Chunk, Part, Selection, Table, loaded, recut
 
-_BUFFER = 2**16
+_POLARS_PANICS_ON = re.compile(r"(^|[ <])(decimal256|\w+_interval|run_end_encoded|\w*list_view|\w+_union)\b")
+_FIXED_OFFSET = re.compile(r"([+-])([0-9]{2}):?([0-9]{2})")
 
 
 @contextmanager
@@ -33,116 +35,152 @@ def readable(name: str, kind: str) -> Iterator[None]:
             ) from None
 
 
-def _frame(data: Any) -> pl.DataFrame:
+def _offset(field: Any) -> int | None:
+    match = _FIXED_OFFSET.fullmatch(getattr(field.type, "tz", None) or "")
+    return int(f"{match[1]}{int(match[2]) * 60 + int(match[3])}") * 60_000_000 if match else None
+
+
+def from_arrow(data: Any) -> pl.DataFrame:
+    """Polars has no time zones such as +05:30, so those columns become the same instants in UTC."""
+    if isinstance(data, pl.DataFrame):
+        return data.clone()
+    for index, field in enumerate(data.schema):
+        if _offset(field) is not None:
+            data = data.set_column(index, field.name, data[index].cast(pa.timestamp(field.type.unit, "UTC")))
     frame = pl.from_arrow(data, rechunk=False)
     assert isinstance(frame, pl.DataFrame)
     frame.columns = data.schema.names  # Polars renames an unnamed column.
     return frame
 
 
-def _schema(arrow: Any, name: str) -> pl.Schema:
-    refuse_duplicates(arrow.names, name)
-    dtypes = {kind: _dtype(field) for kind, field in {_kind(field): field for field in arrow}.items()}
-    return pl.Schema({field.name: dtypes[_kind(field)] for field in arrow})
-
-
-def _kind(field: Any) -> tuple[str, str]:
-    return str(field.type), str(field.metadata)  # Polars keeps an Enum's levels in the metadata.
-
-
-def _dtype(field: Any) -> pl.DataType:
+@lru_cache(maxsize=16)
+def _described(serialized: bytes) -> tuple[pl.Schema, dict[str, int]]:
     """Object stands for a type that Polars lacks. Such a column is in the way only if it is used."""
-    if "decimal256" not in str(field.type):  # On this one it would panic.
+    arrow = pa.ipc.read_schema(pa.py_buffer(serialized))
+    dtypes: dict[tuple[str, str], pl.DataType] = {}
+    kinds = [(str(field.type), str(field.metadata)) for field in arrow]  # An Enum's levels are metadata.
+    for kind, field in dict(zip(kinds, arrow, strict=True)).items():
+        dtypes[kind] = pl.Object()
         with suppress(pl.exceptions.PolarsError):
-            return _frame(pa.Table.from_batches([], pa.schema([field]))).dtypes[0]
-    return pl.Object()
+            if not _POLARS_PANICS_ON.search(kind[0]):
+                dtypes[kind] = from_arrow(pa.Table.from_batches([], pa.schema([field]))).dtypes[0]
+    offsets = {field.name: offset for field in arrow if (offset := _offset(field)) is not None}
+    return pl.Schema(zip(arrow.names, map(dtypes.__getitem__, kinds), strict=True)), offsets
 
 
-class ParquetTable(Table):
+def describe(arrow: Any, name: str) -> tuple[pl.Schema, dict[str, int]]:
+    """The schema in Polars' types, and the columns' fixed offsets."""
+    refuse_duplicates(arrow.names, name)
+    return _described(arrow.remove_metadata().serialize().to_pybytes())
+
+
+class _ArrowFile(Table):
+    def _describe(self, arrow: Any) -> None:
+        self.schema, self.offsets = describe(arrow, self.name)
+        # pandas stores an evenly spaced index, such as the ids 101, 102, 103, in the footer alone.
+        self._index: dict[str, tuple[int, int]] = {}
+        with suppress(ValueError, LookupError, TypeError):
+            for index in json.loads(self.footer()[b"pandas"])["index_columns"]:
+                if isinstance(index, dict) and index["name"] and str(index["name"]) not in self.schema:
+                    steps = range(index["start"], index["stop"], index["step"])
+                    if self.height in (None, len(steps)):
+                        self._index[str(index["name"])] = steps.start, steps.step
+                        self.schema = pl.Schema([*self.schema.items(), (str(index["name"]), pl.Int64())])
+
+    def _stored(self, columns: Sequence[str]) -> list[str]:
+        return [name for name in columns if name not in self._index] or self.schema.names()[:1]
+
+    def _indexed(self, data: Any, first_place: int) -> Any:
+        for name, (start, step) in self._index.items():
+            data = data.append_column(name, pa.array(start + step * (np.arange(len(data)) + first_place - 1)))
+        return data
+
+
+class ParquetTable(_ArrowFile):
     def __init__(self, path: Location, name: str) -> None:
-        self.name, self._path = name, path
-        with readable(name, "Parquet"), open_input(path) as handle:
-            file = pq.ParquetFile(handle)
-            self._metadata = file.metadata
-            self.schema = _schema(file.schema_arrow, name)
-        self.height = self._metadata.num_rows
+        self.name, self._path, self._metadata = name, path, None
+        with self._open() as file:
+            self._metadata, self.height = file.metadata, file.metadata.num_rows
+            self._footer = dict(file.metadata.metadata or {})
+            self._sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
+            self._describe(file.schema_arrow)
 
     def seeks(self, rows: int) -> bool:
-        return all(
-            self._metadata.row_group(group).num_rows <= rows for group in range(self._metadata.num_row_groups)
-        )
+        return max(self._sizes, default=0) <= rows
 
     def footer(self) -> dict[bytes, bytes]:
-        return dict(self._metadata.metadata or {})
+        return self._footer
 
-    def chunks(self, columns: Sequence[str], rows: int) -> Iterator[Chunk]:
+    def chunks(self, selection: Selection) -> Iterator[Chunk]:
+        columns, rows = self._stored(selection.columns), selection.rows
         groups: list[int] = []
         start = stop = 1
-        for group in range(self._metadata.num_row_groups):
-            size = self._metadata.row_group(group).num_rows
+        for group, size in enumerate(self._sizes):
             if stop > start and stop - start + size > rows:
-                yield Chunk(range(start, stop), partial(self._read, groups, columns))
+                yield Chunk(range(start, stop), partial(self._read, groups, columns, start))
                 groups, start = [], stop
             stop += size
             if size > rows:
                 # A huge row group can only be decoded from its start, so it streams on this thread.
-                for frame in self._stream(group, columns, max(rows // 2, min(rows, 4096))):
-                    yield Chunk.of(frame, range(start, start + frame.height))
-                    start += frame.height
+                for data in self._stream(group, columns, max(rows // 2, min(rows, 4096))):
+                    yield loaded(from_arrow(self._indexed(data, start)), range(start, start + len(data)))
+                    start += len(data)
             elif size:
                 groups.append(group)
         if groups:
-            yield Chunk(range(start, stop), partial(self._read, groups, columns), whole=start == 1)
+            yield Chunk(range(start, stop), partial(self._read, groups, columns, start), whole=start == 1)
 
     @contextmanager
-    def _open(self, buffer_size: int) -> Iterator[Any]:
+    def _open(self) -> Iterator[Any]:
         with readable(self.name, "Parquet"), open_input(self._path) as handle:
             yield pq.ParquetFile(
                 handle,
                 metadata=self._metadata,
                 pre_buffer=False,
-                buffer_size=buffer_size,
+                buffer_size=2**16,  # Page by page stays in the processor's cache.
                 page_checksum_verification=True,
+                coerce_int96_timestamp_unit="us",  # Spark's year 9999 would wrap in nanoseconds.
             )
 
-    def _read(self, groups: list[int], columns: Sequence[str]) -> pl.DataFrame:
-        # Page by page stays in the cache. In S3 each read is a request, so there whole columns are read.
-        with self._open(_BUFFER if isinstance(self._path, Path) else 0) as file:
-            return _frame(file.read_row_groups(groups, list(columns), use_threads=False))
+    def _read(self, groups: list[int], columns: list[str], start: int) -> Any:
+        with self._open() as file:
+            return self._indexed(file.read_row_groups(groups, columns, use_threads=False), start)
 
-    def _stream(self, group: int, columns: Sequence[str], rows: int) -> Iterator[pl.DataFrame]:
-        with self._open(_BUFFER) as file:
-            for batch in file.iter_batches(rows, [group], list(columns), use_threads=False):
-                yield _frame(batch)
+    def _stream(self, group: int, columns: list[str], rows: int) -> Iterator[Any]:
+        with self._open() as file:
+            yield from file.iter_batches(rows, [group], columns, use_threads=False)
 
 
-class IpcTable(Table):
+class IpcTable(_ArrowFile):
     """An Arrow IPC file (Feather version 2), or a stream when its name ends in .arrows."""
 
     def __init__(self, path: Location, name: str) -> None:
-        self.name, self._path = name, path
-        self._stream = path.suffix.lower() == ".arrows"
+        self.name, self._path, self._is_stream = name, path, path.suffix.lower() == ".arrows"
         with self._open() as reader:
-            self.schema = _schema(reader.schema, name)
             self._footer = dict(reader.schema.metadata or {})
+            self._describe(reader.schema)
 
     def footer(self) -> dict[bytes, bytes]:
         return self._footer
 
-    def chunks(self, columns: Sequence[str], rows: int) -> Iterator[Chunk]:
-        return recut(self._batches(columns), rows)
+    def chunks(self, selection: Selection) -> Iterator[Chunk]:
+        return recut(self._parts(self._stored(selection.columns)), selection.rows)
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
         with readable(self.name, "Arrow IPC"), open_input(self._path) as handle:
-            yield pa.ipc.open_stream(handle) if self._stream else pa.ipc.open_file(handle)
+            yield pa.ipc.open_stream(handle) if self._is_stream else pa.ipc.open_file(handle)
 
-    def _batches(self, columns: Sequence[str]) -> Iterator[tuple[pl.DataFrame, Integers]]:
+    def _parts(self, columns: list[str]) -> Iterator[Part]:
         start = 1
         with self._open() as reader:
-            for batch in reader if self._stream else map(reader.get_batch, range(reader.num_record_batches)):
-                yield _frame(batch.select(list(columns))), np.arange(start, start + batch.num_rows)
-                start += batch.num_rows
+            for data in (
+                reader if self._is_stream else map(reader.get_batch, range(reader.num_record_batches))
+            ):
+                data.validate(full=True)  # Polars trusts the buffers, and a damaged one would crash it.
+                places = np.arange(start, start + len(data))
+                yield from_arrow(self._indexed(data.select(columns), start)), places
+                start += len(data)
 
 
 class FrameTable(Table):
@@ -150,8 +188,7 @@ class FrameTable(Table):
         self.name, self.schema, self.height = name, frame.schema, frame.height
         self.frame, self._first_row = frame, first_row
 
-    def chunks(self, columns: Sequence[str], rows: int) -> Iterator[Chunk]:
-        for start in range(0, self.frame.height, rows):
-            part = self.frame.slice(start, rows)
-            first = self._first_row + start + 1
-            yield Chunk.of(part, range(first, first + part.height))
+    def chunks(self, selection: Selection) -> Iterator[Chunk]:
+        for start in range(0, self.frame.height, selection.rows):
+            part, first = self.frame.slice(start, selection.rows), self._first_row + start + 1
+            yield loaded(part, range(first, first + part.height))

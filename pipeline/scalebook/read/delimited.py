@@ -1,203 +1,194 @@
-"""CSV and its relatives, read as text cells in flat memory."""
+"""CSV and its relatives. Blocks are parsed in parallel, straight to numbers where they can be."""
 
-import csv
+import codecs
 import gzip
-import io
-import re
 import zlib
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import islice
-from typing import Any, TextIO
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import chain, islice, repeat
+from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from scalebook import limits
-from scalebook.arrays import Integers, Mask
+from scalebook.config import Reading
 from scalebook.errors import DataError, file_access
 from scalebook.locations import Location, open_input
+from scalebook.parallel import in_order
 from scalebook.phrases import counted, quoted
-from scalebook.read.header import (
-    SEARCHED_ROWS,
-    best_header,
-    column_names,
-    filled,
-    no_header,
-    refuse_data_above,
-)
-from scalebook.read.records import Block, Cutter, as_utf8, too_long, undecodable
-from scalebook.read.table import Chunk, Table, recut, unnamed
+from scalebook.read.blocks import Block, blocks, whole_lines
+from scalebook.read.dialect import ALIGNED, dialect_of
+from scalebook.read.extent import blank, may_be_note
+from scalebook.read.header import SEARCHED_ROWS
+from scalebook.read.spelling import Spelling, as_text, marker_texts
+from scalebook.read.table import Chunk, Part, Selection, Table, recut
 
-_SEPARATORS = ",;\t|"
+_FIRST_BLOCK, _BLOCK = 2**16, 2**21  # A small first block keeps a look at the top of a file cheap.
 
 
 class DelimitedTable(Table):
     place = "line"
     cells = True
+    errors = frozenset(["#REF!", "#DIV/0!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"])
 
-    def __init__(self, path: Location, name: str, wanted: Collection[str], encoding: str) -> None:
-        self.name, self._path, self._encoding = name, path, encoding
-        head = self._head()
-        declared = re.fullmatch(r'"?sep=(.)"?[,;\t|]*\s*', head[0], re.IGNORECASE)
-        if declared:
-            head[0] = "\n"
-        separators = declared[1] if declared and declared[1].isascii() else _SEPARATORS
-        # A separator that is absent gives one column. One such candidate is enough.
-        present = [mark for mark in separators if any(mark in line for line in head)]
-        absent = [mark for mark in separators if mark not in present][:1]
-        readings = {mark: _split(head, mark) for mark in absent + present}
-        ranks = {mark: best_header([row for row, _ in rows], wanted) for mark, rows in readings.items()}
-        self._separator = max(ranks, key=lambda mark: ranks[mark][0])
-        top, index = readings[self._separator], ranks[self._separator][1]
-        header, self._header_line = top[index]
-        where = f"{name}, line {self._header_line}"
-        refuse_data_above([row for row, _ in top], index, where)
-        self._names = column_names(header, where)
-        self.titled = any(filled(row) for row, _ in top[:index])
-        if not self._names:
-            raise no_header(name)
-        self.schema = pl.Schema(dict.fromkeys(self._names, pl.String))
-        self.point_is_decimal = self._separator == "," or len(self._names) == 1
-        # Exports often end every row, but not the header, in a separator; or the other way round.
-        below = [row for row, _ in top[index + 1 :] if filled(row)]
-        widths = {len(row) for row in below}
-        padded = len(widths) == 1 and not any(filled(row[len(self._names) :]) for row in below)
-        self._width = max(widths.pop(), len(self._names)) if padded else len(header)
+    def __init__(self, path: Location, name: str, wanted: Collection[str], reading: Reading) -> None:
+        self.name, self._path, self._reading = name, path, reading
+        self.ragged: dict[int, DataError] = {}
+        self.dialect = dialect_of(self._head(), wanted, name)
+        self.schema, self.titles = (
+            pl.Schema(dict.fromkeys(self.dialect.names, pl.String)),
+            self.dialect.titles,
+        )
+        self.point_is_decimal = self.dialect.separator in (",", ALIGNED) or len(self.schema) == 1
 
-    def chunks(self, columns: Sequence[str], rows: int) -> Iterator[Chunk]:
+    def chunks(self, selection: Selection) -> Iterator[Chunk]:
         # A cell of text takes about four times the memory of a number, and every column is tokenised.
-        return recut(self._parts(), max(rows * len(columns) // (4 * self._width), min(rows, 256)))
+        weight = 4 * self.dialect.width - 3 * len(selection.numbers)
+        rows = max(selection.rows * len(selection.columns) // weight, min(selection.rows, 256))
+        return recut(self._parts(selection), rows, partial(_joined, selection.spelling))
 
-    @contextmanager
-    def _open(self) -> Iterator[TextIO]:
+    def _pieces(self) -> Iterator[bytes]:
+        """The file as UTF-8."""
         with file_access("read", self.name), open_input(self._path) as stored:
-            plain = gzip.open(stored) if self._path.suffix.lower() == ".gz" else stored  # noqa: SIM115
+            file: Any = gzip.open(stored) if self._path.suffix.lower() == ".gz" else stored  # noqa: SIM115
+            sizes = chain([_FIRST_BLOCK], repeat(_BLOCK))
+            pieces = iter(lambda: file.read(next(sizes)), b"")
             try:
-                with io.TextIOWrapper(
-                    io.BufferedReader(plain, 2**20), self._encoding, "surrogateescape"
-                ) as file:
-                    yield file
+                if codecs.lookup(self._reading.encoding).name == "utf-8":
+                    yield from pieces
+                else:
+                    yield from map(str.encode, codecs.iterdecode(pieces, self._reading.encoding))
             except UnicodeError as error:
-                raise undecodable(self.name, self._encoding, str(error)) from None
+                raise self._undecodable(self.name, str(error)) from None
             except (gzip.BadGzipFile, EOFError, zlib.error) as error:
                 problem = f"{self.name} is not a whole gzip file: {error}"
                 raise DataError(problem, "Export or download it again.") from None
 
     def _head(self) -> list[str]:
-        lines: list[str] = []
-        with self._open() as file:
-            while len(lines) < SEARCHED_ROWS and sum(map(len, lines)) < 2**20:
-                if not (line := file.readline(limits.LINE_CHARACTERS + 2)):
-                    break
-                if len(line.rstrip("\n")) > limits.LINE_CHARACTERS:
-                    raise too_long(self.name, len(lines) + 1)
-                lines.append(line if lines else line.removeprefix("\ufeff"))
-        as_utf8("".join(lines), self.name, 1, self._encoding)
-        if not "".join(lines).strip():
-            raise no_header(self.name)
-        if "\0" in lines[0]:
-            raise undecodable(f"{self.name}, line 1", self._encoding, "it holds NUL bytes, as UTF-16 does")
-        return lines
+        head = b""
+        for data, ends, line in whole_lines(self._pieces(), self.name):
+            head += data[: ends[: SEARCHED_ROWS + 1 - line][-1] + 1]
+            if line + len(ends) > SEARCHED_ROWS or len(head) > 2**20:
+                break
+        text = self._decoded(head, 1).removeprefix("\ufeff").replace("\r\n", "\n")
+        if "\0" in text.partition("\n")[0]:
+            raise self._undecodable(f"{self.name}, line 1", "it holds NUL bytes, as UTF-16 does")
+        return [f"{line}\n" for line in text.removesuffix("\n").split("\n")]
 
-    def _parts(self) -> Iterator[tuple[pl.DataFrame, Integers]]:
-        cutter = Cutter(self.name, self._separator, self._names, self._encoding)
-        blanks: list[tuple[pl.DataFrame, Integers]] = []
-        with self._open() as file:
-            for _ in islice(file, self._header_line):
-                pass
-            for block in cutter.blocks(file, self._header_line + 1):
-                frame, lines = self._tokenised(block)
-                empty = _empty_rows(frame)
-                if not empty.any():
-                    yield from [*blanks, (frame, lines)]
-                    blanks = []
-                elif frame.width > 1:
-                    yield frame.filter(pl.Series(~empty)), lines[~empty]
-                elif empty.all():
-                    blanks.append((frame, lines))
-                else:
-                    # With one column, an empty line is a missing value, unless nothing follows it.
-                    stop = int(np.flatnonzero(~empty)[-1]) + 1
-                    yield from [*blanks, (frame.slice(0, stop), lines[:stop])]
-                    blanks = [(frame.slice(stop), lines[stop:])]
+    def _decoded(self, data: bytes, first_line: int) -> str:
+        try:
+            return data.decode()
+        except UnicodeDecodeError as error:
+            *above, before = data[: error.start].decode().split("\n")
+            detail = f"byte 0x{data[error.start]:02X} after {quoted(before[-30:])}"
+            raise self._undecodable(f"{self.name}, line {first_line + len(above):,}", detail) from None
 
-    def _tokenised(self, block: Block) -> tuple[pl.DataFrame, Integers]:
+    def _undecodable(self, where: str, detail: str) -> DataError:
+        return DataError(
+            f"{where} is not {self._reading.encoding.upper()} text: {detail}",
+            'Save it as UTF-8, or set data.encoding (--encoding) to its own, such as "cp1252" or "utf-16".',
+        )
+
+    def _parts(self, selection: Selection) -> Iterator[Part]:
+        found = blocks(self._pieces(), self.dialect, self.name)
+        parse = partial(
+            self._parsed, selection.numbers, selection.spelling.first_decimal if selection.numbers else None
+        )
+        yield from map(parse, islice(found, 1))
+        with in_order(parse, found, selection.workers) as parts:
+            yield from parts
+
+    def _parsed(self, numbers: Collection[str], decimal: str | None, block: Block) -> Part:
+        """The quick path, and then the strict one, which keeps each cell's text and can name it."""
+        if numbers:
+            with suppress(pa.ArrowInvalid):
+                # Until the file has shown its decimal mark, only whole numbers are quick.
+                table = self._tokenised(block, numbers, decimal or "\x01", None)
+                ends = [end.as_py() or 0 for name in numbers for end in pc.min_max(table[name]).values()]
+                if not any(abs(end) >= limits.EXACT_INTEGERS for end in ends):
+                    return self._trimmed(table, block.lines)
+        self._decoded(block.data, int(block.lines[0]))
         odd: list[Any] = []
 
         def set_aside(row: Any) -> str:
             odd.append(row)
             return "skip"
 
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(block.data),
+        table = self._tokenised(block, (), ".", set_aside)
+        frame, lines = self._trimmed(table, np.delete(block.lines, [row.number - 1 for row in odd]))
+        return self._with_notes(frame, lines, {int(block.lines[row.number - 1]): row for row in odd})
+
+    def _tokenised(
+        self, block: Block, numbers: Collection[str], decimal: str, on_ragged: Callable[[Any], str] | None
+    ) -> Any:
+        names = [*self.schema, *(f"\n{number}" for number in range(len(self.schema), self.dialect.width))]
+        return pyarrow.csv.read_csv(
+            # Arrow would drop a BOM at the start of a block, so an extra line stands there.
+            pa.BufferReader(b"\n" + block.data if block.data.startswith(codecs.BOM_UTF8) else block.data),
             pyarrow.csv.ReadOptions(
-                column_names=[str(number) for number in range(self._width)],
+                column_names=names,
                 use_threads=False,
-                block_size=len(block.data) + 1,
+                block_size=len(block.data) + 2,
+                skip_rows=int(block.data.startswith(codecs.BOM_UTF8)),
             ),
             pyarrow.csv.ParseOptions(
-                delimiter=self._separator,
-                newlines_in_values=bool(block.continued),
+                delimiter=self.dialect.separator,
+                newlines_in_values=block.multiline,
                 ignore_empty_lines=False,
-                invalid_row_handler=set_aside,
+                invalid_row_handler=on_ragged,
             ),
             pyarrow.csv.ConvertOptions(
-                default_column_type=pa.string(), strings_can_be_null=True, null_values=[""], check_utf8=False
+                column_types=dict.fromkeys(numbers, pa.float64()),
+                default_column_type=pa.string(),
+                null_values=["", "NA", "N/A", "#N/A", "NULL", *marker_texts(self._reading)],
+                decimal_point=decimal,
             ),
         )
-        lines = block.lines(table.num_rows + len(odd))
-        for row in odd:
-            if row.text.replace(self._separator, "").strip(' \t"\x1a'):
-                raise self._ragged(lines[row.number - 1], row.actual_columns, self._width, row.text)
-        lines = np.delete(lines, [row.number - 1 for row in odd]) if odd else lines
-        frame = pl.DataFrame(table)
-        for extra in frame.get_columns()[len(self._names) :]:
-            if len(strays := np.flatnonzero(~_blank(extra))):
-                text = self._separator.join(cell or "" for cell in frame.row(int(strays[0])))
-                raise self._ragged(lines[strays[0]], int(extra.name) + 1, len(self._names), text)
-        if frame.width > len(self._names):
-            frame = frame[:, : len(self._names)]
-        frame.columns = self._names
-        return frame, lines
+
+    def _trimmed(self, table: Any, lines: Any) -> Part:
+        """Without the unnamed columns at the end, and with null for an empty cell."""
+        frame, named = pl.DataFrame(table), len(self.schema)
+        for number, extra in enumerate(frame.get_columns()[named:], named + 1):
+            for row in np.flatnonzero(~blank(extra))[:1].tolist():
+                text = self.dialect.separator.join(str(cell or "") for cell in frame.row(row))
+                raise self._ragged(lines[row], number, named, text)
+        frame = frame[:, :named] if frame.width > named else frame
+        return frame.with_columns(pl.col(pl.String).replace("", None)), lines
+
+    def _with_notes(self, frame: pl.DataFrame, lines: Any, odd: dict[int, Any]) -> Part:
+        """A row of another width is refused, unless it is blank or may be a note below the table."""
+        notes = {}
+        for line, row in odd.items():
+            if row.text.replace(self.dialect.separator, "").strip(' \t"\x1a'):
+                self.ragged[line] = self._ragged(line, row.actual_columns, self.dialect.width, row.text)
+                if not may_be_note(row.text.split(self.dialect.separator)):
+                    raise self.ragged[line]
+                notes[line] = row.text.replace(ALIGNED, " ")
+        if not notes:
+            return frame, lines
+        added = pl.DataFrame({frame.columns[0]: list(notes.values())})
+        order = np.argsort([*lines, *notes])
+        return pl.concat([frame, added], how="diagonal")[order], np.array([*lines, *notes])[order]
 
     def _ragged(self, line: int, found: int, expected: int, text: str) -> DataError:
+        separator = self.dialect.separator.replace(ALIGNED, " ")
         return DataError(
             f"{self.name}, line {line:,} is a ragged row: it has {counted(found, 'field')} where the header "
-            f"(line {self._header_line}) has {expected}: {quoted(text)}",
-            f"Put quotes around any value that holds {self._separator!r}, such as a number with a thousands "
+            f"(line {self.dialect.header_line}) has {expected}: {quoted(text.replace(ALIGNED, ' '))}",
+            f"Put quotes around any value that holds {separator!r}, such as a number with a thousands "
             "mark, and give every column a name."
             if found > expected
             else "Complete the row, or delete it if it is a note or a total.",
         )
 
 
-def _split(lines: list[str], separator: str) -> list[tuple[list[str], int]]:
-    """Each row, with the number of the line on which it ends."""
-    rows: list[tuple[list[str], int]] = []
-    start = 0
-    while start < len(lines):
-        try:
-            reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
-            row = next(reader)
-            start += reader.line_num
-        except csv.Error:  # A stray quote in a title must not swallow the header.
-            cut = lines[start][: csv.field_size_limit()].rstrip("\n")
-            row = next(csv.reader([cut], delimiter=separator, skipinitialspace=True))
-            start += 1
-        rows.append((row, start))
-    return rows
-
-
-def _blank(cells: pl.Series) -> Mask:
-    return (unnamed(cells).str.strip_chars() == "").fill_null(True).to_numpy()
-
-
-def _empty_rows(frame: pl.DataFrame) -> Mask:
-    empty = np.ones(frame.height, bool)
-    for cells in frame.iter_columns():
-        if not (empty := empty & _blank(cells)).any():
-            break
-    return empty
+def _joined(spelling: Spelling, frames: list[pl.DataFrame]) -> pl.DataFrame:
+    """Beside a block that took the strict path, numbers go back to text."""
+    if any(frame.dtypes != frames[0].dtypes for frame in frames):
+        frames = [pl.DataFrame([as_text(cells, spelling.decimal or ".") for cells in one]) for one in frames]
+    return pl.concat(frames)

@@ -1,29 +1,29 @@
 """From what the user typed (a file, folder, glob or Delta table) to a sorted list of data files."""
 
-import glob
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from itertools import takewhile
-from pathlib import Path
+from functools import partial
+from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 import polars as pl
 
 from scalebook.config import Reading
 from scalebook.errors import ConfigError, DataError, InputOutputError, file_access
-from scalebook.locations import Location, Remote, locate, state_of
+from scalebook.locations import Location, ancestors, files_under, is_there, locate, open_input, state_of
+from scalebook.read import lake
 from scalebook.read.columnar import IpcTable, ParquetTable
-from scalebook.read.contract import Needs
-from scalebook.read.delimited import DelimitedTable
+from scalebook.read.contract import Contract
 from scalebook.read.table import Table
 
-_TEXT = (".csv", ".tsv", ".tab", ".psv", ".txt")
 PARQUET = (".parquet", ".pq")
 IPC = (".arrow", ".ipc", ".feather")
-_WORKBOOK = (".xlsx", ".xlsm")
+_TEXT = (".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".data", "")
+_WORKBOOK = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 # Beside data in a folder these are passed over. Anything else that cannot be read is an error, not lost rows.
 _NOT_DATA = (".json", ".md", ".toml", ".yaml", ".yml", ".html", ".pdf", ".log", ".crc", ".sha256", ".ini")
 
@@ -35,6 +35,7 @@ class DataFile:
     inner: str | None = None  # its path within the folder or glob that it was found in
     # Columns that are stored in the path or in a Delta log, each as a series of one value.
     partition: dict[str, pl.Series] = field(default_factory=dict)
+    table_columns: dict[str, pl.Series] = field(default_factory=dict)  # nulls, for those that it predates
     delta_version: int | None = None
     state: tuple[int, ...] = ()  # when it was found
 
@@ -45,25 +46,29 @@ class DataFile:
         """The same file, for a process with another working folder."""
         return replace(self, path=self.path.absolute() if isinstance(self.path, Path) else self.path)
 
-    def open(self, needs: Needs, reading: Reading) -> Table:
-        name = self.path.name.lower()
+    def open(self, contract: Contract, reading: Reading) -> Table:
+        suffix = PurePosixPath(self.path.name.lower().removesuffix(".gz")).suffix
         if not self.state[0]:
-            raise DataError(
-                f"{self.location} is empty, or is a pipe", "Check the export that should have filled it."
-            )
-        if name.endswith(PARQUET):
+            problem = f"{self.location} is empty, or is a pipe"
+            raise DataError(problem, "Check the export that should have filled it.")
+        if not self.path.suffix:  # Hive writes Parquet and text under names such as 000000_0.
+            with file_access("read", self.location), open_input(self.path) as file:
+                suffix = {b"PAR1": ".parquet", b"ARRO": ".arrow"}.get(file.read(4), "")
+        if suffix in PARQUET:
             return ParquetTable(self.path, self.location)
-        if name.endswith((*IPC, ".arrows")):
+        if suffix in (*IPC, ".arrows"):
             return IpcTable(self.path, self.location)
-        if name.removesuffix(".gz").endswith(_TEXT):
-            return DelimitedTable(self.path, self.location, needs.names, reading.encoding)
-        if name.endswith(_WORKBOOK):
+        if suffix in _TEXT:
+            from scalebook.read.delimited import DelimitedTable
+
+            return DelimitedTable(self.path, self.location, contract.names, reading)
+        if suffix in _WORKBOOK:
             from scalebook.read.workbook import WorkbookTable
 
-            return WorkbookTable(self.path, self.location, needs, reading)
+            return WorkbookTable(self.path, self.location, contract, reading)
         raise ConfigError(
             f"{self.location} does not have the extension of a format that scalebook reads",
-            "Use .parquet, .csv, .tsv, .txt (these three also with .gz), .xlsx or .arrow. "
+            "Use .parquet, .arrow, .xlsx, or .csv, .tsv or .txt, these three also with .gz. "
             "In a mixed folder, pick the data with a glob such as 'folder/*.csv'.",
         )
 
@@ -92,14 +97,9 @@ def find_files(patterns: Sequence[str], folder: Path, delta_version: int | None 
     for pattern in patterns:
         where = locate(pattern, folder)
         with file_access("read", where):
-            local = os.path.expanduser(pattern)
-            files = list(
-                _objects(where) if isinstance(where, Remote) else _matches(local, folder, delta_version)
-            )
+            files = list(_matches(os.path.expanduser(pattern), where, delta_version))
         if not files:
-            problem = (
-                "holds no data files" if isinstance(where, Path) and where.is_dir() else "matches no file"
-            )
+            problem = "holds no data files" if is_there(where, as_folder=True) else "matches no file"
             raise InputOutputError(f"{where} {problem}", "Check the path, or wait for the data.")
         for file in files:
             linked = isinstance(file.path, Path) and file.path.is_symlink()
@@ -110,44 +110,49 @@ def find_files(patterns: Sequence[str], folder: Path, delta_version: int | None 
     return sorted(found.values(), key=lambda file: file.location)
 
 
-def _matches(pattern: str, folder: Path, delta_version: int | None) -> Iterator[DataFile]:
-    # A path that exists is literal, whatever brackets it holds.
-    if (folder / pattern).is_file():
-        yield DataFile(folder / pattern, Path(pattern).as_posix())
-        return
-    parts = Path(pattern).parts
-    depth = len(list(takewhile(lambda n: folder.joinpath(*parts[: n + 1]).exists(), range(len(parts)))))
-    root, rest = Path(*parts[:depth]), "/".join(parts[depth:])
-    if not rest and (folder / root / "_delta_log").is_dir():
-        from scalebook.read.delta import delta_files
+def _matches(typed: str, where: Location, delta_version: int | None) -> Iterator[DataFile]:
+    # The part of a path that exists is literal, whatever brackets it holds.
+    is_file = where.is_file()
+    root = where if is_file else next((one for one in (where, *ancestors(where)) if one.is_dir()), where)
+    pattern = PurePosixPath(str(where)).relative_to(str(root)).parts
+    shown = str(root) if "://" in typed else Path(*Path(typed).parts[: -len(pattern) or None]).as_posix()
+    prefix = "" if shown == "." else f"{shown.rstrip('/')}/"
+    table = lake.enclosing_table(root.resolve())
+    if table is not None:
+        within = PurePosixPath(str(root.resolve())).relative_to(str(table))
+        # A partition need not have a folder, but as a source it is named like one.
+        named = within.joinpath(*pattern) if not re.search(r"[*?\[]", "".join(pattern)) else within
+        for one in lake.delta_files(table, delta_version):
+            path, inner, facts = one.path, one.name, (one.partition, one.nulls, one.version)
+            if is_file and path == root.resolve():
+                yield DataFile(root, shown, None, *facts)
+            elif PurePosixPath(inner).is_relative_to(within) and not is_file:
+                name = PurePosixPath(inner).relative_to(within)
+                if _fits(name.parts, pattern):
+                    location = prefix + str(name) if path == table / inner else str(path)
+                    yield DataFile(path, location, str(PurePosixPath(inner).relative_to(named)), *facts)
+    elif is_file:
+        yield DataFile(where, shown)
+    elif not pattern or re.search(r"[*?\[]", "".join(pattern)):
+        names = files_under(root, partial(_may_lead_to, pattern))
+        found = [PurePosixPath(name) for name in names if _fits(name.split("/"), pattern)]
+        found = [name for name in found if _is_data(name)]
+        above = {str(folder) for name in found for folder in name.parents}
+        for text in names:
+            mark = re.search(r"(^|/)(_delta_log|\.hoodie|_spark_metadata|metadata)/", text)
+            if mark and (text[: mark.start()] or ".") in above:
+                lake.refuse_tables(root / text[: mark.start()] if mark.start() else root, [text])
+        for name in found:
+            yield DataFile(root / str(name), prefix + str(name), str(name), hive_values(name))
 
-        for name, partition, version in delta_files(folder / root, delta_version):
-            yield DataFile(folder / root / name, (root / name).as_posix(), name, partition, version)
-        return
-    for match in glob.glob(rest, root_dir=folder / root, recursive=True) if rest else ["."]:
-        top = folder / root / match
-        for path in _walk(top) if top.is_dir() else [top]:
-            if _is_data(inner := path.relative_to(folder / root)):
-                yield DataFile(path, (root / inner).as_posix(), inner.as_posix(), hive_values(inner))
 
-
-def _objects(where: Remote) -> Iterator[DataFile]:
-    from pyarrow.fs import FileSelector
-
-    if where.is_file():
-        yield DataFile(where, str(where))
-        return
-    parts = where.key.split("/")
-    root = "/".join(takewhile(lambda part: not set(part) & set("*?["), parts))
-    rest = parts[root.count("/") + 1 :]
-    for info in where.filesystem.get_file_info(FileSelector(root, allow_not_found=True, recursive=True)):
-        inner = Path(info.path.removeprefix(f"{root}/"))
-        if "_delta_log" in inner.parts:
-            raise ConfigError(
-                f"{where} holds a Delta table, which is read from local folders only", "Copy it here."
-            )
-        if info.is_file and _is_data(inner) and _fits(inner.parts, rest):
-            yield DataFile(Remote(info.path), f"s3://{info.path}", inner.as_posix(), hive_values(inner))
+def _may_lead_to(pattern: Sequence[str], folder: Sequence[str]) -> bool:
+    marks_a_table = folder[-1] in (*lake.MARKS, "metadata")
+    return (
+        marks_a_table
+        or (not is_hidden(folder[-1]) and _fits(folder, pattern[: len(folder)]))
+        or "**" in pattern
+    )
 
 
 def _fits(parts: Sequence[str], pattern: Sequence[str]) -> bool:
@@ -159,25 +164,19 @@ def _fits(parts: Sequence[str], pattern: Sequence[str]) -> bool:
     return fnmatchcase(parts[0], pattern[0]) and _fits(parts[1:], pattern[1:])
 
 
-def _is_data(inner: Path) -> bool:
-    return inner.suffix.lower() not in _NOT_DATA and not any(map(is_hidden, inner.parts))
+def _is_data(inner: PurePosixPath) -> bool:
+    if any(map(is_hidden, inner.parts)):
+        return False
+    # JSON may be a note about the data. Under an engine's name, it is data that we cannot read.
+    engine_json = inner.suffix == ".json" and ("=" in inner.parent.name or inner.name.startswith("part-"))
+    return engine_json or inner.suffix.lower() not in _NOT_DATA
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith((".", "~$")) or (name.startswith("_") and "=" not in name)
+    return name.startswith((".", "~$")) or name.endswith("_$folder$") or (name[:1] == "_" and "=" not in name)
 
 
-def _walk(folder: Path) -> Iterator[Path]:
-    if (folder / "_delta_log").is_dir():
-        raise ConfigError(
-            f"{folder} is a Delta table, whose files may include deleted rows", "Name that folder itself."
-        )
-    for path in folder.iterdir():
-        if not is_hidden(path.name):
-            yield from _walk(path) if path.is_dir() else [path]
-
-
-def hive_values(path: Path) -> dict[str, pl.Series]:
+def hive_values(path: PurePosixPath) -> dict[str, pl.Series]:
     pairs = [map(unquote, part.split("=", 1)) for part in path.parent.parts if "=" in part]
     return {
         name: pl.Series(name, [None if value == "__HIVE_DEFAULT_PARTITION__" else value], pl.String)

@@ -2,86 +2,92 @@
 
 import sys
 from collections.abc import Collection
-from itertools import compress
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
 
 from scalebook.errors import ConfigError
-from scalebook.read.columnar import FrameTable
-from scalebook.read.names import bind
-from scalebook.read.table import refuse_duplicates
+from scalebook.read.columnar import FrameTable, describe, from_arrow
+from scalebook.read.names import bind, refuse_duplicates
 
 NAME = "the frame"
-
-
-def _is_pandas(frame: object) -> bool:
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(frame, pandas.DataFrame)
 
 
 def is_null(value: object) -> bool:
     return value is None or value is getattr(sys.modules.get("pandas"), "NA", None)
 
 
-def headers(frame: Any) -> list[str]:
-    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
-        return frame.collect_schema().names()
-    if isinstance(frame, pa.Table | pa.RecordBatch):
-        names = list(frame.schema.names)
-    elif _is_pandas(frame):
-        names = [str(name) for name in frame.columns]
-    else:
+def _wrapped(frame: Any) -> Any:
+    import narwhals
+
+    native = pa.table(frame) if isinstance(frame, pa.RecordBatch) else frame
+    try:
+        return narwhals.from_native(native, eager_only=True)
+    except narwhals.exceptions.DuplicateError:
+        refuse_duplicates(list(map(str, getattr(native, "column_names", native.columns))), NAME)
+        raise
+    except TypeError:
         raise ConfigError(
             f"expected a Polars, pandas or Arrow frame, not {type(frame).__name__}",
             "Columns bind by name, so wrap the data in a frame, such as polars.DataFrame(data).",
-        )
+        ) from None
+
+
+def headers(frame: Any) -> list[str]:
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return frame.collect_schema().names()
+    names = list(map(str, _wrapped(frame).columns))
     refuse_duplicates(names, NAME)
     return names
 
 
 def as_table(frame: Any, wanted: Collection[str], first_row: int = 0) -> FrameTable:
     """The wanted columns in Polars. The others stand in as nulls, so that messages can name them."""
-    names = headers(frame)
-    needed = set(wanted)
-    used = [bound in needed for bound in bind(names, needed, NAME)]
+    names, needed = headers(frame), set(wanted)
+    offsets: dict[str, int] = {}
+    used = [name for name, bound in zip(names, bind(names, needed, NAME), strict=True) if bound in needed]
     if isinstance(frame, pl.LazyFrame):
-        frame = frame.select(pl.selectors.by_name(list(compress(names, used)))).collect()
-    columns = {}
-    for index, (name, use) in enumerate(zip(names, used, strict=True)):
-        series = _series(frame, index, name) if use else None
-        # A column of nothing but nulls has whatever type its reader fell back on.
-        if series is None or (0 < len(series) == series.null_count()):
-            series = pl.Series(dtype=pl.Null).clear(len(frame))
-        columns[name] = series
-    return FrameTable(pl.DataFrame(columns), NAME, first_row)
-
-
-def _series(frame: Any, index: int, name: str) -> pl.Series:
+        frame = frame.select(pl.selectors.by_name(used)).collect()
     if isinstance(frame, pl.DataFrame):
-        return frame.get_column(name)
-    if not _is_pandas(frame):
-        return pl.Series(frame.column(index))
-    column = frame.iloc[:, index]
+        found = {name: frame.get_column(name) for name in used}
+    else:
+        columns = {str(column.name): column.to_native() for column in _wrapped(frame).iter_columns()}
+        arrow = pa.table({name: _arrow(columns[name]) for name in used})
+        schema, offsets = describe(arrow.schema, NAME)
+        found = from_arrow(arrow.select([name for name in used if schema[name] != pl.Object])).to_dict()
+        found |= {
+            name: pl.Series([object()] * len(frame), dtype=pl.Object) for name in used if name not in found
+        }
+    # A column of nothing but nulls has whatever type its reader fell back on.
+    nulls = pl.Series(dtype=pl.Null).clear(len(frame))
+    found = {name: series for name, series in found.items() if not 0 < len(series) == series.null_count()}
+    table = FrameTable(pl.DataFrame({name: found.get(name, nulls) for name in names}), NAME, first_row)
+    table.offsets = offsets
+    return table
+
+
+def _arrow(column: Any) -> Any:
+    if isinstance(column, pa.ChunkedArray):
+        return column
     if str(getattr(column.dtype, "categories", column).dtype).startswith("interval"):  # from pandas.cut
         column = column.astype("string")
     try:
-        return pl.Series(pa.array(column, from_pandas=True))
+        return pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # Mixed objects. As text, the odd ones can be named.
-        return pl.Series(pa.array(column.astype("string"), from_pandas=True))
+        return pa.array(column.astype("string"), from_pandas=True)
 
 
 def joined(frame: Any, kept: list[int], added: pl.DataFrame) -> Any:
     """The frame's columns at the positions `kept`, then `added`."""
     if isinstance(frame, pl.DataFrame):
         return pl.DataFrame({one.name: one for one in (*map(frame.to_series, kept), *added)})
-    if _is_pandas(frame):
-        return sys.modules["pandas"].concat(
-            [frame.iloc[:, kept], added.to_pandas().set_axis(frame.index)], axis=1
-        )
-    more = added.to_arrow()
-    return type(frame).from_arrays(
-        [frame.column(index) for index in kept] + [column.combine_chunks() for column in more.columns],
-        schema=pa.schema([frame.schema.field(index) for index in kept] + list(more.schema)),
-    )
+    import narwhals
+
+    wrapped, staying = _wrapped(frame), set(kept)
+    gone = [name for index, name in enumerate(wrapped.columns) if index not in staying]
+    new = narwhals.from_arrow(added.to_arrow(), backend=wrapped.implementation)
+    result = wrapped.drop(gone).with_columns(*new.iter_columns()).to_native()
+    if isinstance(frame, pa.RecordBatch):
+        return pa.record_batch([column.combine_chunks() for column in result.columns], schema=result.schema)
+    return result

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 
@@ -38,3 +38,13 @@ def bind(headers: Sequence[str], wanted: Collection[str], where: str) -> list[st
             problem = f"in {where}, the header {quoted(candidates[0])} could be the column {both}"
             raise DataError(problem, "Give it the exact name.")
     return [renames.get(header, header) for header in headers]
+
+
+def refuse_duplicates(names: Sequence[str], where: str) -> None:
+    if len(set(names)) < len(names):
+        name = next(name for name, count in Counter(names).items() if count > 1)
+        places = listed(number for number, other in enumerate(names, 1) if other == name)
+        raise DataError(
+            f"{where} has a duplicate header: columns {places} are each named {quoted(name)}",
+            "Give each column its own name, or delete the copies.",
+        )

@@ -1,123 +1,40 @@
-"""A source: tables bound to a job's names and cut into tasks."""
+"""A source: its inputs, cut into tasks."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from itertools import groupby
 from typing import TypeVar
 
-import numpy as np
 import polars as pl
 
 from scalebook.config import Reading
 from scalebook.errors import DataError
-from scalebook.read import trim
 from scalebook.read.batch import Batch
-from scalebook.read.contract import Needs, check_columns, check_footer
-from scalebook.read.files import DataFile, find_files
-from scalebook.read.names import bind
-from scalebook.read.spelling import Spelling
-from scalebook.read.table import Chunk, Table, has_text
-from scalebook.read.totals import totals_rows
+from scalebook.read.contract import Contract, check_columns, check_footer
+from scalebook.read.files import DataFile
+from scalebook.read.input import Input, Piece, joined
+from scalebook.read.table import Chunk, Selection, Table, has_text
 
 # About 64 MB of Float64 per task: large enough to hide Python's overhead, small enough for flat memory.
 _TASK_CELLS = 2**23
 _TASK_ROWS = 2**17
+Task = list[Piece]
+Item = TypeVar("Item")
 
 
 def task_rows(width: int) -> int:
     return max(min(_TASK_CELLS // max(width, 1), _TASK_ROWS), min(2048, _TASK_ROWS))
 
 
-class Input:
-    """One table, under the job's names for its columns."""
-
-    def __init__(self, table: Table, needs: Needs, reading: Reading, file: DataFile | None = None) -> None:
-        self.table, self.file, self.needs, self.reading = table, file, needs, reading
-        own = dict(table.schema)
-        in_path = {name: value for name, value in (file.partition if file else {}).items() if name not in own}
-        headers = own | {name: value.dtype for name, value in in_path.items()}
-        names = bind(list(headers), needs.names, table.name)
-        self._header_of = dict(zip(names, headers, strict=True))
-        self._own_names = dict(zip(own, names, strict=False))
-        self._in_path = {
-            name: in_path[header] for name, header in self._header_of.items() if header in in_path
-        }
-        self.from_path = list(self._in_path)
-        self.schema = dict(zip(names, headers.values(), strict=True))
-        # Text that may be parsed as numbers. In a typed format, text where a number belongs is a mistake.
-        untyped = self.schema if table.cells else self._in_path
-        self.cells = {name for name in untyped if self.schema[name] == pl.String}
-        self._numeric = [name for name in needs.numeric if name in self.schema]
-        self._spelling = Spelling(reading, needs.units, self._numeric, self._scan, table.point_is_decimal)
-
-    def batch(self, chunk: Chunk, first_row: int = 0) -> Batch:
-        frame = chunk.load().clone()
-        frame.columns = [self._own_names[header] for header in frame.columns]
-        if self._in_path:
-            values = self._in_path.items()
-            frame = frame.hstack(
-                [value.new_from_index(0, frame.height).alias(name) for name, value in values]
-            )
-        return Batch(frame, self.table, self._spelling, chunk.places, first_row)
-
-    def _raw_chunks(self, columns: Sequence[str], rows: int) -> Iterator[Chunk]:
-        stored = [
-            self._header_of[name] for name in columns if name in self.schema and name not in self._in_path
-        ]
-        return self.table.chunks(stored or list(self._own_names)[:1], rows)
-
-    def _batches(self, columns: Sequence[str]) -> Iterator[Batch]:
-        return map(self.batch, self._raw_chunks(columns, max(2**14 // max(len(columns), 1), 64)))
-
-    def _scan(self, columns: Sequence[str]) -> Iterator[list[pl.Series]]:
-        return ([batch.column(name) for name in columns] for batch in self._batches(columns))
-
-    def chunks(self, columns: Sequence[str], rows: int) -> Iterator[Chunk]:
-        above = None
-        for chunk in self._raw_chunks(columns, rows):
-            if self.table.cells:
-                batch = self.batch(chunk)
-                chunk, above = self._trimmed(chunk, batch, above), batch
-            yield chunk
-
-    def _trimmed(self, chunk: Chunk, batch: Batch, above: Batch | None) -> Chunk:
-        """`above` is the batch before this one."""
-        reading = self.reading
-        extra = trim.header_rows(batch)
-        if reading.totals_row != "keep":
-            drop = reading.totals_row == "drop"
-            extra |= totals_rows(
-                batch, above, self._numeric, chunk.last, lambda: self._batches(self._numeric), drop
-            )
-        if above is None and trim.is_units_row(batch, self._numeric, reading.units_row == "drop"):
-            extra[0] = True
-        if not extra.any():
-            return chunk
-        return Chunk.of(chunk.load().filter(pl.Series(~extra)), np.asarray(chunk.places)[~extra], chunk.whole)
-
-
-@dataclass(frozen=True)
-class Piece:
-    """Rows that a worker will load."""
-
-    input: Input
-    chunk: Chunk
-    first_row: int
-
-    def __len__(self) -> int:
-        return len(self.chunk.places)
-
-    def read(self) -> Batch:
-        return self.input.batch(self.chunk, self.first_row)
-
-
-Task = list[Piece]
-Item = TypeVar("Item")
+def batches(task: Task) -> Iterator[Batch]:
+    """Typed files of one layout share a batch, since checking each by itself costs more than its rows do."""
+    for _, pieces in groupby(task, lambda piece: piece.input.layout):
+        yield joined(list(pieces))
 
 
 def share(table: Table, chunk: Chunk, rows: int) -> int:
     """How much of a task the chunk takes. Only whole tables, such as small files, share a task."""
-    return len(chunk.places) * (4 if table.cells else 1) if chunk.whole else rows
+    return len(chunk.places) * (4 if table.cells else 2) if chunk.whole else rows
 
 
 def grouped(items: Iterable[tuple[Item, int]], room: int) -> Iterator[list[Item]]:
@@ -135,30 +52,28 @@ def grouped(items: Iterable[tuple[Item, int]], room: int) -> Iterator[list[Item]
         yield group
 
 
+@dataclass(frozen=True)
 class Source:
-    def __init__(self, inputs: list[Input]) -> None:
-        self.inputs = inputs
+    inputs: list[Input]
 
-    def checked(self, needs: Needs) -> "Source":
-        checked = set()
+    def checked(self, contract: Contract) -> "Source":
+        checked: list[tuple[object, ...]] = []
         for one in self.inputs:
-            check_footer(one.table, needs)
-            if (layout := (tuple(one.schema.items()), frozenset(one.cells))) not in checked:
-                check_columns(one.table, one.schema, one.cells, needs)
-                checked.add(layout)
+            check_footer(one.table, contract)
+            if (one.schema, one.cells) not in checked[-8:]:
+                check_columns(one.table, one.schema, one.cells, contract)
+                checked.append((one.schema, one.cells))
         return self
 
     @classmethod
-    def of_files(cls, files: Sequence[DataFile], needs: Needs, reading: Reading) -> "Source":
-        return cls([Input(file.open(needs, reading), needs, reading, file) for file in files]).checked(needs)
+    def of_files(cls, files: Sequence[DataFile], contract: Contract, reading: Reading) -> "Source":
+        return cls([Input(file.open(contract, reading), contract, reading, file) for file in files]).checked(
+            contract
+        )
 
     @classmethod
-    def at(cls, patterns: Sequence[str], folder: Path, needs: Needs, reading: Reading) -> "Source":
-        return cls.of_files(find_files(patterns, folder), needs, reading)
-
-    @classmethod
-    def of_table(cls, table: Table, needs: Needs, reading: Reading) -> "Source":
-        return cls([Input(table, needs, reading)]).checked(needs)
+    def of_table(cls, table: Table, contract: Contract, reading: Reading) -> "Source":
+        return cls([Input(table, contract, reading)]).checked(contract)
 
     @property
     def files(self) -> list[DataFile]:
@@ -170,17 +85,25 @@ class Source:
         return None if None in heights else sum(filter(None, heights))
 
     def count(self) -> int:
-        if self.height is not None and not any(one.table.cells for one in self.inputs):
+        if self.height is not None:
             return self.height
-        return sum(len(piece) for task in self.tasks(None, 2**14) for piece in task)
+        return sum(len(piece.chunk.places) for task in self.tasks(None, 2**14) for piece in task)
 
-    def tasks(self, columns: Sequence[str] | None, rows: int, first_row: int = 0) -> Iterator[Task]:
-        """Tasks of about `rows` rows. `None` asks for every column."""
+    def tasks(
+        self,
+        columns: Sequence[str] | None,
+        rows: int,
+        first_row: int = 0,
+        keep_text: bool = False,
+        workers: int | None = 1,
+    ) -> Iterator[Task]:
+        """Tasks of about `rows` rows. `None` asks for every column, and `keep_text` for numbers' own text."""
 
         def pieces() -> Iterator[tuple[Piece, int]]:
             start = first_row
             for one in self.inputs:
-                for chunk in one.chunks(list(one.schema) if columns is None else columns, rows):
+                wanted = Selection(list(one.schema) if columns is None else columns, rows, workers=workers)
+                for chunk in one.chunks(wanted, start, keep_text):
                     yield Piece(one, chunk, start), share(one.table, chunk, rows)
                     start += len(chunk.places)
 
@@ -190,7 +113,7 @@ class Source:
 def common_schema(inputs: Sequence[Input]) -> dict[str, pl.DataType]:
     """Every column of any input, in a type that loses nothing where the inputs differ."""
     found: dict[str, dict[pl.DataType, str]] = {}
-    for one in inputs:
+    for _, (one, *_) in groupby(inputs, lambda one: one.schema):
         for name, dtype in one.schema.items():
             found.setdefault(name, {}).setdefault(dtype, one.table.name)
     return {name: _common_type(name, dtypes) for name, dtypes in found.items()}

@@ -1,19 +1,52 @@
 """What every format provides."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from scalebook.arrays import Integers
 from scalebook.errors import DataError
-from scalebook.phrases import listed, quoted
+from scalebook.phrases import counted
 
-# A table of cells ends in a chunk of at least this many rows, so a totals row has rows above it.
-TAIL = 16
+# A table of cells ends in a chunk of at least this many rows, so its last rows can be compared with others.
+TAIL = 64
+Part = tuple[pl.DataFrame, Integers]  # rows, and the line or row number of each
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What to read, in chunks of about `rows` rows."""
+
+    columns: Sequence[str]
+    rows: int
+    numbers: Sequence[str] = ()  # columns of text that may come as numbers, since their text is not wanted
+    spelling: Any = None  # of those numbers
+    workers: int | None = 1
+
+
+@dataclass(frozen=True)
+class PassedOver:
+    """Rows of a file that are not data."""
+
+    table: str
+    kind: str
+    count: int
+    first: str
+
+
+def mentions(passed: Iterable[PassedOver]) -> list[str]:
+    groups: dict[tuple[str, str], list[PassedOver]] = {}
+    for one in passed:
+        groups.setdefault((one.table, one.kind), []).append(one)
+    lines = [
+        f"in {table}, passed over {counted(sum(one.count for one in group), kind)}, from {group[0].first}"
+        for (table, kind), group in groups.items()
+    ]
+    return lines if len(lines) <= 6 else [*lines[:5], f"passed over rows in {len(lines) - 5:,} more places"]
 
 
 @dataclass(frozen=True)
@@ -21,15 +54,10 @@ class Chunk:
     """Consecutive rows. `load` may run on any thread, and may give more columns than were asked for."""
 
     places: range | Integers  # the line or row number of each, from 1
-    load: Callable[[], pl.DataFrame]
-    whole: bool = False  # the table has no other rows
+    load: Callable[[], Any]  # gives a Polars frame or an Arrow table
+    whole: bool = False  # The table has no other rows.
     last: bool = False
-
-    @classmethod
-    def of(
-        cls, frame: pl.DataFrame, places: range | Integers, whole: bool = False, last: bool = False
-    ) -> "Chunk":
-        return cls(places, lambda: frame, whole, last)
+    passed: tuple[PassedOver, ...] = ()
 
 
 class Table(ABC):
@@ -39,11 +67,12 @@ class Table(ABC):
     schema: pl.Schema
     height: int | None = None  # unknown until a text file has been read
     place = "row"
-    # Typed by people: text may hold numbers, and the rows may include units or totals.
-    cells = False
-    titled = False  # Text above the header was skipped.
-    # Without other evidence, is 1.234 a little over one?
-    point_is_decimal = True
+    cells = False  # People typed it: text may hold numbers, and rows may be units, totals or notes.
+    titles = 0  # the rows of text above the header
+    point_is_decimal = True  # Without other evidence, is 1.234 a little over one?
+    errors: frozenset[str] = frozenset()  # texts that stand for a spreadsheet's failure, never for a value
+    offsets: Mapping[str, int] = {}  # of columns whose time zone is a fixed offset, in microseconds
+    ragged: Mapping[int, DataError] = {}  # by line: rows that do not fit, unless they turn out to be notes
 
     def seeks(self, rows: int) -> bool:
         """Can each chunk be loaded without decoding those before it?"""
@@ -53,7 +82,7 @@ class Table(ABC):
         return {}
 
     @abstractmethod
-    def chunks(self, columns: Sequence[str], rows: int) -> Iterator[Chunk]:
+    def chunks(self, selection: Selection) -> Iterator[Chunk]:
         """Cut by row counts, never by bytes, so that no row's value moves a boundary and with it a digit."""
 
 
@@ -67,17 +96,13 @@ def unnamed(series: pl.Series) -> pl.Series:
     return series.alias("")
 
 
-def refuse_duplicates(names: Sequence[str], where: str) -> None:
-    for name, count in Counter(names).items():
-        if count > 1:
-            places = listed(number for number, other in enumerate(names, 1) if other == name)
-            raise DataError(
-                f"{where} has a duplicate header: columns {places} are each named {quoted(name)}",
-                "Give each column its own name, or delete the copies.",
-            )
+def loaded(frame: pl.DataFrame, places: range | Integers, **facts: Any) -> Chunk:
+    return Chunk(places, lambda: frame, **facts)
 
 
-def recut(parts: Iterator[tuple[pl.DataFrame, Integers]], rows: int) -> Iterator[Chunk]:
+def recut(
+    parts: Iterable[Part], rows: int, join: Callable[[list[pl.DataFrame]], pl.DataFrame] = pl.concat
+) -> Iterator[Chunk]:
     """Chunks of exactly `rows` rows, and a last one with the rest."""
     frames: list[pl.DataFrame] = []
     places, whole = np.empty(0, np.int64), True
@@ -85,8 +110,12 @@ def recut(parts: Iterator[tuple[pl.DataFrame, Integers]], rows: int) -> Iterator
         frames.append(frame)
         places = np.concatenate([places, more])
         while len(places) >= rows + TAIL:
-            held = pl.concat(frames, rechunk=False)
-            yield Chunk.of(held.slice(0, rows), places[:rows])
-            frames, places, whole = [held.slice(rows)], places[rows:], False
+            taken, wanted = [], rows
+            while wanted:
+                taken.append(frames[0].head(wanted))
+                frames[:1] = [frames[0].slice(wanted)] if len(frames[0]) > wanted else []
+                wanted -= len(taken[-1])
+            yield loaded(join(taken), places[:rows])
+            places, whole = places[rows:], False
     if len(places):
-        yield Chunk.of(pl.concat(frames, rechunk=False), places, whole, last=True)
+        yield loaded(join(frames), places, whole=whole, last=True)

@@ -1,7 +1,8 @@
-"""Rows of totals in a hand-made table: subtotals anywhere, and sums or averages at the foot."""
+"""Rows of totals in a hand-made table. A label marks them wherever it stands, if its rows add up."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -10,138 +11,151 @@ from scalebook.arrays import Floats, Mask
 from scalebook.errors import DataError
 from scalebook.phrases import quoted
 from scalebook.read.batch import Batch
-from scalebook.read.table import unnamed
 from scalebook.read.values import numbers
 
-_SUBTOTAL = r"(?i)^\s*(sub-? ?totals?|grand totals?|zwischensumme|sous-total)\b"
-_TOTAL = (
-    r"(?i)^\s*((grand )?total(s|e|en)?|totaal|sum(me|a)?|gesamt(summe|ergebnis)?|insgesamt|average|mean)\b"
-    "|^合计|^合計"
-)
-_GROUP_TOTAL = "(?i)( -)? ((sub-?)?totale?|totaal|ergebnis|summe)$|^(total( for)?|totaal|somme|summe) "
-# A labelled row may have been rounded for display. One without a label must be nearly exact.
-_ROUNDED, _EXACT = 1e-2, 1e-4
-
-Whole = Callable[[], Iterator[Batch]]
+_SUM = "(sub-? ?|grand |sous-)?total(s|e|en)?|totaal|(zwischen)?summe|somme|gesamt(summe|ergebnis)?|insgesamt"
+_WORD = f"({_SUM}|suma?|ergebnis|average|mean)"
+_LABEL = rf"(?i)^\W*{_WORD}\b|\b{_WORD}\W*$|^(合计|合計)"
+_CERTAIN = r"(?i)\W*(sub-? ?total|grand total|zwischensumme|sous-total)"
+_BARE = rf"(?i)[\W\d]*({_SUM}|合计|合計)[\W\d]*"
+_ROUNDED, _EXACT = 1e-2, 1e-4  # A labelled row may be rounded for display. One without a label may not.
+_EXAMINED = 5_000  # labelled rows; those after them follow the others of their column
+_FEW_ROWS = 10  # So few rows can look like anything by chance.
 
 
-def totals_rows(
-    batch: Batch, above: Batch | None, numeric: Sequence[str], last: bool, whole: Whole, drop: bool
-) -> Mask:
-    """`above` is the batch before this one, and `whole` reads the table again."""
-    first = unnamed(batch.frame.to_series(0))
-    found = np.zeros(len(batch), bool)
-    if first.dtype == pl.String:
-        found |= first.str.contains(_SUBTOTAL).fill_null(False).to_numpy()
-    found[list(_group_totals(batch, above, numeric))] = True
-    if last and len(batch) > 1:
-        _mark_foot(batch, numeric, whole, found)
-    if found.any() and not drop:
-        remedy = 'Delete it or set data.totals_row = "drop" (--totals-row drop). If it is data, set "keep".'
-        raise _refusal(batch, int(np.argmax(found)), remedy)
-    return found
+@dataclass(frozen=True)
+class _Row:
+    column: str
+    label: str
+    place: int
+    number: int  # among all rows
+    blanks: float  # the share of its cells
+    claimed: Floats
+    above: Floats  # each column's sum over the rows above that have no label; then the counts
 
 
-def _refusal(batch: Batch, row: int, remedy: str) -> DataError:
-    cells = [
-        pair for pair in zip(batch.frame.columns, batch.frame.row(row), strict=True) if pair[1] is not None
-    ]
-    worded = (pair for pair in cells if re.search(_GROUP_TOTAL, str(pair[1])))
-    column, value = next(worded, cells[0])
-    where = f"in {batch.table.name}, {batch.place(row)}"
-    return DataError(f"{where} looks like a totals row: column {column} has {quoted(value)}", remedy)
+@dataclass(frozen=True)
+class Totals:
+    places: Collection[int]
+    columns: Collection[str]  # in which every label is a total's
 
-
-def _group_totals(batch: Batch, above: Batch | None, numeric: Sequence[str]) -> Iterator[int]:
-    """Rows such as "north Total" below the rows of north, as Excel's subtotals and pivot tables have."""
-    skipped, parts = set(numeric), [batch] if above is None else [above, batch]
-    before, values = 0 if above is None else len(above), None
-    for name, dtype in batch.frame.schema.items():
-        if dtype != pl.String or name in skipped:
-            continue
-        if not len(rows := batch.column(name).str.contains(_GROUP_TOTAL).arg_true()):
-            continue
-        labels = pl.concat([part.column(name) for part in parts]).forward_fill().to_list()
-        for row in rows + before:
-            group, start = re.sub(_GROUP_TOTAL, "", labels[row]), row
-            while start and labels[start - 1] == group:
-                start -= 1
-            if start == row:
-                continue
-            values = np.hstack([_peek(part, numeric) for part in parts]) if values is None else values
-            # A product's name may end in Total too, so the row must add up, if its group's start is here.
-            if (before and not start) or _sums_up(values[:, row], values[:, start:row]):
-                yield row - before
-
-
-def _sums_up(claimed: Floats, rows: Floats) -> bool:
-    """Are most of the numbers that are given the sums, or the means, of the rows?"""
-    sums, counts = np.nansum(rows, axis=1), (~np.isnan(rows)).sum(axis=1)
-    fits = _near(claimed, sums, _ROUNDED) | _near(claimed, sums / np.maximum(counts, 1), _ROUNDED)
-    given = (~np.isnan(claimed)).sum()
-    # A subtotal of some other column leaves these blank.
-    return bool(2 * fits.sum() > given if given else counts.any())
-
-
-def _peek(batch: Batch, numeric: Sequence[str]) -> Floats:
-    return numbers(batch.apart(), numeric)[0]
-
-
-def _near(claimed: Floats, expected: Floats, tolerance: float) -> Mask:
-    return np.asarray(np.isclose(claimed, expected, rtol=tolerance, atol=0))
-
-
-def _mark_foot(batch: Batch, numeric: Sequence[str], whole: Whole, found: Mask) -> None:
-    last, subtotals = len(batch) - 1, found.any()
-    if subtotals and any(isinstance(cell, str) and re.search(_TOTAL, cell) for cell in batch.frame.row(last)):
-        found[last] = True
-    for row, label in reversed(list(_labelled(batch))):
-        bare = not any(map(str.isalpha, re.sub(_TOTAL, "", label)))
-        if found[row] or (bare and row >= 10) or _new_blanks(batch, row):
-            found[row] = True
-            continue
-        sums, counts = _sums_above(batch, numeric, row, whole)
-        claimed, means = _peek(batch.pick(np.array([row])), numeric)[:, 0], sums / np.maximum(counts, 1)
-        averaged = _near(claimed, means, _ROUNDED) & bool(re.match(r"(?i)\s*(average|mean)", label))
-        found[row] = ((_near(claimed, sums, _ROUNDED) & (counts > 1)) | averaged).any()
-        # Total Logistics Ltd may be a customer. With no data below it, nothing tells.
-        if not found[row] and row >= 10 and found[row + 1 :].all():
-            raise _refusal(
-                batch, row, 'It does not add up. Delete it or, if it is data, set data.totals_row = "keep".'
+    def among(self, batch: Batch, drop: bool) -> Mask:
+        found = np.isin(batch.places, list(self.places))
+        for name in self.columns:
+            found |= _labelled(batch, name)
+        if found.any() and not drop:
+            row = int(np.argmax(found))
+            cells = [pair for pair in batch.frame.row(row, named=True).items() if pair[1] is not None]
+            column, label = next((pair for pair in cells if re.search(_LABEL, str(pair[1]))), cells[0])
+            remedy = (
+                'Delete it or set data.totals_row = "drop" (--totals-row drop). If it is data, set "keep".'
             )
-    # Without a label, small tables add up by chance: 1, 2, 3.
-    if not found[last] and (last >= 10 or (last >= 3 and _new_blanks(batch, last))):
-        needed = max(1 if _new_blanks(batch, last) else 2, len(numeric) // 2)
-        near = _peek(batch.pick(np.arange(max(last - 200, 0), last + 1)), numeric)
-        # A sum stands out from its parts. Only then is the file worth reading again.
-        stands_out = np.abs(near[:, -1]) > np.nan_to_num(np.abs(near[:, :-1])).max(axis=1)
-        if stands_out.sum() >= needed:
-            sums = _sums_above(batch, numeric, last, whole)[0] / (2 if subtotals else 1)
-            found[last] = (stands_out & _near(near[:, -1], sums, _EXACT)).sum() >= needed
+            raise _refusal(batch, batch.places[row], column, label, remedy)
+        return found
 
 
-def _labelled(batch: Batch) -> Iterator[tuple[int, str]]:
-    """Last rows whose first text is a word for a total that no other row has there."""
-    for row in range(max(len(batch) - 4, 1), len(batch)):
-        cells = zip(map(unnamed, batch.frame), batch.frame.row(row), strict=True)
-        column, label = next(((column, cell) for column, cell in cells if cell is not None), (None, None))
-        if column is not None and isinstance(label, str):
-            worded = column.slice(0, row + 1).str.contains(_TOTAL)
-            if worded[row] and not worded.slice(0, max(row - 3, 1)).any() and (column == label).sum() == 1:
-                yield row, label
+def _refusal(batch: Batch, place: int, column: str, label: object, remedy: str) -> DataError:
+    where = f"in {batch.table.name}, {batch.table.place} {place:,}"
+    return DataError(f"{where} looks like a totals row: column {column} has {quoted(label)}", remedy)
 
 
-def _new_blanks(batch: Batch, row: int) -> bool:
-    """Has this row a blank in a column that is filled above it?"""
-    cells = zip(map(unnamed, batch.frame), batch.frame.row(row), strict=True)
-    return any(cell is None and not column.slice(0, row).has_nulls() for column, cell in cells)
+def _labelled(batch: Batch, name: str) -> Mask:
+    cells = batch.column(name)
+    return (
+        cells.str.contains(_LABEL).fill_null(False).to_numpy()
+        if cells.dtype == pl.String
+        else np.zeros(len(cells), bool)
+    )
 
 
-def _sums_above(batch: Batch, numeric: Sequence[str], row: int, whole: Whole) -> tuple[Floats, Floats]:
-    """Each column's sum and count, over the whole table down to this row."""
-    sums, counts = np.zeros(len(numeric)), np.zeros(len(numeric))
-    for part in whole():
-        values = _peek(part.pick(np.flatnonzero(np.asarray(part.places) < batch.places[row])), numeric)
-        sums += np.nansum(values, axis=1)
-        counts += (~np.isnan(values)).sum(axis=1)
-    return sums, counts
+def may_have_totals(batch: Batch, numeric: Sequence[str], last: bool) -> bool:
+    """Only then is the table worth reading again. A sum without a label stands out from its parts."""
+    if any(_labelled(batch, name).any() for name, dtype in batch.frame.schema.items() if dtype == pl.String):
+        return True
+    if not last or len(batch) < 4:
+        return False
+    foot = replace(batch.apart(), frame=batch.frame.tail(200), places=batch.places[-200:])
+    sizes = np.nan_to_num(np.abs(numbers(foot, numeric)[0]))
+    return bool((sizes[:, -1] > sizes[:, :-1].max(axis=1)).sum() >= _needed(batch, numeric))
+
+
+def _needed(batch: Batch, numeric: Sequence[str]) -> float:
+    """How many columns of an unlabelled last row must be sums. Small tables add up by chance: 1, 2, 3."""
+    if any(cells[-1] is None and cells.null_count() == 1 for cells in batch.frame):
+        return max(len(numeric) // 2, 1)
+    return max(len(numeric) // 2, 2) if len(batch) > _FEW_ROWS else np.inf
+
+
+def find_totals(batches: Iterable[Batch], numeric: Sequence[str], categories: Collection[str]) -> Totals:
+    rows: list[_Row] = []
+    whole, height = np.zeros((2, len(numeric))), 0
+    for batch in filter(len, batches):
+        labels = {name: mask for name in batch.frame.columns if (mask := _labelled(batch, name)).any()}
+        marked, values = (
+            np.any([np.zeros(len(batch), bool), *labels.values()], axis=0),
+            numbers(batch, numeric)[0],
+        )
+        counted = ~np.isnan(values) & ~marked
+        running = whole[..., None] + np.cumsum([np.where(counted, values, 0), counted], axis=-1)
+        del rows[_EXAMINED:]
+        for row in np.flatnonzero(marked).tolist():
+            if len(rows) < _EXAMINED or row >= len(batch) - 4:
+                column, cells = (
+                    next(name for name in labels if labels[name][row]),
+                    batch.frame.row(row, named=True),
+                )
+                blanks = list(cells.values()).count(None) / len(cells)
+                figures = values[:, row].copy(), running[..., row].copy()
+                rows.append(
+                    _Row(column, cells[column], int(batch.places[row]), height + row, blanks, *figures)
+                )
+        whole, height = running[..., -1], height + len(batch)
+
+    verdicts: dict[tuple[str, str | None], list[bool]] = {}
+    for index, one in enumerate(rows):
+        for key in ((one.column, one.label), (one.column, None)):
+            verdicts.setdefault(key, []).append(any(_adds_up(one, run) for run in _runs(rows, index, whole)))
+    places = set()
+    for one in rows:
+        fits, at_edge = verdicts[one.column, one.label], one.number in (0, height - 1)
+        alone = len(fits) == 1 and (height > _FEW_ROWS or one.blanks > 0)
+        bare = alone and re.fullmatch(_BARE, one.label) and (at_edge or one.column not in categories)
+        if np.mean(fits) >= 0.9 or bare or re.match(_CERTAIN, one.label):
+            places.add(one.place)
+        elif alone and one.number == height - 1 and re.match(rf"(?i)({_SUM})\b", one.label):
+            # Total Logistics Ltd may be a customer. With no record below it, nothing tells.
+            remedy = 'It does not add up. Delete it or, if it is data, set data.totals_row = "keep".'
+            raise _refusal(batch, one.place, one.column, one.label, remedy)
+    last = values[:, -1]
+    if not marked[-1] and (np.isclose(last, whole[0] - last, _EXACT, 0) & (last != 0)).sum() >= _needed(
+        batch, numeric
+    ):
+        places.add(int(batch.places[-1]))
+    columns = [key[0] for key, fits in verdicts.items() if key[1] is None and np.mean(fits) >= 0.9]
+    return Totals(places, columns if len(rows) >= _EXAMINED else ())
+
+
+def _runs(rows: Sequence[_Row], index: int, whole: Floats) -> Iterator[Floats]:
+    """The sums and counts of the rows that a label may be about: those above it, below it, or all."""
+    own = rows[index].above
+    yield from (own, (rows[index + 1].above if index + 1 < len(rows) else whole) - own)
+    if re.match(rf"(?i)\W*{_WORD}", rows[index].label):
+        yield whole
+    # A total that directly follows a subtotal spans several groups.
+    nested = index > 0 and rows[index - 1].number == rows[index].number - 1
+    yield from (own - earlier.above for earlier in rows[max(index - (100 if nested else 1), 0) : index])
+
+
+def _adds_up(row: _Row, run: Floats) -> bool:
+    (sums, counts), given = run, ~np.isnan(row.claimed)
+    if not given.any():  # It may be the subtotal of a column that is not read.
+        return bool(counts.any()) and row.blanks > 0 and bool(re.search(rf"(?i)(^|\s)({_SUM})$", row.label))
+    is_mean = bool(re.search("(?i)average|mean", row.label))
+    fits = np.isclose(row.claimed, sums / np.maximum(counts, 1) if is_mean else sums, _ROUNDED, 0) & (
+        counts > 0
+    )
+    if not (fits & (row.claimed != 0)).any():
+        return False
+    if is_mean or counts.max() == 1:
+        return bool(fits[given].all())
+    return bool(re.fullmatch(_BARE, row.label)) or bool(2 * fits.sum() >= given.sum())

@@ -1,6 +1,7 @@
-"""A batch's columns as numbers, levels, keys and times. Fitting and applying share these rules."""
+"""A batch's columns as numbers, levels and times. Fitting and applying share these rules."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,8 @@ from scalebook import limits
 from scalebook.arrays import Floats, Mask
 from scalebook.phrases import number_text
 from scalebook.read.batch import Batch
+from scalebook.read.dates import read_times
+from scalebook.read.names import folded
 from scalebook.read.spelling import Misreading
 from scalebook.read.table import unnamed
 
@@ -114,33 +117,16 @@ def levels(batch: Batch, name: str) -> pl.Series:
     as_number = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
     marked = text.is_in(["", *batch.spelling.markers]) | as_number.is_in(batch.spelling.marker_numbers)
     text = text.set(marked, None)
-    if cells.dtype == pl.String and text.equals(distinct):
-        return cells
-    return cells.replace_strict(distinct, text, default=None, return_dtype=pl.String)
+    if cells.dtype != pl.String or not text.equals(distinct):
+        cells = cells.replace_strict(distinct, text, default=None, return_dtype=pl.String)
+    flag_errors(batch, name, cells)
+    return cells
 
 
-def key_text(batch: Batch, name: str) -> pl.Series:
-    cells = batch.column(name)
-    if cells.dtype == pl.Datetime:
-        zone = "%:z" if getattr(cells.dtype, "time_zone", None) else ""
-        text = cells.dt.to_string(f"%Y-%m-%dT%H:%M:%S%.f{zone}")
-    else:
-        text = cells.cast(pl.String)
-    if cells.dtype.is_decimal():
-        text = text.str.replace(r"\.0+$", "")
-    if batch.table.cells and cells.dtype == pl.String:
-        text = text.str.strip_chars()
-        batch.flag(
-            name,
-            text.str.contains(r"^-?[0-9]+[.,](0+|[0-9]+[eE]\+[0-9]+)$"),
-            "has a key that was written as a float, and would not hash like the original",
-            "Export the key as an integer or as text.",
-        )
-    # A marker such as 9999 is a fine key.
-    words = [marker for marker in batch.spelling.markers if not marker[-1:].isdigit()]
-    absent = text.is_null() if cells.dtype.is_integer() else text.is_in(["", *words]).fill_null(True)
-    batch.flag(name, absent, "has no key", "Give each row a key, or split by another method.")
-    return text.fill_null("")
+def flag_errors(batch: Batch, name: str, text: pl.Series) -> None:
+    if batch.table.errors:
+        remedy = "Correct the formula, or open the workbook in a spreadsheet and save it to calculate it."
+        batch.flag(name, text.is_in(batch.table.errors), "has a spreadsheet's error or formula", remedy)
 
 
 def times(batch: Batch, name: str, in_utc: bool) -> Floats:
@@ -150,8 +136,12 @@ def times(batch: Batch, name: str, in_utc: bool) -> Floats:
     naive = np.full(len(cells), not zoned)
     if cells.dtype.is_temporal():
         moments = (cells.dt.replace_time_zone(None) if zoned and not in_utc else cells).dt.epoch("us")
+        moments += (
+            0 if in_utc else sum(by for one, by in batch.table.offsets.items() if folded(one) == folded(name))
+        )
     else:
-        read, misreadings = batch.spelling.moments(cells.cast(pl.String), name)
+        day_first = partial(batch.is_day_first, name)
+        read, misreadings = read_times(cells.cast(pl.String), batch.spelling.reading.date_format, day_first)
         _flag(batch, name, misreadings)
         naive = read["offset"].is_null().to_numpy()
         moments = read["wall"] - read["offset"] if in_utc else read["wall"]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from scalebook.apply.writer import FORMATS
 from scalebook.errors import ConfigError
@@ -77,5 +77,5 @@ def _output_name(file: DataFile) -> PurePosixPath:
 def _with_all_keys(file: DataFile) -> DataFile:
     """A job on `in/day=1` knows the day, as one on `in` does."""
     named = file.location.removesuffix(str(file.inner))
-    above = hive_values(Path(*key_folders(f"{named}file"), "file"))
+    above = hive_values(PurePosixPath(*key_folders(f"{named}file"), "file"))
     return replace(file, partition=above | file.partition) if above else file

@@ -48,13 +48,13 @@ class Drafts:
 
     def write(self, steps: Sequence[Step], holdings: Holdings) -> None:
         orders = [self._order(step) for step in steps]
-        with write_all(orders, self.job.pace) as results:
+        with write_all(orders, self.job.execution) as results:
             for step, order, result in zip(steps, orders, results, strict=True):
                 if isinstance(result, DataError):
                     self.drafts[step.partition] = Draft(step, {}, [], Outcome(), result)
                 else:
                     self.drafts[step.partition] = self._reviewed(step, order, result, holdings)
-                self.job.pace.progress(self.job.action.capitalize(), len(self.drafts), len(steps))
+                self.job.execution.progress(self.job.action.capitalize(), len(self.drafts), len(steps))
         check_unchanged(file.input for order in orders for file in order.files)
 
     def _order(self, step: Step) -> Order:

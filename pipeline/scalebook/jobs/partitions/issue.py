@@ -35,7 +35,7 @@ def to_folder(
     _check_places(job, request, files, folder, asked)
     data_set = DataSet.around(folder)
     digests = Digests(job.archive, data_set)
-    delivered = deliveries(files, data_set, digests, job.pace.workers)
+    delivered = deliveries(files, data_set, digests, job.execution.workers)
     planner = Planner(request, asked, data_set, delivered, digests, job.archive)
     with exclusive(data_set.marker.parent):
         holdings = data_set.look(job.archive)
@@ -68,7 +68,7 @@ def _check_places(
     job: Job, request: Request, files: Sequence[DataFile], folder: Location, asked: Asked
 ) -> None:
     source, real = locate(request.source), folder.resolve()
-    if job.pace.scheduler and isinstance(folder, Remote):
+    if job.execution.scheduler and isinstance(folder, Remote):
         raise ConfigError("a cluster writes to a shared folder, not to S3", "Leave out --scheduler.")
     if isinstance(real, Path) and real.is_file():
         problem = f"the output {folder} is a file, not a folder"

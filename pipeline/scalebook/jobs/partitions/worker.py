@@ -15,7 +15,7 @@ from scalebook.config import Reading
 from scalebook.errors import DataError
 from scalebook.jobs.verdict import Policy, Verdict, judge
 from scalebook.locations import Location
-from scalebook.parallel import Pace, default_workers, in_order
+from scalebook.parallel import Execution, default_workers, in_order
 from scalebook.read.files import DataFile, unchanged
 from scalebook.read.source import Source
 
@@ -54,22 +54,24 @@ class Written:
     verdict: Verdict
 
 
-def write_all(orders: Sequence[Order], pace: Pace) -> AbstractContextManager[Iterator[Written | DataError]]:
+def write_all(
+    orders: Sequence[Order], execution: Execution
+) -> AbstractContextManager[Iterator[Written | DataError]]:
     """In order, each partition's result, or the fault in its input."""
-    if pace.scheduler and orders:
-        return on_cluster(partial(_write, Pace(1)), orders, pace.scheduler)
+    if execution.scheduler and orders:
+        return on_cluster(partial(_write, Execution(1)), orders, execution.scheduler)
     # Many partitions are spread over the workers. Few are each cut into tasks.
-    if len(orders) >= 2 * (pace.workers or default_workers()):
-        return in_order(partial(_write, Pace(1)), orders, pace.workers)
-    return in_order(partial(_write, Pace(pace.workers)), orders, 1)
+    if len(orders) >= 2 * (execution.workers or default_workers()):
+        return in_order(partial(_write, Execution(1)), orders, execution.workers)
+    return in_order(partial(_write, Execution(execution.workers)), orders, 1)
 
 
-def _write(pace: Pace, order: Order) -> Written | DataError:
+def _write(execution: Execution, order: Order) -> Written | DataError:
     total, files = Outcome(), []
     try:
         with unchanged([file.input for file in order.files]):
             for file in order.files:
-                outcome, sha256 = _write_file(order, file, pace)
+                outcome, sha256 = _write_file(order, file, execution)
                 total = total.merge(outcome)
                 files.append(WrittenFile(sha256, outcome.rows, outcome.rejected))
         verdict = Verdict(order.batch, None, None)
@@ -80,9 +82,9 @@ def _write(pace: Pace, order: Order) -> Written | DataError:
     return Written(files, replace(total, profile=None), verdict)
 
 
-def _write_file(order: Order, file: FileOrder, pace: Pace) -> tuple[Outcome, str]:
+def _write_file(order: Order, file: FileOrder, execution: Execution) -> tuple[Outcome, str]:
     operation = copy.copy(order.operation)
-    source = Source.of_files([file.input], operation.needs, order.reading)
+    source = Source.of_files([file.input], operation.contract, order.reading)
     (one,) = source.inputs
     # The path goes on holding the partition's columns, and readers would take its value over the file's.
     written = operation.changes(one.schema)[1]
@@ -96,7 +98,7 @@ def _write_file(order: Order, file: FileOrder, pace: Pace) -> tuple[Outcome, str
         rejects = None
         if file.rejects:
             rejects = stack.enter_context(open_rejects(operation, [one], Path("rejects.arrow"), file.rejects))
-        outcome = stream(source, {"": (operation, writer)}, pace, rejects=rejects)[""]
+        outcome = stream(source, {"": (operation, writer)}, execution, rejects=rejects)[""]
         if rejects and outcome.rejected:
             rejects.close()
         return outcome, writer.close()

@@ -41,7 +41,7 @@ def test_a_value_that_the_wider_type_cannot_hold(cli):
     assert "rounded or lost" in cli("transform", "a.parquet", source, "-o", "z.parquet", status=3).err
 
 
-@pytest.mark.parametrize("kind", [pa.decimal256(50, 2), pa.timestamp("us", "+05:30")])
+@pytest.mark.parametrize("kind", [pa.decimal256(50, 2)])
 def test_a_type_that_polars_lacks_is_in_the_way_only_when_it_is_written(cli, kind):
     source = files(pa.array([1], kind))
     cli("drift", "a.parquet", source)

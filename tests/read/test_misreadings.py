@@ -27,8 +27,7 @@ def test_a_unit_takes_no_sign_and_no_digit(unit):
 
 @pytest.mark.parametrize("cell", ["610-", "(610)"])
 def test_a_sign_behind_a_number_is_not_a_unit(cell):
-    with pytest.raises(sb.DataError, match="sign after it, or in brackets"):
-        fit(write("d.csv", f"x\n520\n{cell}\n450\n"), units={"x": "-"})
+    assert constants(fit(write("d.csv", f"x\n520\n{cell}\n450\n"), units={"x": "-"}))["x"][0] == 120
 
 
 @pytest.mark.parametrize(("separator", "rows"), [(",", 2), (";", 40)])

@@ -123,8 +123,8 @@ def test_every_layout_gives_the_same_constants():
 
 def test_a_file_of_unknown_kind_in_a_folder_is_not_passed_over():
     write("d/a.csv", "x\n1\n2\n")
-    write("d/000000_0", "x\n3\n")
-    with pytest.raises(sb.ConfigError, match="000000_0 does not have the extension"):
+    write("d/b.avro", "x\n3\n")
+    with pytest.raises(sb.ConfigError, match=r"b\.avro does not have the extension"):
         fit("d")
 
 

@@ -14,50 +14,60 @@ from scalebook.cluster import on_cluster
 from scalebook.config import Reading
 from scalebook.errors import ConfigError
 from scalebook.locations import Location
-from scalebook.parallel import Pace, in_order
-from scalebook.read.contract import Needs
+from scalebook.parallel import Execution, in_order
+from scalebook.read.contract import Contract
 from scalebook.read.files import DataFile
-from scalebook.read.source import Input, Source, Task, grouped, share
+from scalebook.read.input import Input
+from scalebook.read.source import Source, Task, grouped, share
+from scalebook.read.table import Selection
 
 Result = TypeVar("Result")
 
 
 @contextmanager
 def over_tasks(
-    function: Callable[[Task], Result], source: Source, columns: Sequence[str], rows: int, pace: Pace
+    function: Callable[[Task], Result],
+    source: Source,
+    columns: Sequence[str],
+    rows: int,
+    execution: Execution,
 ) -> Iterator[Iterator[Result]]:
-    if pace.scheduler is None:
-        with in_order(function, source.tasks(columns, rows), pace.workers) as results:
+    if execution.scheduler is None:
+        with in_order(
+            function, source.tasks(columns, rows, workers=execution.workers), execution.workers
+        ) as results:
             yield results
         return
     if not source.files:
         raise ConfigError(
             "a cluster's workers read files, and this data is a frame", "Write it to Parquet first."
         )
-    reader = _Reader(source.inputs[0].needs, source.inputs[0].reading, columns, rows)
+    reader = _Reader(source.inputs[0].contract, source.inputs[0].reading, columns, rows)
     with on_cluster(
-        partial(reader.run, function), _errands(source, reader, pace.scheduler), pace.scheduler
+        partial(reader.run, function), _assignments(source, reader, execution.scheduler), execution.scheduler
     ) as lists:
         yield chain.from_iterable(lists)
 
 
 @contextmanager
-def digests_of(files: Sequence[DataFile], pace: Pace) -> Iterator[Callable[[], dict[Location, str]]]:
+def digests_of(
+    files: Sequence[DataFile], execution: Execution
+) -> Iterator[Callable[[], dict[Location, str]]]:
     """Gives a function that waits for the files' digests."""
 
     def from_workers() -> dict[Location, str]:
-        assert pace.scheduler is not None
+        assert execution.scheduler is not None
         with on_cluster(
-            digest.of_file, [file.from_anywhere().path for file in files], pace.scheduler
+            digest.of_file, [file.from_anywhere().path for file in files], execution.scheduler
         ) as found:
             return dict(zip((file.path for file in files), list(found), strict=True))
 
-    with digest.alongside(() if pace.scheduler else [file.path for file in files]) as local:
-        yield from_workers if pace.scheduler else local.result
+    with digest.alongside(() if execution.scheduler else [file.path for file in files]) as local:
+        yield from_workers if execution.scheduler else local.result
 
 
 @dataclass(frozen=True)
-class _Errand:
+class _Assignment:
     """Tasks that one worker cuts from the files for itself."""
 
     files: list[DataFile]
@@ -67,33 +77,36 @@ class _Errand:
 
 @dataclass(frozen=True)
 class _Reader:
-    needs: Needs
+    contract: Contract
     reading: Reading
     columns: Sequence[str]
     rows: int
 
     def _open(self, file: DataFile) -> Input:
-        return Input(file.open(self.needs, self.reading), self.needs, self.reading, file)
+        return Input(file.open(self.contract, self.reading), self.contract, self.reading, file)
 
     def sizes(self, one: Input | DataFile) -> list[tuple[int, int]]:
         """Each chunk's rows, and its share of a task."""
         one = one if isinstance(one, Input) else self._open(one)
         return [
             (len(chunk.places), share(one.table, chunk, self.rows))
-            for chunk in one.chunks(self.columns, self.rows)
+            for chunk in one.chunks(Selection(self.columns, self.rows))
         ]
 
-    def run(self, function: Callable[[Task], Result], errand: _Errand) -> list[Result]:
-        tasks = Source([self._open(file) for file in errand.files]).tasks(
-            self.columns, self.rows, errand.first_row
+    def run(self, function: Callable[[Task], Result], assignment: _Assignment) -> list[Result]:
+        tasks = Source([self._open(file) for file in assignment.files]).tasks(
+            self.columns, self.rows, assignment.first_row
         )
         with threadpool_limits(1, "blas"):
             return list(
-                map(function, tasks if errand.only is None else islice(tasks, errand.only, errand.only + 1))
+                map(
+                    function,
+                    tasks if assignment.only is None else islice(tasks, assignment.only, assignment.only + 1),
+                )
             )
 
 
-def _errands(source: Source, reader: _Reader, scheduler: str) -> list[_Errand]:
+def _assignments(source: Source, reader: _Reader, scheduler: str) -> list[_Assignment]:
     files = [file.from_anywhere() for file in source.files]
     seeks = [one.table.seeks(reader.rows) for one in source.inputs]
     # Row numbers run over all files, so workers first count the rows of those whose footer does not tell.
@@ -102,16 +115,16 @@ def _errands(source: Source, reader: _Reader, scheduler: str) -> list[_Errand]:
     if streamed:
         with on_cluster(reader.sizes, streamed, scheduler) as found:
             counted = list(found)[::-1]
-    items: list[tuple[_Errand, int]] = []
+    items: list[tuple[_Assignment, int]] = []
     first_row = 0
     for one, file, can in zip(source.inputs, files, seeks, strict=True):
         sizes = reader.sizes(one) if can else counted.pop()
         if can and len(sizes) > 1:
-            items += [(_Errand([file], first_row, index), reader.rows) for index in range(len(sizes))]
+            items += [(_Assignment([file], first_row, index), reader.rows) for index in range(len(sizes))]
         elif sizes:
-            items.append((_Errand([file], first_row), sum(taken for _, taken in sizes)))
+            items.append((_Assignment([file], first_row), sum(taken for _, taken in sizes)))
         first_row += sum(rows for rows, _ in sizes)
     return [
-        _Errand([errand.files[0] for errand in group], group[0].first_row, group[0].only)
+        _Assignment([assignment.files[0] for assignment in group], group[0].first_row, group[0].only)
         for group in grouped(items, reader.rows)
     ]

@@ -1,0 +1,117 @@
+"""Rows of a hand-made table that are not records: empty rows, units, the header again, and notes."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from scalebook.arrays import Mask
+from scalebook.config import Reading
+from scalebook.errors import DataError
+from scalebook.read.batch import Batch
+from scalebook.read.header import filled, is_figure
+from scalebook.read.table import TAIL, Chunk, unnamed
+from scalebook.read.values import numbers
+
+_SPACE = " \t\u00a0\x1a"
+_NOTE = r"(?i)^\s*((sources?|notes?|footnotes?|quellen?|bron|fuente|hinweis)\b|[*©†]|# |[^0-9]+:(\s|$))"
+
+
+def blank(cells: pl.Series) -> Mask:
+    if cells.dtype != pl.String:
+        return cells.is_null().to_numpy()
+    return (unnamed(cells).str.strip_chars(_SPACE) == "").fill_null(True).to_numpy()
+
+
+def empty_rows(frame: pl.DataFrame) -> Mask:
+    empty = np.ones(frame.height, bool)
+    for cells in frame.iter_columns():
+        empty &= blank(cells)
+        if not empty.any():
+            break
+    return empty
+
+
+def may_be_note(cells: Sequence[str]) -> bool:
+    """Words with no figure beside them, or anything that starts as notes do."""
+    texts = filled(cells)
+    return bool(texts) and (bool(re.match(_NOTE, texts[0])) or not any(map(is_figure, texts)))
+
+
+def first_note(batch: Batch, empty: Mask, numeric: Sequence[str]) -> int:
+    """In a table's last rows, the first of the sparse texts below the last record; or else their length."""
+    width, rows, start = batch.frame.width, np.flatnonzero(~empty).tolist(), len(batch)
+    for row, before in zip(rows[:-TAIL:-1], rows[-2::-1], strict=False):
+        cells = {
+            name: str(cell) for name, cell in batch.frame.row(row, named=True).items() if cell is not None
+        }
+        name, text = next((name, text) for name, text in cells.items() if text.strip(_SPACE))
+        announced, texts = bool(re.match(_NOTE, text)), filled(list(cells.values()))
+        if len(texts) > max(width - 1 if announced else width // 2, 1) or not may_be_note(texts):
+            break
+        # A record may lack its numbers too, so the first note must stand out from the cells above it.
+        above, words = batch.column(name).head(row).cast(pl.String), len(text.split())
+        if announced and not above.str.contains(_NOTE).any():
+            start = row
+        elif words > 2 or (words == 2 and width > 2 and name not in numeric):
+            set_apart = width > 1 and batch.places[row] > batch.places[before] + 1
+            wordier = not (2 * above.str.count_matches(r"\S+") > words).any()
+            if set_apart or (wordier and (width > 1 or name in numeric)):
+                start = row
+    return start
+
+
+def with_last_record(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """Mark the chunk of the last record as last. A spreadsheet may add any number of empty rows to it."""
+    held: list[Chunk] = []
+    for chunk in chunks:
+        if not empty_rows(chunk.load()).all():
+            yield from held
+            held = []
+        held.append(chunk)
+    yield from (replace(chunk, last=True) for chunk in held)
+
+
+def is_units_row(top: Batch, numeric: Sequence[str], reading: Reading) -> bool:
+    """Is the first row words where the rows below it have numbers?"""
+    first = int(top.positions()[0])
+    if len(top) < 2 or any(str(cell).strip()[:1].isdigit() for cell in top.frame.row(first)):
+        return False
+    top = top.apart()
+    values = numbers(top, numeric)[0]
+    words = [fault.column for fault in top.faults if list(fault.rows) == [first]]
+    if not words or not np.isnan(values[:, 0]).all():
+        return False
+    if reading.units_row == "drop":
+        return True
+    raise DataError(
+        f"in {top.table.name}, {top.place(first)} looks like units or a second header row: column {words[0]} "
+        f"has {top.cell(words[0], first)}, which is not a number",
+        'If it is one, delete it or set data.units_row = "drop" (--units-row drop). If the text means '
+        "missing, declare it in data.missing_values (--missing-value).",
+    )
+
+
+def header_rows(batch: Batch) -> Mask:
+    """Files that were joined end to end repeat their header."""
+    names = list(batch.table.schema)
+    same = np.full(len(batch), len(names) > 1 and pl.Float64 not in batch.frame.dtypes)
+    for index, name in reversed(list(enumerate(names))):
+        if not same.any():
+            break
+        # After a BOM, the quotes around the first name are part of its text.
+        text = unnamed(batch.frame.to_series(index)).cast(pl.String).str.strip_chars(' "\ufeff')
+        same &= (
+            (text == name.removesuffix(f" (column {index + 1})"))
+            .fill_null(name == f"column_{index + 1}")
+            .to_numpy()
+        )
+    if same.any() and batch.table.titles:
+        raise DataError(
+            f"in {batch.table.name}, {batch.place(int(np.argmax(same)))} repeats the header, so a title may "
+            "repeat too",
+            "Delete what is repeated, or keep each export as its own file in one folder.",
+        )
+    return np.asarray(same)

@@ -1,0 +1,74 @@
+"""A key is on one side of the split, however each file spells it."""
+
+import unicodedata
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+import scalebook as sb
+from support import fit, motor_job, policies, write
+
+BY_KEY = {"method": "key", "key": "k"}
+HOURS = pl.Series([datetime(2024, 1, 1) + timedelta(hours=7 * step) for step in range(90)])
+DAYS = pl.Series([datetime(2024, 1, 1) + timedelta(step) for step in range(90)])
+NUMBERS = pl.Series(range(90))
+UTC = HOURS.dt.replace_time_zone("UTC")
+PARIS = UTC.dt.convert_time_zone("Europe/Paris")
+
+
+def two_files(first, second, suffix):
+    write("d/a.parquet", pl.DataFrame({"k": first, "x": range(90)}))
+    write(f"d/b{suffix}", pl.DataFrame({"k": second, "x": range(90), "other": 1}))
+    return "d"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "suffix"),
+    [
+        (HOURS, HOURS, ".csv"),
+        (HOURS, HOURS.dt.to_string("%F %R"), ".csv"),
+        (UTC, PARIS, ".parquet"),
+        (UTC, PARIS, ".csv"),
+        (DAYS.dt.date(), DAYS, ".parquet"),
+        ([f"é{n}" for n in NUMBERS], [unicodedata.normalize("NFD", f"é{n}") for n in NUMBERS], ".parquet"),
+        (NUMBERS, " " + NUMBERS.cast(str), ".parquet"),
+    ],
+)
+def test_one_side(first, second, suffix):
+    both = fit(two_files(first, second, suffix), split=BY_KEY, ddof=0)
+    alone = fit("d/a.parquet", split=BY_KEY, ddof=0)
+    assert both.constants["center"][0] == pytest.approx(alone.constants["center"][0], rel=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [(NUMBERS, NUMBERS.cast(str).str.zfill(3)), (UTC, HOURS), (DAYS, DAYS.dt.to_string("%d/%m/%Y"))],
+)
+def test_spellings_that_may_or_may_not_be_one_key(first, second):
+    with pytest.raises(sb.DataError, match="both sides of the split"):
+        fit(two_files(first, second, ".csv"), split=BY_KEY)
+
+
+def test_two_sources_with_the_same_bytes():
+    with pytest.raises(sb.DataError, match=r"b\.csv is a copy of .*a\.csv"):
+        fit([write(name, "x\n1\n2\n") for name in ("a.csv", "b.csv")])
+    assert fit([write(name, "x\n") for name in "cd"] + ["a.csv"]).manifest.rows.train == 2
+
+
+@pytest.mark.parametrize("apart", [True, False])
+def test_keys_that_validation_shares_with_training_are_counted(cli, apart):
+    training, validation = policies(100), policies(130).tail(40)
+    if apart:
+        data = {"source": write("t.parquet", training), "validation": write("v.csv", validation)}
+        job = motor_job(data=data, split={"method": "none", "key": "id"})
+    else:
+        rows = pl.concat(
+            [training.with_columns(part=pl.lit("train")), validation.with_columns(part=pl.lit("validation"))]
+        )
+        job = motor_job(write("d.parquet", rows), split={"method": "column", "column": "part", "key": "id"})
+    ran = cli("run", job, "--json")
+    assert ran.json["shared_keys"] == 10
+    for text in (ran.err, Path("out/report.html").read_text("utf-8")):
+        assert "10 validation rows" in text
