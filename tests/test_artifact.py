@@ -14,7 +14,7 @@ import pytest
 import scalebook as sb
 import scalebook_schemas as schemas
 from scalebook.artifact import equation
-from scalebook.artifact.contents import Contents
+from scalebook.artifact.artifact import Artifact
 from support import motor_job, write
 
 
@@ -103,7 +103,7 @@ def test_a_bad_scale_is_refused_even_with_pandera_switched_off(artifact, scale):
     table = artifact.constants.with_columns(pl.col("scale").shift(1, fill_value=scale))
     rewrite(table)
     with config_context(validation_enabled=False, validation_depth=ValidationDepth.SCHEMA_ONLY):
-        for attempt in (lambda: sb.load("a.parquet"), lambda: Contents.sealed(table, artifact.manifest)):
+        for attempt in (lambda: sb.load("a.parquet"), lambda: Artifact.sealed(table, artifact.manifest)):
             with pytest.raises(sb.IntegrityError, match=r"scale in row 1 breaks .*\(feature age\)"):
                 attempt()
         with pytest.raises(schemas.SchemaBreachError):

@@ -11,10 +11,10 @@ import polars as pl
 import pytest
 
 import scalebook as sb
-from scalebook import digest
-from scalebook.artifact.contents import Contents
+from scalebook.artifact.artifact import Artifact
 from scalebook.jobs.job import Job
 from scalebook.jobs.new_artifact import publish_artifact
+from scalebook.storage import digest
 from scalebook.store.archive import Archive
 from scalebook.store.events import Made
 from support import ledger, motor_job, policies, write
@@ -228,7 +228,7 @@ def test_recompute_checks_the_sources(cli, history):
 
 def test_recompute_catches_constants_that_the_rows_do_not_give(cli):
     honest = sb.fit(motor_job(model=None))
-    forged = Contents.sealed(honest.constants.with_columns(pl.col("scale") * (1 + 1e-8)), honest.manifest)
+    forged = Artifact.sealed(honest.constants.with_columns(pl.col("scale") * (1 + 1e-8)), honest.manifest)
     publish_artifact(Job("fit", Archive("store")), forged, None, Made(config_folders=[str(Path.cwd())]))
     cli("verify", "--store", "store")
     assert "other values for age, mileage" in cli("verify", "--recompute", "--store", "store", status=4).err

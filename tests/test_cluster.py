@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 import scalebook as sb
-from scalebook.cluster import on_cluster
-from scalebook.parallel import Execution
+from scalebook.parallel.cluster import on_cluster
+from scalebook.parallel.threads import Execution
 from scalebook.read.columnar import ParquetTable
 from scalebook.read.delimited import DelimitedTable
 from support import motor_job, policies, snapshot, write
@@ -61,7 +61,7 @@ def test_without_dask(monkeypatch):
 @pytest.mark.parametrize("function", [os._exit, time.sleep])
 def test_a_lost_cluster_is_an_error_and_not_a_hang(cluster, monkeypatch, function):
     address, (*_, scheduler) = cluster
-    monkeypatch.setattr("scalebook.cluster._SECONDS_WITHOUT_WORKERS", 2)
+    monkeypatch.setattr("scalebook.parallel.cluster._SECONDS_WITHOUT_WORKERS", 2)
     with on_cluster(function, [99], address) as results:
         if function is time.sleep:
             scheduler.kill()

@@ -13,17 +13,20 @@ from scalebook.errors import (
 )
 
 if TYPE_CHECKING:
-    from scalebook.api import Artifact, load
+    from scalebook.artifact.artifact import Artifact
     from scalebook.config import Config
     from scalebook.jobs.apply import predict, transform
+    from scalebook.jobs.attach import attach
     from scalebook.jobs.audit import Store
     from scalebook.jobs.demo import demo
     from scalebook.jobs.drift import drift
+    from scalebook.jobs.evaluate import evaluate
     from scalebook.jobs.fit import fit
-    from scalebook.jobs.importing import attach, from_scaler, import_constants
+    from scalebook.jobs.importing import from_scaler, import_constants
     from scalebook.jobs.init import init
     from scalebook.jobs.inspecting import export, report, show
     from scalebook.jobs.run import run
+    from scalebook.store.archive import load
 
 __all__ = [
     "Artifact",
@@ -38,6 +41,7 @@ __all__ = [
     "attach",
     "demo",
     "drift",
+    "evaluate",
     "export",
     "fit",
     "from_scaler",
@@ -53,18 +57,19 @@ __all__ = [
 
 # Loaded on first use, so that `scalebook --help` does not wait for Polars.
 _HOMES = {
-    "Artifact": "api",
+    "Artifact": "artifact.artifact",
     "Config": "config",
     "Store": "jobs.audit",
-    "attach": "jobs.importing",
+    "attach": "jobs.attach",
     "demo": "jobs.demo",
     "drift": "jobs.drift",
+    "evaluate": "jobs.evaluate",
     "export": "jobs.inspecting",
     "fit": "jobs.fit",
     "from_scaler": "jobs.importing",
     "import_constants": "jobs.importing",
     "init": "jobs.init",
-    "load": "api",
+    "load": "store.archive",
     "predict": "jobs.apply",
     "report": "jobs.inspecting",
     "run": "jobs.run",

@@ -3,6 +3,9 @@
 FEATURES = 10_000
 MODEL_FEATURES = 2_000
 LEVELS = 1_000
+LEVELS_BEFORE_POOLING = 100_000
+BANDS = 100
+KNOTS = 50
 FOLDS = 1_000
 # Cross-validation keeps a features-by-features matrix per fold.
 FOLD_MATRIX_CELLS = 20 * MODEL_FEATURES**2

@@ -46,3 +46,20 @@ def percent(share: float | None) -> str:
 def printable(text: str) -> str:
     """Users' text must not move the cursor or change a terminal's colours."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def natural_order(levels: Iterable[str]) -> list[str]:
+    """Levels that start with a number by that number, as in 2, 10, 10-20 and [25,35); P2 before P10."""
+
+    def key(level: str) -> tuple[object, ...]:
+        number = re.match(r"([<>≤≥\[(]?)=? *(-?([0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?|inf\b))", level)
+        if number:
+            return 0, float(number[2]), {"<": -1, "≤": -1, ">": 1, "≥": 1}.get(number[1], 0), level
+        return (
+            2 if level.startswith("(") else 1,
+            0,
+            0,
+            re.sub("[0-9]+", lambda digits: digits[0].zfill(20), level),
+        )
+
+    return sorted(levels, key=key)

@@ -7,16 +7,16 @@ PANDERA_VALIDATION_* environment switches.
 from scalebook_schemas.artifact import ARTIFACT
 from scalebook_schemas.coefficients import COEFFICIENTS
 from scalebook_schemas.enforcement import Breach, SchemaBreachError, enforce
-from scalebook_schemas.features import INPUT, SCALED, describe_input, describe_scaled
+from scalebook_schemas.features import INPUT, describe, describe_input, scaled_schema
 
 __all__ = [
     "ARTIFACT",
     "COEFFICIENTS",
     "INPUT",
-    "SCALED",
     "Breach",
     "SchemaBreachError",
+    "describe",
     "describe_input",
-    "describe_scaled",
     "enforce",
+    "scaled_schema",
 ]

@@ -14,6 +14,10 @@ COEFFICIENTS = pa.DataFrameSchema(
         "center": pa.Column(pl.Float64, FINITE, nullable=True),
         "scale": pa.Column(pl.Float64, [FINITE, POSITIVE], nullable=True),
         "note": pa.Column(pl.String, nullable=True),
+        # Of an unpenalised fit, in original units. The interval is of 95%.
+        "std_error": pa.Column(pl.Float64, [FINITE, pa.Check.ge(0)], nullable=True, required=False),
+        "lower": pa.Column(pl.Float64, FINITE, nullable=True, required=False),
+        "upper": pa.Column(pl.Float64, FINITE, nullable=True, required=False),
         # exp(original), under a log or a logit link.
         "relativity": pa.Column(pl.Float64, FINITE, nullable=True, required=False),
         "odds_ratio": pa.Column(pl.Float64, FINITE, nullable=True, required=False),

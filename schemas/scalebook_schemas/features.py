@@ -5,7 +5,6 @@ a millisecond a column, and fails on legal names such as `*` and `^a$`.
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from itertools import zip_longest
 
 import pandera.polars as pa
 import polars as pl
@@ -35,16 +34,24 @@ INPUT = pa.DataFrameSchema(
     ordered=True,
 )
 
-SCALED = pa.DataFrameSchema(
-    {
-        "expected": pa.Column(pl.String, unique=True),
-        "found": pa.Column(pl.String),
-        "dtype": pa.Column(pl.String, pa.Check.eq("Float64")),
-    },
-    checks=[rule("the features come last, in the artifact's order", pl.col("expected") == pl.col("found"))],
-    strict=True,
-    ordered=True,
-)
+
+def scaled_schema(features: Sequence[str]) -> pa.DataFrameSchema:
+    """For `describe` of a transform's output: a design's features, together, in order and as Float64."""
+    names, is_feature = pl.Series(features, dtype=pl.String), pl.col("column").is_in(list(features))
+    position = pl.int_range(pl.len()).filter(is_feature)
+    return pa.DataFrameSchema(
+        {"column": pa.Column(pl.String, unique=True), "dtype": pa.Column(pl.String)},
+        checks=[
+            rule(
+                "has the design's features, in order",
+                pl.col("column").filter(is_feature).implode() == names.implode(),
+            ),
+            rule("the features stand together", position.max() - position.min() == is_feature.sum() - 1),
+            rule("a feature is Float64", ~is_feature | (pl.col("dtype") == "Float64")),
+        ],
+        strict=True,
+        ordered=True,
+    )
 
 
 def _kind(dtype: pl.DataType) -> str:
@@ -72,8 +79,5 @@ def describe_input(
     )
 
 
-def describe_scaled(features: Sequence[str], schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
-    """For `SCALED`: the expected features beside the output's last columns."""
-    last = list(schema)[-len(features) :]
-    rows = [(wanted, name, str(schema.get(name))) for wanted, name in zip_longest(features, last)]
-    return pl.DataFrame(rows, schema=dict.fromkeys(SCALED.columns, pl.String), orient="row")
+def describe(schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
+    return pl.DataFrame({"column": list(schema), "dtype": list(map(str, schema.values()))})

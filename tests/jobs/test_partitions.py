@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 import scalebook as sb
-from scalebook import digest
+from scalebook.storage import digest
 from support import ledger, motor_job, policies, snapshot, write
 
 

@@ -12,8 +12,8 @@ import scalebook as sb
 from scalebook.config import Reading
 from scalebook.read import values
 from scalebook.read.contract import Contract
-from scalebook.read.files import DataFile
 from scalebook.read.source import Source, batches
+from scalebook.storage.files import DataFile
 from support import constants, fit, write
 
 BY_PART = {"method": "column", "column": "part"}

@@ -3,17 +3,18 @@
 import logging
 import secrets
 import threading
+from collections.abc import Iterable
 from typing import Any, TypeVar, cast
 
 import polars as pl
 
-from scalebook.apply.operations import Operation, Transform
+from scalebook.apply.operations import Operation
 from scalebook.apply.outcome import Outcome
-from scalebook.apply.stream import stream
+from scalebook.design.checks import checked
 from scalebook.monitor.gate import broken
 from scalebook.monitor.guard import FEWEST_ROWS
 from scalebook.monitor.profile import Profile
-from scalebook.parallel import Execution, in_order
+from scalebook.parallel.threads import in_order
 from scalebook.read import frames
 from scalebook.read.columnar import FrameTable
 from scalebook.read.input import Input
@@ -23,38 +24,41 @@ Frame = TypeVar("Frame")
 _LOG = logging.getLogger("scalebook")
 
 
-def apply_to_frame(operation: Operation, frame: Frame, accept: bool = False) -> Frame:
+def apply_to_frame(
+    operation: Operation, frame: Frame, accept: bool = False, name: str = frames.NAME
+) -> Frame:
     if isinstance(frame, pl.LazyFrame):
         return cast(Frame, _lazily(operation, frame, accept))
-    source = _source(operation, frames.as_table(frame, operation.contract.names))
+    source = _source(operation, frames.as_table(frame, operation.contract.names, name))
     kept, added = _layout(operation, source.inputs[0])
     columns, profile = _new_columns(operation, source, added)
     if profile is not None:
-        _pass_gate(operation, profile, accept, whole=True)
+        pass_gate(operation, profile, accept, whole=True)
     return cast(Frame, frames.joined(frame, kept, columns))
 
 
-def measure_frame(operation: Operation, frame: Any) -> Outcome:
-    wanted = [*operation.contract.names, *(one.column for one in operation.contents.manifest.dropped)]
-    return stream(_source(operation, frames.as_table(frame, wanted)), {"": (operation, None)}, Execution())[
-        ""
-    ]
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        _LOG.warning("scalebook: %s", warning)
 
 
-def _pass_gate(operation: Operation, profile: Profile, accept: bool, whole: bool) -> None:
+def source_of(operation: Operation, frame: Any) -> Source:
+    """For an operation that only looks."""
+    return _source(operation, frames.as_table(frame, operation.columns_looked_at))
+
+
+def pass_gate(operation: Operation, profile: Profile, accept: bool, whole: bool = True) -> None:
     findings = operation.findings(profile, frames.NAME, whole=whole)
     if findings and not accept:
         raise broken(frames.NAME, findings)
 
 
 def _source(operation: Operation, table: FrameTable) -> Source:
-    return Source.of_table(table, operation.contract, operation.reading)
+    return checked(Source.of_table(table, operation.contract, operation.reading))
 
 
 def _layout(operation: Operation, one: Input) -> tuple[list[int], dict[str, pl.DataType]]:
-    output = operation.output_schema(one.schema)
-    if isinstance(operation, Transform):
-        operation.check_output(output)
+    operation.output_schema(one.schema)  # It refuses a column that would be overwritten.
     gone, added = operation.changes(one.schema)
     return [index for index, name in enumerate(one.schema) if name not in gone], added
 
@@ -66,16 +70,17 @@ def _new_columns(
         (batch,) = batches(task)
         columns, outcome = operation(batch)
         batch.raise_faults()
-        return pl.DataFrame([columns[name] for name in added]), outcome
+        made = pl.DataFrame([columns[name] for name in added])
+        operation.check_output(made.schema)
+        return made, outcome
 
     parts, total = [], Outcome()
-    tasks = list(source.tasks(None, task_rows(len(added) + len(operation.contents.features)), first_row))
+    tasks = list(source.tasks(None, task_rows(len(added) + len(operation.design.features)), first_row))
     with in_order(work, tasks, None if len(tasks) > 1 else 1) as results:
         for part, outcome in results:
             parts.append(part)
             total = total.merge(outcome)
-    for warning in total.warnings(operation.contents.config.scaling):
-        _LOG.warning("scalebook: %s", warning)
+    warn(total.warnings(operation.design))
     return pl.concat(parts, rechunk=False) if parts else pl.DataFrame(schema=added), total.profile
 
 
@@ -110,7 +115,7 @@ def _lazily(operation: Operation, frame: pl.LazyFrame, accept: bool) -> pl.LazyF
         seen = profile and so_far.add(first_row, profile)
         # Polars cuts even a small frame into slices, and a verdict should not depend on which comes first.
         if seen and seen.rows >= FEWEST_ROWS:
-            _pass_gate(operation, seen, accept, whole=False)
+            pass_gate(operation, seen, accept, whole=False)
         result: pl.DataFrame = frames.joined(rows, kept, columns)
         return result
 

@@ -1,30 +1,29 @@
-"""Transform, its inverse and predict, for one batch. Files, frames and records all come through here."""
+"""What can be done to one batch. Files, frames and unusual records all come through here."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
-from scalebook.apply.encode import Encoded, Encoder
+from scalebook.apply.intake import Intake, Preparation
 from scalebook.apply.outcome import Errors, Outcome
-from scalebook.arrays import MISSING, Floats
-from scalebook.artifact.contents import Contents
-from scalebook.artifact.manifest import MISSING_LEVEL, Category
 from scalebook.config import Reading
-from scalebook.errors import DataError
-from scalebook.monitor import guard
-from scalebook.monitor.gate import Finding, Gate
-from scalebook.monitor.measures import Gauge
+from scalebook.design.cells import Cells, admitted, flag_extra_column, read_target
+from scalebook.design.design import target_use
+from scalebook.design.evaluate import Values, predictions
+from scalebook.design.nodes import Fill, Value
+from scalebook.errors import ConfigError, DataError
+from scalebook.monitor.gate import Finding
 from scalebook.monitor.profile import Profile
-from scalebook.monitor.reference import missing_category_shares, offset_reference, references
+from scalebook.numerics.arrays import Floats, Integers, new_matrix
 from scalebook.phrases import listed
-from scalebook.read import values
+from scalebook.read import values as cell_values
 from scalebook.read.batch import Batch
-from scalebook.read.contract import Contract, Use, stamp_of
+from scalebook.read.contract import Contract, Use
 from scalebook.read.input import Input
+from scalebook.scoring.scores import Scored, flag_unfit_targets, scored
 
 PREDICTION = "prediction"
 Schema = Mapping[str, pl.DataType]
@@ -33,26 +32,25 @@ Columns = dict[str, pl.Series]
 
 class Operation(ABC):
     action: str
-    contract: Contract
 
-    def __init__(self, contents: Contents) -> None:
-        self.contents = contents
-        self.reading: Reading = contents.config.data
-        self._target = contents.config.columns.target
+    def __init__(self, preparation: Preparation, intake: Intake) -> None:
+        self.preparation, self.design, self.intake = preparation, preparation.design, intake
+        self.contract: Contract = intake.contract
+        self.reading: Reading = self.design.reading
 
     @abstractmethod
     def __call__(self, batch: Batch) -> tuple[Columns, Outcome]:
         """The new columns. They mean nothing in rows where the batch now has a fault."""
 
-    @abstractmethod
     def changes(self, schema: Schema) -> tuple[set[str], dict[str, pl.DataType]]:
         """The input's columns that go, and the columns that come after the rest."""
+        return set(), {}
 
-    @abstractmethod
     def findings(
         self, profile: Profile, name: str, ignored: Collection[str] = (), whole: bool = True
     ) -> list[Finding]:
         """What is broken in a batch. One that is on the wrong side of the scaling is refused outright."""
+        return self.intake.gate.findings(profile, name, ignored, whole)
 
     def scaled_after(self, before: set[str], schema: Schema) -> set[str]:
         """The output's scaled columns, for its footer."""
@@ -65,254 +63,225 @@ class Operation(ABC):
     def admit(self, one: Input) -> None:  # noqa: B027
         """Refuse a file for what its footer says."""
 
+    def check_output(self, schema: Schema) -> None:  # noqa: B027
+        """Check rows that were made against a schema that comes from the design alone."""
+
+    @property
+    def columns_looked_at(self) -> list[str]:
+        return [*self.contract.names, *(column for column, _ in self.preparation.baseline.dropped)]
+
     def output_schema(self, schema: Schema) -> dict[str, pl.DataType]:
         gone, added = self.changes(schema)
         kept = {name: dtype for name, dtype in schema.items() if name not in gone}
-        if clashes := [name for name in added if name in kept]:
+        clashes = [name for name in added if name in kept]
+        if clashes:
+            rename = "Name the new column with --as" if self.action == "predict" else "Rename or remove it"
             raise DataError(
                 f"the input already has a column that {self.action} would write: {listed(clashes)}",
-                "Rename or remove it, so that nothing is overwritten.",
+                f"{rename}, so that nothing is overwritten.",
             )
         return kept | added
 
+    def _admitted(self, batch: Batch) -> tuple[Cells, Values, Outcome]:
+        cells, outcome = self.intake.read(batch)
+        values, missing, unseen = admitted(self.design, batch, cells)
+        return cells, values, replace(outcome, missing=missing, unseen=unseen)
 
-def _series(name: str, numbers: Floats, gaps: bool = True) -> pl.Series:
-    return pl.Series(name, numbers, nan_to_null=gaps)
-
-
-def inverse_link(linear: Floats, link: str) -> Floats:
-    with np.errstate(over="ignore"):
-        return np.exp(linear) if link == "log" else 1 / (1 + np.exp(-linear)) if link == "logit" else linear
-
-
-def predictions(contents: Contents, z: Floats, offset: Floats | None = None) -> Floats:
-    model, slopes, (c_y, s_y) = contents.model, contents.per_feature("coefficient"), contents.response
-    # Term by term, in order: a matrix product would give one row and a batch different last bits.
-    linear, term = np.full(z.shape[1], model.intercept), np.empty(z.shape[1])
-    with np.errstate(over="ignore", invalid="ignore"):
-        for index in np.flatnonzero(slopes):
-            linear += np.multiply(slopes[index], z[index], out=term)
-        linear = c_y + s_y * linear
-    return inverse_link(linear if offset is None else linear + offset, model.link)
-
-
-class Measure(Operation):
-    """Read the features and note how they are spread. No policy applies, and nothing is written."""
-
-    action = "drift"
-
-    def __init__(self, contents: Contents, assume_raw: bool = False, measure: bool = True) -> None:
-        super().__init__(contents)
-        config, training = contents.config, contents.manifest.training
-        uses: list[tuple[str, Use]] = [(name, "number") for name in contents.numeric]
-        uses += [(category.column, "category") for category in contents.manifest.categories]
-        self.contract = Contract(
-            tuple(uses),
-            units=config.columns.units,
-            order=contents.inputs if config.scaling.order == "strict" else (),
-            raw=frozenset(() if assume_raw else (name for name, _ in uses)),
-        )
-        self._encoder = Encoder(contents)
-        shares = list(missing_category_shares(contents))
-        self._gate = Gate(references(contents), len(contents.numeric), shares, assume_raw)
-        self._gauge = Gauge(contents, training) if measure and training else None
-
-    def __call__(self, batch: Batch) -> tuple[Columns, Outcome]:
-        return {}, self._read(batch)[1]
-
-    def changes(self, schema: Schema) -> tuple[set[str], dict[str, pl.DataType]]:
-        return set(), {}
-
-    def findings(
-        self, profile: Profile, name: str, ignored: Collection[str] = (), whole: bool = True
-    ) -> list[Finding]:
-        return self._gate.findings(profile, name, ignored, whole)
-
-    def _read(self, batch: Batch, offset: Floats | None = None) -> tuple[Encoded, Outcome]:
-        encoded = self._encoder.encode(batch)
-        judged = encoded.numbers if offset is None else np.vstack([encoded.numbers, offset])
-        categories = zip(self.contents.manifest.categories, encoded.codes, strict=True)
-        absent = Counter({one.column: int(np.count_nonzero(codes == MISSING)) for one, codes in categories})
-        profile = Profile.of(judged, self._gate.numeric, batch.row_numbers(), absent)
-        measures = None
-        if self._gauge:
-            measures = self._gauge.measure(batch, encoded.numbers, encoded.gaps, encoded.codes)
-        return encoded, Outcome(len(batch), measures=measures, profile=profile)
-
-
-class Transform(Measure):
-    action = "transform"
-
-    def __init__(
-        self, contents: Contents, assume_raw: bool = False, measure: bool = False, score: bool = False
-    ) -> None:
-        super().__init__(contents, assume_raw, measure)
-        self._score = score
-        if self._target is not None:
-            scaled = not assume_raw and contents.config.scaling.response != "unchanged"
-            raw = frozenset([*self.contract.raw, *[self._target] * scaled])
-            self.contract = replace(self.contract, optional=((self._target, "number"),), raw=raw)
-
-    def __call__(self, batch: Batch) -> tuple[Columns, Outcome]:
-        encoded, outcome = self._read(batch)
-        z, missing, unseen = self._encoder.scale(batch, encoded)
-        gaps = bool(missing) and self.contents.config.scaling.missing == "keep"
-        columns = {
-            name: _series(name, row, gaps) for name, row in zip(self.contents.features, z, strict=True)
-        }
-        errors = None
-        if self._target is not None and self._target in batch.frame:
-            target, (c_y, s_y) = values.number(batch, self._target), self.contents.response
-            columns[self._target] = _series(self._target, (target - c_y) / s_y)
-            errors = self._errors(batch, z, target) if self._score else None
-        return columns, replace(outcome, missing=missing, unseen=unseen, errors=errors)
-
-    def _errors(self, batch: Batch, z: Floats, target: Floats) -> Errors:
-        name, training = self.contents.config.columns.weight, self.contents.manifest.training
-        assert training is not None
-        assert training.target_mean is not None
-        weights = None
-        if name is not None and name in batch.frame:
-            known, weights = np.flatnonzero(~np.isnan(target)), np.zeros(len(batch))
-            weights[known] = values.weights(batch.pick(known), name)
-        return Errors.of(target, predictions(self.contents, z), training.target_mean, weights)
-
-    def changes(self, schema: Schema) -> tuple[set[str], dict[str, pl.DataType]]:
-        target = [self._target] if self._target is not None and self._target in schema else []
-        return set(self.contract.names), dict.fromkeys([*self.contents.features, *target], pl.Float64())
-
-    def scaled_after(self, before: set[str], schema: Schema) -> set[str]:
-        unchanged = {self._target} if self.contents.config.scaling.response == "unchanged" else set()
-        return before | {name for name in self.changes(schema)[1] if name not in unchanged}
-
-    def never_null(self) -> tuple[str, ...]:
-        return () if self.contents.config.scaling.missing == "keep" else self.contents.features
-
-    def check_output(self, schema: Schema) -> None:
-        from scalebook_schemas import SCALED, describe_scaled, enforce
-
-        enforce(SCALED, describe_scaled(list(self.changes(schema)[1]), schema))
-
-
-class Predict(Measure):
-    action = "predict"
-
-    def __init__(self, contents: Contents, assume_raw: bool = False, measure: bool = False) -> None:
-        super().__init__(contents, assume_raw, measure)
-        self._offset = contents.model.offset
-        self._parsed: list[int] = []
-        if self._offset is not None:
-            self.contract = replace(
-                self.contract, required=(*self.contract.required, (self._offset, "number"))
-            )
-            judged = [*self._gate.numeric, offset_reference(self._offset, contents.model.link)]
-            self._gate = replace(self._gate, numeric=judged)
-
-    def with_numbers(self, schema: Schema) -> dict[str, pl.DataType]:
-        """For a typed output: numeric features that arrive as text go out as the numbers that were read."""
-        self._parsed = [
-            index for index, name in enumerate(self.contents.numeric) if schema[name] == pl.String
-        ]
-        return dict(schema) | {self.contents.numeric[index]: pl.Float64() for index in self._parsed}
-
-    def __call__(self, batch: Batch) -> tuple[Columns, Outcome]:
-        offset = None if self._offset is None else values.number(batch, self._offset)
-        encoded, outcome = self._read(batch, offset)
-        names = self.contents.numeric
-        columns = {
-            names[index]: _series(names[index], encoded.numbers[index].copy()) for index in self._parsed
-        }
-        z, missing, unseen = self._encoder.scale(batch, encoded)
-        if self._offset is not None and offset is not None:
-            batch.flag(
-                self._offset, np.isnan(offset), "has no offset", "Give each row one, on the link's scale."
-            )
-        predicted = predictions(self.contents, z, offset)
-        if (unbounded := ~np.isfinite(predicted)).any():
+    def _predicted(self, batch: Batch, values: Values, extra: Floats | None) -> Floats:
+        if extra is not None:
+            flag_extra_column(self.design.model, batch, extra)
+        predicted = predictions(self.design, values, extra)
+        unbounded = ~np.isfinite(predicted)
+        if unbounded.any():
             unbounded &= ~np.isin(batch.positions(), [row for fault in batch.faults for row in fault.rows])
             remedy = "Check the row's units, and that an offset is on the link's scale: log exposure."
             batch.flag(PREDICTION, unbounded, "is past what Float64 can hold", remedy)
-        columns[PREDICTION] = _series(PREDICTION, predicted, gaps=False)
-        return columns, replace(outcome, missing=missing, unseen=unseen)
+        return predicted
 
-    def changes(self, schema: Schema) -> tuple[set[str], dict[str, pl.DataType]]:
-        return set(), {PREDICTION: pl.Float64()}
+    def _weighted_target(self, batch: Batch) -> tuple[Floats, Floats | None]:
+        """A row of weight 0 counts for nothing, so nothing in its target is a fault."""
+        response = self.design.response
+        assert response is not None
+        look = batch.apart()
+        target = read_target(response, look)
+        has_weights = response.weight is not None and response.weight in batch.frame
+        weights = cell_values.number(batch.apart(), str(response.weight)) if has_weights else None
+        if look.faults:
+            read_target(response, batch if weights is None else batch.pick(np.flatnonzero(weights != 0)))
+        return target, weights
+
+    def _scored(
+        self, batch: Batch, values: Values, extra: Floats | None, ranks: bool = True
+    ) -> tuple[Errors, Scored | None]:
+        target, weights = self._weighted_target(batch)
+        assert self.design.response is not None
+        if weights is not None:
+            cell_values.weights(
+                batch.pick(np.flatnonzero(~np.isnan(target))), str(self.design.response.weight)
+            )
+        flag_unfit_targets(self.design.model, self.design.response.column, batch, target, weights, extra)
+        predicted = self._predicted(batch, values, extra)
+        batch.raise_faults()
+        errors = Errors.of(target, predicted, self.preparation.baseline.target_mean, weights)
+        return errors, scored(self.design, values, target, weights, extra) if ranks else None
 
 
-class Inverse(Operation):
-    action = "inverse"
+class Measure(Operation):
+    """Read the inputs and note how they are spread. No policy applies, and nothing is written."""
 
-    def __init__(self, contents: Contents, assume_scaled: bool = False) -> None:
-        super().__init__(contents)
-        # Scaled rows are as scalebook wrote them. The raw data's marks and markers would misread them.
-        self.reading = Reading(totals_row="keep")
-        target: tuple[tuple[str, Use], ...] = () if self._target is None else ((self._target, "number"),)
-        self.contract = Contract(tuple((name, "number") for name in contents.features), target)
-        self._assume_scaled, self._references = assume_scaled, references(contents)
-        self._center, self._scale = contents.per_feature("center"), contents.per_feature("scale")
+    action = "drift"
 
-    def admit(self, one: Input) -> None:
-        stamp = stamp_of(one.table)
-        if self._assume_scaled or not stamp:
-            return
-        if not set(self.contents.features) <= set(stamp["scaled"]):
-            problem = "its footer says that its features are in original units"
-        elif self.contents.scaling_id not in stamp["scalings"]:
-            problem = f"its footer says that artifact {stamp['artifact'][:12]} scaled it"
-        else:
-            return
-        raise DataError(
-            f"{one.table.name} was not scaled with the constants of artifact {self.contents.id[:12]}: "
-            f"{problem}",
-            "Invert it with the artifact that scaled it or, if the footer is out of date, pass "
-            "--assume-scaled.",
-        )
+    def __init__(self, preparation: Preparation, assume_raw: bool = False, measure: bool = True) -> None:
+        extra = preparation.baseline.extra
+        super().__init__(preparation, Intake(preparation, assume_raw, measure, bool(extra and extra.rows)))
 
     def __call__(self, batch: Batch) -> tuple[Columns, Outcome]:
-        numeric = self.contents.numeric
-        z = values.numbers(batch, self.contents.features)[0]
-        profile = Profile.of(z[: len(numeric)], self._references, batch.row_numbers(), Counter())
-        x = z * self._scale[:, None] + self._center[:, None]
-        columns = {name: _series(name, row) for name, row in zip(numeric, x, strict=False)}
-        start = len(numeric)
-        for category in self.contents.manifest.categories:
-            columns[category.column] = self._levels(
-                batch, category, x[start : (start := start + len(category.dummies))]
-            )
-        if self._target is not None and self._target in batch.frame:
-            c_y, s_y = self.contents.response
-            columns[self._target] = _series(self._target, values.number(batch, self._target) * s_y + c_y)
-        return columns, Outcome(len(batch), profile=profile)
+        return {}, self.intake.read(batch)[1]
 
-    def findings(
-        self, profile: Profile, name: str, ignored: Collection[str] = (), whole: bool = True
-    ) -> list[Finding]:
-        if not self._assume_scaled:
-            guard.refuse_raw(self._references, guard.looks(self._references, profile), name)
-        return []
 
-    def _levels(self, batch: Batch, category: Category, dummies: Floats) -> pl.Series:
-        on, off, absent = np.abs(dummies - 1) < 1e-3, np.abs(dummies) < 1e-3, np.isnan(dummies).all(axis=0)
-        batch.flag(
-            f"{category.column}={category.dummies[0]}",
-            ~absent & ~((on | off).all(axis=0) & (on.sum(axis=0) <= 1)),
-            f"and the other dummies of {category.column} do not describe one level",
-            "Pass rows as this artifact scaled them.",
+class Evaluate(Operation):
+    action = "evaluate"
+
+    def __init__(self, preparation: Preparation, assume_raw: bool = False) -> None:
+        super().__init__(preparation, Intake(preparation, assume_raw, reads_extra=True))
+        self._has_extra = bool(self.design.model.extra_column)
+        response = self.design.response
+        if response is None:
+            raise ConfigError("this artifact has no target to compare with", "Fit it with columns.target.")
+        required = (*self.contract.required, target_use(response.column, bool(response.classes)))
+        weight: tuple[tuple[str, Use], ...] = ((response.weight, "number"),) if response.weight else ()
+        raw = (
+            {*self.contract.raw, response.column}
+            if response.is_scaled and not assume_raw
+            else self.contract.raw
         )
-        filled = self.contents.config.scaling.missing == "mean"
-        names = [
-            None if filled and level == MISSING_LEVEL else level
-            for level in (*category.dummies, category.reference)
-        ]
-        codes = np.where(absent, len(names), np.where(on.any(axis=0), on.argmax(axis=0), len(names) - 1))
-        return pl.Series([*names, None], dtype=pl.String).gather(codes).alias(category.column)
+        self.contract = replace(self.contract, required=required + weight, raw=raw, may_be_empty=())
+
+    def __call__(self, batch: Batch) -> tuple[Columns, Outcome]:
+        cells, values, outcome = self._admitted(batch)
+        errors, rows = self._scored(batch, values, cells.numbers[-1] if self._has_extra else None)
+        return {}, replace(outcome, errors=errors, scored=rows, parts=())
+
+
+class Transform(Operation):
+    action = "transform"
+
+    def __init__(
+        self,
+        preparation: Preparation,
+        assume_raw: bool = False,
+        measure: bool = False,
+        score: bool = False,
+        ranks: bool = False,
+    ) -> None:
+        """With `score`, the outcome has the model's errors. With `ranks`, it has what a Scorer needs too."""
+        self._ranks = ranks
+        extra = preparation.design.equation and preparation.design.equation.extra_column
+        super().__init__(
+            preparation, Intake(preparation, assume_raw, measure, reads_extra=bool(score and extra))
+        )
+        self._score = score
+        self._checked = set[tuple[object, ...]]()
+        response = self.design.response
+        if response:
+            raw = (
+                {*self.contract.raw, response.column}
+                if response.is_scaled and not assume_raw
+                else self.contract.raw
+            )
+            optional = (target_use(response.column, bool(response.classes)),)
+            self.contract = replace(self.contract, optional=optional, raw=raw)
+        # A feature that is all that its input becomes can take the input's place in memory.
+        self._in_place = {
+            self.design.features_of[one.column][0]: row
+            for row, one in enumerate(self.design.numbers)
+            if self._is_only_scaled(one.column) and not score
+        }
+
+    def _is_only_scaled(self, column: str) -> bool:
+        own = [self.design.features[index].value for index in self.design.features_of[column]]
+        return len(own) == 1 and (own[0].of if isinstance(own[0], Fill) else own[0]) == Value(column)
+
+    def __call__(self, batch: Batch) -> tuple[Columns, Outcome]:
+        cells, values, outcome = self._admitted(batch)
+        spare = iter(new_matrix(len(self.design.features) - len(self._in_place), len(batch)))
+        may_be_null = bool(outcome.missing) and not self.never_null()
+        columns = {}
+        for index, feature in enumerate(self.design.features):
+            out = cells.numbers[self._in_place[index]] if index in self._in_place else next(spare)
+            columns[feature.name] = pl.Series(
+                feature.name, values.scaled(feature, out), nan_to_null=may_be_null
+            )
+        response = self.design.response
+        if response and response.column in batch.frame:
+            target = (self._weighted_target(batch)[0] - response.center) / response.scale
+            columns[response.column] = pl.Series(response.column, target, nan_to_null=True)
+            if self._score:
+                errors, rows = self._scored(
+                    batch, values, cells.numbers[-1] if self.intake.reads_extra else None, self._ranks
+                )
+                outcome = replace(outcome, errors=errors, scored=rows, parts=())
+        return columns, outcome
 
     def changes(self, schema: Schema) -> tuple[set[str], dict[str, pl.DataType]]:
-        added: dict[str, pl.DataType] = dict.fromkeys(self.contents.numeric, pl.Float64())
-        added |= {category.column: pl.String() for category in self.contents.manifest.categories}
-        if self._target is not None and self._target in schema:
-            added[self._target] = pl.Float64()
-        return set(self.contract.names), added
+        response = self.design.response
+        target = [response.column] if response and response.column in schema else []
+        gone = {*self.design.columns, *target} - set(self.design.groups)
+        return gone, dict.fromkeys([*self.design.names, *target], pl.Float64())
 
     def scaled_after(self, before: set[str], schema: Schema) -> set[str]:
-        return before - set(self.contract.names)
+        response = self.design.response
+        target = [response.column] if response and response.is_scaled and response.column in schema else []
+        return before | {*self.design.names, *target}
+
+    def never_null(self) -> tuple[str, ...]:
+        return () if self.design.keeps_missing else self.design.names
+
+    def check_output(self, schema: Schema) -> None:
+        from scalebook_schemas import describe, enforce, scaled_schema
+
+        layout = tuple(schema.items())
+        if layout not in self._checked:
+            enforce(scaled_schema(self.design.names), describe(schema))
+            self._checked.add(layout)
+
+
+class Predict(Operation):
+    action = "predict"
+
+    def __init__(
+        self,
+        preparation: Preparation,
+        assume_raw: bool = False,
+        measure: bool = False,
+        column: str = PREDICTION,
+    ) -> None:
+        super().__init__(preparation, Intake(preparation, assume_raw, measure, reads_extra=True))
+        self._has_extra = bool(self.design.model.extra_column)
+        self.column = column
+        self._parsed: dict[str, int] = {}
+
+    def with_numbers(self, schema: Schema) -> dict[str, pl.DataType]:
+        """For a typed output: numeric inputs that arrive as text go out as the numbers that were read."""
+        self._parsed = {
+            name: row for row, name in enumerate(self.contract.numeric) if schema[name] == pl.String
+        }
+        return dict(schema) | dict.fromkeys(self._parsed, pl.Float64())
+
+    def __call__(self, batch: Batch) -> tuple[Columns, Outcome]:
+        cells, values, outcome = self._admitted(batch)
+        columns = {
+            name: pl.Series(name, cells.numbers[row], nan_to_null=True) for name, row in self._parsed.items()
+        }
+        predicted = self._predicted(batch, values, cells.numbers[-1] if self._has_extra else None)
+        return columns | {self.column: pl.Series(self.column, predicted)}, outcome
+
+    def with_levels(self, batch: Batch) -> tuple[Floats, list[Integers]]:
+        """The predictions, and each factor's codes."""
+        cells, values, _ = self._admitted(batch)
+        predicted = self._predicted(batch, values, cells.numbers[-1] if self._has_extra else None)
+        batch.raise_faults()
+        return predicted, [values.code(factor.code) for factor in self.design.factors]
+
+    def changes(self, schema: Schema) -> tuple[set[str], dict[str, pl.DataType]]:
+        return set(), {self.column: pl.Float64()}

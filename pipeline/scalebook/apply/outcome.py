@@ -7,12 +7,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from scalebook.arrays import Floats
-from scalebook.config import Scaling
-from scalebook.moments import Moments
+from scalebook.design.design import Design
+from scalebook.design.levels import OTHER_LEVEL
 from scalebook.monitor.measures import Measures
 from scalebook.monitor.profile import Profile
+from scalebook.numerics.arrays import Floats
+from scalebook.numerics.moments import Moments
 from scalebook.phrases import listed
+from scalebook.read.table import PassedOver
+from scalebook.scoring.scores import Scored
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,10 @@ class Outcome:
     profile: Profile | None = None
     rejected: int = 0
     first_rejection: str = ""
+    passed: tuple[PassedOver, ...] = ()
+    # These two are about one batch, and a merge drops them.
+    parts: tuple["Outcome", ...] = ()  # for each of the files that share it
+    scored: Scored | None = None
 
     def merge(self, other: "Outcome") -> "Outcome":
         return Outcome(
@@ -72,9 +79,17 @@ class Outcome:
             self.profile.merge(other.profile) if self.profile else other.profile,
             self.rejected + other.rejected,
             self.first_rejection or other.first_rejection,
+            self.passed + other.passed,
         )
 
-    def warnings(self, scaling: Scaling) -> Iterator[str]:
-        if self.unseen and scaling.unseen == "reference":
-            counts = listed(f"{name} ({count:,})" for name, count in self.unseen.items())
-            yield f"levels that no training row had were treated as the reference level: {counts}"
+    def warnings(self, design: Design) -> Iterator[str]:
+        stand_ins = {one.column: one.levels[one.unseen] for one in design.categories if one.unseen != "error"}
+        for kind in ("reference", "pooled"):
+            own = [
+                name
+                for name in self.unseen
+                if name in stand_ins and (stand_ins[name] == OTHER_LEVEL) == (kind == "pooled")
+            ]
+            if own:
+                counts = listed(f"{name} ({self.unseen[name]:,})" for name in own)
+                yield f"levels that no training row had were treated as the {kind} level: {counts}"

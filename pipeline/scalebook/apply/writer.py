@@ -13,14 +13,14 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from scalebook.digest import RunningDigest
+from scalebook.design.checks import FOOTER_KEY
 from scalebook.errors import ConfigError, DataError, file_access
-from scalebook.locations import Location
 from scalebook.phrases import listed
 from scalebook.read.batch import Batch
-from scalebook.read.contract import FOOTER_KEY
-from scalebook.read.files import IPC, PARQUET
+from scalebook.read.formats import IPC, PARQUET
 from scalebook.read.table import has_text, unnamed
+from scalebook.storage.digest import RunningDigest
+from scalebook.storage.locations import Location
 
 FORMATS = dict.fromkeys(PARQUET, "parquet") | dict.fromkeys(IPC, "ipc") | {".csv": "csv"}
 
@@ -42,7 +42,9 @@ class Writer:
         stamp: Mapping[str, Any],
         never_null: Collection[str] = (),
     ) -> None:
-        self.target, self.rows, self._format = target, 0, format_of(target)
+        self.target = target
+        self.rows = 0
+        self._format = format_of(target)
         self.schema = {
             name: _undictionaried(dtype) if self._format == "ipc" else dtype for name, dtype in schema.items()
         }
@@ -56,10 +58,12 @@ class Writer:
                 f"CSV cannot hold the values of {listed(unfit)}", "Write Parquet or Arrow instead."
             )
         self._metadata = {FOOTER_KEY: json.dumps(stamp)}
-        self._draft, self._never_null = draft, set(never_null) if self._format == "parquet" else set()
+        self._draft = draft
+        self._never_null = set(never_null) if self._format == "parquet" else set()
         self._file: Any = None
         self._encoder: Any = None
-        self._digest, self._digester = RunningDigest(self._draft), ThreadPoolExecutor(1)
+        self._digest = RunningDigest(self._draft)
+        self._digester = ThreadPoolExecutor(1)
         self._flusher = ThreadPoolExecutor(1)
         self._flushed: Future[None] | None = None
 

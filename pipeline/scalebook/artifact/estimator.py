@@ -1,24 +1,28 @@
-"""Read the equation of a fitted scikit-learn-style linear model, and prove the reading by predicting."""
+"""Read the equation of a fitted linear model from scikit-learn, glum or statsmodels."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from scalebook.artifact.manifest import Link
 from scalebook.config import INTERCEPT
+from scalebook.design.families import Link
 from scalebook.errors import ConfigError, DataError
 
 
 def equation_of(estimator: Any, features: Sequence[str]) -> tuple[dict[str, float], Link]:
+    if hasattr(estimator, "params") and hasattr(estimator, "model"):
+        return _from_statsmodels(estimator, features)
     if not hasattr(estimator, "coef_") or not hasattr(estimator, "intercept_"):
         raise ConfigError(
             f"{type(estimator).__name__} is neither a mapping of terms nor a fitted linear model",
             "Pass {term: estimate}, or a fitted estimator with coef_ and intercept_ (of a Pipeline, "
             "its last step).",
         )
-    slopes, intercept = np.ravel(estimator.coef_).astype(np.float64), np.ravel(estimator.intercept_)
+    slopes = np.ravel(estimator.coef_).astype(np.float64)
+    intercept = np.ravel(estimator.intercept_)
     names = [str(name) for name in getattr(estimator, "feature_names_in_", features)]
     if len(slopes) != len(names) or len(intercept) != 1:
         raise DataError(
@@ -47,3 +51,22 @@ def equation_of(estimator: Any, features: Sequence[str]) -> tuple[dict[str, floa
         "logit link",
         "Only those three can be attached.",
     )
+
+
+def _from_statsmodels(result: Any, features: Sequence[str]) -> tuple[dict[str, float], Link]:
+    model = result.model
+    kind = type(model.family.link if hasattr(model, "family") else model).__name__.lower()
+    links: dict[str, Link] = {"log": "log", "poisson": "log", "negativebinomial": "log", "logit": "logit"}
+    links |= dict.fromkeys(("identity", "ols", "wls", "gls"), "identity")
+    if kind not in links:
+        raise ConfigError(
+            f"the model's link is {kind}", "Only an identity, log or logit link can be attached."
+        )
+    # A formula quotes odd names as Q("..."). An array's columns have no names but their positions.
+    names = [re.sub(r"""^Q\((['"])(.*)\1\)$""", r"\2", name) for name in model.exog_names]
+    if not hasattr(result.params, "keys") and len(names) == len(features) + 1 and "const" in names:
+        names = list(features)
+        names.insert(model.exog_names.index("const"), "const")
+    estimates = dict(zip(names, np.asarray(result.params).tolist(), strict=True))
+    estimates.pop("alpha" if kind == "negativebinomial" else "", None)
+    return estimates, links[kind]

@@ -1,28 +1,29 @@
 """The artifact as one Parquet file."""
 
 import json
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from scalebook.artifact.contents import RESTORE, Contents, check_table
+from scalebook.artifact.identity import RESTORE
 from scalebook.artifact.manifest import FORMAT_VERSION
+from scalebook.design.checks import FOOTER_KEY
 from scalebook.errors import ConfigError, IntegrityError, ScalebookError, file_access, is_system_error
-from scalebook.locations import Location, open_input
-from scalebook.read.contract import FOOTER_KEY
+from scalebook.storage.locations import Location, open_input
 
 MANIFEST_KEY = b"scalebook"
+Opened = TypeVar("Opened")
 
 
-def to_bytes(contents: Contents) -> bytes:
-    check_table(contents.constants, "the artifact")
-    table, sink = contents.constants.to_arrow(), pa.BufferOutputStream()
+def to_bytes(constants: pl.DataFrame, footer: str) -> bytes:
+    table, sink = constants.to_arrow(), pa.BufferOutputStream()
     # Arrow's own schema entry would hold a second copy of the manifest.
     with pq.ParquetWriter(sink, table.schema, store_schema=False, write_page_checksum=True) as writer:
         writer.write_table(table)
-        writer.add_key_value_metadata({MANIFEST_KEY: contents.footer})
+        writer.add_key_value_metadata({MANIFEST_KEY: footer})
     return bytes(sink.getvalue())
 
 
@@ -37,7 +38,8 @@ def _refuse_output(path: Location, file: Any) -> None:
         )
 
 
-def load(path: Location) -> Contents:
+def load(path: Location, opened: Callable[[pl.DataFrame, str, str], Opened]) -> Opened:
+    """`opened` is given the table, the footer and the file's name, and checks them."""
     with file_access("read", path), open_input(path) as file:
         try:
             _refuse_output(path, file)
@@ -55,7 +57,7 @@ def load(path: Location) -> Contents:
                 )
             table = parquet.read(use_threads=False)
             table.validate(full=True)
-            return Contents(pl.DataFrame(table), footer.decode(), str(path))
+            return opened(pl.DataFrame(table), footer.decode(), str(path))
         except ScalebookError:
             raise
         except Exception as error:  # Damage can surface in Parquet, JSON or the manifest, as any error.

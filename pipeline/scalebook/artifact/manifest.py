@@ -1,15 +1,17 @@
 """The JSON in an artifact's footer. docs/artifact.md describes each field."""
 
 from importlib.metadata import version
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from scalebook.config import Config
+from scalebook.config import FamilyName
+from scalebook.design.design import Factor, NumberInput, Response
+from scalebook.design.families import Link
+from scalebook.design.levels import LevelInput
+from scalebook.design.nodes import Number
 
 FORMAT_VERSION = 2
-MISSING_LEVEL = "(missing)"
-Link = Literal["identity", "log", "logit"]
 
 
 class Part(BaseModel):
@@ -34,12 +36,9 @@ class SourceFile(Part):
 class Category(Part):
     column: str
     levels: tuple[str, ...]
-    reference: str
-    counts: tuple[int, ...] = ()
-
-    @property
-    def dummies(self) -> tuple[str, ...]:
-        return tuple(level for level in self.levels if level != self.reference)
+    reference: str | None  # None for a column that only names groups
+    counts: tuple[int, ...]
+    missing: int
 
 
 class Dropped(Part):
@@ -56,8 +55,16 @@ class Magnitudes(Part):
 
 
 class Distribution(Part):
-    """One numeric feature in the training rows, without weights, since a batch may have none."""
+    """One numeric input in the training rows."""
 
+    column: str
+    count: int
+    missing: int
+    minimum: float
+    maximum: float
+    center: float
+    scale: float
+    # The rest is without weights, since a batch may have none.
     mean: float
     deviation: float
     edges: tuple[float, ...]
@@ -77,11 +84,13 @@ class Curve(Part):
     folds: int
     scheme: Literal["key", "row", "time", "column"]
     penalty: tuple[float, ...]
-    mse: tuple[float, ...]
+    deviance: tuple[float, ...]
+    mse: tuple[float, ...] | None = None  # the same figures, where the error is the squared one
     se: tuple[float, ...]
     path: tuple[tuple[float, ...], ...]  # standardized slopes on all training rows, per penalty
     best: float
     at_edge: Literal["largest", "smallest"] | None
+    unsolved: int = 0  # the penalties at the end of the grid that were too small to solve
 
 
 class Fitted(Part):
@@ -90,18 +99,46 @@ class Fitted(Part):
     original_intercept: float
     conversion_error: float
     link: Link = "identity"
+    family: FamilyName = "gaussian"
+    power: float | None = None
     offset: str | None = None
+    exposure: str | None = None
     penalty: float | None = None
     l1_ratio: float | None = None
     kkt_residual: float | None = None
     unique: bool = True
     cv: Curve | None = None
+    # Of an unpenalised fit, in original units and with the intercept first.
+    std_errors: tuple[float, ...] | None = None
+    critical_value: float | None = None  # the standard errors on each side of a 95% interval
+    # On the training rows, or on the rows that checked an attached model.
+    scores: dict[str, Any] | None = None
+    scored_on: str | None = None
+    negative_predictions: int = 0  # of training rows, for a target that never is negative
+
+
+class StoredDesign(Part):
+    """The design, less what the table holds: the features' names, centers, scales and slopes."""
+
+    numbers: tuple[NumberInput, ...]
+    categories: tuple[LevelInput, ...]
+    factors: tuple[Factor, ...]
+    values: tuple[Number, ...]
+    reading: dict[str, Any]
+    units: dict[str, str]
+    columns: tuple[str, ...]
+    is_ordered: bool
+    groups: tuple[str, ...]
+    response: Response | None
 
 
 class Manifest(Part):
     format_version: int = FORMAT_VERSION
     origin: Literal["fitted", "imported"] = "fitted"
-    config: Config
+    settings: dict[str, Any]  # the config's keys that differ from their defaults, without any location
+    config: dict[str, Any]  # all of its keys, for people and other tools
+    design: StoredDesign
+    steps: dict[str, tuple[str, ...]] = {}  # for each column, in words
     rows: Rows | None  # Imported constants have no rows and no training summary.
     training: Training | None
     categories: tuple[Category, ...] = ()

@@ -105,14 +105,6 @@ def _print(show: Callable[[], object]) -> ScalebookError | None:
     return None
 
 
-class _WithoutUnused:
-    """No command uses these, but Pandera and Arrow import them if they can, which slows every start."""
-
-    def find_spec(self, name: str, *rest: object) -> None:
-        if name in ("pandas", "hypothesis"):
-            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
-
-
 class _Terminated(BaseException):
     pass
 
@@ -122,10 +114,21 @@ def _terminate(*_: object) -> NoReturn:
     raise _Terminated
 
 
+class _WithoutUnused:
+    """No command uses these, but Pandera and Arrow import them where they are installed.
+
+    docs/performance.md has what that would add to every start. None in `sys.modules` cannot stand in for
+    this hook, since Pandera lets only this very message pass.
+    """
+
+    def find_spec(self, name: str, *rest: object) -> None:
+        if name in ("pandas", "hypothesis"):
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+
+
 def main() -> NoReturn:
-    if not any(
-        argument.startswith("--scheduler") for argument in sys.argv
-    ):  # Dask looks for pandas in earnest.
+    # Dask looks for pandas in earnest.
+    if not any(argument.startswith("--scheduler") for argument in sys.argv):
         sys.meta_path.insert(0, _WithoutUnused())
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make many objects and no garbage. And a digest's thread should not wait 5 ms for each block.

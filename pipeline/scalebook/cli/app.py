@@ -52,7 +52,7 @@ def _progress_shown() -> Iterator[None]:
         yield
         return
     from scalebook.cli.display import progress_bar
-    from scalebook.parallel import PROGRESS
+    from scalebook.parallel.threads import PROGRESS
 
     with progress_bar() as progress:
         token = PROGRESS.set(progress)
@@ -116,11 +116,12 @@ class Recorded(Common):
     note: Annotated[str | None, Option(metavar="TEXT", help="For the ledger: a remark.")] = None
 
 
+Workers = Annotated[int | None, Option(min=1, metavar="N", help="Threads. Default: the cores, up to 8.")]
+
+
 @dataclass(frozen=True)
 class Speed:
-    workers: Annotated[
-        int | None, Option(min=1, metavar="N", help="Threads. Default: the cores, up to 8.")
-    ] = None
+    workers: Workers = None
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
     ] = None

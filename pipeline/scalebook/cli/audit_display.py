@@ -4,7 +4,8 @@ import posixpath
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from scalebook.artifact.contents import Contents
+from scalebook.artifact.artifact import Artifact
+from scalebook.cli import score_display
 from scalebook.cli.display import MOST_SOURCES, constants, heading, pairs, table
 from scalebook.phrases import counted, figure, listed, printable
 from scalebook.reports import facts
@@ -91,7 +92,7 @@ def log(data: Data) -> None:
         print("No entries.")
 
 
-def trace(data: Data, contents: Contents) -> None:
+def trace(data: Data, artifact: Artifact) -> None:
     job = data["job"]
     lines = [
         ("File", f"{data['file']['path']}, SHA-256 {data['file']['sha256']}"),
@@ -122,9 +123,9 @@ def trace(data: Data, contents: Contents) -> None:
     heading("The constants")
     history = [("Made", _who(data["made"]))] if data["made"] else []
     history += [("Promoted", f"to {listed(one['moved'])}: {_who(one)}") for one in data["promotions"]]
-    lineage = facts.lineage(contents, MOST_SOURCES)
-    pairs([("Name", contents.config.name), *facts.overview(contents), *history, *lineage])
-    constants(contents, most=40)
+    lineage = facts.lineage(artifact, MOST_SOURCES)
+    pairs([("Name", artifact.config.name), *facts.overview(artifact), *history, *lineage])
+    constants(artifact, most=40)
 
 
 def promoted(data: Data) -> None:
@@ -191,6 +192,9 @@ def difference(data: Data) -> None:
         for one in data["settings"]
     ]:
         table(["setting", "A", "B"], rows, (0, 1, 2))
+    score_display.relativities(data["relativities"])
+    if "predictions" in data:
+        score_display.movement(data["predictions"])
 
 
 def verified(data: Data) -> None:

@@ -5,7 +5,17 @@ from typing import Annotated
 from typer import Argument, Option
 
 import scalebook as sb
-from scalebook.cli.app import ArtifactName, Common, Recorded, Result, Speed, command, keywords
+from scalebook.cli.app import (
+    ArtifactName,
+    Common,
+    ReadingOptions,
+    Recorded,
+    Result,
+    Speed,
+    Workers,
+    command,
+    keywords,
+)
 
 _AUDIT = "Audit"
 
@@ -61,11 +71,19 @@ def diff(
     a: Annotated[str, Argument(metavar="A", help="The older artifact.")],
     b: Annotated[str, Argument(metavar="B", help="The newer one.")],
     common: Common,
+    reading: ReadingOptions,
+    data: Annotated[
+        str | None, Option(metavar="INPUT", help="Also show how these rows' predictions move.")
+    ] = None,
+    workers: Workers = None,
 ) -> Result:
     """Show which constants, coefficients and settings moved."""
     from scalebook.cli import audit_display
 
-    return Result(sb.Store(common.store).diff(a, b), audit_display.difference)
+    return Result(
+        sb.Store(common.store).diff(a, b, data=data, workers=workers, **keywords(reading)),
+        audit_display.difference,
+    )
 
 
 @command(_AUDIT)

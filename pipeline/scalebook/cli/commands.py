@@ -20,12 +20,14 @@ from scalebook.cli.app import (
     Result,
     Speed,
     Thresholds,
+    Workers,
     command,
     keywords,
 )
 
 _START, _LEARN, _APPLY, _INSPECT = "Start", "Learn", "Apply", "Inspect"
 ConfigName = Annotated[str, Argument(metavar="CONFIG", help="A TOML file.")]
+PredictionName = Annotated[str, Option("--as", metavar="NAME", help="The name of the new column.")]
 ArtifactCopy = Annotated[
     str | None, Option("--output", "-o", metavar="FILE", help="Write the artifact here too.")
 ]
@@ -109,21 +111,29 @@ def attach(
     absent_as_zero: Annotated[
         bool, Option("--absent-as-zero", metavar="", help="A feature that is not listed has slope 0.")
     ] = False,
+    data: Annotated[
+        str | None, Option(metavar="INPUT", help="Check them on these rows, not on the training rows.")
+    ] = None,
+    accept: Annotated[
+        bool, Option("--accept", metavar="", help="Attach them even if they do worse than a constant.")
+    ] = False,
 ) -> Result:
     """Add coefficients that were fitted elsewhere on the scaled data."""
     from scalebook.cli import display
 
     options = keywords(common, reading)
-    data = sb.attach(
+    made = sb.attach(
         artifact,
         coefficients,
         output=output,
         link=link,
         offset=offset,
         absent_as_zero=absent_as_zero,
+        data=data,
+        accept=accept,
         **options,
     )
-    return Result(data, display.new_artifact)
+    return Result(made, display.new_artifact)
 
 
 @command(_LEARN, "import")
@@ -232,10 +242,11 @@ def predict(
     partitions: Partitions,
     gate: Gate,
     reading: ReadingOptions,
+    name: PredictionName = "prediction",
     assume_raw: AssumeRaw = False,
 ) -> Result:
     """Add a prediction, in original units, to raw data."""
-    job = partial(sb.predict, artifact, source, assume_raw=assume_raw)
+    job = partial(sb.predict, artifact, source, as_=name, assume_raw=assume_raw)
     return _applied(job, outputs, common, speed, partitions, gate, reading)
 
 
@@ -263,8 +274,14 @@ def drift(
 def export(
     artifact: ArtifactName,
     dialect: Annotated[str, Option(metavar="D", help="duckdb, postgres, sqlite or spark.")],
-    table: Annotated[str, Option(metavar="T", help="The table or view, such as sales.policies.")],
     common: Common,
+    table: Annotated[
+        str | None, Option(metavar="T", help="The table or view, such as sales.policies.")
+    ] = None,
+    relation: Annotated[
+        str | None, Option("--from", metavar="TEXT", help="Or any relation, used as it is written.")
+    ] = None,
+    name: PredictionName = "prediction",
     predict: Annotated[
         bool, Option("--predict", metavar="", help="Select every column and a prediction instead.")
     ] = False,
@@ -273,8 +290,36 @@ def export(
     ] = None,
 ) -> Result:
     """Print a SQL SELECT that scales, or predicts, inside a database."""
-    data = sb.export(artifact, dialect=dialect, table=table, predict=predict, keep=keep, store=common.store)
+    data = sb.export(
+        artifact,
+        dialect=dialect,
+        table=table,
+        from_=relation,
+        predict=predict,
+        as_=name,
+        keep=keep,
+        store=common.store,
+    )
     return Result(data, lambda data: _verbatim(data["sql"] + "\n"))
+
+
+@command(_INSPECT)
+def evaluate(
+    artifact: ArtifactName,
+    source: InputName,
+    common: Common,
+    reading: ReadingOptions,
+    workers: Workers = None,
+    assume_raw: AssumeRaw = False,
+    accept: Annotated[bool, Option("--accept", metavar="", help="Score rows that look broken.")] = False,
+) -> Result:
+    """Score a model on raw rows whose outcomes are known."""
+    from scalebook.cli import score_display
+
+    data = sb.evaluate(
+        artifact, source, workers=workers, assume_raw=assume_raw, accept=accept, **keywords(common, reading)
+    )
+    return Result(data, score_display.evaluation)
 
 
 @command(_INSPECT)
@@ -282,7 +327,8 @@ def show(artifact: ArtifactName, common: Common) -> Result:
     """Show the constants, coefficients and lineage."""
     from scalebook.cli import display
 
-    return Result(sb.show(artifact, store=common.store), display.artifact)
+    loaded = sb.load(artifact, store=common.store)
+    return Result(sb.show(loaded), lambda data: display.artifact(loaded))
 
 
 @command(_INSPECT)
@@ -292,6 +338,11 @@ def report(
         str, Option("--output", "-o", metavar="FILE", help=".html, .xlsx, .md, .csv or .parquet.")
     ],
     common: Common,
+    rating: Annotated[
+        bool, Option("--rating", metavar="", help="As .csv or .parquet: the rating table.")
+    ] = False,
 ) -> Result:
     """Write a report, in the format of its extension."""
-    return Result(sb.report(artifact, output, store=common.store), lambda data: print(f"Wrote {output}"))
+    return Result(
+        sb.report(artifact, output, rating=rating, store=common.store), lambda data: print(f"Wrote {output}")
+    )

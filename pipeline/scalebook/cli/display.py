@@ -13,11 +13,12 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from scalebook.artifact.contents import Contents, table_of
+from scalebook.artifact.artifact import Artifact
+from scalebook.artifact.coefficients import MULTIPLIERS
+from scalebook.artifact.identity import table_of
 from scalebook.artifact.manifest import Manifest
 from scalebook.phrases import counted, figure, listed, percent, printable
 from scalebook.reports import facts
-from scalebook.reports.coefficients import MULTIPLIERS, coefficient_table
 
 MOST_SOURCES = 5
 _ROWS_AFTER_A_JOB = 40
@@ -44,7 +45,7 @@ def heading(text: str) -> None:
 def pairs(items: Iterable[tuple[str, str]]) -> None:
     grid = Table.grid(Column(style="dim", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
     for label, text in items:
-        grid.add_row(label, Text(printable(text)))
+        grid.add_row(Text(printable(label)), Text(printable(text)))
     _print(grid)
 
 
@@ -53,6 +54,7 @@ def table(
     rows: Sequence[Sequence[str]],
     text_columns: Iterable[int] = (0,),
     most: int | None = None,
+    more: str = "`scalebook show` lists them all.",
 ) -> None:
     """Numbers are never cut or wrapped; text gives way."""
     left = {index % len(header) for index in text_columns}
@@ -68,10 +70,10 @@ def table(
     print()
     _print(shown)
     if most and len(rows) > most:
-        print(f"... and {len(rows) - most:,} more. `scalebook show` lists them all.")
+        print(f"... and {len(rows) - most:,} more. {more}")
 
 
-def constants(contents: Contents, most: int | None = None) -> None:
+def constants(shown: Artifact, most: int | None = None) -> None:
     rows = [
         [
             row["feature"] + " (response)" * (row["role"] == "response"),
@@ -79,65 +81,90 @@ def constants(contents: Contents, most: int | None = None) -> None:
             f"{row['missing']:,}" if row["missing"] else "",
             row["unit"] or "",
         ]
-        for row in contents.constants.iter_rows(named=True)
+        for row in facts.constants(shown).iter_rows(named=True)
     ]
     table(["feature", "center", "scale", "minimum", "maximum", "missing", "unit"], rows, (0, -1), most)
 
 
-def _coefficients(contents: Contents, most: int | None = None) -> None:
+def _coefficients(shown: Artifact, most: int | None = None) -> None:
     columns = [
         "standardized",
         "original",
-        *filter(None, [MULTIPLIERS.get(contents.model.link)]),
+        *filter(None, [MULTIPLIERS.get(shown.model.link)]),
+        *(["std_error"] if shown.model.std_errors else []),
         "center",
         "scale",
     ]
     rows = [
         [row["term"], *(figure(row[column]) for column in columns), row["unit"] or ""]
-        for row in coefficient_table(contents).iter_rows(named=True)
+        for row in facts.coefficients(shown).iter_rows(named=True)
     ]
     table(["term", *columns, "unit"], rows, (0, -1), most)
 
 
-def artifact_in(data: Mapping[str, Any]) -> Contents:
+def steps(artifact: Artifact, longest: int | None = None) -> None:
+    if artifact.manifest.steps:
+        print()
+        pairs(
+            (column, text if len(text) <= (longest or len(text)) else f"{text[:longest]}...")
+            for column, text in facts.steps(artifact)
+        )
+
+
+def _metrics(artifact: Artifact, metrics: Mapping[str, Any]) -> None:
+    target = artifact.config.columns.target or ""
+    if artifact.model.link != "identity":
+        keys = ("deviance", "null_deviance", "observed", "fitted", "gini", "auc")
+        rows = [
+            [name, f"{found['rows']:,}", *(figure(found.get(key), 5) for key in keys)]
+            for name, found in metrics.items()
+        ]
+        table([target, "rows", "deviance", "of a constant", "observed", "fitted", "Gini", "AUC"], rows)
+        return
+    rows = [
+        [
+            label,
+            f"{found['rows']:,}",
+            figure(scores["rmse"], 5),
+            figure(scores["mae"], 5),
+            "" if scores["r2"] is None else f"{scores['r2']:z.3f}",
+        ]
+        for name, found in metrics.items()
+        for label, scores in ((name, found), ("  mean only", found["baseline"]))
+    ]
+    table([target, "rows", "RMSE", "MAE", "R²"], rows)
+
+
+def _artifact_in(data: Mapping[str, Any]) -> Artifact:
     """The artifact that a result describes."""
     manifest = {
         key: value for key, value in data.items() if key in (*Manifest.model_fields, "id", "checksum")
     }
-    return Contents(
+    return Artifact(
         table_of(pl.DataFrame(data["constants"], infer_schema_length=None).to_dict()), json.dumps(manifest)
     )
 
 
-def artifact(data: Mapping[str, Any]) -> None:
-    contents = artifact_in(data)
-    pairs([("Name", contents.config.name), *facts.overview(contents)])
-    if contents.manifest.model:
-        _coefficients(contents)
-    constants(contents)
+def artifact(shown: Artifact) -> None:
+    pairs([("Name", shown.config.name), *facts.overview(shown)])
+    if shown.manifest.model:
+        _coefficients(shown)
+    constants(shown)
+    steps(shown)
     print()
-    pairs(
-        [*facts.lineage(contents, MOST_SOURCES), *(("Note", caution) for caution in facts.cautions(contents))]
-    )
+    pairs([*facts.lineage(shown, MOST_SOURCES), *(("Note", caution) for caution in facts.cautions(shown))])
 
 
 def new_artifact(data: Mapping[str, Any]) -> None:
-    contents = artifact_in(data)
-    pairs([("Artifact", f"{contents.config.name} {contents.id[:12]}"), *facts.overview(contents)[1:]])
-    (_coefficients if contents.manifest.model else constants)(contents, _ROWS_AFTER_A_JOB)
-    if metrics := data.get("metrics"):
-        rows = [
-            [
-                label,
-                f"{found['rows']:,}",
-                figure(scores["rmse"], 5),
-                figure(scores["mae"], 5),
-                "" if scores["r2"] is None else f"{scores['r2']:z.3f}",
-            ]
-            for name, found in metrics.items()
-            for label, scores in ((name, found), ("  mean only", found["baseline"]))
-        ]
-        table([contents.config.columns.target or "", "rows", "RMSE", "MAE", "R²"], rows)
+    shown = _artifact_in(data)
+    pairs([("Artifact", f"{shown.config.name} {shown.id[:12]}"), *facts.overview(shown)[1:]])
+    (_coefficients if shown.manifest.model else constants)(shown, _ROWS_AFTER_A_JOB)
+    steps(shown, longest=200)
+    metrics, model = data.get("metrics"), shown.manifest.model
+    if metrics:
+        _metrics(shown, metrics)
+    elif model and model.scores:
+        _metrics(shown, {str(model.scored_on).removeprefix("the "): model.scores})
     print()
     places = [
         ("Left out", f"{counted(found['missing_target'], f'{name} row')} with no target")
@@ -158,7 +185,7 @@ def new_artifact(data: Mapping[str, Any]) -> None:
             ("Wrote", f"{data['output']}: {', '.join(data['files'])}" if "files" in data else data["output"])
         )
     if data["store"]:
-        places.append(("Stored", f"{contents.config.name}@latest in {data['store']}"))
+        places.append(("Stored", f"{shown.config.name}@latest in {data['store']}"))
     pairs(places)
 
 
@@ -236,10 +263,8 @@ def progress_bar() -> Iterator[Callable[[str, int, int | None], None]]:
     """On standard error. It leaves no trace."""
     from rich.progress import Progress
 
-    bar, began = (
-        Progress(console=Console(stderr=True), transient=True, redirect_stdout=False),
-        time.monotonic(),
-    )
+    bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+    began = time.monotonic()
     steps: dict[str, Any] = {}
 
     def progress(step: str, done: int, total: int | None) -> None:

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
+from scalebook.apply.inverse import losses
+from scalebook.apply.operations import PREDICTION
 from scalebook.apply.writer import FORMATS
 from scalebook.errors import ConfigError
 from scalebook.jobs.job import ArtifactLike, Job, Result, reading_with
@@ -13,10 +15,9 @@ from scalebook.jobs.partitions.issue import to_folder
 from scalebook.jobs.partitions.plan import Asked
 from scalebook.jobs.request import Request, operation_for
 from scalebook.jobs.verdict import MAX_REJECTS, Policy
-from scalebook.locations import Location, PathText, locate
-from scalebook.monitor.drift import require_reference
-from scalebook.parallel import Execution
-from scalebook.read.files import DataFile, find_files
+from scalebook.parallel.threads import Execution
+from scalebook.storage.files import DataFile, find_files
+from scalebook.storage.locations import Location, PathText, locate
 from scalebook.store.archive import Archive
 
 
@@ -66,9 +67,16 @@ def transform(
     return _apply("inverse" if inverse else "transform", artifact, source, output, **flags)
 
 
-def predict(artifact: ArtifactLike, source: PathText, output: PathText, **flags: Unpack[Flags]) -> Result:
+def predict(
+    artifact: ArtifactLike,
+    source: PathText,
+    output: PathText,
+    *,
+    as_: str = PREDICTION,
+    **flags: Unpack[Flags],
+) -> Result:
     """Add a prediction to the raw rows of a file or a folder. Otherwise it is like `transform`."""
-    return _apply("predict", artifact, source, output, **flags)
+    return _apply("predict", artifact, source, output, as_=as_, **flags)
 
 
 def _apply(
@@ -77,6 +85,7 @@ def _apply(
     source: PathText,
     output: PathText,
     *,
+    as_: str = PREDICTION,
     store: PathText | None = None,
     run_id: str | None = None,
     note: str | None = None,
@@ -99,16 +108,19 @@ def _apply(
     execution = Execution.of_job(workers, scheduler)
     with Job(action, Archive.given(store), execution, run_id, note, records=not dry_run) as job:
         where, target = locate(source), locate(output)
-        contents = job.load(artifact)
-        policy = Policy.of(contents.config.drift, gate, threshold, max_rejects)
+        loaded = job.load(artifact)
+        policy = Policy.of(loaded.config.drift, gate, threshold, max_rejects)
         if action == "inverse" and (gate or threshold):
             problem = "drift is measured on raw rows, not by --inverse"
             raise ConfigError(problem, "Leave out --gate and --threshold.")
         if action != "inverse" and policy.drift.gate:
-            require_reference(contents)
-        operation = operation_for(action, contents, assume_raw)
+            loaded.preparation.require_training_rows()
+        operation = operation_for(action, loaded, assume_raw, as_)
+        for loss in losses(loaded.design) if action == "inverse" else ():
+            job.warn(loss)
         request = Request(
             artifact,
+            loaded,
             os.fspath(source),
             operation,
             reading_with(operation.reading, reading),

@@ -2,16 +2,18 @@
 
 import os
 from datetime import date
+from typing import Any
 
 from scalebook.errors import ConfigError
 from scalebook.jobs.job import ArtifactLike, Job, Result
 from scalebook.jobs.log import log
+from scalebook.jobs.movement import movement
 from scalebook.jobs.promote import promote
 from scalebook.jobs.trace import trace
 from scalebook.jobs.verify import verify
-from scalebook.locations import PathText
-from scalebook.parallel import Execution
+from scalebook.parallel.threads import Execution
 from scalebook.reports.difference import difference
+from scalebook.storage.locations import PathText
 from scalebook.store.archive import Archive
 
 
@@ -63,10 +65,23 @@ class Store:
         """The job, the constants and the training data behind a file, which is found by its digest."""
         return trace(Job("trace", self._existing(), records=False), file)
 
-    def diff(self, a: ArtifactLike, b: ArtifactLike) -> Result:
-        """Which constants, coefficients and settings moved from `a` to `b`."""
-        job = Job("diff", self._archive, records=False)
-        return job.result(difference(job.load(a), job.load(b)))
+    def diff(
+        self,
+        a: ArtifactLike,
+        b: ArtifactLike,
+        *,
+        data: PathText | None = None,
+        workers: int | None = None,
+        **reading: Any,
+    ) -> Result:
+        """Which constants, coefficients and settings moved from `a` to `b`; and with `data`, which
+        predictions.
+        """
+        job = Job("diff", self._archive, Execution.of_job(workers, None), records=False)
+        old, new = job.load(a), job.load(b)
+        return job.result(
+            difference(old, new) | ({"predictions": movement(job, old, new, data, reading)} if data else {})
+        )
 
     def verify(
         self,

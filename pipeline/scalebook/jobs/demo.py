@@ -9,8 +9,8 @@ import polars as pl
 from scalebook.errors import ConfigError, file_access
 from scalebook.jobs.job import Result
 from scalebook.jobs.run import run
-from scalebook.locations import PathText, local_path
-from scalebook.staging import write_file
+from scalebook.storage.locations import PathText, local_path
+from scalebook.storage.staging import write_file
 
 CONFIG = """\
 # Written by `scalebook demo`. The portfolio is synthetic. Edit this file, then: scalebook run motor.toml

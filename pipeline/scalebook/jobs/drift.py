@@ -5,17 +5,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from scalebook.artifact.contents import Contents
+from scalebook.artifact.artifact import Artifact
+from scalebook.design.checks import checked
 from scalebook.errors import DataError
 from scalebook.jobs.job import ArtifactLike, Job, Result, reading_with
 from scalebook.jobs.one_file import apply_and_judge
 from scalebook.jobs.request import Request, operation_for
-from scalebook.jobs.verdict import Policy, pooled_drift
-from scalebook.locations import PathText, locate
-from scalebook.monitor.drift import require_reference
-from scalebook.parallel import Execution
-from scalebook.read.files import find_files, unchanged
+from scalebook.jobs.verdict import Policy, pooled_drift, warn_of_rows
+from scalebook.parallel.threads import Execution
 from scalebook.read.source import Source
+from scalebook.storage.files import find_files, unchanged
+from scalebook.storage.locations import PathText, locate
 from scalebook.store.archive import Archive
 
 
@@ -31,29 +31,30 @@ def drift(
     """Compare files with the training rows. Nothing is written or recorded; see `severe` in the result."""
     job = Job("drift", Archive.given(store), Execution.of_job(None, None), records=False)
     locate(source)
-    contents = job.load(artifact)
-    require_reference(contents)
-    operation = operation_for("drift", contents, assume_raw)
-    policy = Policy.of(contents.config.drift, None, threshold)
+    loaded = job.load(artifact)
+    loaded.preparation.require_training_rows()
+    operation = operation_for("drift", loaded, assume_raw)
+    policy = Policy.of(loaded.config.drift, None, threshold)
     request = Request(
-        artifact, os.fspath(source), operation, reading_with(operation.reading, reading), policy
+        artifact, loaded, os.fspath(source), operation, reading_with(operation.reading, reading), policy
     )
     files = find_files([request.source], Path())
     with unchanged(files):
         outcome, verdicts = apply_and_judge(
-            request, Source.of_files(files, operation.contract, request.reading), job.execution
+            request, checked(Source.of_files(files, operation.contract, request.reading)), job.execution
         )
+    warn_of_rows(job, outcome, request.source)
     report = pooled_drift(operation, outcome, policy, verdicts)
     if report is None:
         problem = f"{request.source} has no rows to compare with the training rows"
         raise DataError(problem, "Check the export that made it.")
-    found = {"artifact": contents.id, **report.as_json(), "reasons": report.reasons()}
-    return job.result(found | {"effect_unit": _effect_unit(contents)})
+    found = {"artifact": loaded.id, **report.as_json(), "reasons": report.reasons()}
+    return job.result(found | {"effect_unit": _effect_unit(loaded)})
 
 
-def _effect_unit(contents: Contents) -> str | None:
+def _effect_unit(loaded: Artifact) -> str | None:
     """Of each column's `prediction_shift`."""
-    model, columns = contents.manifest.model, contents.config.columns
+    model, columns = loaded.manifest.model, loaded.config.columns
     if model is None:
         return None
     if model.link != "identity":

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from scalebook.api import Artifact
-from scalebook.artifact.contents import Contents
+from scalebook.artifact.artifact import Artifact
 from scalebook.config import Config
 from scalebook.jobs.job import Job, Result, input_file
 from scalebook.jobs.new_artifact import check_destination, publish_artifact
 from scalebook.learn.sources import Sources
-from scalebook.learn.training import train
-from scalebook.locations import PathText, locate
-from scalebook.parallel import Execution
+from scalebook.learn.training import Trained, train
+from scalebook.parallel.threads import Execution
+from scalebook.reports import facts
+from scalebook.storage.locations import PathText, locate
 from scalebook.store.archive import Archive
 from scalebook.store.events import Made
 
@@ -38,9 +38,11 @@ def fit(
         if store or output:
             _fit_and_publish(job, config, data, output, assume_raw)
         else:
-            job.artifact = train(config, Sources.open(config, data, assume_raw), job.execution)
+            train_in_job(job, config, Sources.open(config, data, assume_raw, execution=job.execution))
+            for caution in facts.cautions(job.artifact) if job.artifact else ():
+                job.warn(caution)
     assert job.artifact is not None
-    return Artifact.of(job.artifact)
+    return job.artifact
 
 
 def fit_into_store(
@@ -67,23 +69,28 @@ def as_config(config: Config | PathText) -> Config:
 
 def open_sources(job: Job, config: Config, data: Any, assume_raw: bool) -> Sources:
     job.name = config.name
-    sources = Sources.open(config, data, assume_raw)
+    sources = Sources.open(config, data, assume_raw, execution=job.execution)
     job.inputs = [input_file(file) for file in sources.files]
     return sources
 
 
-def train_in_job(job: Job, config: Config, sources: Sources) -> Contents:
-    job.artifact = train(config, sources, job.execution)
+def train_in_job(job: Job, config: Config, sources: Sources) -> Trained:
+    trained = train(config, sources, job.execution)
+    job.artifact = trained.artifact
+    for warning in trained.warnings:
+        job.warn(warning)
     from_files = [source for source in job.artifact.manifest.sources if source.sha256]
     pairs = zip(sources.files, from_files, strict=True)
     job.inputs = [input_file(file, source.sha256, source.role) for file, source in pairs]
-    return job.artifact
+    return trained
 
 
 def _fit_and_publish(
     job: Job, config: Config, data: Any, output: PathText | None, assume_raw: bool
 ) -> Result:
-    sources, target = open_sources(job, config, data, assume_raw), locate(output) if output else None
+    sources = open_sources(job, config, data, assume_raw)
+    target = locate(output) if output else None
     check_destination(job, target, (file.path for file in sources.files))
-    contents = train_in_job(job, config, sources)
-    return publish_artifact(job, contents, target, Made(config_folders=job.config_folders(config.folder)))
+    trained = train_in_job(job, config, sources)
+    event = Made(config_folders=job.config_folders(config.folder), shared_keys=trained.shared_keys)
+    return publish_artifact(job, trained.artifact, target, event) | {"shared_keys": trained.shared_keys}

@@ -1,15 +1,18 @@
 """The verb init."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 from scalebook.config import Reading
-from scalebook.drafting.draft import draft
+from scalebook.drafting.draft import draft_for
+from scalebook.drafting.text import config_text
 from scalebook.errors import ConfigError
 from scalebook.jobs.job import Job, Result, reading_with
-from scalebook.locations import PathText, local_path, locate
-from scalebook.staging import write_file
+from scalebook.storage.files import find_files
+from scalebook.storage.locations import PathText, local_path, locate
+from scalebook.storage.staging import write_file
 
 
 def init(
@@ -26,8 +29,11 @@ def init(
         source = os.path.abspath(where)
         if path:
             source = Path(os.path.relpath(source, path.resolve().parent)).as_posix()
-    text, warnings = draft(os.fspath(data), source, target, reading_with(Reading(), reading))
-    for warning in warnings:
+    files = find_files([os.fspath(data)], Path())
+    draft = draft_for(files, os.fspath(data), target, reading_with(Reading(), reading))
+    name = re.sub(r"\W+", "-", where.name.partition(".")[0]).strip("-").lower() or "data"
+    text = config_text(draft, name, source)
+    for warning in draft.warnings:
         job.warn(warning)
     if path:
         write_file(path, text.encode())

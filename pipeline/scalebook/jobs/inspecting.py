@@ -6,15 +6,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from scalebook.api import Artifact
 from scalebook.errors import ConfigError, InputOutputError
 from scalebook.jobs import places
 from scalebook.jobs.job import ArtifactLike, Job, Result, artifact_files
-from scalebook.locations import Location, PathText, locate, read_bytes
 from scalebook.reports import facts
 from scalebook.reports.files import render
 from scalebook.reports.run_summary import RunSummary
-from scalebook.staging import Staging, write_file
+from scalebook.storage.locations import Location, PathText, locate, read_bytes
+from scalebook.storage.staging import Staging, write_file
 from scalebook.store.archive import Archive
 
 
@@ -28,30 +27,35 @@ def export(
     artifact: ArtifactLike,
     *,
     dialect: str,
-    table: str,
+    table: str | None = None,
+    from_: str | None = None,
     predict: bool = False,
+    as_: str = "prediction",
     keep: Sequence[str] | None = None,
     store: PathText | None = None,
 ) -> Result:
     """A SELECT that scales, or predicts, inside a database. Its text is the result's `sql`."""
     job = Job("export", Archive.given(store), records=False)
-    loaded = Artifact.of(job.load(artifact))
-    sql = loaded.to_sql(dialect, table, predict=predict, keep=keep or ())
+    loaded = job.load(artifact)
+    sql = loaded.to_sql(dialect, table, from_=from_, predict=predict, as_=as_, keep=keep or ())
     return job.result({"artifact": loaded.id, "sql": sql})
 
 
-def report(artifact: ArtifactLike, output: PathText, *, store: PathText | None = None) -> Result:
-    """Write a report, in the format of the output's extension."""
-    job, target = Job("report", Archive.given(store), records=False), locate(output)
-    contents, inputs = job.load(artifact), artifact_files(artifact)
+def report(
+    artifact: ArtifactLike, output: PathText, *, rating: bool = False, store: PathText | None = None
+) -> Result:
+    """Write a report, in the format of the output's extension. With `rating`, a table is the rating table."""
+    job = Job("report", Archive.given(store), records=False)
+    target = locate(output)
+    loaded, inputs = job.load(artifact), artifact_files(artifact)
     Staging(inputs).check(target)
-    places.check_file(target, contents)
+    places.check_file(target, loaded)
     # Metrics and drift belong to a run. The ledger's are sealed; run.json is for where there is no store.
-    run = _last_run(job.archive, contents.id) if job.archive else None
+    run = _last_run(job.archive, loaded.id) if job.archive else None
     if inputs and run is None:
-        run = _run_beside(inputs[0], contents.id)
-    write_file(target, render(contents, target.name, run), inputs)
-    return job.result({"artifact": contents.id, "output": os.fspath(output)})
+        run = _run_beside(inputs[0], loaded.id)
+    write_file(target, render(loaded, target.name, run, rating), inputs)
+    return job.result({"artifact": loaded.id, "output": os.fspath(output)})
 
 
 def _last_run(archive: Archive, artifact_id: str) -> dict[str, Any] | None:

@@ -10,18 +10,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from scalebook.artifact.contents import Contents
+from scalebook.artifact.artifact import Artifact
 from scalebook.config import Reading
 from scalebook.errors import InputOutputError, ScalebookError
-from scalebook.locations import Location, PathText, locate
-from scalebook.parallel import Execution
-from scalebook.read.files import DataFile
-from scalebook.staging import Staging, uninterrupted
-from scalebook.store.archive import Archive, is_reference, load_artifact
+from scalebook.parallel.threads import Execution
+from scalebook.storage.files import DataFile
+from scalebook.storage.locations import Location, PathText, locate
+from scalebook.storage.staging import Staging, uninterrupted
+from scalebook.store.archive import Archive, is_reference, load
 from scalebook.store.events import Applied, Heading, InputFile, Made, Outcome, Promoted, Stopped
 
 # An artifact itself, its file, or an id prefix or name@alias in the store.
-ArtifactLike = Contents | PathText
+ArtifactLike = Artifact | PathText
 Result = dict[str, Any]  # what --json prints
 _LOG = logging.getLogger("scalebook")
 
@@ -36,11 +36,11 @@ def input_file(file: DataFile, sha256: str | None = None, role: str | None = Non
 
 def artifact_files(artifact: ArtifactLike) -> list[Location]:
     """The file that it was loaded from, if any, which no output may replace."""
-    return [] if isinstance(artifact, Contents) or is_reference(artifact) else [locate(artifact)]
+    return [] if isinstance(artifact, Artifact) or is_reference(artifact) else [locate(artifact)]
 
 
 def reference_text(artifact: ArtifactLike) -> str:
-    return artifact.id if isinstance(artifact, Contents) else os.fspath(artifact)
+    return artifact.id if isinstance(artifact, Artifact) else os.fspath(artifact)
 
 
 def reading_with(stored: Reading, flags: Mapping[str, Any]) -> Reading:
@@ -65,7 +65,7 @@ class Job:
     note: str | None = None
     records: bool = True  # false for a job that only looks
     # Filled in as they become known, so that a refusal's entry has them too.
-    artifact: Contents | None = None
+    artifact: Artifact | None = None
     name: str | None = None
     inputs: list[InputFile] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -78,16 +78,16 @@ class Job:
         if error is not None:
             self._record_stop(error)
 
-    def load(self, artifact: ArtifactLike) -> Contents:
+    def load(self, artifact: ArtifactLike) -> Artifact:
         """An alias is resolved once, so a move during the job, or before its retry, is ignored."""
-        if isinstance(artifact, Contents):
+        if isinstance(artifact, Artifact):
             self.artifact = artifact
             return artifact
         if is_reference(artifact) and "@" in str(artifact):
             self.name = str(artifact).partition("@")[0]
             if self.archive and self.run_id:
                 artifact = self._as_first_resolved(Archive.existing(self.archive.folder), str(artifact))
-        self.artifact = load_artifact(artifact, self.archive.folder if self.archive else None)
+        self.artifact = load(artifact, store=self.archive.folder if self.archive else None)
         return self.artifact
 
     def _as_first_resolved(self, archive: Archive, alias: str) -> str:
@@ -105,8 +105,9 @@ class Job:
         return (full,)
 
     def warn(self, text: str) -> None:
-        self.warnings.append(text)
-        _LOG.warning(text)
+        if text not in self.warnings:  # Two passes over one file pass over the same rows.
+            self.warnings.append(text)
+            _LOG.warning(text)
 
     def result(self, facts: Mapping[str, Any]) -> Result:
         return {**facts, "warnings": list(self.warnings)}

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterable
 
-from scalebook import digest
-from scalebook.artifact import file
-from scalebook.artifact.contents import Contents
+from scalebook.artifact.artifact import Artifact
 from scalebook.errors import ConfigError
 from scalebook.jobs import places
 from scalebook.jobs.job import Job, Result, full_path
-from scalebook.locations import Location
 from scalebook.reports import facts
-from scalebook.staging import Staging
+from scalebook.storage import digest
+from scalebook.storage.locations import Location
+from scalebook.storage.staging import Staging
 from scalebook.store.events import Made, OutputFile
 
 
@@ -24,18 +23,18 @@ def check_destination(job: Job, output: Location | None, inputs: Iterable[Locati
         places.check_file(output, job.artifact)
 
 
-def publish_artifact(job: Job, contents: Contents, output: Location | None, event: Made) -> Result:
-    job.artifact, outputs = contents, []
-    described = facts.as_json(contents)
+def publish_artifact(job: Job, artifact: Artifact, output: Location | None, event: Made) -> Result:
+    job.artifact, outputs = artifact, []
+    described = facts.as_json(artifact)
     with Staging() as staging:
         if output is not None:
-            content = file.to_bytes(contents)
+            content = artifact.to_bytes()
             staging.write(output, content)
             outputs.append(OutputFile(path=full_path(output), sha256=digest.of_bytes(content)))
         job.publish(
             staging, event.model_copy(update={"outputs": tuple(outputs), "rows": described["rows"]}), "latest"
         )
-    for caution in facts.cautions(contents):
+    for caution in facts.cautions(artifact):
         job.warn(caution)
     return job.result(
         described | {"store": job.archive and str(job.archive.folder), "output": output and str(output)}

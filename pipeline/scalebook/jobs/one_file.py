@@ -2,22 +2,24 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cached_property
 
-from scalebook import digest
 from scalebook.apply.outcome import Outcome
 from scalebook.apply.stream import open_output, open_rejects, stream
 from scalebook.apply.writer import Writer, format_of
+from scalebook.design.checks import checked
 from scalebook.errors import ConfigError, file_access
 from scalebook.jobs.job import Job, Result, full_path, input_file
 from scalebook.jobs.request import Request, batch_of
-from scalebook.jobs.verdict import Review, Verdict, judge, pooled_drift, warn_of_policies
-from scalebook.locations import Location
-from scalebook.parallel import Execution
+from scalebook.jobs.verdict import Policy, Review, Verdict, judge, pooled_drift, warn_of_rows
+from scalebook.parallel.threads import Execution
 from scalebook.phrases import counted
-from scalebook.read.files import DataFile, unchanged
 from scalebook.read.input import Input
 from scalebook.read.source import Source
+from scalebook.storage import digest
+from scalebook.storage.files import DataFile, unchanged
+from scalebook.storage.locations import Location
 from scalebook.store.events import OutputFile
 
 
@@ -31,21 +33,31 @@ class _EachPartition:
     _file: DataFile | None = None
     _outcome: Outcome = field(default_factory=Outcome)
 
-    def observe(self, one: Input, outcome: Outcome) -> None:
+    @cached_property
+    def _policy(self) -> Policy:
+        """The output is one file, so its partitions share the false alarms and the limit on rejects."""
+        limits = self.request.policy.drift
+        return Policy(
+            limits.model_copy(update={"false_alarms": limits.false_alarms / self.count}), max_rejects=1
+        )
+
+    def observe(self, route: str, one: Input, outcome: Outcome) -> None:
         assert one.file is not None
         if self._file and batch_of(self._file) != batch_of(one.file):
             self.finish()
-        self._file, self._outcome = one.file, self._outcome.merge(outcome)
+        self._file = one.file
+        self._outcome = self._outcome.merge(outcome)
 
     def finish(self) -> None:
         if self._file is None:
             return
-        # The output is one file, so its partitions share the false alarms, and its rejects count together.
-        limits = self.request.policy.drift
-        limits = limits.model_copy(update={"false_alarms": limits.false_alarms / self.count})
-        policy = replace(self.request.policy, drift=limits, max_rejects=1)
         verdict = judge(
-            self.request.operation, self._outcome, batch_of(self._file), policy, self._file.partition
+            self.request.operation,
+            self._outcome,
+            batch_of(self._file),
+            self._policy,
+            self._file.partition,
+            brief=True,
         )
         if verdict.objection or (verdict.drift and verdict.drift.severe):
             self.verdicts.append(verdict)
@@ -79,11 +91,11 @@ def to_file(job: Job, request: Request, files: Sequence[DataFile], output: Locat
             format_of(target)
             request.check_file(target, staging)
         if dry_run:
-            return job.result({"artifact": request.contents.id, "plan": [_planned(files, output)]})
+            return job.result({"artifact": request.artifact.id, "plan": [_planned(files, output)]})
         with unchanged(files):
             # An input's digest is for the ledger, so without a store it has no reader.
             digesting = stack.enter_context(digest.alongside([file.path for file in files if job.archive]))
-            source = Source.of_files(files, request.operation.contract, request.reading)
+            source = checked(Source.of_files(files, request.operation.contract, request.reading))
             writer = open_output(request.operation, source.inputs, output, staging.draft(output))
             stack.enter_context(writer)
             rejects = None
@@ -103,7 +115,7 @@ def to_file(job: Job, request: Request, files: Sequence[DataFile], output: Locat
             if objection:
                 raise objection
         review.warn_of_drift()
-        warn_of_policies(job, outcome, request.source)
+        warn_of_rows(job, outcome, request.source)
 
         outputs = [OutputFile(path=full_path(output), sha256=writer.close(), rows=writer.rows)]
         if rejects:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from scalebook import digest
-from scalebook.artifact.contents import Contents
+from scalebook.artifact.artifact import Artifact
 from scalebook.errors import ConfigError, InputOutputError
-from scalebook.locations import Location, Remote, ancestors, is_there, is_within, locate
-from scalebook.read.files import is_hidden
+from scalebook.storage import digest
+from scalebook.storage.files import is_hidden
+from scalebook.storage.locations import Location, Remote, ancestors, is_there, is_within, locate
 
 
 def marker_of(folder: Location) -> Location:
@@ -23,7 +23,7 @@ def enclosing_data_set(place: Location) -> Location | None:
     return None
 
 
-def check_file(target: Location, artifact: Contents | None = None) -> None:
+def check_file(target: Location, artifact: Artifact | None = None) -> None:
     check_place(target)
     data_set = enclosing_data_set(target)
     if data_set is not None and not is_hidden(target.name):
@@ -51,7 +51,7 @@ def check_place(target: Location) -> None:
             )
 
 
-def check_not_trained_on(target: Location, artifact: Contents) -> None:
+def check_not_trained_on(target: Location, artifact: Artifact) -> None:
     """A source is known by its path from here, or else by its name and digest."""
     real = target.resolve()
     for location, sha256 in _sources(artifact):
@@ -63,17 +63,17 @@ def check_not_trained_on(target: Location, artifact: Contents) -> None:
             raise _trained_on(target, artifact)
 
 
-def check_holds_no_source(folder: Location, artifact: Contents) -> None:
+def check_holds_no_source(folder: Location, artifact: Artifact) -> None:
     for location, _ in _sources(artifact):
         if is_within(locate(location), folder) and is_there(locate(location), as_folder=False):
             raise _trained_on(locate(location), artifact)
 
 
-def _sources(artifact: Contents) -> Iterator[tuple[str, str]]:
+def _sources(artifact: Artifact) -> Iterator[tuple[str, str]]:
     return ((one.location, one.sha256) for one in artifact.manifest.sources if one.sha256)
 
 
-def _trained_on(target: Location, artifact: Contents) -> ConfigError:
+def _trained_on(target: Location, artifact: Artifact) -> ConfigError:
     return ConfigError(
         f"the output would go over {target}, a source that artifact {artifact.id[:12]} was made from",
         "Write elsewhere. Without its sources, an artifact cannot be derived again.",

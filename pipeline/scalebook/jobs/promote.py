@@ -5,14 +5,14 @@ import re
 from scalebook.errors import ConfigError
 from scalebook.jobs.job import ArtifactLike, Job, Result, reference_text
 from scalebook.reports.difference import contract_changes
-from scalebook.staging import Staging
+from scalebook.storage.staging import Staging
 from scalebook.store.events import Promoted
 
 
 def promote(job: Job, artifact: ArtifactLike, alias: str) -> Result:
     assert job.archive is not None
-    contents = job.load(artifact)
-    name = contents.config.name
+    loaded = job.load(artifact)
+    name = loaded.config.name
     alias = alias.removeprefix(f"{name}@")
     if not re.fullmatch(r"[\w-]+", alias) or alias.lower() == "latest":
         raise ConfigError(
@@ -23,8 +23,8 @@ def promote(job: Job, artifact: ArtifactLike, alias: str) -> Result:
     before = job.archive.ledger.aliases().get(f"{name}@{alias}")
     # A promotion must still be able to replace an artifact that has been lost.
     comparable = before is not None and job.archive.path(before).exists()
-    changes = contract_changes(job.archive.load(str(before)), contents) if comparable else None
+    changes = contract_changes(job.archive.load(str(before)), loaded) if comparable else None
     job.publish(Staging(), Promoted(reference=reference_text(artifact)), alias)
     return job.result(
-        {"alias": f"{name}@{alias}", "artifact": contents.id, "previous": before, "changes": changes}
+        {"alias": f"{name}@{alias}", "artifact": loaded.id, "previous": before, "changes": changes}
     )

@@ -5,25 +5,27 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from scalebook.apply.operations import Inverse, Measure, Operation, Predict, Transform
+from scalebook.apply.inverse import Inverse
+from scalebook.apply.operations import PREDICTION, Measure, Operation, Predict, Transform
 from scalebook.apply.outcome import Outcome
-from scalebook.artifact.contents import Contents
+from scalebook.artifact.artifact import Artifact
 from scalebook.config import Reading
 from scalebook.jobs import places
 from scalebook.jobs.job import ArtifactLike, Result, artifact_files, reference_text
 from scalebook.jobs.verdict import Policy, Review, for_ledger
-from scalebook.locations import Location
 from scalebook.monitor.drift import DriftReport
-from scalebook.read.files import DataFile
-from scalebook.staging import Staging
+from scalebook.storage.files import DataFile
+from scalebook.storage.locations import Location
+from scalebook.storage.staging import Staging
 from scalebook.store.events import Applied, OutputFile
 
 
-def operation_for(action: str, contents: Contents, unguarded: bool) -> Operation:
+def operation_for(action: str, artifact: Artifact, unguarded: bool, column: str = PREDICTION) -> Operation:
     if action == "inverse":
-        return Inverse(contents, unguarded)
-    kinds: dict[str, type[Measure]] = {"transform": Transform, "predict": Predict, "drift": Measure}
-    return kinds[action](contents, unguarded, measure=True)
+        return Inverse(artifact.preparation, unguarded)
+    if action == "predict":
+        return Predict(artifact.preparation, unguarded, measure=True, column=column)
+    return (Transform if action == "transform" else Measure)(artifact.preparation, unguarded, measure=True)
 
 
 def partition_of(path: str) -> str:
@@ -41,7 +43,8 @@ def batch_of(file: DataFile) -> str:
 
 @dataclass(frozen=True)
 class Request:
-    artifact: ArtifactLike  # as it was named
+    reference: ArtifactLike  # as the artifact was named
+    artifact: Artifact
     source: str
     operation: Operation
     reading: Reading
@@ -51,30 +54,37 @@ class Request:
     rejects: Location | None = None
 
     @property
-    def contents(self) -> Contents:
-        return self.operation.contents
+    def column(self) -> str | None:
+        """The prediction's name, if it is not the usual one."""
+        return (
+            self.operation.column
+            if isinstance(self.operation, Predict) and self.operation.column != PREDICTION
+            else None
+        )
 
     @property
     def reading_json(self) -> dict[str, Any]:
         return self.reading.model_dump(mode="json", exclude_defaults=True)
 
     def staging(self, files: Sequence[DataFile], drafts_in: Path | None = None) -> Staging:
-        return Staging([*artifact_files(self.artifact), *(file.path for file in files)], drafts_in)
+        return Staging([*artifact_files(self.reference), *(file.path for file in files)], drafts_in)
 
     def check_file(self, target: Location, staging: Staging) -> None:
         staging.check(target)
         places.check_outside_input(target, self.source)
-        places.check_file(target, self.contents)
+        places.check_file(target, self.artifact)
 
     def event(
         self, outcome: Outcome, drift: DriftReport | None, review: Review, outputs: Sequence[OutputFile]
     ) -> Applied:
         settings: dict[str, Any] = {"reading": self.reading_json, "unguarded": self.unguarded}
+        if self.column:
+            settings["column"] = self.column
         if self.policy.drift.gate:
             settings["gate"] = self.policy.drift.model_dump()
         guard = "assume_scaled" if self.operation.action == "inverse" else "assume_raw"
         return Applied(
-            reference=reference_text(self.artifact),
+            reference=reference_text(self.reference),
             settings=settings,
             outputs=tuple(outputs),
             rows={
@@ -87,13 +97,13 @@ class Request:
             drift=for_ledger(drift.as_json() if drift else None),
             drifted=review.drifted,
             accepted=tuple(review.accepted),
-            loosened=self.policy.loosened(self.contents.config.drift, **{guard: self.unguarded}),
+            loosened=self.policy.loosened(self.artifact.config.drift, **{guard: self.unguarded}),
         )
 
     def summary(self, event: Applied, drift: DriftReport | None) -> Result:
         lists: Mapping[str, Sequence[Any]] = {"outputs": event.outputs, "accepted": event.accepted}
         return {
-            "artifact": self.contents.id,
+            "artifact": self.artifact.id,
             "rows": event.rows,
             "missing": event.missing,
             "unseen": event.unseen,

@@ -3,32 +3,34 @@
 import json
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from scalebook import digest, split
 from scalebook.apply.operations import Transform
 from scalebook.apply.outcome import Outcome
 from scalebook.apply.stream import open_output, stream
-from scalebook.artifact import file
-from scalebook.artifact.contents import Contents
+from scalebook.artifact.artifact import Artifact
 from scalebook.config import PARTITIONS, Config
+from scalebook.design.checks import checked, stamp_of
 from scalebook.errors import ConfigError, ScalebookError, file_access
 from scalebook.jobs import places
 from scalebook.jobs.fit import as_config, open_sources, train_in_job
 from scalebook.jobs.job import Job, Result, full_path
-from scalebook.jobs.verdict import Policy, Review, for_ledger, judge, warn_of_policies
+from scalebook.jobs.verdict import Policy, Review, for_ledger, judge, warn_of_rows
 from scalebook.learn.sources import Sources
-from scalebook.locations import Location, PathText, files_under, is_within, locate, open_input
-from scalebook.parallel import Execution
+from scalebook.parallel.threads import Execution
 from scalebook.read.batch import Batch
 from scalebook.read.columnar import ParquetTable
-from scalebook.read.contract import stamp_of
-from scalebook.read.files import unchanged
+from scalebook.read.input import Input
 from scalebook.reports import facts
 from scalebook.reports.files import render
-from scalebook.staging import Staging, exclusive
+from scalebook.scoring.scores import Scorer
+from scalebook.storage import digest
+from scalebook.storage.files import unchanged
+from scalebook.storage.locations import Location, PathText, files_under, is_within, locate, open_input
+from scalebook.storage.staging import Staging, exclusive
 from scalebook.store.archive import Archive
 from scalebook.store.events import Made, OutputFile, Removal
 
@@ -36,6 +38,7 @@ _OUTPUTS = (
     *(f"{name}.parquet" for name in PARTITIONS),
     "artifact.parquet",
     "coefficients.csv",
+    "rating_table.csv",
     "report.html",
     "run.json",
 )
@@ -59,33 +62,40 @@ def run(
     with job, ExitStack() as stack:
         config = as_config(config)
         job.archive = job.archive or Archive(config.store, config.folder)
-        policy, folder = Policy.of(config.drift, gate, threshold), locate(config.output, config.folder)
+        policy = Policy.of(config.drift, gate, threshold)
+        folder = locate(config.output, config.folder)
         sources = open_sources(job, config, None, assume_raw)
         staging = stack.enter_context(Staging(one.path for one in sources.files))
         _check_places(job.archive, config, folder, staging)
-        contents = train_in_job(job, config, sources)
+        trained = train_in_job(job, config, sources)
+        artifact = trained.artifact
+        scorer = stack.enter_context(Scorer(artifact.design))
         with unchanged(sources.files):
-            outcomes, files = _transform(job, contents, sources, folder, staging, stack, assume_raw)
+            outcomes, files = _transform(job, artifact, sources, folder, staging, stack, assume_raw, scorer)
         review = Review(job, accept)
         drifts = _review(review, sources, outcomes, policy, assume_raw)
-        for caution in facts.cautions(contents):
+        for caution in facts.cautions(artifact):
             job.warn(caution)
-        described = facts.as_json(contents)
+        described = facts.as_json(artifact)
         counts: dict[str, Any] = {
             "rows": described["rows"],
-            "metrics": {name: one.errors.metrics() for name, one in outcomes.items() if one.errors},
+            "metrics": _metrics(artifact, outcomes, scorer),
+            "shared_keys": trained.shared_keys,
             "missing": {name: dict(one.missing) for name, one in outcomes.items()},
             "unseen": {name: dict(one.unseen) for name, one in outcomes.items()},
         }
-        summary = job.result({"artifact": contents.id, "name": config.name, **counts, "drift": drifts})
+        summary = job.result({"artifact": artifact.id, "name": config.name, **counts, "drift": drifts})
 
         def write(name: str, content: bytes) -> None:
             staging.write(folder / name, content)
             files[name] = {"sha256": digest.of_bytes(content)}
 
-        write("artifact.parquet", file.to_bytes(contents))
-        for name in ("coefficients.csv", "report.html") if config.model else ("report.html",):
-            write(name, render(contents, name, summary))
+        write("artifact.parquet", artifact.to_bytes())
+        if config.model:
+            write("coefficients.csv", render(artifact, "coefficients.csv"))
+        if config.model and artifact.model.link == "log":
+            write("rating_table.csv", render(artifact, "rating_table.csv", rating=True))
+        write("report.html", render(artifact, "report.html", summary))
         summary["files"] = dict(files)
         write("run.json", json.dumps({"complete": True, **summary}, indent=1).encode() + b"\n")
         with exclusive(folder):
@@ -104,6 +114,22 @@ def run(
             )
             job.publish(staging, event, alias="latest")
         return described | summary | {"output": str(folder), "store": str(job.archive.folder)}
+
+
+def _metrics(artifact: Artifact, outcomes: Mapping[str, Outcome], validation: Scorer) -> dict[str, Any]:
+    """The fit has scored the training rows, or else their deviance is their squared error."""
+    metrics: dict[str, Any] = {name: one.errors.metrics() for name, one in outcomes.items() if one.errors}
+    if "train" in metrics:
+        errors = metrics["train"]
+        squared = {"deviance": errors["rmse"] ** 2, "null_deviance": errors["baseline"]["rmse"] ** 2}
+        metrics["train"] |= {
+            key: value
+            for key, value in (artifact.model.scores or squared).items()
+            if not key.startswith("by_")
+        }
+    if validation.has_rows:
+        metrics["validation"] |= validation.scores()
+    return metrics
 
 
 def _check_places(archive: Archive, config: Config, folder: Location, staging: Staging) -> None:
@@ -135,12 +161,12 @@ def _review(
     assert job.artifact is not None
     for name, outcome in outcomes.items():
         batch = f"the {name} rows"
-        warn_of_policies(job, outcome, batch)
+        warn_of_rows(job, outcome, batch)
         if name == "train":
             continue
         # The source defines what raw is, so its rows cannot be scaled ones in disguise.
         verdict = judge(
-            Transform(job.artifact, assume_raw or name not in sources.apart), outcome, batch, policy
+            _operation(job.artifact, name, assume_raw or name not in sources.apart), outcome, batch, policy
         )
         if objection := review.objection(verdict, (str(one.sha256) for one in job.inputs)):
             raise objection
@@ -155,48 +181,65 @@ def _remove_stale(staging: Staging, paths: list[Location]) -> tuple[Removal, ...
     return tuple(Removal(path=full_path(path), sha256=digest.of_file(path), reason="stale") for path in stale)
 
 
+def _operation(artifact: Artifact, partition: str, unguarded: bool) -> Transform:
+    score = bool(artifact.design.equation) and partition != "production"
+    return Transform(
+        artifact.preparation, unguarded, partition != "train", score, ranks=partition == "validation"
+    )
+
+
 def _transform(
     job: Job,
-    contents: Contents,
+    artifact: Artifact,
     sources: Sources,
     folder: Location,
     staging: Staging,
     stack: ExitStack,
     assume_raw: bool,
+    scorer: Scorer,
 ) -> tuple[dict[str, Outcome], dict[str, dict[str, Any]]]:
-    config, rows = contents.config, contents.manifest.rows
+    config, rows = artifact.config, artifact.manifest.rows
     names = [name for name in PARTITIONS if getattr(rows, name)]
 
     from_split = [
         name for name in names if name not in sources.apart or getattr(rows, name) > sources.counts[name]
     ]
 
-    def operation(name: str, unguarded: bool) -> Transform:
-        return Transform(
-            contents, unguarded, measure=name != "train", score=bool(config.model) and name != "production"
-        )
+    operation = partial(_operation, artifact)
 
     def divide(batch: Batch) -> dict[str, Batch]:
-        labels = split.label(batch, config.split).partition
+        labels = sources.splitter.label(batch).partition
         batch.raise_faults()
         picks = {name: np.flatnonzero(labels == PARTITIONS.index(name)) for name in from_split}
         return {name: batch.pick(picked) for name, picked in picks.items() if len(picked)}
 
+    def observe(route: str, one: Input, outcome: Outcome) -> None:
+        if route == "validation" and outcome.scored:
+            scorer.add(outcome.scored)
+
     writers = {}
     for name in names:
-        target, inputs = folder / f"{name}.parquet", list(sources.main.inputs if name in from_split else ())
+        target = folder / f"{name}.parquet"
+        inputs = list(sources.main.inputs if name in from_split else ())
         if name in sources.apart:
-            inputs += sources.apart[name].checked(operation(name, assume_raw).contract).inputs
+            inputs += checked(sources.apart[name], operation(name, assume_raw).contract).inputs
         writers[name] = stack.enter_context(
             open_output(operation(name, True), inputs, target, staging.draft(target))
         )
     outcomes = stream(
-        sources.main, {name: (operation(name, True), writers[name]) for name in names}, job.execution, divide
+        sources.main,
+        {name: (operation(name, True), writers[name]) for name in names},
+        job.execution,
+        divide,
+        observe=observe,
     )
     for name in names:
         if name in sources.apart:
             more = stream(
-                sources.apart[name], {name: (operation(name, assume_raw), writers[name])}, job.execution
+                sources.apart[name],
+                {name: (operation(name, assume_raw), writers[name])},
+                job.execution,
+                observe=observe,
             )
             profile = more[name].profile
             if profile:
@@ -215,5 +258,5 @@ def _is_ours(path: Location) -> bool:
         if path.suffix == ".parquet":
             return bool(stamp_of(ParquetTable(path, path.name)))
         with open_input(path) as start:
-            return bool(start.read(26) == b"term,standardized,original")
+            return bool(start.read(20) in (b"term,standardized,or", b"factor,level,is_base"))
     return False

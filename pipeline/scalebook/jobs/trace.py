@@ -5,14 +5,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from scalebook import digest
 from scalebook.config import Reading
+from scalebook.design.checks import stamp_of
 from scalebook.errors import ConfigError, IntegrityError
 from scalebook.jobs.job import Job, Result, full_path
-from scalebook.locations import Location, PathText, locate
-from scalebook.read.contract import Contract, stamp_of
-from scalebook.read.files import IPC, PARQUET, DataFile
+from scalebook.read.contract import Contract
+from scalebook.read.formats import IPC, PARQUET, open_table
 from scalebook.reports import facts
+from scalebook.storage import digest
+from scalebook.storage.files import DataFile
+from scalebook.storage.locations import Location, PathText, locate
 from scalebook.store.archive import Archive
 from scalebook.store.events import Entry, Made, OutputFile, Promoted, Published
 
@@ -102,7 +104,7 @@ def _search(archive: Archive, sha256: str) -> _Search:
 def _unknown(archive: Archive, where: Location) -> IntegrityError:
     claim = ""
     if where.suffix.lower() in PARQUET + IPC:
-        stamp = stamp_of(DataFile(where, str(where)).open(Contract(()), Reading()))
+        stamp = stamp_of(open_table(DataFile(where, str(where)), Contract(()), Reading()))
         claim = f", though its footer names artifact {stamp['artifact'][:12]}" if stamp else ""
     return IntegrityError(
         f"no job in {archive.folder} wrote a file with the contents of {where}{claim}",

@@ -10,10 +10,11 @@ from scalebook.apply.outcome import Outcome
 from scalebook.config import Drift
 from scalebook.errors import ConfigError, DataError, DriftError, ScalebookError
 from scalebook.jobs.job import Job, without_cells
-from scalebook.monitor.drift import DriftReport, assess
+from scalebook.monitor.drift import DriftReport
 from scalebook.monitor.gate import broken
 from scalebook.phrases import listed
 from scalebook.read.names import folded
+from scalebook.read.table import mentions
 from scalebook.store.events import Acceptance, Change, Published
 
 MAX_REJECTS = 0.01
@@ -65,15 +66,23 @@ class Verdict:
 
 
 def judge(
-    operation: Operation, outcome: Outcome, batch: str, policy: Policy, keys: Collection[str] = ()
+    operation: Operation,
+    outcome: Outcome,
+    batch: str,
+    policy: Policy,
+    keys: Collection[str] = (),
+    brief: bool = False,
 ) -> Verdict:
-    """`keys` are the columns that chose these rows, and so differ from training by design."""
-    contents, fixed = operation.contents, set(map(folded, keys))
-    ignored = {name for name in operation.contract.names if folded(name) in fixed}
+    """`keys` are the columns that chose these rows, and so differ from training by design.
+
+    A brief report has only the columns that may be severe.
+    """
+    fixed = set(map(folded, keys))
+    ignored = {name for name in operation.contract.names if folded(name) in fixed} if fixed else set()
     findings = operation.findings(outcome.profile, batch, ignored) if outcome.profile else []
     report = None
     if outcome.measures and outcome.rows:
-        columns = assess(contents, outcome.measures, policy.drift).columns
+        columns = operation.intake.drift(outcome.measures, policy.drift, brief and not findings).columns
         judged = tuple(one for one in columns if folded(one.column) not in fixed)
         report = DriftReport(outcome.rows, judged, tuple(map(str, findings)))
     objection: ScalebookError | None = None
@@ -126,7 +135,8 @@ class Review:
             if verdict.drift and verdict.drift.severe:
                 self.drifted[verdict.batch] = verdict.drift.reasons()
             return None
-        inputs, problem = tuple(sorted(digests)), verdict.objection.problem
+        inputs = tuple(sorted(digests))
+        problem = verdict.objection.problem
         if self.accept:
             self.accepted.append(
                 Acceptance(batch=verdict.batch, inputs=inputs, objection=without_cells(problem))
@@ -154,9 +164,11 @@ class Review:
             self.job.warn(f"severe drift also in {listed(rest, 20)}")
 
 
-def warn_of_policies(job: Job, outcome: Outcome, batch: str) -> None:
+def warn_of_rows(job: Job, outcome: Outcome, batch: str) -> None:
     assert job.artifact is not None
-    for warning in outcome.warnings(job.artifact.config.scaling):
+    for warning in mentions(outcome.passed):
+        job.warn(warning)
+    for warning in outcome.warnings(job.artifact.design):
         job.warn(f"in {batch}, {warning}")
 
 
@@ -175,6 +187,6 @@ def pooled_drift(
         for one in report.columns:
             if one.severe:
                 reasons.setdefault(one.column, tuple(reason + place for reason in one.severe))
-    pooled = assess(operation.contents, outcome.measures, policy.drift).columns
+    pooled = operation.intake.drift(outcome.measures, policy.drift).columns
     columns = tuple(replace(one, severe=reasons.get(one.column, ())) for one in pooled)
     return DriftReport(outcome.rows, columns, tuple(findings[:_NAMED_BATCHES]))

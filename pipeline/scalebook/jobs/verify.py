@@ -2,13 +2,13 @@
 
 import re
 
-from scalebook import digest
-from scalebook.artifact.contents import RESTORE
+from scalebook.artifact.identity import RESTORE
 from scalebook.errors import ConfigError, IntegrityError, file_access
 from scalebook.jobs.job import ArtifactLike, Job, Result
-from scalebook.locations import Location, PathText, is_within, locate
-from scalebook.parallel import in_order
+from scalebook.parallel.threads import in_order
 from scalebook.phrases import listed
+from scalebook.storage import digest
+from scalebook.storage.locations import Location, PathText, is_within, locate
 from scalebook.store.archive import Archive
 from scalebook.store.events import Made
 from scalebook.store.outputs import current_outputs

@@ -1,1 +1,1 @@
-"""Learn constants, and a model, from the training rows in one pass."""
+"""Learn a design, and a model, from the training rows."""

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from scalebook.arrays import Floats
 from scalebook.artifact.manifest import Distribution, Magnitudes
+from scalebook.numerics.arrays import Floats
+from scalebook.numerics.moments import Moments
 
 _BINS = 10
 
@@ -12,8 +13,10 @@ def sample_size(columns: int) -> int:
     return min(max(2**19 // max(columns, 1), 1024), 8192)
 
 
-def distribution(sample: Floats, mean: float, deviation: float) -> Distribution:
-    """`mean` and `deviation` are those of all training rows, without weights."""
+def distribution(
+    column: str, sample: Floats, rows: int, weighted: Moments, plain: Moments, ddof: int
+) -> Distribution:
+    """The moments are of this column alone, over all training rows."""
     observed = sample[~np.isnan(sample)]
     distinct, counts = np.unique(observed, return_counts=True)
     below = np.cumsum(counts)
@@ -24,8 +27,16 @@ def distribution(sample: Floats, mean: float, deviation: float) -> Distribution:
         cuts = np.unique(np.abs(below[:-1] - deciles[:, None]).argmin(axis=1))
     middles = distinct[cuts] / 2 + distinct[cuts + 1] / 2
     return Distribution(
-        mean=mean,
-        deviation=deviation,
+        column=column,
+        count=int(plain.count[0]),
+        missing=rows - int(plain.count[0]),
+        minimum=plain.minimum[0] + 0.0,
+        maximum=plain.maximum[0] + 0.0,
+        center=weighted.origin[0] + 0.0,
+        # An exposure may be constant, and any scale will do to judge it by.
+        scale=float(np.nan_to_num(weighted.deviation(ddof)[0], posinf=0)) or abs(weighted.origin[0]) or 1.0,
+        mean=plain.origin[0],
+        deviation=np.sqrt(plain.squares[0] / plain.count[0]),
         edges=np.where(middles < distinct[cuts + 1], middles, distinct[cuts]).tolist(),
         counts=tuple(np.diff([0, *below[cuts], counts.sum()]).tolist()),
         magnitudes=_magnitudes(observed),

@@ -5,18 +5,15 @@ from functools import partial
 from typing import Literal
 
 import numpy as np
-import polars as pl
 
-from scalebook import split
-from scalebook.arrays import Floats, Integers
-from scalebook.config import Config, Split
-from scalebook.errors import DataError
+from scalebook.config import Config
+from scalebook.design.levels import read_levels
 from scalebook.learn.passes import over_tasks
-from scalebook.parallel import Execution
-from scalebook.phrases import counted
-from scalebook.read import values
+from scalebook.numerics.arrays import Floats, Integers
+from scalebook.parallel.threads import Execution
 from scalebook.read.batch import Batch
 from scalebook.read.source import Source, Task, batches, task_rows
+from scalebook.split.labels import TRAIN, Labels, Splitter
 
 Fold = int | str
 _DISTINCT_TIMES = 2**17
@@ -29,53 +26,53 @@ class Folds:
     count: int = 0
     starts: tuple[float, ...] = ()  # of each block of time after the first
 
-    def assign(self, batch: Batch, labels: split.Labels) -> tuple[list[Fold], Integers]:
+    def assign(self, batch: Batch, labels: Labels) -> tuple[list[Fold], Integers]:
         """The folds' names, and an index into them for each picked row."""
-        rows = batch.positions()
-        if column := self.config.fold_column:
-            text = values.levels(batch, column)
-            batch.flag(column, text.is_null(), "has no fold label", "Give every training row a label.")
-            names = text.fill_null("").unique().sort()
-            return names.to_list(), text.fill_null("").cast(pl.Enum(names)).to_physical().cast(
-                pl.Int64
-            ).to_numpy()
-        if labels.time is not None:
+        rows, column = batch.positions(), self.config.fold_column
+        if column:
+            coded = read_levels(batch, column)
+            batch.flag(column, coded.where(None), "has no fold label", "Give every training row a label.")
+            return [level or "" for level in coded.levels], coded.codes
+        if self.scheme == "time" and labels.time is not None:
             return list(range(self.count + 1)), np.searchsorted(self.starts, labels.time[rows], side="right")
-        hashed = (
-            split.hashes(batch, self.config.split)[1] if labels.fold_hash is None else labels.fold_hash[rows]
-        )
-        return list(range(self.count)), hashed % self.count
+        hashes = Splitter(self.config.split).hashes(batch) if labels.hashes is None else labels.hashes[rows]
+        # The split used the first four bytes, so the folds take the next four.
+        return list(range(self.count)), (hashes & 0xFFFFFFFF).astype(np.int64) % self.count
 
 
-def plan(config: Config, source: Source, execution: Execution) -> Folds | None:
+def plan_folds(config: Config, source: Source, execution: Execution) -> Folds | None:
     if not config.model or not isinstance(config.model.penalty, str):
         return None
     count = config.model.folds
     if isinstance(count, str):
         return Folds(config, "column")
     if config.split.method == "time":
-        return Folds(config, "time", count, _block_starts(config.split, source, count + 1, execution))
+        starts = _block_starts(Splitter(config.split), source, count + 1, execution)
+        # Two folds in time need three distinct times. With fewer, the rows are folded as if they had none.
+        if len(starts) >= 2:
+            return Folds(config, "time", len(starts), starts)
     return Folds(config, "key" if config.split.key else "row", count)
 
 
-def _training_times(rule: Split, task: Task) -> tuple[Floats, Integers]:
+def _training_times(splitter: Splitter, task: Task) -> tuple[Floats, Integers]:
     found = []
     for batch in batches(task):
-        labels = split.label(batch, rule)
+        labels = splitter.label(batch)
         batch.raise_faults()
         assert labels.time is not None
-        found.append(labels.time[labels.partition == split.TRAIN])
+        found.append(labels.time[labels.partition == TRAIN])
     return np.unique(np.concatenate(found), return_counts=True)
 
 
-def _block_starts(rule: Split, source: Source, blocks: int, execution: Execution) -> tuple[float, ...]:
+def _block_starts(splitter: Splitter, source: Source, blocks: int, execution: Execution) -> tuple[float, ...]:
     """Consecutive blocks of about equal rows, from the time column alone. Equal times stay together."""
     times, counts, grain = np.empty(0), np.empty(0), 0.0
     with over_tasks(
-        partial(_training_times, rule), source, [str(rule.column)], task_rows(1), execution
+        partial(_training_times, splitter), source, [str(splitter.rule.column)], task_rows(1), execution
     ) as parts:
         for more, repeats in parts:
-            times, counts = np.concatenate([times, more]), np.concatenate([counts, repeats])
+            times = np.concatenate([times, more])
+            counts = np.concatenate([counts, repeats])
             while True:
                 times, index = np.unique(
                     np.floor(times / grain) * grain if grain else times, return_inverse=True
@@ -85,14 +82,7 @@ def _block_starts(rule: Split, source: Source, blocks: int, execution: Execution
                     break
                 # Rounding down to a power of two bounds the memory, whatever the order of the rows.
                 grain = 2 * grain or 2.0 ** np.floor(np.log2(np.diff(times).min()))
-    if not len(times):
-        return ()  # The pass itself reports that there are no training rows.
-    if len(times) < blocks:
-        raise DataError(
-            f"{counted(blocks - 1, 'fold')} in time need {blocks} distinct training times, "
-            f"but {rule.column} has {len(times)}",
-            "Lower model.folds, name a column of fold labels there, or give model.penalty a number.",
-        )
+    blocks = min(blocks, len(times))
     before = np.cumsum(counts) - counts
     firsts = [0]
     for block in range(1, blocks):

@@ -5,21 +5,23 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
+from operator import call
 from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
 
-from scalebook import digest
-from scalebook.cluster import on_cluster
 from scalebook.config import Reading
 from scalebook.errors import ConfigError
-from scalebook.locations import Location
-from scalebook.parallel import Execution, in_order
+from scalebook.parallel.cluster import on_cluster
+from scalebook.parallel.threads import Execution, in_order
 from scalebook.read.contract import Contract
-from scalebook.read.files import DataFile
+from scalebook.read.formats import open_table
 from scalebook.read.input import Input
 from scalebook.read.source import Source, Task, grouped, share
 from scalebook.read.table import Selection
+from scalebook.storage import digest
+from scalebook.storage.files import DataFile
+from scalebook.storage.locations import Location
 
 Result = TypeVar("Result")
 
@@ -38,15 +40,22 @@ def over_tasks(
         ) as results:
             yield results
         return
+    with on_cluster(
+        call, cluster_tasks(function, source, columns, rows, execution.scheduler), execution.scheduler
+    ) as lists:
+        yield chain.from_iterable(lists)
+
+
+def cluster_tasks(
+    function: Callable[[Task], Result], source: Source, columns: Sequence[str], rows: int, scheduler: str
+) -> list[Callable[[], list[Result]]]:
+    """Calls that a worker can make, since each opens its own files."""
     if not source.files:
         raise ConfigError(
             "a cluster's workers read files, and this data is a frame", "Write it to Parquet first."
         )
     reader = _Reader(source.inputs[0].contract, source.inputs[0].reading, columns, rows)
-    with on_cluster(
-        partial(reader.run, function), _assignments(source, reader, execution.scheduler), execution.scheduler
-    ) as lists:
-        yield chain.from_iterable(lists)
+    return [partial(reader.run, function, one) for one in _assignments(source, reader, scheduler)]
 
 
 @contextmanager
@@ -83,7 +92,7 @@ class _Reader:
     rows: int
 
     def _open(self, file: DataFile) -> Input:
-        return Input(file.open(self.contract, self.reading), self.contract, self.reading, file)
+        return Input(open_table(file, self.contract, self.reading), self.contract, self.reading, file)
 
     def sizes(self, one: Input | DataFile) -> list[tuple[int, int]]:
         """Each chunk's rows, and its share of a task."""

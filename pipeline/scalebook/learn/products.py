@@ -5,55 +5,46 @@ The columns are a 1, each number as (x - origin) or 0 where it is missing, a 0/1
 is always filled with the origin. So any fold's mean fill follows from this matrix, without the rows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from scalebook.arrays import Floats, Integers, Mask
+from scalebook.design.levels import Coded
+from scalebook.numerics.arrays import Floats, Mask
 
 
-class Term(NamedTuple):
-    column: str
+class Key(NamedTuple):
+    """Names a column of the matrix: a number, one level of a code, or where either is observed."""
+
+    node: Hashable
     level: str | None = None
     observed: bool = False
-
-    @property
-    def name(self) -> str:
-        return self.column if self.level is None else f"{self.column}={self.level}"
-
-
-class Coded(NamedTuple):
-    """A categorical column: its levels, and each row's index into them."""
-
-    column: str
-    levels: list[str | None]
-    codes: Integers
 
 
 @dataclass(frozen=True)
 class Products:
-    terms: tuple[Term, ...]  # for rows 1 onward; row 0 is the column of ones
+    keys: tuple[Key, ...]  # for rows 1 onward; row 0 is the column of ones
     origin: Floats
     matrix: Floats
 
     @classmethod
     def of(
         cls,
-        names: Sequence[str],
+        names: Sequence[Hashable],
         values: Floats,
         origin: Floats,
         gaps: Mask,
-        categories: Sequence[Coded],
+        categories: Mapping[Any, Coded],
         weights: Floats | None,
     ) -> "Products":
         gappy = np.flatnonzero(gaps)
-        terms = [Term(name) for name in names] + [
-            Term(names[index], observed=True) for index in gappy.tolist()
+        keys = [Key(name) for name in names] + [Key(names[index], observed=True) for index in gappy.tolist()]
+        keys += [
+            Key(node, level, level is None) for node, coded in categories.items() for level in coded.levels
         ]
-        terms += [Term(column, level) for column, levels, _ in categories for level in levels]
-        size, numbers = len(terms) + 1, len(names) + 1
+        size, numbers = len(keys) + 1, len(names) + 1
         matrix = np.zeros((size, size))
         # Narrow blocks stay in the cache. Wide ones need enough rows to be worth a matrix product.
         step = max(2**16 // size, min(4 * size, 2048))
@@ -67,20 +58,22 @@ class Products:
                 block[numbers:at] = seen = ~np.isnan(block[1 + gappy])
                 block[1 + gappy] = np.where(seen, block[1 + gappy], 0)
             block[at:] = 0
-            for _, levels, codes in categories:
+            for levels, codes in categories.values():
                 block[at + codes[rows], np.arange(block.shape[1])] = 1
+                if None in levels:
+                    block[at + levels.index(None)] = codes[rows] != levels.index(None)
                 at += len(levels)
             if weights is not None:
                 block *= np.sqrt(weights[rows])
             matrix += block @ block.T
-        return cls(tuple(terms), np.concatenate([origin, np.zeros(size - numbers)]), matrix)
+        return cls(tuple(keys), np.concatenate([origin, np.zeros(size - numbers)]), matrix)
 
-    def about(self, terms: Sequence[Term], origin: Floats) -> Floats:
-        """The matrix for these terms and origins. A level that never occurred is a column of zeros."""
-        position = {term: index for index, term in enumerate(self.terms, 1)}
-        ones, zeros = 0, len(self.terms) + 1
-        own = np.array([ones] + [position.get(term, ones if term.observed else zeros) for term in terms])
-        seen = np.array([ones] + [position.get(Term(term.column, observed=True), ones) for term in terms])
+    def about(self, keys: Sequence[Key], origin: Floats) -> Floats:
+        """The matrix for these keys and origins. A level that never occurred is a column of zeros."""
+        position = {key: index for index, key in enumerate(self.keys, 1)}
+        ones, zeros = 0, len(self.keys) + 1
+        own = np.array([ones] + [position.get(key, ones if key.observed else zeros) for key in keys])
+        seen = np.array([ones] + [position.get(Key(key.node, observed=True), ones) for key in keys])
         step = np.concatenate([[0], origin]) - np.concatenate([[0], self.origin, [0]])[own]
         padded = np.zeros((zeros + 1, zeros + 1))
         padded[:-1, :-1] = self.matrix
@@ -90,8 +83,19 @@ class Products:
         moved -= (np.take(rows, seen, axis=1) if seen.any() else rows[:, :1]) * step
         return moved
 
+    def renamed(self, names: Mapping[Key, Key]) -> "Products":
+        """With the columns of levels that now have one name added up."""
+        new = [names.get(key, key) for key in self.keys]
+        position = {key: index for index, key in enumerate(dict.fromkeys(new), 1)}
+        moved = np.array([0, *(position[key] for key in new)])
+        matrix = np.zeros((len(position) + 1, len(position) + 1))
+        origin = np.zeros(len(position))
+        np.add.at(matrix, np.ix_(moved, moved), self.matrix)
+        origin[moved[1:] - 1] = self.origin
+        return Products(tuple(position), origin, matrix)
+
     def merge(self, other: "Products", origin: Floats) -> "Products":
         """`origin` is for the numbers, which both sides list first."""
-        terms = tuple(dict.fromkeys(self.terms + other.terms))
-        origin = np.concatenate([origin, np.zeros(len(terms) - len(origin))])
-        return Products(terms, origin, self.about(terms, origin) + other.about(terms, origin))
+        keys = tuple(dict.fromkeys(self.keys + other.keys))
+        origin = np.concatenate([origin, np.zeros(len(keys) - len(origin))])
+        return Products(keys, origin, self.about(keys, origin) + other.about(keys, origin))

@@ -1,23 +1,47 @@
-"""Open the sources that a config names."""
+"""Open the sources that a config names, and settle what must be known before their rows are labelled."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
+
 from scalebook.config import PARTITIONS, Config, Partition
-from scalebook.errors import ConfigError
-from scalebook.learn.scan import training_contract
+from scalebook.design.checks import checked
+from scalebook.design.design import Response, target_use
+from scalebook.design.levels import Coded, LevelInput, level_text, read_levels
+from scalebook.errors import ConfigError, DataError
+from scalebook.learn.passes import over_tasks
+from scalebook.parallel.threads import Execution
+from scalebook.phrases import listed, quoted
 from scalebook.read import frames
 from scalebook.read.contract import Contract, Use
-from scalebook.read.files import DataFile, find_files, unchanged
-from scalebook.read.source import Source
+from scalebook.read.input import Input
+from scalebook.read.source import Source, Task, batches, task_rows
+from scalebook.split.keys import refuse_mixed_spellings
+from scalebook.split.labels import PRODUCTION, VALIDATION, Hashes, Splitter, columns_used
+from scalebook.split.tagged import Tagged, shared_rows, strata_cuts
+from scalebook.storage.files import DataFile, find_files, unchanged
+
+
+def _uses(config: Config) -> tuple[tuple[str, Use], ...]:
+    columns = config.columns
+    uses: list[tuple[str, Use]] = [(name, "number") for name in columns.numeric]
+    uses += [(name, "category") for name in (*columns.categorical, *config.groups)]
+    if columns.target is not None:
+        uses.append(target_use(columns.target, has_classes=columns.positive is not None))
+    uses += [
+        (name, "number") for name in (columns.weight, columns.exposure, columns.offset) if name is not None
+    ]
+    return tuple(uses)
 
 
 @dataclass(frozen=True)
 class Sources:
     main: Source
     apart: dict[Partition, Source]  # rows that are already set apart
+    splitter: Splitter
 
     @classmethod
     def open(
@@ -26,35 +50,41 @@ class Sources:
         frame: Any = None,
         assume_raw: bool = False,
         found: Mapping[str, list[DataFile]] | None = None,
+        execution: Execution | None = None,
     ) -> "Sources":
         """`found` gives the files of each key of [data], in place of a search."""
 
         def source(key: str, contract: Contract) -> Source:
             files = found[key] if found else find_files(getattr(config.data, key), config.folder)
             with unchanged(files):
-                return Source.of_files(files, contract, config.data)
+                return checked(Source.of_files(files, contract, config.data))
 
-        contract, data, columns = training_contract(config, assume_raw), config.data, config.columns
+        data, columns, rule = config.data, config.columns, config.split
+        folds: tuple[tuple[str, Use], ...] = ((config.fold_column, "category"),) if config.fold_column else ()
+        raw = frozenset(() if assume_raw else (*columns.numeric, *filter(None, [columns.target])))
+        contract = Contract((*_uses(config), *folds, *columns_used(rule)), units=columns.units, raw=raw)
         if frame is not None:
-            main = Source.of_table(frames.as_table(frame, contract.names), contract, data)
+            main = checked(Source.of_table(frames.as_table(frame, contract.names), contract, data))
         elif data.source:
             main = source("source", contract)
         else:
             raise ConfigError("the config names no data", "Set data.source or, in Python, pass data=frame.")
         # Which features these rows must have is known only once constant columns are dropped.
-        extras = [name for name in (columns.target, columns.weight) if name is not None]
-        uses: list[tuple[str, Use]] = [(name, "number") for name in (*columns.numeric, *extras)]
-        uses += [(name, "category") for name in columns.categorical]
-        later = Contract((), tuple(uses), columns.units, raw=contract.raw)
+        keys: tuple[tuple[str, Use], ...] = tuple((name, "key") for name in rule.key)
+        later = Contract((), (*_uses(config), *keys), columns.units, raw=raw)
         apart = {role: source(role, later) for role in PARTITIONS[1:] if getattr(data, role)}
-        training = {file.path.resolve() for file in main.files}
-        for file in apart["validation"].files if "validation" in apart else ():
-            if file.path.resolve() in training:
-                raise ConfigError(
-                    f"{file.location} is in both data.source and data.validation",
-                    "Validation rows must be apart from the training rows. Narrow one of the two.",
-                )
-        return cls(main, apart)
+        validation = apart.get("validation", Source([]))
+        _refuse_overlap(main, validation)
+        splitter = Splitter(rule)
+        with unchanged([*main.files, *validation.files]):
+            if rule.key_spelling == "canonical":
+                refuse_mixed_spellings([*main.inputs, *validation.inputs], rule.key)
+            if rule.stratify is not None:
+                splitter = Splitter(rule, _cuts(splitter, main, execution or Execution()))
+        contract = replace(contract, trains=splitter.trains)
+        return cls(
+            Source([Input(one.table, contract, data, one.file) for one in main.inputs]), apart, splitter
+        )
 
     @cached_property
     def counts(self) -> dict[Partition, int]:
@@ -64,3 +94,92 @@ class Sources:
     @property
     def files(self) -> list[DataFile]:
         return [file for source in (self.main, *self.apart.values()) for file in source.files]
+
+    def response(self, config: Config, execution: Execution) -> Response | None:
+        columns = config.columns
+        if columns.target is None:
+            return None
+        is_binary = bool(config.model and config.model.family == "binomial")
+        classes = (
+            None if columns.positive is None else self._classes(columns.target, columns.positive, execution)
+        )
+        is_scaled = config.scaling.response != "unchanged"
+        return Response(
+            columns.target, is_scaled=is_scaled, is_binary=is_binary, classes=classes, weight=columns.weight
+        )
+
+    def _classes(self, target: str, positive: str, execution: Execution) -> tuple[str, str]:
+        """The first two levels in the training rows. The pass itself refuses any third."""
+        names = [target, *(name for name, _ in columns_used(self.splitter.rule))]
+        wanted = LevelInput(target, (level_text(positive) or positive,), "keep", "error", "keep")
+        seen = set[str]()
+        with over_tasks(
+            partial(_training_levels, self.splitter, target), self.main, names, task_rows(1), execution
+        ) as parts:
+            for levels in parts:
+                seen |= levels
+                others = sorted(level for level in seen if wanted.code_of(level) < 0)
+                if others and len(others) < len(seen):
+                    return others[0], wanted.levels[0]
+        raise DataError(
+            f"the training rows of {target} need the level {quoted(positive)} and one other, "
+            f"and have {listed(map(quoted, sorted(seen))) or 'none'}",
+            "Set columns.positive to one of the target's two levels.",
+        )
+
+    def shared_keys(self, execution: Execution) -> int | None:
+        """The validation rows whose key is in a training row too. None where that is not known."""
+        rule = self.splitter.rule
+        apart = self.apart.get("validation", Source([]))
+        if not rule.key or not all(name in one.schema for one in apart.inputs for name in rule.key):
+            return None
+        if rule.method in ("key", "none") and not apart.inputs:
+            return 0
+
+        def keys() -> Iterator[Tagged]:
+            for source, is_apart in ((self.main, False), (apart, True)):
+                names = list(rule.key) if is_apart else [name for name, _ in columns_used(rule)]
+                if source.inputs:
+                    with over_tasks(
+                        partial(_sides, self.splitter, is_apart), source, names, task_rows(1), execution
+                    ) as parts:
+                        yield from (pair for pairs in parts for pair in pairs)
+
+        return shared_rows(keys())
+
+
+def _refuse_overlap(main: Source, validation: Source) -> None:
+    training = {file.path.resolve() for file in main.files} if validation.files else set()
+    for file in validation.files:
+        if file.path.resolve() in training:
+            raise ConfigError(
+                f"{file.location} is in both data.source and data.validation",
+                "Validation rows must be apart from the training rows. Narrow one of the two.",
+            )
+
+
+def _cuts(splitter: Splitter, source: Source, execution: Execution) -> dict[str | None, int]:
+    names = [name for name, _ in columns_used(splitter.rule)]
+    with over_tasks(partial(_strata, splitter), source, names, task_rows(1), execution) as parts:
+        return strata_cuts(splitter.rule, (pair for pairs in parts for pair in pairs))
+
+
+def _strata(splitter: Splitter, task: Task) -> list[tuple[Hashes, Coded]]:
+    found = []
+    for batch in batches(task):
+        found.append((splitter.hashes(batch), read_levels(batch, str(splitter.rule.stratify))))
+        batch.raise_faults()
+    return found
+
+
+def _training_levels(splitter: Splitter, column: str, task: Task) -> set[str]:
+    picks = (batch.pick(np.flatnonzero(splitter.trains(batch))) for batch in batches(task))
+    return {level for batch in picks for level in read_levels(batch, column).levels if level is not None}
+
+
+def _sides(splitter: Splitter, is_apart: bool, task: Task) -> list[Tagged]:
+    found = []
+    for batch in batches(task):
+        sides = np.full(len(batch), VALIDATION) if is_apart else splitter.label(batch).partition
+        found.append((splitter.hashes(batch)[sides != PRODUCTION], sides[sides != PRODUCTION]))
+    return found

@@ -1,78 +1,185 @@
-"""Split, scan, and turn the result into an artifact."""
+"""Split, scan, learn the steps and the model, and make the artifact."""
 
-import math
 from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from scalebook.artifact.contents import Contents
-from scalebook.artifact.equation import with_equation
-from scalebook.artifact.manifest import Manifest, Rows, SourceFile, Training
+from scalebook.artifact.artifact import Artifact
+from scalebook.artifact.manifest import Rows as RowCounts
+from scalebook.artifact.manifest import SourceFile
 from scalebook.config import PARTITIONS, Config
+from scalebook.design.nodes import Level
 from scalebook.errors import DataError
-from scalebook.learn import folds as folding
-from scalebook.learn.constants import Layout, constants_table, layout, statistics
-from scalebook.learn.cross_validation import cross_validate
-from scalebook.learn.distribution import distribution
-from scalebook.learn.equations import Equations
-from scalebook.learn.passes import digests_of, over_tasks
-from scalebook.learn.scan import Scan, Scanned, training_contract
-from scalebook.learn.solve import solve
+from scalebook.learn import basis as basing
+from scalebook.learn.evidence import Evidence
+from scalebook.learn.folds import Folds, plan_folds
+from scalebook.learn.models import least_squares
+from scalebook.learn.models.cross_validation import Fit
+from scalebook.learn.passes import cluster_tasks, digests_of, over_tasks
+from scalebook.learn.plan import plans
+from scalebook.learn.result import artifact_of
+from scalebook.learn.rows import Block, ClusterRows, RereadRows, Rows, SpooledRows
+from scalebook.learn.scaling import Scaled, quartile_wishes, scaled
+from scalebook.learn.scan import Scan, Scanned, check_limits
 from scalebook.learn.sources import Sources
-from scalebook.learn.summary import Summary
-from scalebook.locations import Location
-from scalebook.parallel import Execution
+from scalebook.learn.steps.levels import merged_spellings
+from scalebook.learn.summary import added
+from scalebook.parallel.cluster import connected
+from scalebook.parallel.threads import Execution
 from scalebook.phrases import counted
-from scalebook.read.files import unchanged
 from scalebook.read.source import Source, task_rows
+from scalebook.read.table import mentions
+from scalebook.storage.files import unchanged
+from scalebook.storage.locations import Location
 
 
-def train(config: Config, sources: Sources, execution: Execution) -> Contents:
+@dataclass(frozen=True)
+class Trained:
+    """What is known of the validation rows stays beside the artifact, not in it."""
+
+    artifact: Artifact
+    warnings: list[str]
+    shared_keys: int | None
+
+
+def train(config: Config, sources: Sources, execution: Execution) -> Trained:
     # One BLAS thread per task: more would oversubscribe the cores, and make the bits depend on their number.
-    with (
-        unchanged(sources.files),
-        threadpool_limits(1, "blas"),
-        digests_of(sources.files, execution) as digests,
-    ):
-        folds = folding.plan(config, sources.main, execution)
-        scanned = _scan(config, sources.main, folds, execution)
-        rows = _rows(config, sources, scanned)
-        whole = reduce(Summary.merge, (scanned.folds[fold] for fold in sorted(scanned.folds)))
-        shape = layout(whole, config)
-        table = constants_table(
-            whole, shape.terms, statistics(whole, shape.terms, config.scaling.ddof), config
+    with ExitStack() as stack:
+        stack.enter_context(unchanged(sources.files))
+        stack.enter_context(threadpool_limits(1, "blas"))
+        digests = stack.enter_context(digests_of(sources.files, execution))
+        folds = plan_folds(config, sources.main, execution)
+        response = sources.response(config, execution)
+        is_gaussian = bool(config.model and config.model.family == "gaussian")
+        scan = Scan(
+            config, sources.splitter, folds, response, is_gaussian and _is_plain(config), keeps_blocks=False
         )
-        model = _model(config, scanned, folds, whole, shape, execution) if config.model else None
-        manifest = Manifest(
-            config=config,
-            rows=rows,
-            training=_training(config, sources.main, scanned, whole, shape),
-            categories=shape.categories,
-            dropped=shape.dropped,
-            sources=_lineage(sources, digests()),
+        scanned, rows = _first_pass(scan, sources.main, execution, stack)
+        counts = _counts(config, sources, scanned)
+        scanned, spellings = _with_merged_spellings(config, scanned)
+        evidence = Evidence(config, rows, scanned.folds, folds.scheme if folds else None, scanned.lowest)
+        found, fit = _learn(evidence, spellings, folds, execution)
+        shared_keys = sources.shared_keys(execution)
+        order = [
+            name
+            for name in sources.main.inputs[0].schema
+            if name in {*found.plan.numeric, *found.plan.categories}
+        ]
+        artifact = artifact_of(
+            found, fit, scan, scanned, order, rows=counts, sources=_lineage(config, sources, digests())
         )
-    return with_equation(table, manifest, **model) if model else Contents.sealed(table, manifest)
+    warnings = mentions(scanned.passed)
+    if shared_keys:
+        warnings.append(
+            f"{counted(shared_keys, 'validation row')} share a key with a training row, "
+            "so the validation scores may flatter."
+        )
+    return Trained(artifact, warnings, shared_keys)
 
 
-def _scan(config: Config, source: Source, folds: folding.Folds | None, execution: Execution) -> Scanned:
-    names = training_contract(config, assume_raw=True).names
+def _is_plain(config: Config) -> bool:
+    """Is each feature an input, or one of its levels?
+
+    Then the first pass's summaries are all that a scale needs.
+    """
+    policies = ("method", "missing", "unseen", "order")
+    every = [config.steps_of(name) for name in (*config.columns.numeric, *config.columns.categorical)]
+    numeric = every[: len(config.columns.numeric)]
+    return (
+        all(
+            set(steps.model_dump(exclude_defaults=True)) <= set(policies)
+            for steps in config.features.values()
+        )
+        and all(steps.method != "robust" and steps.missing in ("error", "mean", "keep") for steps in numeric)
+        and not config.columns.interactions
+        and not (config.columns.offset and config.model)
+    )
+
+
+def _first_pass(
+    scan: Scan, source: Source, execution: Execution, stack: ExitStack
+) -> tuple[Scanned, Rows[Block]]:
+    config, names = scan.config, source.inputs[0].contract.names
+    needs_rows = not _is_plain(config) or bool(config.model and not scan.with_products)
     # Merging a matrix per fold costs as much as several rows per column, so wide tasks take more rows.
-    rows = max(task_rows(len(names)), 8 * len(names) if folds else 0)
-    scanned = Scanned(np.zeros(len(PARTITIONS), np.int64), {})
-    scan = Scan(config, folds)
-    with over_tasks(scan, source, names, rows, execution) as parts:
+    size = max(task_rows(len(names)), 8 * len(names) if scan.folds else 0)
+    spooled = stack.enter_context(SpooledRows[Block](execution.workers))
+    scanned = Scanned(np.zeros(len(PARTITIONS), np.int64))
+    # Squared error needs its rows again only to count negative predictions, so it keeps them while they fit.
+    scan.keeps_blocks = (needs_rows or bool(config.model)) and not execution.scheduler
+    with over_tasks(scan, source, names, size, execution) as parts:
         for part in parts:
             scanned = scanned.merge(part)
-            scanned.check_limits(config)
+            _check_limits(config, scanned)
+            for block in part.blocks if scan.keeps_blocks else ():
+                if not needs_rows and (
+                    block.numbers[-1].min() < 0 or spooled.spool.room < 2 * block.numbers.nbytes
+                ):
+                    scan.keeps_blocks = False
+                    spooled.spool.clear()
+                    break
+                spooled.spool.append(block)
             scan.sample_bound = scanned.sample.bound if scanned.sample else scan.sample_bound
             execution.progress("Fitting", int(scanned.rows.sum()), source.height)
-    return scanned
+    if execution.scheduler and needs_rows:
+        client = stack.enter_context(connected(execution.scheduler))
+        calls = cluster_tasks(scan.blocks, source, names, size, execution.scheduler)
+        return scanned, ClusterRows(client, [client.submit(call, pure=False) for call in calls])
+    return scanned, spooled if scan.keeps_blocks else RereadRows(scan.blocks, source, names, size, execution)
 
 
-def _rows(config: Config, sources: Sources, scanned: Scanned) -> Rows:
+def _check_limits(config: Config, scanned: Scanned) -> None:
+    columns = (*config.columns.categorical, *config.groups)
+    summaries = scanned.folds.values()
+    levels = {
+        name: {level for summary in summaries for level in summary.tallies[Level(name)]} for name in columns
+    }
+    check_limits(config, levels, len(scanned.folds))
+
+
+def _with_merged_spellings(config: Config, scanned: Scanned) -> tuple[Scanned, dict[str, dict[str, str]]]:
+    folds, spellings = scanned.folds, {}
+    for name in (*config.columns.categorical, *config.groups):
+        whole = reduce(added, (summary.tallies[Level(name)] for summary in folds.values()))
+        spellings[name] = merged_spellings(config, name, whole)
+        if spellings[name]:
+            folds = {fold: summary.renamed(Level(name), spellings[name]) for fold, summary in folds.items()}
+    return replace(scanned, folds=folds), spellings
+
+
+def _learn(
+    evidence: Evidence, spellings: Mapping[str, Mapping[str, str]], folds: Folds | None, execution: Execution
+) -> tuple[Scaled, Fit | None]:
+    model = evidence.config.model
+    if folds and len(evidence.sets) < 3:
+        found = counted(len(evidence.folds) - (folds.scheme == "time"), "fold")
+        raise DataError(
+            f"cross-validation needs 2 folds, but the training rows fall into {found}",
+            "Use more rows or keys, check model.folds, or give model.penalty a number.",
+        )
+    planned = plans(evidence, spellings)
+    evidence.quantiles(wish for plan in planned for wish in quartile_wishes(plan))
+    if model is None:
+        (basis,) = basing.bases(planned, [])
+        return scaled(*next(basing.summaries(basis, evidence, with_products=False))[:2]), None
+    if model.family == "gaussian":
+        fit = least_squares.fit(
+            basing.bases(planned, [least_squares.response_of(evidence.config)]), evidence, folds, execution
+        )
+    else:
+        from scalebook.learn.models import glm
+
+        with threadpool_limits(1, "blas"):  # SciPy has just brought a BLAS of its own.
+            fit = glm.fit(basing.bases(planned, []), evidence, folds, execution)
+    return fit.scaled, fit
+
+
+def _counts(config: Config, sources: Sources, scanned: Scanned) -> RowCounts:
     counts = dict(zip(PARTITIONS, scanned.rows.tolist(), strict=True))
     for role, found in sources.counts.items():
         if role == "validation" and not found:
@@ -81,14 +188,18 @@ def _rows(config: Config, sources: Sources, scanned: Scanned) -> Rows:
             )
         counts[role] += found
     used = sum(summary.rows for summary in scanned.folds.values())
-    rows = Rows(**counts, unused=counts["train"] - used)
+    rows = RowCounts(**counts, unused=counts["train"] - used)
     split = config.split
     outcome = ", ".join(f"{counts[name]:,} {name}" for name in PARTITIONS)
     outcome = (
         f"the {split.method} split gave {outcome}" if split.method != "none" else f"the rows are {outcome}"
     )
     if used < 2:
-        unused = f"; {rows.unused:,} of the training rows have weight 0 or no target" if rows.unused else ""
+        unused = (
+            f"; {rows.unused:,} of the training rows have no weight, exposure or target"
+            if rows.unused
+            else ""
+        )
         raise DataError(
             f"a scale needs 2 training rows, but there {'is' if used == 1 else 'are'} "
             f"{counted(used, 'training row')}: {outcome}{unused}",
@@ -103,71 +214,39 @@ def _rows(config: Config, sources: Sources, scanned: Scanned) -> Rows:
     return rows
 
 
-def _model(
-    config: Config,
-    scanned: Scanned,
-    folds: folding.Folds | None,
-    whole: Summary,
-    shape: Layout,
-    execution: Execution,
-) -> dict[str, Any]:
-    model = config.model
-    assert model is not None
-    equations = Equations.of(whole, shape.terms, config.scaling)
-    if folds:
-        penalty, curve = cross_validate(
-            scanned.folds, folds, shape.terms, equations, model, config.scaling, execution
-        )
-    else:
-        penalty, curve = float(model.penalty), None
-    solution = solve(equations, penalty, model.l1_ratio)
-    return {
-        "intercept": equations.intercept(solution.slopes),
-        "slopes": equations.for_all_features(solution.slopes),
-        "origin": "solved",
-        "penalty": penalty,
-        "l1_ratio": model.l1_ratio,
-        "kkt_residual": solution.kkt_residual,
-        "unique": solution.unique,
-        "cv": curve,
-    }
-
-
-def _training(config: Config, source: Source, scanned: Scanned, whole: Summary, shape: Layout) -> Training:
-    assert scanned.sample is not None
-    moments, dropped = whole.moments, {one.column for one in shape.dropped}
-    weight = whole.weight
-    kept = {*config.columns.numeric, *config.columns.categorical} - dropped
-    plain = scanned.unweighted or moments
-    deviations = np.sqrt(plain.squares / np.maximum(plain.count, 1))
-    targeted = config.columns.target is not None
-    return Training(
-        weight=weight,
-        target_mean=moments.origin[-1] if targeted else None,
-        target_deviation=math.sqrt(moments.sum_of_squares[-1] / weight) if targeted else None,
-        column_order=tuple(name for name in source.inputs[0].schema if name in kept),
-        distributions=tuple(
-            distribution(scanned.sample.values[index], plain.origin[index], deviations[index])
-            for index, name in enumerate(config.columns.numeric)
-            if name not in dropped
-        ),
-    )
-
-
-def _lineage(sources: Sources, digests: Mapping[Location, str]) -> tuple[SourceFile, ...]:
+def _lineage(config: Config, sources: Sources, digests: Mapping[Location, str]) -> tuple[SourceFile, ...]:
     roles: dict[Any, Source] = {"source": sources.main, **sources.apart}
-    files = [
-        SourceFile(
-            role=role, location=file.location, sha256=digests[file.path], delta_version=file.delta_version
-        )
-        for role, source in roles.items()
-        for file in source.files
-    ]
-    training = {file.sha256: file.location for file in files if file.role == "source"}
-    for file in files:
-        if file.role == "validation" and file.sha256 in training:
-            raise DataError(
-                f"the validation file {file.location} is a copy of the source {training[file.sha256]}",
-                "Validation rows must be apart from the training rows.",
+    files, first = [], dict[str, Any]()
+    for role, source in roles.items():
+        for one, file in zip(source.inputs, source.files, strict=False):
+            files.append(
+                SourceFile(
+                    role=role,
+                    location=file.location,
+                    sha256=digests[file.path],
+                    delta_version=file.delta_version,
+                )
             )
+            original = (
+                first.setdefault(digests[file.path], file)
+                if role == "source"
+                else first.get(digests[file.path], file)
+            )
+            # Partitions may have the same rows in earnest, unless the split could put them on both sides.
+            is_other_partition = (
+                str(file.partition) != str(original.partition)
+                and config.split.method == "none"
+                and role == "source"
+            )
+            if (
+                original is not file
+                and role != "production"
+                and not is_other_partition
+                and Source([one]).count()
+            ):
+                raise DataError(
+                    f"the {'validation file' if role == 'validation' else 'source'} {file.location} is a "
+                    f"copy of the source {original.location}",
+                    "Its rows would count twice, or be on both sides of the split. Remove one of the two.",
+                )
     return tuple(files if sources.main.files else [SourceFile(role="source", location="a frame"), *files])

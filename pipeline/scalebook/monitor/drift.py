@@ -1,18 +1,17 @@
 """Compare a batch with the training rows, from the artifact alone. docs/drift.md gives the method."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from scalebook.arrays import MISSING, UNSEEN, Floats
-from scalebook.artifact.contents import Contents
-from scalebook.artifact.manifest import MISSING_LEVEL, Category, Distribution
 from scalebook.config import Drift
-from scalebook.errors import ConfigError, DataError
+from scalebook.design.levels import MISSING, UNSEEN
+from scalebook.monitor.baseline import Baseline, LevelReference, Reference
 from scalebook.monitor.measures import Measures
+from scalebook.numerics.arrays import Floats, Integers
 from scalebook.phrases import listed
 
 _TESTS_PER_COLUMN = 4
@@ -57,24 +56,36 @@ class DriftReport:
         return listed(self.broken or drifted, 5)
 
 
-def require_reference(contents: Contents) -> None:
-    if contents.manifest.training is None:
-        raise ConfigError(
-            f"drift is unavailable for artifact {contents.id[:12]}: its constants were imported, "
-            "without training rows",
-            "Fit it from the training rows to get a drift reference.",
-        )
+class Comparison:
+    """Of batches with one artifact's training rows."""
 
+    def __init__(self, baseline: Baseline, numeric: Sequence[Reference]) -> None:
+        self._baseline, self._numeric = baseline, numeric
+        self._means, self._scales = np.array([(one.mean, one.scale) for one in numeric]).reshape(-1, 2).T
+        self._missing = np.array([one.missing / baseline.rows for one in numeric])
+        self._shares = np.zeros((len(numeric), max((len(one.counts) for one in numeric), default=1)))
+        for row, one in zip(self._shares, numeric, strict=True):
+            row[: len(one.counts)] = np.array(one.counts) / max(sum(one.counts), 1)
 
-def assess(contents: Contents, measures: Measures | None, limits: Drift) -> DriftReport:
-    require_reference(contents)
-    if measures is None or not measures.rows:
-        raise DataError(
-            "the batch has no rows to compare with the training rows", "Check the export that made it."
-        )
-    judge = _Judge(contents, measures, limits)
-    columns = (*judge.numeric(), *judge.categorical(), *judge.dropped())
-    return DriftReport(measures.rows, columns)
+    def report(self, measures: Measures, limits: Drift, brief: bool = False) -> DriftReport:
+        """A brief report leaves out the numeric columns that are within every threshold."""
+        tests = _Tests(self._baseline, measures, limits)
+        shown = self._past_a_threshold(measures, limits) if brief else range(len(self._numeric))
+        numeric = [tests.numeric(self._numeric[index], index) for index in shown]
+        categorical = map(tests.categorical, self._baseline.categories, measures.levels)
+        return DriftReport(measures.rows, (*numeric, *categorical, *tests.dropped()))
+
+    def _past_a_threshold(self, measures: Measures, limits: Drift) -> list[int]:
+        seen = np.maximum(measures.moments.count, 1)
+        above = measures.above
+        bins = -np.diff(np.column_stack([seen, above[:, 2:], np.zeros(len(seen))]), axis=1)
+        now = np.maximum(bins / seen[:, None], 1e-4)
+        then = np.maximum(self._shares, 1e-4)
+        past = ((now - then) * np.log(now / then)).sum(axis=1) >= 0.99 * limits.psi
+        past |= np.abs(measures.moments.origin - self._means) >= 0.99 * limits.mean_shift * self._scales
+        past |= seen - above[:, 0] + above[:, 1] >= 0.99 * limits.out_of_range * seen
+        past |= np.abs(1 - measures.moments.count / measures.rows - self._missing) >= 0.99 * limits.missing
+        return np.flatnonzero(past).tolist()
 
 
 def _evidence(batch: Floats, training: Floats) -> float:
@@ -89,14 +100,13 @@ def _psi(batch: Floats, training: Floats) -> float:
     return float(((now - then) * np.log(now / then)).sum())
 
 
-class _Judge:
-    def __init__(self, contents: Contents, measures: Measures, limits: Drift) -> None:
-        manifest = contents.manifest
-        assert manifest.rows is not None
-        self._contents, self._measures, self._limits = contents, measures, limits
-        self._trained = manifest.rows.train - manifest.rows.unused
-        self._slopes = contents.per_feature("original_coefficient") if manifest.model else None
-        columns = len(contents.numeric) + len(manifest.categories) + len(manifest.dropped)
+class _Tests:
+    def __init__(self, baseline: Baseline, measures: Measures, limits: Drift) -> None:
+        self._baseline = baseline
+        self._measures = measures
+        self._limits = limits
+        self._trained = baseline.rows
+        columns = len(baseline.numbers) + len(baseline.categories) + len(baseline.dropped)
         # Each test may raise a false alarm with probability exp(-surprise), and together at the stated rate.
         self._surprise = math.log(_TESTS_PER_COLUMN * columns / limits.false_alarms)
 
@@ -110,7 +120,7 @@ class _Judge:
         severe = large and (
             self._share_differs(found, rows, usual, self._trained) or (found == rows and not usual)
         )
-        reasons = (f"{found / rows:.0%} missing",) * bool(severe)
+        reasons = (f"{found / rows:.0%} missing",) if severe else ()
         return ColumnDrift(column, kind, missing=found / rows, missing_change=change, severe=reasons)
 
     def _rare(self, found: float, rows: float, usual: float, trained: float, limit: float) -> bool:
@@ -124,72 +134,63 @@ class _Judge:
         # The chi-squared tail bound of Laurent and Massart (2000), halved as the evidence is.
         freedom = len(batch) - 1
         bound = freedom / 2 + math.sqrt(freedom * self._surprise) + self._surprise
-        return (f"PSI {psi:.2f}",) * (psi >= self._limits.psi and _evidence(batch, training) > bound)
+        return (f"PSI {psi:.2f}",) if psi >= self._limits.psi and _evidence(batch, training) > bound else ()
 
-    def numeric(self) -> Iterator[ColumnDrift]:
-        assert self._contents.manifest.training is not None
-        rows = self._contents.constants.iter_rows(named=True)
-        for index, (shape, row) in enumerate(
-            zip(self._contents.manifest.training.distributions, rows, strict=False)
-        ):
-            seen = int(self._measures.moments.count[index])
-            found = self._missing(row["feature"], "numeric", self._measures.rows - seen, row["missing"])
-            if self._slopes is not None:
-                # A filled value sits at the center.
-                now = (self._measures.moments.origin[index] - row["center"]) * seen / self._measures.rows
-                then = (shape.mean - row["center"]) * row["count"] / self._trained
-                found = replace(found, prediction_shift=float(self._slopes[index] * (now - then)) + 0.0)
-            yield self._observed(found, index, shape, row) if seen else found
+    def numeric(self, known: Reference, index: int) -> ColumnDrift:
+        moments, rows = self._measures.moments, self._measures.rows
+        seen = int(moments.count[index])
+        found = self._missing(known.column, "numeric", rows - seen, known.missing)
+        if known.slope is not None:
+            now = (moments.origin[index] - known.fill) * seen / rows
+            then = (known.mean - known.fill) * known.rows / self._trained
+            found = replace(found, prediction_shift=float(known.slope * (now - then)) + 0.0)
+        return self._observed(found, known, index) if seen else found
 
-    def _observed(
-        self, found: ColumnDrift, index: int, shape: Distribution, row: dict[str, float]
-    ) -> ColumnDrift:
+    def _observed(self, found: ColumnDrift, known: Reference, index: int) -> ColumnDrift:
         moments, above, limits = self._measures.moments, self._measures.above[index], self._limits
-        seen, step = float(moments.count[index]), float(moments.origin[index] - shape.mean)
-        shift, outside = step / row["scale"], float(seen - above[0] + above[1])
-        bins = -np.diff([seen, *above[2 : 2 + len(shape.edges)], 0])
-        psi = _psi(bins, np.array(shape.counts)) if sum(shape.counts) else None
+        seen = float(moments.count[index])
+        step = float(moments.origin[index] - known.mean)
+        shift = step / known.scale
+        outside = float(seen - above[0] + above[1])
+        bins = -np.diff([seen, *above[2 : 2 + len(known.edges)], 0])
+        psi = _psi(bins, np.array(known.counts)) if sum(known.counts) else None
         # Bernstein's inequality: it allows for a long tail on the side of the shift.
-        tail = row["maximum"] - shape.mean if step > 0 else shape.mean - row["minimum"]
-        luck = self._surprise * (1 / seen + 1 / row["count"])
-        by_chance = shape.deviation * math.sqrt(2 * luck) + 2 / 3 * tail * self._surprise / seen
-        reasons = (f"mean {shift:+.3g} scales",) * (abs(shift) >= limits.mean_shift and abs(step) > by_chance)
-        if self._rare(outside, seen, 2, row["count"], limits.out_of_range):
-            reasons += (f"{outside / seen:.0%} out of range",)
+        tail = known.maximum - known.mean if step > 0 else known.mean - known.minimum
+        luck = self._surprise * (1 / seen + 1 / known.rows)
+        by_chance = known.deviation * math.sqrt(2 * luck) + 2 / 3 * tail * self._surprise / seen
+        reasons = list(found.severe)
+        if abs(shift) >= limits.mean_shift and abs(step) > by_chance:
+            reasons.append(f"mean {shift:+.3g} scales")
+        if self._rare(outside, seen, 2, known.rows, limits.out_of_range):
+            reasons.append(f"{outside / seen:.0%} out of range")
         if psi is not None:
-            reasons += self._reshaped(psi, bins, np.array(shape.counts))
-        spread = math.sqrt(moments.sum_of_squares[index] / seen) / shape.deviation if seen > 1 else None
+            reasons += self._reshaped(psi, bins, np.array(known.counts))
+        comparable = seen > 1 and known.deviation > 0
+        spread = math.sqrt(moments.sum_of_squares[index] / seen) / known.deviation if comparable else None
         return replace(
             found,
             mean_shift=shift,
             spread_ratio=spread,
             out_of_range=outside / seen,
             psi=psi,
-            severe=found.severe + reasons,
+            severe=tuple(reasons),
         )
 
-    def categorical(self) -> Iterator[ColumnDrift]:
-        start = len(self._contents.numeric)
-        for category, counts in zip(self._contents.manifest.categories, self._measures.levels, strict=True):
-            stop = start + len(category.dummies)
-            yield self._category(category, counts.astype(np.float64), slice(start, stop))
-            start = stop
-
-    def _category(self, category: Category, counts: Floats, dummies: slice) -> ColumnDrift:
-        usual, now = np.array(category.counts, np.float64), counts[:UNSEEN].copy()
-        real = np.ones(len(usual), bool)
-        if self._contents.config.scaling.missing == "mean" and MISSING_LEVEL in category.levels:
-            real[category.levels.index(MISSING_LEVEL)] = False
-            now[~real] += counts[MISSING]
+    def categorical(self, known: LevelReference, counts: Integers) -> ColumnDrift:
+        usual = known.counts
+        now = counts[:UNSEEN].astype(np.float64)
+        real = np.ones(len(known.counts), bool)
+        if known.missing_level is not None:
+            real[known.missing_level] = False
+            now[known.missing_level] += counts[MISSING]
         rows, unseen = self._measures.rows, float(counts[UNSEEN])
-        found = self._missing(
-            category.column, "categorical", int(counts[MISSING]), float(self._trained - usual[real].sum())
-        )
-        if self._slopes is not None:
-            moved = np.delete(now / rows - usual / self._trained, category.levels.index(category.reference))
-            found = replace(found, prediction_shift=float(self._slopes[dummies] @ moved) + 0.0)
+        found = self._missing(known.column, "categorical", int(counts[MISSING]), known.missing)
+        if known.effects is not None:
+            moved = now / rows - usual / self._trained
+            found = replace(found, prediction_shift=float(known.effects @ moved) + 0.0)
         now, usual = now[real], usual[real]
-        if not (seen := float(now.sum()) + unseen):
+        seen = float(now.sum()) + unseen
+        if not seen:
             return found
         # Good and Turing: new levels turn up about as often as training saw a level just once.
         strange = self._rare(unseen, seen, (usual == 1).sum() + 1, usual.sum(), self._limits.unseen)
@@ -197,14 +198,16 @@ class _Judge:
         order = np.argsort(-usual, kind="stable")
         common, rest = order[:_TESTED_LEVELS], order[_TESTED_LEVELS:]
         pooled = np.append(now[common], now[rest].sum() + unseen), np.append(usual[common], usual[rest].sum())
-        reasons = (f"{unseen / seen:.0%} unseen levels",) * bool(strange) + self._reshaped(psi, *pooled)
-        return replace(found, unseen=unseen / seen, psi=psi, severe=found.severe + reasons)
+        reasons = (f"{unseen / seen:.0%} unseen levels",) if strange else ()
+        return replace(
+            found, unseen=unseen / seen, psi=psi, severe=found.severe + reasons + self._reshaped(psi, *pooled)
+        )
 
     def dropped(self) -> Iterator[ColumnDrift]:
-        for one, (rows, varied) in zip(
-            self._contents.manifest.dropped, self._measures.varied.tolist(), strict=True
+        for (column, _), (rows, varied) in zip(
+            self._baseline.dropped, self._measures.varied.tolist(), strict=True
         ):
             if rows:
                 severe = self._rare(varied, rows, 1, self._trained, self._limits.out_of_range)
-                reasons = (f"was constant, now differs in {varied / rows:.0%} of rows",) * bool(severe)
-                yield ColumnDrift(one.column, "dropped", out_of_range=varied / rows, severe=reasons)
+                reasons = (f"was constant, now differs in {varied / rows:.0%} of rows",) if severe else ()
+                yield ColumnDrift(column, "dropped", out_of_range=varied / rows, severe=reasons)

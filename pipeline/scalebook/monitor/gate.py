@@ -4,14 +4,15 @@ import math
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from scalebook.arrays import Floats
 from scalebook.errors import DriftError
 from scalebook.monitor import guard
+from scalebook.monitor.baseline import Reference
 from scalebook.monitor.profile import Extremes, Profile
-from scalebook.monitor.reference import Reference
+from scalebook.numerics.arrays import Floats
 from scalebook.phrases import counted, figure, listed, number_text
 
 # A typical size may move by this factor, and by three standard errors more.
@@ -42,6 +43,37 @@ class Gate:
     missing_levels: Sequence[tuple[str, float]]  # each categorical column's missing share in training
     assume_raw: bool = False
 
+    @cached_property
+    def ranges(self) -> Floats:
+        return np.array([[one.minimum for one in self.numeric], [one.maximum for one in self.numeric]])
+
+    @cached_property
+    def _usual_sizes(self) -> Floats:
+        """A little narrower than the rule, so that rounding in the quick look hides nothing."""
+        room = 0.99 * math.log(_FACTOR)
+        return np.array(
+            [[one.size.low - room for one in self.numeric], [one.size.high + room for one in self.numeric]]
+        )
+
+    def _suspects(self, profile: Profile) -> list[int]:
+        """A quick look at all columns at once. No rule can find fault with those that it clears."""
+        values = profile.sample.values
+        outside = np.count_nonzero(
+            (values < self.ranges[0, :, None]) | (values > self.ranges[1, :, None]), axis=1
+        )
+        with np.errstate(all="ignore"):
+            sizes = np.abs(values, dtype=np.float32, casting="same_kind")
+            counted = (values != 0) & (values == values)
+            nonzero = np.count_nonzero(counted, axis=1)
+            typical = np.log(sizes if counted.all() else np.where(counted, sizes, 1)).sum(axis=1) / nonzero
+        clear = (self._usual_sizes[0] <= typical) & (typical <= self._usual_sizes[1])
+        clear &= (outside < _FEWEST_STRAYS) & (5 * outside < nonzero)
+        for sign, extremes in ((1, profile.lowest), (-1, profile.highest)):
+            for index in np.flatnonzero(extremes.count).tolist():
+                is_nines = _NINES.fullmatch(number_text(sign * extremes.value[index]))
+                clear[index] &= extremes.count[index] < _FEWEST_VALUES and not is_nines
+        return np.flatnonzero(~clear).tolist()
+
     def findings(
         self, profile: Profile, name: str, ignored: Collection[str] = (), whole: bool = True
     ) -> list[Finding]:
@@ -49,17 +81,17 @@ class Gate:
 
         `whole` is false for part of a batch, which may be any slice of sorted rows.
         """
-        features = self.numeric[: self.features]
-        looks = guard.looks(features, profile)
-        if not self.assume_raw:
-            guard.refuse_scaled(features, looks, name)
-        scaled = {one.column for one, look in zip(features, looks, strict=True) if look == "scaled"}
-        # A few rows, or a slice, can be all alike by chance. They are stopped only for what training never
-        # had.
+        suspects = self._suspects(profile)
+        scaled = [index for index in suspects if guard.look(self.numeric[index], profile, index) == "scaled"]
+        if scaled and not self.assume_raw:
+            features = self.numeric[: self.features]
+            guard.refuse_scaled(features, guard.looks(features, profile), name)
+        # A few rows, or a slice, can be all alike by chance. Only what training never had stops them.
         cautious = not whole or profile.rows < guard.FEWEST_ROWS
         found = []
-        for index, reference in enumerate(self.numeric):
-            if reference.column not in scaled:
+        for index in suspects:
+            reference = self.numeric[index]
+            if index not in scaled:
                 problem = next(_problems(reference, profile, index, cautious), None)
             else:
                 problem = None if self.assume_raw else "looks already scaled"
@@ -107,7 +139,8 @@ def _problems(reference: Reference, profile: Profile, index: int, cautious: bool
         return
     for sign, extremes in ((1, profile.lowest), (-1, profile.highest)):
         if _is_marker(reference, sign, extremes, index, values):
-            marker, rows = number_text(sign * extremes.value[index]), int(extremes.count[index])
+            marker = number_text(sign * extremes.value[index])
+            rows = int(extremes.count[index])
             yield f"has {marker} in {counted(rows, 'row')}, which looks like a marker for missing"
     values = values[values != 0]
     outside = (values < reference.minimum) | (values > reference.maximum)
@@ -120,7 +153,8 @@ def _other_size(reference: Reference, values: Floats) -> Iterator[str]:
     """The mean logarithm is the size that neither a long tail nor a trend moves far."""
     if len(values) < _FEWEST_VALUES:
         return
-    size, typical = reference.size, float(np.log(np.abs(values)).mean())
+    size = reference.size
+    typical = float(np.log(np.abs(values)).mean())
     error = size.deviation * math.sqrt(1 / len(values) + 1 / size.count)
     allowed = math.log(_FACTOR) + _STANDARD_ERRORS * error
     if not size.low - allowed <= typical <= size.high + allowed:
@@ -134,7 +168,9 @@ def _strays(reference: Reference, outside: Floats, values: int) -> Iterator[str]
     ends = sorted([abs(reference.minimum), abs(reference.maximum)])
     smallest = 0 if reference.minimum <= 0 <= reference.maximum else ends[0]
     typical = float(np.log(np.abs(outside)).mean())
-    margin, factor, size = math.log(_STRAY_FACTOR), math.log(_FACTOR), reference.size
+    margin = math.log(_STRAY_FACTOR)
+    factor = math.log(_FACTOR)
+    size = reference.size
     too_large = typical > max(math.log(ends[1]) + margin, size.high + factor)
     too_small = smallest > 0 and typical < min(math.log(smallest) - margin, size.low - factor)
     if too_large or too_small:
@@ -153,7 +189,8 @@ def _compared(reference: Reference, typical: float) -> str:
 
 def _is_marker(reference: Reference, sign: int, extremes: Extremes, index: int, values: Floats) -> bool:
     """Judges the lowest value. For the highest, `sign` is -1 and every figure is negated."""
-    marker, count = float(extremes.value[index]), extremes.count[index]
+    marker = float(extremes.value[index])
+    count = extremes.count[index]
     if not count:
         return False
     end = reference.minimum if sign > 0 else -reference.maximum

@@ -6,12 +6,12 @@ from typing import Literal
 
 import numpy as np
 
-from scalebook.arrays import Floats
+from scalebook.design.checks import already_scaled
 from scalebook.errors import DataError
+from scalebook.monitor.baseline import Reference
 from scalebook.monitor.profile import Profile
-from scalebook.monitor.reference import Reference
+from scalebook.numerics.arrays import Floats
 from scalebook.phrases import listed
-from scalebook.read.contract import already_scaled
 
 # "only raw" is a column that no scaled batch could hold.
 Look = Literal["scaled", "raw", "only raw", "unclear"]
@@ -22,10 +22,12 @@ _MARGIN = 3
 _LOG_ODDS = 7  # about 1,000 to 1
 
 
+def look(reference: Reference, profile: Profile, index: int) -> Look:
+    return "unclear" if profile.rows < FEWEST_ROWS else _look(reference, profile.observed(index))
+
+
 def looks(references: Sequence[Reference], profile: Profile) -> list[Look]:
-    if profile.rows < FEWEST_ROWS:
-        return ["unclear"] * len(references)
-    return [_look(reference, profile.observed(index)) for index, reference in enumerate(references)]
+    return [look(reference, profile, index) for index, reference in enumerate(references)]
 
 
 def refuse_scaled(references: Sequence[Reference], found: Sequence[Look], name: str) -> None:
@@ -45,18 +47,22 @@ def refuse_raw(references: Sequence[Reference], found: Sequence[Look], name: str
 
 
 def _look(reference: Reference, values: Floats) -> Look:
-    if not len(values):
+    if not len(values) or reference.scaling is None:
         return "unclear"
-    center, scale = reference.center, reference.scale
+    center, scale = reference.scaling
     low, high = (reference.minimum - center) / scale, (reference.maximum - center) / scale
+    margin = _MARGIN * reference.scale / scale
     fits_raw = (reference.minimum <= values) & (values <= reference.maximum)
-    fits_scaled = (low - _MARGIN <= values) & (values <= high + _MARGIN)
+    fits_scaled = (low - margin <= values) & (values <= high + margin)
+    # The values' z-scores if they are raw, and if they are scaled.
+    if_raw = (values - reference.center) / reference.scale
+    if_scaled = values * (scale / reference.scale) + (center - reference.center) / reference.scale
     # Ranges can overlap, and a small training set has a narrow one. So the values must also be far more
-    # likely around 0 with scale 1 than around the training center, under Student's t with 4 degrees.
-    ratios = np.hypot(2, (values - center) / scale) / np.hypot(2, values)
-    log_odds = float(np.sum(5 * np.log(ratios) + math.log(scale)))
+    # likely as scaled ones than as raw ones, under Student's t with 4 degrees.
+    log_odds = float(np.sum(5 * np.log(np.hypot(2, if_raw) / np.hypot(2, if_scaled)) + math.log(scale)))
     only_scaled = np.count_nonzero(fits_scaled & ~fits_raw) >= len(values) / 5
-    if only_scaled and log_odds > _LOG_ODDS and _is_standardized(values, reference):
+    other_sign = values.max() < 0 < reference.minimum
+    if only_scaled and log_odds > _LOG_ODDS and _is_standardized(if_scaled, if_raw, other_sign):
         return "scaled"
     # A rare 0/1 feature is too unlike a bell for those odds. Its scaled values are the range's ends.
     if reference.rows and not fits_raw.all():
@@ -68,13 +74,11 @@ def _look(reference: Reference, values: Floats) -> Look:
     return "only raw" if np.mean(fits_raw & ~fits_scaled) > 0.5 else "raw"
 
 
-def _is_standardized(values: Floats, reference: Reference) -> bool:
+def _is_standardized(if_scaled: Floats, if_raw: Floats, other_sign: bool) -> bool:
     """A series that has risen or fallen towards 0 keeps its raw spread, and mostly keeps its sign."""
-    around_zero = values.min() < 0 < values.max() and abs(values.mean()) <= 1
-    if not around_zero and not values.max() < 0 < reference.minimum:
-        return False
-    spread = float(values.std())
-    if not 0.2 < spread < 5:
+    around_zero = if_scaled.min() < 0 < if_scaled.max() and abs(if_scaled.mean()) <= 1
+    spread = float(if_scaled.std())
+    if not (around_zero or other_sign) or not 0.2 < spread < 5:
         return False
     # The allowance is for a scale near 1, where the two spreads cannot be told apart.
-    return abs(math.log(spread)) < abs(math.log(spread / reference.scale)) + 0.5
+    return abs(math.log(spread)) < abs(math.log(if_raw.std() or 1e-300)) + 0.5

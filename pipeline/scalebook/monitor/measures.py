@@ -1,14 +1,16 @@
 """What a pass notes about a batch's features, as a mergeable value. drift.py interprets it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from scalebook.arrays import Floats, Integers, Mask, cached_blocks
-from scalebook.artifact.contents import Contents
-from scalebook.artifact.manifest import MISSING_LEVEL, Dropped, Training
-from scalebook.moments import Moments
+from scalebook.design.cells import Cells
+from scalebook.design.levels import LOOKALIKE, MISSING_LEVEL, UNSEEN, read_levels
+from scalebook.monitor.baseline import Baseline, Reference
+from scalebook.numerics.arrays import Floats, Integers, cached_blocks
+from scalebook.numerics.moments import Moments
 from scalebook.read import values
 from scalebook.read.batch import Batch
 from scalebook.read.table import has_text
@@ -35,41 +37,39 @@ class Measures:
         )
 
 
-class Gauge:
-    def __init__(self, contents: Contents, training: Training) -> None:
-        self._manifest = contents.manifest
-        shapes = training.distributions
-        self._edges = np.full(
-            (len(shapes), 2 + max((len(shape.edges) for shape in shapes), default=0)), np.inf
-        )
-        self._edges[:, 0] = np.nextafter(contents.per_feature("minimum")[: len(shapes)], -np.inf)
-        self._edges[:, 1] = contents.per_feature("maximum")[: len(shapes)]
-        for row, shape in zip(self._edges, shapes, strict=True):
-            row[2 : 2 + len(shape.edges)] = shape.edges
-
-    def measure(self, batch: Batch, numbers: Floats, gaps: Mask, level_codes: list[Integers]) -> Measures:
-        above = np.zeros(self._edges.shape, np.int64)
-        # Comparing and counting bits is several times as fast as a search or a histogram.
-        for block in cached_blocks(numbers):
-            bits = np.packbits(numbers[block, None, :] > self._edges[block, :, None], axis=-1)
-            above[block] = np.bitwise_count(bits).sum(axis=-1, dtype=np.uint32)
-        sizes = [len(category.levels) + 2 for category in self._manifest.categories]
-        levels = [
-            np.bincount(codes % size, minlength=size) for codes, size in zip(level_codes, sizes, strict=True)
-        ]
-        varied = np.array([_varied(batch, one) for one in self._manifest.dropped], np.int64)
-        return Measures(len(batch), Moments.of(numbers, None, gaps), above, levels, varied)
+def thresholds(references: Sequence[Reference]) -> Floats:
+    """The values that `Measures.above` counts from."""
+    edges = np.full((len(references), 2 + max((len(one.edges) for one in references), default=0)), np.inf)
+    for row, one in zip(edges, references, strict=True):
+        row[: 2 + len(one.edges)] = np.nextafter(one.minimum, -np.inf), one.maximum, *one.edges
+    return edges
 
 
-def _varied(batch: Batch, dropped: Dropped) -> tuple[int, int]:
+def measure(baseline: Baseline, edges: Floats, cells: Cells, batch: Batch) -> Measures:
+    numbers = cells.numbers[: len(edges)]
+    above = np.zeros(edges.shape, np.int64)
+    # Comparing and counting bits is several times as fast as a search or a histogram.
+    for block in cached_blocks(numbers):
+        bits = np.packbits(numbers[block, None, :] > edges[block, :, None], axis=-1)
+        above[block] = np.bitwise_count(bits).sum(axis=-1, dtype=np.uint32)
+    levels = []
+    for category, codes in zip(baseline.categories, cells.codes, strict=True):
+        size = len(category.counts) + 2
+        levels.append(np.bincount(np.where(codes == LOOKALIKE, UNSEEN, codes) % size, minlength=size))
+    varied = np.array([_varied(batch, *dropped) for dropped in baseline.dropped], np.int64)
+    return Measures(len(batch), Moments.of(numbers, None, cells.gaps[: len(edges)]), above, levels, varied)
+
+
+def _varied(batch: Batch, column: str, constant: float | str | None) -> tuple[int, int]:
     """A dropped column is not part of the contract, so nothing in it is an error."""
-    dtype = batch.frame.schema.get(dropped.column)
+    dtype = batch.frame.schema.get(column)
     if dtype is None or not has_text(dtype):
         return 0, 0
     apart = batch.apart()
-    if not isinstance(dropped.value, str) and (dtype.is_numeric() or dtype in (pl.String, pl.Boolean)):
-        numbers = values.number(apart, dropped.column)
+    if not isinstance(constant, str) and (dtype.is_numeric() or dtype in (pl.String, pl.Boolean)):
+        numbers = values.number(apart, column)
         unread = sum(len(fault.rows) for fault in apart.faults)
-        return len(batch), int((~np.isnan(numbers) & (numbers != dropped.value)).sum()) + unread
-    text = values.levels(apart, dropped.column)
-    return len(batch), int((text != str(dropped.value or MISSING_LEVEL)).sum())
+        same = np.isclose(numbers, np.nan if constant is None else constant, rtol=1e-15, atol=0)
+        return len(batch), int((~np.isnan(numbers) & ~same).sum()) + unread
+    coded = read_levels(apart, column)
+    return len(batch), int((~coded.where(None) & ~coded.where(str(constant or MISSING_LEVEL))).sum())

@@ -1,14 +1,12 @@
 """What the gate needs to know of a batch, as a mergeable value of bounded size."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from scalebook.arrays import Floats, Integers, cached_blocks
-from scalebook.monitor.reference import Reference
-from scalebook.monitor.sample import Sample
+from scalebook.numerics.arrays import Floats, Integers, cached_blocks
+from scalebook.numerics.sample import Sample
 
 
 @dataclass(frozen=True)
@@ -40,11 +38,13 @@ class Profile:
     def of(
         cls,
         numbers: Floats,
-        references: Sequence[Reference],
+        ranges: Floats,
         row_numbers: Integers,
         missing_levels: Counter[str],
     ) -> "Profile":
-        lowest, highest = np.empty(len(numbers)), np.empty(len(numbers))
+        """`ranges` has the training minima, and then the maxima."""
+        lowest = np.empty(len(numbers))
+        highest = np.empty(len(numbers))
         for block in cached_blocks(numbers):
             lowest[block] = np.fmin.reduce(numbers[block], axis=1, initial=np.inf)
             highest[block] = np.fmax.reduce(numbers[block], axis=1, initial=-np.inf)
@@ -52,8 +52,8 @@ class Profile:
         return cls(
             len(row_numbers),
             Sample.of(numbers, row_numbers, size),
-            _extremes(numbers, 1, lowest, [one.minimum for one in references]),
-            _extremes(numbers, -1, -highest, [-one.maximum for one in references]),
+            _extremes(numbers, 1, lowest, ranges[0]),
+            _extremes(numbers, -1, -highest, -ranges[1]),
             missing_levels,
         )
 
@@ -74,7 +74,7 @@ class Profile:
         return values[~np.isnan(values)]
 
 
-def _extremes(numbers: Floats, sign: int, value: Floats, bounds: list[float]) -> Extremes:
+def _extremes(numbers: Floats, sign: int, value: Floats, bounds: Floats) -> Extremes:
     count, runner_up = np.zeros(len(value)), value.copy()
     for index in np.flatnonzero(value < bounds):
         column = sign * numbers[index]

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
-from scalebook.arrays import Integers, Mask
 from scalebook.errors import DataError
+from scalebook.numerics.arrays import Integers, Mask
 from scalebook.phrases import counted, quoted
 from scalebook.read.spelling import Spelling
 from scalebook.read.table import PassedOver, Table, unnamed

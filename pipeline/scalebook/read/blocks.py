@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 
 from scalebook import limits
-from scalebook.arrays import Integers
 from scalebook.errors import DataError
+from scalebook.numerics.arrays import Integers
 from scalebook.phrases import quoted
 from scalebook.read.dialect import ALIGNED, ALIGNED_CELL, Dialect
 

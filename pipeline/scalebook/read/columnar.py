@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from scalebook.errors import DataError, file_access, is_system_error
-from scalebook.locations import Location, open_input
 from scalebook.read.names import refuse_duplicates
 from scalebook.read.table import Chunk, Part, Selection, Table, loaded, recut
+from scalebook.storage.locations import Location, open_input
 
 _POLARS_PANICS_ON = re.compile(r"(^|[ <])(decimal256|\w+_interval|run_end_encoded|\w*list_view|\w+_union)\b")
 _FIXED_OFFSET = re.compile(r"([+-])([0-9]{2}):?([0-9]{2})")

@@ -18,8 +18,7 @@ import pyarrow.csv
 from scalebook import limits
 from scalebook.config import Reading
 from scalebook.errors import DataError, file_access
-from scalebook.locations import Location, open_input
-from scalebook.parallel import in_order
+from scalebook.parallel.threads import in_order
 from scalebook.phrases import counted, quoted
 from scalebook.read.blocks import Block, blocks, whole_lines
 from scalebook.read.dialect import ALIGNED, dialect_of
@@ -27,6 +26,7 @@ from scalebook.read.extent import blank, may_be_note
 from scalebook.read.header import SEARCHED_ROWS
 from scalebook.read.spelling import Spelling, as_text, marker_texts
 from scalebook.read.table import Chunk, Part, Selection, Table, recut
+from scalebook.storage.locations import Location, open_input
 
 _FIRST_BLOCK, _BLOCK = 2**16, 2**21  # A small first block keeps a look at the top of a file cheap.
 
@@ -40,10 +40,8 @@ class DelimitedTable(Table):
         self.name, self._path, self._reading = name, path, reading
         self.ragged: dict[int, DataError] = {}
         self.dialect = dialect_of(self._head(), wanted, name)
-        self.schema, self.titles = (
-            pl.Schema(dict.fromkeys(self.dialect.names, pl.String)),
-            self.dialect.titles,
-        )
+        self.schema = pl.Schema(dict.fromkeys(self.dialect.names, pl.String))
+        self.titles = self.dialect.titles
         self.point_is_decimal = self.dialect.separator in (",", ALIGNED) or len(self.schema) == 1
 
     def chunks(self, selection: Selection) -> Iterator[Chunk]:

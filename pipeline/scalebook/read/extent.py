@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from scalebook.arrays import Mask
 from scalebook.config import Reading
 from scalebook.errors import DataError
+from scalebook.numerics.arrays import Mask
 from scalebook.read.batch import Batch
 from scalebook.read.header import filled, is_figure
 from scalebook.read.table import TAIL, Chunk, unnamed

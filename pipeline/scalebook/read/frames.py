@@ -42,11 +42,11 @@ def headers(frame: Any) -> list[str]:
     return names
 
 
-def as_table(frame: Any, wanted: Collection[str], first_row: int = 0) -> FrameTable:
+def as_table(frame: Any, wanted: Collection[str], label: str = NAME) -> FrameTable:
     """The wanted columns in Polars. The others stand in as nulls, so that messages can name them."""
     names, needed = headers(frame), set(wanted)
     offsets: dict[str, int] = {}
-    used = [name for name, bound in zip(names, bind(names, needed, NAME), strict=True) if bound in needed]
+    used = [name for name, bound in zip(names, bind(names, needed, label), strict=True) if bound in needed]
     if isinstance(frame, pl.LazyFrame):
         frame = frame.select(pl.selectors.by_name(used)).collect()
     if isinstance(frame, pl.DataFrame):
@@ -62,7 +62,7 @@ def as_table(frame: Any, wanted: Collection[str], first_row: int = 0) -> FrameTa
     # A column of nothing but nulls has whatever type its reader fell back on.
     nulls = pl.Series(dtype=pl.Null).clear(len(frame))
     found = {name: series for name, series in found.items() if not 0 < len(series) == series.null_count()}
-    table = FrameTable(pl.DataFrame({name: found.get(name, nulls) for name in names}), NAME, first_row)
+    table = FrameTable(pl.DataFrame({name: found.get(name, nulls) for name in names}), label)
     table.offsets = offsets
     return table
 

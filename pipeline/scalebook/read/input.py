@@ -8,18 +8,18 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from scalebook.arrays import Mask
 from scalebook.config import Reading
+from scalebook.numerics.arrays import Mask
 from scalebook.read import extent
 from scalebook.read.batch import Batch
 from scalebook.read.columnar import from_arrow
 from scalebook.read.contract import Contract
 from scalebook.read.dates import is_day_first
-from scalebook.read.files import DataFile
 from scalebook.read.names import bind
 from scalebook.read.spelling import Spelling
 from scalebook.read.table import Chunk, PassedOver, Selection, Table, loaded
 from scalebook.read.totals import Totals, find_totals, may_have_totals
+from scalebook.storage.files import DataFile
 
 
 class Input:

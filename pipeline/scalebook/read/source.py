@@ -5,15 +5,13 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import TypeVar
 
-import polars as pl
-
 from scalebook.config import Reading
-from scalebook.errors import DataError
 from scalebook.read.batch import Batch
-from scalebook.read.contract import Contract, check_columns, check_footer
-from scalebook.read.files import DataFile
+from scalebook.read.contract import Contract
+from scalebook.read.formats import open_table
 from scalebook.read.input import Input, Piece, joined
-from scalebook.read.table import Chunk, Selection, Table, has_text
+from scalebook.read.table import Chunk, Selection, Table
+from scalebook.storage.files import DataFile
 
 # About 64 MB of Float64 per task: large enough to hide Python's overhead, small enough for flat memory.
 _TASK_CELLS = 2**23
@@ -56,24 +54,13 @@ def grouped(items: Iterable[tuple[Item, int]], room: int) -> Iterator[list[Item]
 class Source:
     inputs: list[Input]
 
-    def checked(self, contract: Contract) -> "Source":
-        checked: list[tuple[object, ...]] = []
-        for one in self.inputs:
-            check_footer(one.table, contract)
-            if (one.schema, one.cells) not in checked[-8:]:
-                check_columns(one.table, one.schema, one.cells, contract)
-                checked.append((one.schema, one.cells))
-        return self
-
     @classmethod
     def of_files(cls, files: Sequence[DataFile], contract: Contract, reading: Reading) -> "Source":
-        return cls([Input(file.open(contract, reading), contract, reading, file) for file in files]).checked(
-            contract
-        )
+        return cls([Input(open_table(file, contract, reading), contract, reading, file) for file in files])
 
     @classmethod
     def of_table(cls, table: Table, contract: Contract, reading: Reading) -> "Source":
-        return cls([Input(table, contract, reading)]).checked(contract)
+        return cls([Input(table, contract, reading)])
 
     @property
     def files(self) -> list[DataFile]:
@@ -108,29 +95,3 @@ class Source:
                     start += len(chunk.places)
 
         return grouped(pieces(), rows)
-
-
-def common_schema(inputs: Sequence[Input]) -> dict[str, pl.DataType]:
-    """Every column of any input, in a type that loses nothing where the inputs differ."""
-    found: dict[str, dict[pl.DataType, str]] = {}
-    for _, (one, *_) in groupby(inputs, lambda one: one.schema):
-        for name, dtype in one.schema.items():
-            found.setdefault(name, {}).setdefault(dtype, one.table.name)
-    return {name: _common_type(name, dtypes) for name, dtypes in found.items()}
-
-
-def _common_type(name: str, found: dict[pl.DataType, str]) -> pl.DataType:
-    dtypes = [dtype for dtype in found if dtype != pl.Null] or [pl.Null()]
-    if len(dtypes) == 1:
-        return dtypes[0]
-    zones = {getattr(dtype, "time_zone", None) for dtype in dtypes}
-    if len(zones) == 1 and all(dtype in (pl.Date, pl.Datetime) for dtype in dtypes):
-        return max(dtypes, key=lambda dtype: ["", "ms", "us", "ns"].index(getattr(dtype, "time_unit", "")))
-    if all(dtype.is_numeric() for dtype in dtypes):
-        empties = [pl.DataFrame(schema={"common": dtype}) for dtype in dtypes]
-        widest = pl.concat(empties, how="vertical_relaxed").dtypes[0]
-        return pl.String() if widest == pl.Int128 else widest
-    if not all(map(has_text, dtypes)):
-        kinds = "; ".join(f"{dtype} in {found[dtype]}" for dtype in dtypes)
-        raise DataError(f"the column {name} has types that do not mix: {kinds}", "Give it one type.")
-    return pl.String()

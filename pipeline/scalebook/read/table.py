@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from scalebook.arrays import Integers
 from scalebook.errors import DataError
+from scalebook.numerics.arrays import Integers
 from scalebook.phrases import counted
 
 # A table of cells ends in a chunk of at least this many rows, so its last rows can be compared with others.

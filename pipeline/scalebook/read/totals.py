@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from scalebook.arrays import Floats, Mask
 from scalebook.errors import DataError
+from scalebook.numerics.arrays import Floats, Mask
 from scalebook.phrases import quoted
 from scalebook.read.batch import Batch
 from scalebook.read.values import numbers
@@ -91,19 +91,15 @@ def find_totals(batches: Iterable[Batch], numeric: Sequence[str], categories: Co
     whole, height = np.zeros((2, len(numeric))), 0
     for batch in filter(len, batches):
         labels = {name: mask for name in batch.frame.columns if (mask := _labelled(batch, name)).any()}
-        marked, values = (
-            np.any([np.zeros(len(batch), bool), *labels.values()], axis=0),
-            numbers(batch, numeric)[0],
-        )
+        marked = np.any([np.zeros(len(batch), bool), *labels.values()], axis=0)
+        values = numbers(batch, numeric)[0]
         counted = ~np.isnan(values) & ~marked
         running = whole[..., None] + np.cumsum([np.where(counted, values, 0), counted], axis=-1)
         del rows[_EXAMINED:]
         for row in np.flatnonzero(marked).tolist():
             if len(rows) < _EXAMINED or row >= len(batch) - 4:
-                column, cells = (
-                    next(name for name in labels if labels[name][row]),
-                    batch.frame.row(row, named=True),
-                )
+                column = next(name for name in labels if labels[name][row])
+                cells = batch.frame.row(row, named=True)
                 blanks = list(cells.values()).count(None) / len(cells)
                 figures = values[:, row].copy(), running[..., row].copy()
                 rows.append(

@@ -1,4 +1,4 @@
-"""A batch's columns as numbers, levels and times. Fitting and applying share these rules."""
+"""A batch's columns as numbers and times. Fitting and applying share these rules."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -7,8 +7,7 @@ import numpy as np
 import polars as pl
 
 from scalebook import limits
-from scalebook.arrays import Floats, Mask
-from scalebook.phrases import number_text
+from scalebook.numerics.arrays import Floats, Mask
 from scalebook.read.batch import Batch
 from scalebook.read.dates import read_times
 from scalebook.read.names import folded
@@ -83,50 +82,17 @@ def _check_large(batch: Batch, name: str, values: Floats) -> None:
     values[beyond] = np.nan
 
 
-def weights(batch: Batch, name: str) -> Floats:
+def weights(batch: Batch, name: str, noun: str = "weight") -> Floats:
     values = number(batch, name)
-    remedy = "Give each row a weight of 0 or more. A row of weight 0 counts for nothing."
-    batch.flag(name, np.isnan(values), "has a missing weight", remedy)
-    batch.flag(name, values < 0, "has a negative weight", remedy)
+    remedy = f"Give each row its {noun}, 0 or more. A row with 0 counts for nothing."
+    batch.flag(name, np.isnan(values), f"has a missing {noun}", remedy)
+    batch.flag(name, values < 0, f"has a negative {noun}", remedy)
     return values
 
 
-def level_text(cells: pl.Series) -> pl.Series:
-    """One spelling per level: 20, 20.0 and " 20" agree, and so do the Unicode forms of an accent."""
-    if cells.dtype.is_float():
-        # Through its shortest text, a Float32 0.1 stays 0.1.
-        shortest = cells.fill_nan(None).cast(pl.String)
-        return pl.Series(
-            [None if text is None else number_text(float(text)) for text in shortest], dtype=pl.String
-        )
-    text = cells.cast(pl.String).str.strip_chars_end("\0").str.strip_chars().str.normalize("NFC")
-    return text.str.replace(r"^(-?(?:0|[1-9][0-9]*))\.0+$", "$1")
-
-
-def without_trailing_zeros(text: pl.Series) -> pl.Series:
-    return text.str.replace(r"^(-?[0-9]+\.[0-9]*[1-9])0+$", "$1")
-
-
-def levels(batch: Batch, name: str) -> pl.Series:
-    """Text, and null where a category is empty, null or a declared marker."""
-    cells = batch.column(name)
-    if cells.null_count() == len(cells):
-        return cells.clear().cast(pl.String).clear(len(cells))
-    distinct = cells.drop_nulls().unique()
-    text = level_text(distinct)
-    as_number = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-    marked = text.is_in(["", *batch.spelling.markers]) | as_number.is_in(batch.spelling.marker_numbers)
-    text = text.set(marked, None)
-    if cells.dtype != pl.String or not text.equals(distinct):
-        cells = cells.replace_strict(distinct, text, default=None, return_dtype=pl.String)
-    flag_errors(batch, name, cells)
-    return cells
-
-
-def flag_errors(batch: Batch, name: str, text: pl.Series) -> None:
-    if batch.table.errors:
-        remedy = "Correct the formula, or open the workbook in a spreadsheet and save it to calculate it."
-        batch.flag(name, text.is_in(batch.table.errors), "has a spreadsheet's error or formula", remedy)
+def flag_errors(batch: Batch, name: str, where: Mask | pl.Series) -> None:
+    remedy = "Correct the formula, or open the workbook in a spreadsheet and save it to calculate it."
+    batch.flag(name, where, "has a spreadsheet's error or formula", remedy)
 
 
 def times(batch: Batch, name: str, in_utc: bool) -> Floats:
@@ -151,8 +117,3 @@ def times(batch: Batch, name: str, in_utc: bool) -> Floats:
             name, naive & cells.is_not_null().to_numpy(), "has no time zone, but the split has", remedy
         )
     return moments.cast(pl.Float64).to_numpy()
-
-
-def flag_missing(batch: Batch, name: str, where: Mask | pl.Series) -> None:
-    remedy = 'Fill the gaps, or fit with scaling.missing = "mean" (or "keep", without a model).'
-    batch.flag(name, where, "has a missing value", remedy)

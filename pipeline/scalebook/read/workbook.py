@@ -18,13 +18,13 @@ from xlsxwriter.utility import xl_cell_to_rowcol
 from scalebook import limits
 from scalebook.config import Reading
 from scalebook.errors import ConfigError, DataError, ScalebookError
-from scalebook.locations import Location, read_bytes
 from scalebook.phrases import listed, number_text, quoted
 from scalebook.read.contract import Contract
 from scalebook.read.header import SEARCHED_ROWS, best_header, header_names
 from scalebook.read.names import folded
 from scalebook.read.spelling import as_text
 from scalebook.read.table import Chunk, Selection, Table, recut
+from scalebook.storage.locations import Location, read_bytes
 
 Rows = list[list[Any]]
 _CHOOSE = "Choose one with data.sheet or --sheet."
@@ -50,10 +50,8 @@ class WorkbookTable(Table):
         except Exception as error:  # Zip, XML and Calamine each fail in their own way.
             problem = f"{name} is not a readable workbook: {error}"
             raise DataError(problem, "Save it again as .xlsx, without a password.") from None
-        self.name, top = (
-            f"{name}, sheet {sheet.name}",
-            [list(map(_text, row)) for row in rows[:SEARCHED_ROWS]],
-        )
+        self.name = f"{name}, sheet {sheet.name}"
+        top = [list(map(_text, row)) for row in rows[:SEARCHED_ROWS]]
         below = [row for row in top[index + 1 :] if any(row)]
         names = header_names(top[:index], top[index], below, contract.names, self.name, f"row {index + 1}")
         # A label that is merged over rows is stored in the first. A merged amount may be their sum.
@@ -100,7 +98,10 @@ def _sheet(content: bytes, name: str, wanted: Collection[str], chosen: str | Non
         raise ConfigError(
             f"{name} has no sheet {quoted(chosen)}; it has {listed(map(quoted, titles))}", _CHOOSE
         )
-    sheets = {title: book.get_sheet_by_name(title, load_merged_cells=merges) for title in ([chosen] if chosen else titles)}
+    sheets = {
+        title: book.get_sheet_by_name(title, load_merged_cells=merges)
+        for title in ([chosen] if chosen else titles)
+    }
     heads = {title: sheet.to_python(False, SEARCHED_ROWS) for title, sheet in sheets.items()}
     ranks = {title: best_header([list(map(_text, row)) for row in heads[title]], wanted) for title in sheets}
     likely = [title for title, rank in ranks.items() if rank.matches == max(ranks.values()).matches]

@@ -1,29 +1,33 @@
 """What moved between two artifacts."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from scalebook.artifact.contents import Contents
+from scalebook.artifact.artifact import Artifact
+from scalebook.artifact.rating import levels_in_order
 from scalebook.config import INTERCEPT
+from scalebook.design.effects import level_effects
 
 
-def _rows(contents: Contents) -> dict[str, dict[str, Any]]:
-    rows = {row["feature"]: row for row in contents.constants.iter_rows(named=True)}
-    if model := contents.manifest.model:
+def _rows(artifact: Artifact) -> dict[str, dict[str, Any]]:
+    rows = {row["feature"]: row for row in artifact.constants.iter_rows(named=True)}
+    if model := artifact.manifest.model:
         intercept = {"coefficient": model.intercept, "original_coefficient": model.original_intercept}
         return {INTERCEPT: intercept} | rows
     return rows
 
 
-def _settings(contents: Contents) -> dict[str, Any]:
-    manifest = contents.manifest
-    config = manifest.config.model_dump(mode="json", exclude={"store": True, "output": True})
+def _settings(artifact: Artifact) -> dict[str, Any]:
+    manifest = artifact.manifest
+    config = artifact.config.model_dump(mode="json", exclude={"store": True, "output": True})
     found = {"name": config.pop("name")}
     found |= {
         f"{section}.{key}": value for section, keys in config.items() for key, value in (keys or {}).items()
     }
+    found |= {f"steps of {column}": " ".join(words) for column, words in manifest.steps.items()}
     found |= {f"rows.{name}": count for name, count in manifest.rows or ()}
-    found |= {f"reference level of {one.column}": one.reference for one in manifest.categories}
+    found |= {f"reference level of {one.name}": one.levels[one.reference] for one in artifact.design.factors}
     found |= {f"SHA-256 of {one.location}": one.sha256 for one in manifest.sources}
     if model := manifest.model:
         found |= {"chosen penalty": model.penalty, "link": model.link, "offset": model.offset}
@@ -54,13 +58,17 @@ def _change(name: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[s
     }
 
 
-def difference(a: Contents, b: Contents) -> dict[str, Any]:
+def difference(a: Artifact, b: Artifact) -> dict[str, Any]:
     """`center_shift` is in A's training scales. Each `_change` is B minus A."""
-    old, new, before, after = _rows(a), _rows(b), _settings(a), _settings(b)
+    old = _rows(a)
+    new = _rows(b)
+    before = _settings(a)
+    after = _settings(b)
     return {
         "a": a.id,
         "b": b.id,
         "features": [_change(name, old.get(name, {}), new.get(name, {})) for name in old | new],
+        "relativities": _relativities(a, b),
         "settings": [
             {"setting": key, "a": before.get(key), "b": after.get(key)}
             for key in before | after
@@ -69,7 +77,38 @@ def difference(a: Contents, b: Contents) -> dict[str, Any]:
     }
 
 
-def contract_changes(old: Contents, new: Contents) -> dict[str, Any]:
+def _relativities(a: Artifact, b: Artifact) -> list[dict[str, Any]]:
+    """Of the levels that both have, on a common base: A's reference level, if B has it too."""
+    if not all(side.manifest.model and side.model.link == "log" for side in (a, b)):
+        return []
+    old, new = (
+        {
+            one.name: dict(zip(one.levels, level_effects(side.design, one).tolist(), strict=True))
+            for one in side.design.factors
+        }
+        for side in (a, b)
+    )
+    found = []
+    for factor in a.design.factors:
+        before, after = old[factor.name], new.get(factor.name, {})
+        shared = [level for level in levels_in_order(factor, a.manifest) if level in after]
+        base = (
+            factor.levels[factor.reference]
+            if factor.levels[factor.reference] in after
+            else next(iter(shared), "")
+        )
+        found += [
+            {"factor": factor.name, "level": level, "base": base}
+            | {
+                side: math.exp(min(effects[level] - effects[base], 709))
+                for side, effects in (("a", before), ("b", after))
+            }
+            for level in shared
+        ]
+    return found
+
+
+def contract_changes(old: Artifact, new: Artifact) -> dict[str, Any]:
     """What a job that moves from one artifact to the other will need of its input, and give, differently."""
     before, after = ({one.column: one for one in side.manifest.categories} for side in (old, new))
     shared = [column for column in before if column in after]
@@ -91,9 +130,10 @@ def contract_changes(old: Contents, new: Contents) -> dict[str, Any]:
     }
 
 
-def _columns_read(contents: Contents) -> list[str]:
-    model = contents.manifest.model
-    return [*contents.inputs, *([model.offset] if model and model.offset else [])]
+def _columns_read(artifact: Artifact) -> list[str]:
+    equation = artifact.design.equation
+    extra = [equation.extra_column] if equation and equation.extra_column else []
+    return [*artifact.inputs, *extra]
 
 
 def _added_and_removed(before: Sequence[str], after: Sequence[str]) -> dict[str, list[str]]:

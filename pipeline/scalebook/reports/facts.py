@@ -5,11 +5,16 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from scalebook.artifact.contents import Contents
-from scalebook.config import PARTITIONS, Split
-from scalebook.phrases import counted, figure, number_text
-from scalebook.reports.coefficients import coefficient_table
+import polars as pl
 
+from scalebook.artifact.artifact import Artifact
+from scalebook.artifact.manifest import FORMAT_VERSION
+from scalebook.artifact.rating import levels_in_order
+from scalebook.config import PARTITIONS, Split
+from scalebook.design.effects import dummies_of
+from scalebook.phrases import counted, figure, number_text
+
+CONSTANT_COLUMNS = ["feature", "role", "center", "scale", "unit", "count", "missing", "minimum", "maximum"]
 _SCHEMES = {
     "key": "by key",
     "row": "by row",
@@ -18,17 +23,53 @@ _SCHEMES = {
 }
 
 
-def as_json(contents: Contents) -> dict[str, Any]:
-    tables = {"constants": contents.constants.to_dicts()}
-    if contents.manifest.model:
-        tables["coefficients"] = coefficient_table(contents).to_dicts()
-    return {"id": contents.id, "name": contents.config.name, **json.loads(contents.footer), **tables}
+def as_json(artifact: Artifact) -> dict[str, Any]:
+    tables = {"constants": artifact.constants.to_dicts()}
+    if artifact.manifest.model:
+        tables["coefficients"] = artifact.coefficients().to_dicts()
+    stored = json.loads(artifact.footer)
+    # An older format is shown with the fields that it has since gained.
+    manifest = (
+        stored
+        if stored["format_version"] == FORMAT_VERSION
+        else stored | artifact.manifest.model_dump(mode="json")
+    )
+    return {"id": artifact.id, "name": artifact.config.name, **manifest, **tables}
+
+
+def reading_order(artifact: Artifact) -> list[int]:
+    """The features' positions, with each factor's dummies in the natural order of their levels."""
+    order = list(range(len(artifact.features)))
+    for factor in artifact.design.factors:
+        dummies = {factor.levels[code]: index for code, index in dummies_of(artifact.design, factor).items()}
+        natural = [dummies[level] for level in levels_in_order(factor, artifact.manifest) if level in dummies]
+        for place, index in zip(dummies.values(), natural, strict=True):
+            order[place] = index
+    return order
+
+
+def coefficients(artifact: Artifact) -> pl.DataFrame:
+    return artifact.coefficients()[[0, *(index + 1 for index in reading_order(artifact))]]
+
+
+def constants(artifact: Artifact) -> pl.DataFrame:
+    table = artifact.constants[CONSTANT_COLUMNS]
+    order = reading_order(artifact)
+    return table[[*order, *range(len(order), len(table))]]
+
+
+def steps(artifact: Artifact) -> list[tuple[str, str]]:
+    return [(column, sentence) for column, words in artifact.manifest.steps.items() for sentence in words]
 
 
 def split_rule(split: Split) -> str:
     if split.method in ("key", "random"):
         what = " and ".join(split.key) or "the row number"
-        return f"{100 * (split.validation or 0):g}% to validation by SHA-256 of {what}, seed {split.seed}"
+        within = f" of each level of {split.stratify}" if split.stratify else ""
+        return (
+            f"{100 * (split.validation or 0):g}%{within} to validation by SHA-256 of {what}, "
+            f"seed {split.seed}"
+        )
     if split.method == "time":
         starts = {"validation": split.validation_from, "production": split.production_from}
         shown = {
@@ -40,27 +81,38 @@ def split_rule(split: Split) -> str:
     return f"by the column {split.column}" if split.column else "none: all of the source is training data"
 
 
-def model_line(contents: Contents) -> str:
-    model, request = contents.model, contents.config.model
+def model_line(artifact: Artifact) -> str:
+    model, request = artifact.model, artifact.config.model
+    extras = [
+        f"{role} {column}"
+        for role, column in (("exposure", model.exposure), ("offset", model.offset))
+        if column
+    ]
+    link = [] if model.link == "identity" else [f"{model.link} link"]
     if model.penalty is None or request is None:
-        link = "" if model.link == "identity" else f", {model.link} link"
-        return f"fitted elsewhere and attached{link}{f', offset {model.offset}' if model.offset else ''}"
+        checked = f"checked on {model.scored_on}" if model.scores else "unchecked"
+        return ", ".join(["fitted elsewhere and attached", *link, *extras, checked])
+    family = [f"{model.family} {model.power:g}" if model.power else model.family] if link else []
     if not model.penalty:
-        return "least squares"
+        return ", ".join([*family, *link, *extras, "unpenalised" if link else "least squares"])
     kind = {0.0: "ridge", 1.0: "lasso"}.get(request.l1_ratio, f"elastic net (l1_ratio {request.l1_ratio:g})")
-    line = f"{kind}, penalty {figure(model.penalty)}"
+    parts = [*family, *link, *extras, kind, f"penalty {figure(model.penalty)}"]
     if model.cv:
-        line += f", chosen by {request.penalty} over {model.cv.folds} folds {_SCHEMES[model.cv.scheme]}"
-    return line
+        parts.append(f"chosen by {request.penalty} over {model.cv.folds} folds {_SCHEMES[model.cv.scheme]}")
+    if request.unpenalised:
+        parts.append(f"with none on {' and '.join(request.unpenalised)}")
+    return ", ".join(parts)
 
 
-def overview(contents: Contents) -> list[tuple[str, str]]:
-    manifest, config = contents.manifest, contents.config
-    facts = [("Artifact", contents.id)]
+def overview(artifact: Artifact) -> list[tuple[str, str]]:
+    manifest, config = artifact.manifest, artifact.config
+    facts = [("Artifact", artifact.id)]
     if rows := manifest.rows:
         counts = ", ".join(f"{getattr(rows, name):,} {name}" for name in PARTITIONS if getattr(rows, name))
         unused = (
-            f" ({counted(rows.unused, 'training row')} unused: weight 0 or no target)" if rows.unused else ""
+            f" ({counted(rows.unused, 'training row')} unused: no weight, exposure or target)"
+            if rows.unused
+            else ""
         )
         facts += [("Rows", counts + unused), ("Split", split_rule(config.split))]
     else:
@@ -68,9 +120,14 @@ def overview(contents: Contents) -> list[tuple[str, str]]:
             ("Origin", "imported: the constants were learned elsewhere, from rows that are not known")
         )
     if manifest.model:
-        facts.append(("Model", model_line(contents)))
-    if manifest.categories:
-        facts.append(("Reference", ", ".join(f"{one.column}={one.reference}" for one in manifest.categories)))
+        facts.append(("Model", model_line(artifact)))
+    if artifact.design.factors:
+        facts.append(
+            (
+                "Reference",
+                ", ".join(f"{one.name}={one.levels[one.reference]}" for one in artifact.design.factors),
+            )
+        )
     if manifest.dropped:
         facts.append(
             ("Dropped", f"{', '.join(one.column for one in manifest.dropped)} (constant in training)")
@@ -78,8 +135,8 @@ def overview(contents: Contents) -> list[tuple[str, str]]:
     return facts
 
 
-def lineage(contents: Contents, most_sources: int | None = None) -> list[tuple[str, str]]:
-    manifest, config = contents.manifest, contents.config
+def lineage(artifact: Artifact, most_sources: int | None = None) -> list[tuple[str, str]]:
+    manifest, config = artifact.manifest, artifact.config
     unknown = () if manifest.rows else ("ddof", "constant", "missing_target")
     facts = [
         ("Scaling", ", ".join(f"{key} = {value}" for key, value in config.scaling if key not in unknown))
@@ -100,25 +157,27 @@ def lineage(contents: Contents, most_sources: int | None = None) -> list[tuple[s
     return [*facts, ("Made with", f"{versions}; format {manifest.format_version}")]
 
 
-def cautions(contents: Contents) -> Iterator[str]:
-    model, config, training = contents.manifest.model, contents.config, contents.manifest.training
+def cautions(artifact: Artifact) -> Iterator[str]:
+    model, training = artifact.manifest.model, artifact.manifest.training
     if model is None:
         return
-    if model.cv and model.cv.at_edge and len(model.cv.penalty) > 1:
-        start = f"the best penalty, {figure(model.cv.best)}, is the {model.cv.at_edge} of the grid"
-        if config.model and config.model.grid:
-            yield f"{start}, so a better one may lie past that end. Extend model.grid."
-        elif model.cv.at_edge == "largest":
-            yield f"{start}: at this end the features predict no better than the mean."
-        else:
-            yield f"{start}: at this end the fit is practically least squares."
-    if (
-        model.cv
-        and config.model
-        and isinstance(config.model.folds, int)
-        and model.cv.folds < config.model.folds
-    ):
-        yield f"only {counted(model.cv.folds, 'fold')} of the {config.model.folds} asked for had rows."
+    yield from _about_the_penalty(artifact)
+    if model.origin == "attached" and not model.scores:
+        yield (
+            "the attached coefficients are unchecked: no rows were scored with them. "
+            "`attach --data` does that."
+        )
+    if model.scores and model.scores.get("accepted"):
+        yield (
+            f"the attached coefficients do clearly worse than a constant on {model.scored_on}, "
+            "and were accepted."
+        )
+    if model.negative_predictions:
+        yield (
+            f"squared error predicts below 0 for {counted(model.negative_predictions, 'training row')}, "
+            "though the "
+            f"target never is. Set model.family = {_better_family(artifact)}."
+        )
     if not model.unique:
         yield (
             "some features are exactly dependent, so other coefficients would fit the training rows as well."
@@ -132,19 +191,69 @@ def cautions(contents: Contents) -> Iterator[str]:
         )
 
 
-def equivalents(contents: Contents) -> list[tuple[str, str]]:
+def _about_the_penalty(artifact: Artifact) -> Iterator[str]:
+    config, curve = artifact.config, artifact.model.cv
+    if curve is None or config.model is None:
+        return
+    start = f"the best penalty, {figure(curve.best)}, is the {curve.at_edge} of the grid"
+    if curve.at_edge == "smallest" and curve.unsolved:
+        yield f"{start} that can be solved accurately. Smaller ones leave the features too nearly collinear."
+    elif curve.at_edge and len(curve.penalty) > 1 and config.model.grid:
+        yield f"{start}, so a better one may lie past that end. Extend model.grid."
+    elif curve.at_edge == "largest" and len(curve.penalty) > 1:
+        yield f"{start}: at this end the features predict no better than the mean."
+    elif curve.at_edge == "smallest":
+        limit = "least squares" if artifact.model.link == "identity" else "unpenalised"
+        yield f"{start}: at this end the fit is practically {limit}."
+    if config.model.penalty == "cv-1se" and not any(artifact.design.model.slopes):
+        yield (
+            'cv-1se has set every slope to 0, so the model predicts a constant. penalty = "cv" shrinks less.'
+        )
+    if config.split.method == "time" and curve.scheme in ("key", "row"):
+        yield (
+            "the training rows have too few distinct times for folds in time, "
+            f"so the folds are by {curve.scheme}."
+        )
+    if isinstance(config.model.folds, int) and curve.folds < config.model.folds:
+        yield f"only {counted(curve.folds, 'fold')} of the {config.model.folds} asked for had rows."
+
+
+def _better_family(artifact: Artifact) -> str:
+    lowest, highest = artifact.constants.select("minimum", "maximum").row(-1)
+    if lowest > 0:
+        return '"gamma"'
+    return '"binomial"' if highest == 1 else '"poisson" for counts, or "tweedie" for amounts'
+
+
+def equivalents(artifact: Artifact) -> list[tuple[str, str]]:
     """The arguments that give the same fit in other tools, on the scaled training rows."""
-    model, training = contents.model, contents.manifest.training
+    model, training = artifact.model, artifact.manifest.training
     if model.penalty is None or model.l1_ratio is None or training is None:
         return []
     penalty, ratio = model.penalty, model.l1_ratio
+    request = artifact.config.model
+    if model.family != "gaussian" or model.offset or (request and request.unpenalised):
+        family = (
+            f"TweedieDistribution({model.power})"
+            if model.power
+            else repr(model.family.replace("gaussian", "normal"))
+        )
+        free = ", and P1 and P2 of 0 for the unpenalised columns" if request and request.unpenalised else ""
+        return [
+            (
+                "glum",
+                f"GeneralizedLinearRegressor(family={family}, link={model.link!r}, alpha={penalty!r}, "
+                f"l1_ratio={ratio!r}, gradient_tol=1e-12){free}",
+            )
+        ]
     if not penalty:
         return [("scikit-learn", "LinearRegression()"), ("R", "lm()")]
     scikit = f"ElasticNet(alpha={penalty!r}, l1_ratio={ratio!r}, tol=1e-12, max_iter=1_000_000)"
     if not ratio:
         scikit = f"Ridge(alpha={penalty * training.weight!r})"
     # glmnet divides the response by its deviation, which rescales the L2 term alone.
-    l1, l2 = penalty * ratio, penalty * (1 - ratio) * (training.target_deviation or 0) / contents.response[1]
+    l1 = penalty * ratio
+    l2 = penalty * (1 - ratio) * (training.target_deviation or 0) / artifact.design.response_constants[1]
     alpha = l1 / (l1 + l2) if l1 + l2 else math.nan
     glmnet = f"glmnet(z, w, alpha = {alpha!r}, lambda = {l1 + l2!r}, standardize = FALSE, thresh = 1e-20)"
     return [("scikit-learn", scikit), ("glmnet", glmnet)]

@@ -7,30 +7,32 @@ from typing import Any
 
 import polars as pl
 
-from scalebook.artifact.contents import Contents
+from scalebook.artifact.artifact import Artifact
 from scalebook.errors import ConfigError
 from scalebook.phrases import figure
 from scalebook.reports import facts
-from scalebook.reports.coefficients import coefficient_table
-
-CONSTANT_COLUMNS = ["feature", "role", "center", "scale", "unit", "count", "missing", "minimum", "maximum"]
 
 
-def render(contents: Contents, name: str, run: Mapping[str, Any] | None = None) -> bytes:
+def render(
+    artifact: Artifact, name: str, run: Mapping[str, Any] | None = None, rating: bool = False
+) -> bytes:
     """`run` is a run.json or a ledger entry, with what the artifact cannot know: metrics and drift."""
     kind = name.lower().rpartition(".")[2]
-    # The template engine, the plotting library and the workbook writer load only when they are used.
+    # The template engine and the workbook writer load only when they are used.
     if kind == "html":
         from scalebook.reports.page import page
 
-        return page(contents, run or {}).encode()
+        return page(artifact, run or {}).encode()
     if kind == "xlsx":
         from scalebook.reports.workbook import workbook
 
-        return workbook(contents)
+        return workbook(artifact)
     if kind == "md":
-        return _markdown(contents).encode()
-    table = coefficient_table(contents) if contents.manifest.model else contents.constants[CONSTANT_COLUMNS]
+        return _markdown(artifact).encode()
+    if rating:
+        table = artifact.rating_table()
+    else:
+        table = facts.coefficients(artifact) if artifact.manifest.model else facts.constants(artifact)
     if kind == "csv":
         # A spreadsheet would run a cell that starts like a formula.
         return (
@@ -65,15 +67,22 @@ def _list(pairs: Iterable[tuple[str, str]]) -> str:
     return "\n".join(f"- **{label}:** {_escaped(text)}" for label, text in pairs)
 
 
-def _markdown(contents: Contents) -> str:
-    parts = [f"# {_escaped(contents.config.name)}", _list(facts.overview(contents))]
-    if contents.manifest.model:
-        parts += ["## Coefficients", _table(coefficient_table(contents))]
-        parts += [f"Note: {_escaped(caution)}" for caution in facts.cautions(contents)]
+def _markdown(artifact: Artifact) -> str:
+    parts = [f"# {_escaped(artifact.config.name)}", _list(facts.overview(artifact))]
+    if artifact.manifest.model:
+        parts += ["## Coefficients", _table(facts.coefficients(artifact))]
+        parts += [f"Note: {_escaped(caution)}" for caution in facts.cautions(artifact)]
+        if artifact.model.link == "log":
+            parts += ["## Rating table", _table(artifact.rating_table())]
+    if artifact.manifest.steps:
+        parts += [
+            "## Steps",
+            _list((_escaped(column), sentence) for column, sentence in facts.steps(artifact)),
+        ]
     parts += [
         "## Constants",
-        _table(contents.constants[CONSTANT_COLUMNS]),
+        _table(facts.constants(artifact)),
         "## Lineage",
-        _list(facts.lineage(contents)),
+        _list(facts.lineage(artifact)),
     ]
     return "\n\n".join(parts) + "\n"

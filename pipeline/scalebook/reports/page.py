@@ -7,11 +7,12 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from scalebook.artifact.contents import Contents
-from scalebook.artifact.equation import both_predictions
+from scalebook.artifact.artifact import Artifact
+from scalebook.artifact.coefficients import MULTIPLIERS
+from scalebook.artifact.conversion import both_predictions
+from scalebook.design.effects import original_slopes
 from scalebook.phrases import figure, percent
-from scalebook.reports import facts
-from scalebook.reports.coefficients import MULTIPLIERS, coefficient_table
+from scalebook.reports import charts, facts
 
 _PROBES = ("Every feature at its center", "At its minimum", "At its maximum", "Minima and maxima in turn")
 
@@ -29,45 +30,56 @@ def _template() -> jinja2.Template:
     return environment.get_template("report.html")
 
 
-def page(contents: Contents, run: Mapping[str, Any]) -> str:
+def page(artifact: Artifact, run: Mapping[str, Any]) -> str:
     return _template().render(
-        config=contents.config,
-        id=contents.id,
-        overview=facts.overview(contents),
-        lineage=facts.lineage(contents),
-        constants=contents.constants.to_dicts(),
+        config=artifact.config,
+        id=artifact.id,
+        overview=facts.overview(artifact),
+        lineage=facts.lineage(artifact),
+        constants=facts.constants(artifact).to_dicts(),
+        has_levels=bool(artifact.design.factors),
+        steps=facts.steps(artifact),
         metrics=run.get("metrics", {}),
-        drift=run.get("drift", {}),
-        model=contents.manifest.model,
-        **(_model_parts(contents) if contents.manifest.model else {}),
+        drift=run.get("drift") or {},
+        shared_keys=run.get("shared_keys"),
+        model=artifact.manifest.model,
+        **(_model_parts(artifact, run.get("metrics", {})) if artifact.manifest.model else {}),
     )
 
 
-def _model_parts(contents: Contents) -> dict[str, Any]:
-    model, slopes = contents.model, contents.per_feature("coefficient")
-    ranked = [int(index) for index in np.argsort(-np.abs(slopes), kind="stable")]
+def _model_parts(artifact: Artifact, metrics: Mapping[str, Any]) -> dict[str, Any]:
+    model = artifact.model
+    design = artifact.design
+    slopes = np.array(artifact.design.model.slopes)
+    ranked = np.argsort(-np.abs(slopes), kind="stable").tolist()
     predictions = both_predictions(
-        contents.constants.filter(role="predictor"),
-        contents.response,
+        artifact.constants.filter(role="predictor"),
+        design.response_constants,
         (model.intercept, slopes),
-        (model.original_intercept, contents.per_feature("original_coefficient")),
+        (model.original_intercept, original_slopes(design)),
     )
+    # Rows that the model has not seen say most about it.
+    scores, scored_on = model.scores, model.scored_on
+    if metrics.get("validation", {}).get("by_decile"):
+        scores, scored_on = metrics["validation"], "the validation rows"
     parts = {
-        "coefficients": coefficient_table(contents).to_dicts(),
+        "coefficients": facts.coefficients(artifact).to_dicts(),
         "multiplier": MULTIPLIERS.get(model.link),
-        "effects": [(contents.features[index], slopes[index]) for index in ranked if slopes[index]],
-        "response": contents.response,
+        "rating": artifact.rating_table().to_dicts() if model.link == "log" else None,
+        "effects": [(design.names[index], slopes[index]) for index in ranked if slopes[index]],
+        "shapes": charts.column_effects(artifact),
+        "scored_on": scored_on,
+        "diagnostics": charts.diagnostics(artifact, scores) if scores else [],
+        "scores": metrics
+        or ({str(scored_on).removeprefix("the ").removesuffix(" rows"): scores} if scores else {}),
+        "response": design.response_constants,
         "checks": list(zip(_PROBES, *predictions, strict=True)),
-        "cautions": list(facts.cautions(contents)),
-        "equivalents": facts.equivalents(contents),
+        "cautions": list(facts.cautions(artifact)),
+        "equivalents": facts.equivalents(artifact),
     }
     if model.cv and model.penalty is not None:
-        from scalebook.reports import charts
-
         named = ranked[: len(charts.COLOURS)]
         parts["error_curve"] = charts.error_curve(model.cv, model.penalty)
         parts["path"] = charts.coefficient_path(model.cv, model.penalty, named)
-        parts["legend"] = list(
-            zip((contents.features[index] for index in named), charts.COLOURS, strict=False)
-        )
+        parts["legend"] = list(zip((design.names[index] for index in named), charts.COLOURS, strict=False))
     return parts

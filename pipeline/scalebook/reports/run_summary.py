@@ -13,7 +13,31 @@ class _Scores(_Part):
     r2: float | None
 
 
+class _Totals(_Part):
+    rows: int
+    exposure: float
+    observed: float
+    fitted: float
+
+
+class _Decile(_Totals):
+    decile: int
+
+
+class _Level(_Totals):
+    factor: str
+    level: str
+
+
 class _Metrics(_Scores):
+    deviance: float | None = None
+    null_deviance: float | None = None
+    observed: float | None = None
+    fitted: float | None = None
+    gini: float | None = None
+    auc: float | None = None
+    by_decile: list[_Decile] = []
+    by_level: list[_Level] = []
     rows: int
     missing_target: int
     weighted: bool
@@ -42,3 +66,4 @@ class _Drift(_Part):
 class RunSummary(_Part):
     metrics: dict[str, _Metrics]
     drift: dict[str, _Drift]
+    shared_keys: int | None = None

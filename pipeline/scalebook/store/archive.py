@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from scalebook import digest
-from scalebook.artifact import file
-from scalebook.artifact.contents import RESTORE, Contents
+from scalebook.artifact.artifact import Artifact
+from scalebook.artifact.identity import RESTORE
 from scalebook.errors import ConfigError, IntegrityError, file_access
-from scalebook.locations import PathText, Remote, local_path, locate
 from scalebook.phrases import counted, listed
+from scalebook.storage import digest
+from scalebook.storage.locations import PathText, Remote, local_path, locate
 from scalebook.store.events import Entry, Published, Stopped
 from scalebook.store.ledger import Ledger, create_once
 
@@ -48,21 +48,21 @@ class Archive:
         with file_access("read", self.folder):
             return sorted(path.stem for path in (self.folder / "artifacts").glob("[!.]*.parquet"))
 
-    def add(self, contents: Contents) -> str:
+    def add(self, artifact: Artifact) -> str:
         """Keep the artifact, unless it is here already. Gives the SHA-256 of the stored file."""
-        path = self.path(contents.id)
-        if path.exists() or not create_once(path, file.to_bytes(contents), self.folder / "drafts"):
-            self.load(contents.id)
+        path = self.path(artifact.id)
+        if path.exists() or not create_once(path, artifact.to_bytes(), self.folder / "drafts"):
+            self.load(artifact.id)
         return digest.of_file(path)
 
-    def load(self, artifact_id: str) -> Contents:
+    def load(self, artifact_id: str) -> Artifact:
         path = self.path(artifact_id)
         if not path.exists():
             raise IntegrityError(f"the ledger names an artifact that is missing: {path}", RESTORE)
-        contents = file.load(path)
-        if contents.id != artifact_id:
-            raise IntegrityError(f"{path} has been replaced: it holds artifact {contents.id[:12]}", RESTORE)
-        return contents
+        artifact = Artifact.read(path)
+        if artifact.id != artifact_id:
+            raise IntegrityError(f"{path} has been replaced: it holds artifact {artifact.id[:12]}", RESTORE)
+        return artifact
 
     def begin_publishing(self, job: str) -> None:
         """An entry is written before its outputs appear. Until they have, this marks it as unconfirmed."""
@@ -142,22 +142,23 @@ def is_reference(text: PathText) -> bool:
     return bool(shaped) and not os.path.isfile(text)
 
 
-def load_artifact(reference: PathText, store: PathText | None) -> Contents:
-    if not is_reference(reference):
-        where = locate(reference)
+def load(artifact: PathText, *, store: PathText | None = None) -> Artifact:
+    """Open and verify a file, or an id prefix or `name@alias` in the store (default: SCALEBOOK_STORE)."""
+    if not is_reference(artifact):
+        where = locate(artifact)
         if not isinstance(where, Remote) and not where.suffix and not where.exists():
             raise ConfigError(
-                f"{reference} is neither a file nor a reference to an artifact",
+                f"{artifact} is neither a file nor a reference to an artifact",
                 f"Name a file, an id prefix of 4 or more digits, or an alias such as {where.name}@latest.",
             )
         if where.suffix.lower() in (".toml", ".csv", ".tsv", ".xlsx", ".json"):
             raise ConfigError(
-                f"{reference} is not an artifact, which is a Parquet file",
+                f"{artifact} is not an artifact, which is a Parquet file",
                 "Name the artifact first, such as out/artifact.parquet or name@latest. "
                 "To find the artifact that made an output, use `scalebook trace`.",
             )
-        return file.load(where)
+        return Artifact.read(where)
     if Archive.given(store) is None:
-        raise ConfigError(f"{reference} is not a file, and there is no store to look it up in", _NAME_IT)
+        raise ConfigError(f"{artifact} is not a file, and there is no store to look it up in", _NAME_IT)
     found = Archive.existing(store)
-    return found.load(found.resolve(str(reference)))
+    return found.load(found.resolve(str(artifact)))

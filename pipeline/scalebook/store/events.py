@@ -81,6 +81,7 @@ class Made(Published):
     config_folders: tuple[str, ...] = ()
     parent: str | None = None
     metrics: dict[str, Any] = {}
+    shared_keys: int | None = None
 
 
 class Applied(Published):

@@ -9,9 +9,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from scalebook import digest
 from scalebook.errors import IntegrityError, file_access
-from scalebook.staging import new_draft, sync_folder
+from scalebook.storage import digest
+from scalebook.storage.staging import new_draft, sync_folder
 from scalebook.store import format1
 from scalebook.store.events import Entry, Event, Heading
 
@@ -85,7 +85,8 @@ class Ledger:
         try:
             entry: Stored = json.loads(content)
             intact = digest.of_value({key: entry[key] for key in entry if key != "hash"}) == entry["hash"]
-            version, own_number = int(entry["format_version"]), entry["number"]
+            version = int(entry["format_version"])
+            own_number = entry["number"]
         except (ValueError, KeyError, TypeError, IndexError):
             intact = False
         if not intact:

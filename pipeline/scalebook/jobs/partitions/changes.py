@@ -7,7 +7,7 @@ from scalebook.jobs.partitions.data_set import DataSet, Digests, Holdings
 from scalebook.jobs.partitions.listing import Issued, Listing, RejectsFile
 from scalebook.jobs.partitions.plan import Step
 from scalebook.jobs.request import partition_of
-from scalebook.staging import Staging
+from scalebook.storage.staging import Staging
 from scalebook.store.events import Acceptance, OutputFile, Removal
 
 

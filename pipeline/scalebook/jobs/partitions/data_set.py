@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from scalebook import digest
 from scalebook.apply.writer import FORMATS
 from scalebook.errors import ScalebookError
 from scalebook.jobs.partitions.listing import EMPTY, Issued, Listing, read_listing
 from scalebook.jobs.places import enclosing_data_set, marker_of
 from scalebook.jobs.request import partition_of
-from scalebook.locations import Location, files_under, state_of
-from scalebook.read.files import is_hidden
-from scalebook.staging import write_file
+from scalebook.storage import digest
+from scalebook.storage.files import is_hidden
+from scalebook.storage.locations import Location, files_under, state_of
+from scalebook.storage.staging import write_file
 from scalebook.store.archive import Archive
 from scalebook.store.events import Applied
 from scalebook.store.outputs import current_outputs
@@ -78,6 +78,7 @@ class DataSet:
                         rejected=file.rejected,
                         artifact=file.artifact or str(entry.artifact),
                         action=entry.action,
+                        column=entry.event.settings.get("column"),
                         reading=entry.event.settings["reading"],
                         input=file.input,
                         input_sha256=file.input_sha256,

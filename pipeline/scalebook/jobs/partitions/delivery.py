@@ -10,8 +10,8 @@ from scalebook.apply.writer import FORMATS
 from scalebook.errors import ConfigError
 from scalebook.jobs.partitions.data_set import DataSet, Digests
 from scalebook.jobs.request import batch_of, partition_of
-from scalebook.parallel import in_order
-from scalebook.read.files import DataFile, hive_values
+from scalebook.parallel.threads import in_order
+from scalebook.storage.files import DataFile, hive_values
 
 
 @dataclass(frozen=True)

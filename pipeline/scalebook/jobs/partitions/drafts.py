@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from scalebook import digest
-from scalebook.apply.operations import Operation
+from scalebook.apply.operations import PREDICTION, Operation
 from scalebook.apply.outcome import Outcome
 from scalebook.config import Reading
 from scalebook.errors import ConfigError, DataError, InputOutputError, ScalebookError
@@ -18,8 +17,9 @@ from scalebook.jobs.partitions.worker import FileOrder, Order, Written, write_al
 from scalebook.jobs.request import Request, operation_for
 from scalebook.jobs.verdict import Review, Verdict
 from scalebook.phrases import counted
-from scalebook.read.files import check_unchanged
-from scalebook.staging import Staging
+from scalebook.storage import digest
+from scalebook.storage.files import check_unchanged
+from scalebook.storage.staging import Staging
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Drafts:
     # For the job's drift report, which covers the partitions that were judged and passed.
     measured: Outcome = field(default_factory=Outcome)
     verdicts: list[Verdict] = field(default_factory=list)
-    _older: dict[str, Operation] = field(default_factory=dict)
+    _older: dict[tuple[str, str | None], Operation] = field(default_factory=dict)
 
     def write(self, steps: Sequence[Step], holdings: Holdings) -> None:
         orders = [self._order(step) for step in steps]
@@ -75,16 +75,17 @@ class Drafts:
             return order
         earlier = next(iter(step.earlier.values()))
         reading = request.reading if earlier.reading is None else Reading().overridden(**earlier.reading)
-        return replace(order, operation=self._operation_of(earlier.artifact), reading=reading, policy=None)
+        return replace(order, operation=self._operation_of(earlier), reading=reading, policy=None)
 
-    def _operation_of(self, artifact: str) -> Operation:
-        if artifact not in self._older:
-            contents = self.request.contents
-            if artifact != contents.id:
+    def _operation_of(self, earlier: Issued) -> Operation:
+        key = earlier.artifact, earlier.column
+        if key not in self._older:
+            artifact = self.request.artifact
+            if earlier.artifact != artifact.id:
                 assert self.job.archive is not None
-                contents = self.job.archive.load(artifact)
-            self._older[artifact] = operation_for(self.job.action, contents, unguarded=True)
-        return self._older[artifact]
+                artifact = self.job.archive.load(earlier.artifact)
+            self._older[key] = operation_for(self.job.action, artifact, True, earlier.column or PREDICTION)
+        return self._older[key]
 
     def _reviewed(self, step: Step, order: Order, written: Written, holdings: Holdings) -> Draft:
         assert step.delivery is not None
@@ -94,8 +95,9 @@ class Drafts:
                 sha256=result.sha256,
                 rows=result.rows,
                 rejected=result.rejected,
-                artifact=order.operation.contents.id,
+                artifact=order.operation.preparation.id,
                 action=self.job.action,
+                column=self.request.column if order.policy else next(iter(step.earlier.values())).column,
                 reading=order.reading.model_dump(mode="json", exclude_defaults=True),
                 input=full_path(file.input.path),
                 input_sha256=step.delivery.digests[name],

@@ -19,11 +19,11 @@ from scalebook.jobs.partitions.notices import held_error, warn_of_plan
 from scalebook.jobs.partitions.plan import Asked, Planner, Step
 from scalebook.jobs.partitions.rejects import update_rejects
 from scalebook.jobs.request import Request
-from scalebook.jobs.verdict import Review, pooled_drift, warn_of_policies
-from scalebook.locations import Location, Remote, is_within, locate
+from scalebook.jobs.verdict import Review, pooled_drift, warn_of_rows
 from scalebook.phrases import counted
-from scalebook.read.files import DataFile, is_hidden
-from scalebook.staging import exclusive
+from scalebook.storage.files import DataFile, is_hidden
+from scalebook.storage.locations import Location, Remote, is_within, locate
+from scalebook.storage.staging import exclusive
 from scalebook.store.events import Hold, InputFile
 
 _RECORDED_HOLDS = 8  # A held partition is tried again each night, and the entry should stay small.
@@ -41,10 +41,10 @@ def to_folder(
         holdings = data_set.look(job.archive)
         steps = planner.plan(holdings)
     for name in (name for step in steps for name in step.leftovers):
-        places.check_not_trained_on(data_set.top / name, request.contents)
+        places.check_not_trained_on(data_set.top / name, request.artifact)
     if dry_run:
         planned = [step.as_json() for step in steps]
-        return job.result({"artifact": request.contents.id, "plan": planned, "partitions": _counts(steps)})
+        return job.result({"artifact": request.artifact.id, "plan": planned, "partitions": _counts(steps)})
 
     with request.staging(files, data_set.drafts_in) as staging:
         if request.rejects:
@@ -58,7 +58,7 @@ def to_folder(
                 holdings = data_set.look(job.archive)
                 steps = planner.plan(holdings)
             steps = drafts.settle(steps)
-            result = _publish(drafts, steps, Changes(data_set, holdings, digests, request.contents.id))
+            result = _publish(drafts, steps, Changes(data_set, holdings, digests, request.artifact.id))
     if held := [step for step in steps if step.action == "hold"]:
         raise held_error(held, result)
     return result
@@ -84,7 +84,7 @@ def _check_places(
         raise ConfigError(problem, "Name the folder.")
     places.check_place(folder)
     top = DataSet.around(folder).top
-    places.check_holds_no_source(top, request.contents)
+    places.check_holds_no_source(top, request.artifact)
     if (top / "run.json").is_file() and (top / "artifact.parquet").is_file():
         problem = f"{top} holds the files of `scalebook run`, which would be read as partitions"
         raise ConfigError(problem, "Write to a folder of its own.")
@@ -122,7 +122,7 @@ def _publish(drafts: Drafts, steps: Sequence[Step], changes: Changes) -> Result:
         if outcome.rejected:
             job.warn(f"{counted(outcome.rejected, 'row')} broke the contract and went to {request.rejects}")
     warn_of_plan(job, steps, changes.holdings)
-    warn_of_policies(job, outcome, request.source)
+    warn_of_rows(job, outcome, request.source)
     drafts.review.warn_of_drift()
 
     drift = pooled_drift(request.operation, drafts.measured, request.policy, drafts.verdicts)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, StrictBool, StrictInt, model_validator
 
 from scalebook.errors import ConfigError, file_access
-from scalebook.locations import Location, read_bytes
+from scalebook.storage.locations import Location, read_bytes
 from scalebook.store.events import Record
 
 
@@ -30,6 +30,7 @@ class Issued(Record):
     rows: StrictInt
     artifact: str
     rejected: StrictInt = 0
+    column: str | None = None  # the prediction's name, if it is not the usual one
     action: str | None = None
     reading: dict[str, Any] | None = None
     input: str | None = None

@@ -28,7 +28,7 @@ def warn_of_plan(job: Job, steps: Sequence[Step], holdings: Holdings) -> None:
                 f"input was re-delivered, so artifact {artifact[:12]} has replaced what another had issued"
             )
         elif step.action == "keep" and step.reason == plan.OTHER_SETTINGS:
-            notice = "output was issued with other reading settings, and stays so unless --backfill is given"
+            notice = "output was issued with other settings, and stays so unless --backfill is given"
         elif step.action == "keep" and step.partition in holdings.unfinished:
             notice = "output was left unfinished, and there is no input to write it from"
         elif step.action == "keep" and step.partition in holdings.strays:

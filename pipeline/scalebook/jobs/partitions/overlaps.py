@@ -7,8 +7,8 @@ from pathlib import PurePosixPath
 from scalebook.jobs.job import full_path
 from scalebook.jobs.partitions.delivery import Delivery, key_folders
 from scalebook.jobs.partitions.listing import Issued
-from scalebook.locations import locate
 from scalebook.phrases import listed
+from scalebook.storage.locations import locate
 
 # Spark and Delta give a file a new name like this each time that they write its rows again.
 _ENGINE_NAME = re.compile(r"(^|/)(part-)?\d+-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}[^/]*$")

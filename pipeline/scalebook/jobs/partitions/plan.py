@@ -10,17 +10,15 @@ from scalebook.jobs.partitions.data_set import DataSet, Digests, Holdings
 from scalebook.jobs.partitions.delivery import Delivery
 from scalebook.jobs.partitions.listing import Issued
 from scalebook.jobs.request import Request
-from scalebook.locations import locate
 from scalebook.phrases import counted, listed
+from scalebook.storage.locations import locate
 from scalebook.store.archive import Archive
 
 # To restore is to write the same input again with the artifact and the settings that issued it.
 Action = Literal["write", "restore", "keep", "hold", "prune"]
-UNCHANGED, OTHER_ARTIFACT, OTHER_SETTINGS = (
-    "unchanged",
-    "issued by another artifact",
-    "issued with other settings",
-)
+UNCHANGED = "unchanged"
+OTHER_ARTIFACT = "issued by another artifact"
+OTHER_SETTINGS = "issued with other settings"
 GONE = "its input has gone"
 
 
@@ -122,10 +120,8 @@ class Planner:
         self, partition: str, delivery: Delivery, earlier: Mapping[str, Issued], holdings: Holdings
     ) -> Step:
         action, reason = self._need(partition, delivery, earlier, holdings)
-        leftovers, strays = (
-            tuple(holdings.unfinished.get(partition, ())),
-            tuple(holdings.strays.get(partition, ())),
-        )
+        leftovers = tuple(holdings.unfinished.get(partition, ()))
+        strays = tuple(holdings.strays.get(partition, ()))
         if strays and self.asked.backfill:
             return Step(partition, "write", "backfill", delivery, earlier, leftovers + strays)
         step = Step(partition, action, reason, delivery, earlier, leftovers, strays)
@@ -159,16 +155,17 @@ class Planner:
 
     def _other_maker(self, earlier: Mapping[str, Issued]) -> str | None:
         one = next(iter(earlier.values()))
-        if one.artifact != self.request.contents.id or one.action not in (
+        if one.artifact != self.request.artifact.id or one.action not in (
             None,
             self.request.operation.action,
         ):
             return OTHER_ARTIFACT
-        return None if one.reading in (None, self.request.reading_json) else OTHER_SETTINGS
+        same = one.reading in (None, self.request.reading_json) and one.column == self.request.column
+        return None if same else OTHER_SETTINGS
 
     def _can_restore(self, earlier: Mapping[str, Issued]) -> bool:
         artifact = next(iter(earlier.values())).artifact
-        return artifact == self.request.contents.id or bool(
+        return artifact == self.request.artifact.id or bool(
             self.archive and self.archive.path(artifact).exists()
         )
 
@@ -196,12 +193,12 @@ class Planner:
                 f"{top} holds the output of {other}, which {action} would be mixed with",
                 "Write to another folder.",
             )
-        others = [one.artifact[:12] for one in staying.values() if one.artifact != self.request.contents.id]
+        others = [one.artifact[:12] for one in staying.values() if one.artifact != self.request.artifact.id]
         if action == "transform" and others and not (self.asked.keep_issued or self.asked.backfill):
             raise ConfigError(
                 f"{top} has {counted(len(others), 'file')} scaled by artifact "
                 f"{listed(sorted(set(others)), 3)}, "
-                f"not by {self.request.contents.id[:12]}, and one data set should have one set of constants",
+                f"not by {self.request.artifact.id[:12]}, and one data set should have one set of constants",
                 "Write to a new folder; or pass --backfill to scale it all again, "
                 "or --keep-issued to add only "
                 "new partitions.",

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import polars as pl
 
-from scalebook import digest
 from scalebook.apply.stream import REJECT_COLUMNS
 from scalebook.apply.writer import Writer, format_of
+from scalebook.design.checks import stamp_of
 from scalebook.errors import file_access
 from scalebook.jobs.job import Job, full_path
 from scalebook.jobs.partitions.listing import RejectsFile
-from scalebook.locations import Location, read_bytes
 from scalebook.read.columnar import IpcTable
-from scalebook.read.contract import stamp_of
-from scalebook.staging import Staging
+from scalebook.storage import digest
+from scalebook.storage.locations import Location, read_bytes
+from scalebook.storage.staging import Staging
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,15 @@ from pathlib import Path
 from scalebook.apply.operations import Operation
 from scalebook.apply.outcome import Outcome
 from scalebook.apply.stream import open_output, open_rejects, stream
-from scalebook.cluster import on_cluster
 from scalebook.config import Reading
+from scalebook.design.checks import checked
 from scalebook.errors import DataError
 from scalebook.jobs.verdict import Policy, Verdict, judge
-from scalebook.locations import Location
-from scalebook.parallel import Execution, default_workers, in_order
-from scalebook.read.files import DataFile, unchanged
+from scalebook.parallel.cluster import on_cluster
+from scalebook.parallel.threads import Execution, default_workers, in_order
 from scalebook.read.source import Source
+from scalebook.storage.files import DataFile, unchanged
+from scalebook.storage.locations import Location
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def _write(execution: Execution, order: Order) -> Written | DataError:
                 files.append(WrittenFile(sha256, outcome.rows, outcome.rejected))
         verdict = Verdict(order.batch, None, None)
         if order.policy:
-            verdict = judge(order.operation, total, order.batch, order.policy, order.keys)
+            verdict = judge(order.operation, total, order.batch, order.policy, order.keys, brief=True)
     except DataError as fault:
         return fault.with_traceback(None)  # Its frames would keep the rows in memory.
     return Written(files, replace(total, profile=None), verdict)
@@ -85,6 +86,7 @@ def _write(execution: Execution, order: Order) -> Written | DataError:
 def _write_file(order: Order, file: FileOrder, execution: Execution) -> tuple[Outcome, str]:
     operation = copy.copy(order.operation)
     source = Source.of_files([file.input], operation.contract, order.reading)
+    checked(source)
     (one,) = source.inputs
     # The path goes on holding the partition's columns, and readers would take its value over the file's.
     written = operation.changes(one.schema)[1]

@@ -1,0 +1,36 @@
+"""One schema for an output whose inputs differ."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+import polars as pl
+
+from scalebook.errors import DataError
+from scalebook.read.input import Input
+from scalebook.read.table import has_text
+
+
+def common_schema(inputs: Sequence[Input]) -> dict[str, pl.DataType]:
+    """Every column of any input, in a type that loses nothing where the inputs differ."""
+    found: dict[str, dict[pl.DataType, str]] = {}
+    for _, (one, *_) in groupby(inputs, lambda one: one.schema):
+        for name, dtype in one.schema.items():
+            found.setdefault(name, {}).setdefault(dtype, one.table.name)
+    return {name: _common_type(name, dtypes) for name, dtypes in found.items()}
+
+
+def _common_type(name: str, found: dict[pl.DataType, str]) -> pl.DataType:
+    dtypes = [dtype for dtype in found if dtype != pl.Null] or [pl.Null()]
+    if len(dtypes) == 1:
+        return dtypes[0]
+    zones = {getattr(dtype, "time_zone", None) for dtype in dtypes}
+    if len(zones) == 1 and all(dtype in (pl.Date, pl.Datetime) for dtype in dtypes):
+        return max(dtypes, key=lambda dtype: ["", "ms", "us", "ns"].index(getattr(dtype, "time_unit", "")))
+    if all(dtype.is_numeric() for dtype in dtypes):
+        empties = [pl.DataFrame(schema={"common": dtype}) for dtype in dtypes]
+        widest = pl.concat(empties, how="vertical_relaxed").dtypes[0]
+        return pl.String() if widest == pl.Int128 else widest
+    if not all(map(has_text, dtypes)):
+        kinds = "; ".join(f"{dtype} in {found[dtype]}" for dtype in dtypes)
+        raise DataError(f"the column {name} has types that do not mix: {kinds}", "Give it one type.")
+    return pl.String()

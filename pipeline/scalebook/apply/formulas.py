@@ -1,0 +1,60 @@
+"""The nodes as spreadsheet formulas. #N/A stands for missing, and any other error for a refusal."""
+
+from collections.abc import Mapping
+
+from scalebook.design import nodes
+
+REFUSED = 'VALUE("refused")'
+
+
+def literal(value: float) -> str:
+    text = repr(float(value)).upper().removesuffix(".0")
+    return f"({text})" if text.startswith("-") else text
+
+
+def formula(
+    node: nodes.Node, cells: Mapping[nodes.Node, str], tables: Mapping[tuple[float, ...], str]
+) -> str:
+    """`cells` has the cell of each input, and `tables` the range of each lookup's table.
+
+    Codes count from 0.
+    """
+
+    def of(operand: nodes.Node) -> str:
+        return formula(operand, cells, tables)
+
+    if node in cells:
+        return cells[node]
+    match node:
+        case nodes.Constant(value):
+            return literal(value)
+        case nodes.Fill(x, value):
+            return f"_xlfn.IFNA({of(x)},{of(value)})"
+        case nodes.IsMissing(x):
+            return f"_xlfn.IFNA(0*{of(x)},1)"
+        case nodes.Clip(x, low, high):
+            text = of(x) if low is None else f"MAX({of(x)},{literal(low)})"
+            return text if high is None else f"MIN({text},{literal(high)})"
+        case nodes.Function(x, name):
+            return {"log": "LN({})", "log1p": "LN(1+{})", "sqrt": "SQRT({})"}[name].format(of(x))
+        case nodes.Hinge(x, knot, power):
+            return f"MAX({of(x)}-{literal(knot)},0)" + (f"^{power}" if power > 1 else "")
+        case nodes.Sum(weights, parts):
+            return (
+                "("
+                + "+".join(
+                    f"{literal(weight)}*{of(part)}" for weight, part in zip(weights, parts, strict=True)
+                )
+                + ")"
+            )
+        case nodes.Product(left, right):
+            return f"({of(left)}*{of(right)})"
+        case nodes.Affine(x, center, scale):
+            return f"(({of(x)}-{of(center)})/{of(scale)})"
+        case nodes.Indicator(x, code):
+            return f"IF({of(x)}={code},1,0)"
+        case nodes.Lookup(x, table):
+            return f"INDEX({tables[table]},{of(x)}+1)"
+        case nodes.Band(x, edges):
+            return f"SUMPRODUCT(--({of(x)}>={{{','.join(repr(edge).upper() for edge in edges)}}}))"
+    raise KeyError(node)

@@ -1,0 +1,124 @@
+"""Read a batch's inputs, and note what the gate and the drift measures need."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from itertools import pairwise
+
+import numpy as np
+
+from scalebook.apply.outcome import Outcome
+from scalebook.config import Drift
+from scalebook.design.cells import Cells, read_cells
+from scalebook.design.design import Design
+from scalebook.design.levels import MISSING
+from scalebook.errors import ConfigError, DataError
+from scalebook.monitor.baseline import Baseline, Reference
+from scalebook.monitor.drift import Comparison, DriftReport
+from scalebook.monitor.gate import Gate
+from scalebook.monitor.measures import Measures, measure, thresholds
+from scalebook.monitor.profile import Profile
+from scalebook.numerics.arrays import Floats
+from scalebook.read.batch import Batch
+from scalebook.read.contract import Contract, Use
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """As much of an artifact as applying it takes."""
+
+    id: str
+    scaling_id: str  # shared by artifacts that scale alike
+    design: Design
+    baseline: Baseline
+
+    def require_training_rows(self) -> None:
+        if not self.baseline.rows:
+            raise ConfigError(
+                f"drift is unavailable for artifact {self.id[:12]}: its constants were imported, "
+                "without training rows",
+                "Fit it from the training rows to get a drift reference.",
+            )
+
+
+@dataclass(frozen=True)
+class Intake:
+    preparation: Preparation
+    assume_raw: bool = False
+    measures: bool = False  # for drift, beyond what the gate needs
+    reads_extra: bool = False  # the exposure or the offset
+
+    @cached_property
+    def _references(self) -> list[Reference]:
+        baseline = self.preparation.baseline
+        return (
+            [*baseline.numbers, baseline.extra]
+            if self.reads_extra and baseline.extra
+            else list(baseline.numbers)
+        )
+
+    @cached_property
+    def contract(self) -> Contract:
+        design = self.preparation.design
+        uses: list[tuple[str, Use]] = [(one.column, "number") for one in self._references]
+        uses += [(one.column, "category") for one in design.categories]
+        accepts_empty = [one.column for one in design.numbers if not one.required]
+        accepts_empty += [one.column for one in design.categories if one.resolved(MISSING) is not None]
+        return Contract(
+            tuple(uses),
+            units=design.units,
+            order=design.columns if design.is_ordered else (),
+            raw=frozenset(() if self.assume_raw else design.columns),
+            may_be_empty=frozenset(accepts_empty),
+        )
+
+    @cached_property
+    def gate(self) -> Gate:
+        baseline = self.preparation.baseline
+        shares = [(one.column, one.missing / baseline.rows) for one in baseline.categories]
+        return Gate(self._references, len(baseline.numbers), shares, self.assume_raw)
+
+    @cached_property
+    def _thresholds(self) -> Floats:
+        return thresholds([one for one in self._references if one.rows])
+
+    @cached_property
+    def _comparison(self) -> Comparison:
+        return Comparison(self.preparation.baseline, [one for one in self._references if one.rows])
+
+    def read(self, batch: Batch) -> tuple[Cells, Outcome]:
+        design = self.preparation.design
+        cells = read_cells(design, batch, [one.column for one in self._references[len(design.numbers) :]])
+        if len(batch.parts) < 2 or batch.picked is not None:
+            return cells, Outcome(
+                len(batch), profile=self._profile(cells, batch), measures=self._measured(cells, batch)
+            )
+        parts = []
+        for start, stop in pairwise([*(start for start, _ in batch.parts), len(batch)]):
+            own = cells.between(start, stop)
+            rows = batch.pick(np.arange(start, stop))
+            own = replace(own, numbers=np.ascontiguousarray(own.numbers))
+            parts.append(
+                Outcome(stop - start, profile=self._profile(own, rows), measures=self._measured(own, rows))
+            )
+        measured = [part.measures for part in parts if part.measures]
+        merged = reduce(Measures.merge, measured) if measured else None
+        return cells, Outcome(
+            len(batch), profile=self._profile(cells, batch), measures=merged, parts=tuple(parts)
+        )
+
+    def _profile(self, cells: Cells, batch: Batch) -> Profile:
+        categories = zip(self.preparation.design.categories, cells.codes, strict=True)
+        absent = Counter({one.column: int(np.count_nonzero(codes == MISSING)) for one, codes in categories})
+        return Profile.of(cells.numbers, self.gate.ranges, batch.row_numbers(), absent)
+
+    def _measured(self, cells: Cells, batch: Batch) -> Measures | None:
+        baseline = self.preparation.baseline
+        return measure(baseline, self._thresholds, cells, batch) if self.measures and baseline.rows else None
+
+    def drift(self, measures: Measures | None, limits: Drift, brief: bool = False) -> DriftReport:
+        self.preparation.require_training_rows()
+        if measures is None or not measures.rows:
+            problem = "the batch has no rows to compare with the training rows"
+            raise DataError(problem, "Check the export that made it.")
+        return self._comparison.report(measures, limits, brief)

@@ -1,0 +1,253 @@
+"""The artifact, as Python programs use it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import polars as pl
+
+from scalebook.apply.evaluation import evaluated
+from scalebook.apply.frames import apply_to_frame, pass_gate, source_of, warn
+from scalebook.apply.intake import Preparation
+from scalebook.apply.inverse import Inverse, losses
+from scalebook.apply.operations import PREDICTION, Evaluate, Measure, Predict, Transform
+from scalebook.apply.records import Records
+from scalebook.apply.stream import stream
+from scalebook.artifact import attaching, file, format1, identity, storing
+from scalebook.artifact.baseline import baseline_of
+from scalebook.artifact.coefficients import coefficient_table
+from scalebook.artifact.conversion import with_equation
+from scalebook.artifact.estimator import equation_of
+from scalebook.artifact.manifest import Fitted, Manifest
+from scalebook.artifact.rating import rating_table
+from scalebook.config import Config
+from scalebook.design.design import Design, no_model
+from scalebook.design.families import Link
+from scalebook.errors import ConfigError
+from scalebook.monitor.drift import DriftReport
+from scalebook.parallel.threads import Execution
+from scalebook.storage import digest
+from scalebook.storage.locations import Location, PathText, locate
+from scalebook.storage.staging import write_file
+
+Frame = TypeVar("Frame")
+
+
+class Artifact:
+    """A learned design, and perhaps an equation. It never changes. `fit` and `load` make one.
+
+    Methods that take a frame take Polars (eager or lazy), pandas or Arrow, and give the same kind back.
+
+    >>> import polars as pl, scalebook as sb
+    >>> config = sb.Config(split={"method": "none"}, columns={"numeric": ["x"]})
+    >>> artifact = sb.fit(config, data=pl.DataFrame({"x": [1, 3, 5]}))
+    >>> artifact.transform(pl.DataFrame({"x": [7]})).item()
+    2.0
+    >>> artifact.with_coefficients({"(Intercept)": 10, "x": 4}).predict_record({"x": 7})
+    18.0
+    """
+
+    def __init__(self, table: pl.DataFrame, footer: str, name: str = "the artifact") -> None:
+        document = identity.verified(table, footer, name)
+        self._table = table.clone()
+        self._footer = footer
+        self._id = str(document["id"])
+        self._manifest = Manifest.model_validate(
+            format1.upgraded(document, table) if document["format_version"] == 1 else document
+        )
+        self._design = storing.design_of(table, self._manifest)
+
+    @classmethod
+    def sealed(cls, table: pl.DataFrame, manifest: Manifest) -> "Artifact":
+        return cls(table, identity.footer_of(table, manifest))
+
+    @classmethod
+    def read(cls, path: Location) -> "Artifact":
+        return file.load(path, cls)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Artifact, (self._table, self._footer)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Artifact) and self.id == other.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __repr__(self) -> str:
+        model = ", with a model" if self.manifest.model else ""
+        return f"<Artifact {self.config.name} {self.id[:12]}: {len(self.features)} features{model}>"
+
+    @property
+    def id(self) -> str:
+        return self._id
+
+    @property
+    def footer(self) -> str:
+        """The manifest as it is stored."""
+        return self._footer
+
+    @property
+    def manifest(self) -> Manifest:
+        return self._manifest
+
+    @property
+    def design(self) -> Design:
+        return self._design
+
+    @property
+    def constants(self) -> pl.DataFrame:
+        """A row per feature, then one for the response. Changing this copy changes nothing."""
+        return self._table.clone()
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return self._design.names
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The columns that the features are made from, in the order of the training data."""
+        return self._design.columns
+
+    @cached_property
+    def config(self) -> Config:
+        return storing.config_of(self._manifest)
+
+    @property
+    def model(self) -> Fitted:
+        """The manifest's model, for work that cannot do without one."""
+        if self._manifest.model is None:
+            raise no_model()
+        return self._manifest.model
+
+    @cached_property
+    def preparation(self) -> Preparation:
+        scaling: list[object] = list(self._table.select("feature", "center", "scale").rows())
+        if self._manifest.steps:
+            scaling.append(self._manifest.steps)
+        return Preparation(
+            self.id, digest.of_value(scaling), self._design, baseline_of(self._design, self._manifest)
+        )
+
+    @cached_property
+    def _records(self) -> Records:
+        return Records(self.preparation)
+
+    def to_bytes(self) -> bytes:
+        return file.to_bytes(self._table, self._footer)
+
+    def save(self, path: PathText) -> None:
+        """Write the artifact as one Parquet file, replacing any other atomically."""
+        write_file(locate(path), self.to_bytes())
+
+    def transform(self, frame: Frame, *, assume_raw: bool = False, accept: bool = False) -> Frame:
+        """The frame's other columns, then the scaled features, then the scaled target if the frame has it.
+
+        A batch that looks broken raises DriftError, unless `accept` is true.
+        """
+        return apply_to_frame(Transform(self.preparation, assume_raw), frame, accept)
+
+    def inverse_transform(self, frame: Frame, *, assume_scaled: bool = False) -> Frame:
+        """Scaled features back in original units, with dummies turned back into their levels as text."""
+        warn(losses(self._design))
+        return apply_to_frame(Inverse(self.preparation, assume_scaled), frame)
+
+    def predict(
+        self, frame: Frame, *, as_: str = PREDICTION, assume_raw: bool = False, accept: bool = False
+    ) -> Frame:
+        """The frame's columns plus the prediction, under the name `as_`. Both are in original units."""
+        return apply_to_frame(Predict(self.preparation, assume_raw, column=as_), frame, accept)
+
+    def transform_record(self, record: Mapping[str, Any]) -> dict[str, Any]:
+        """`transform` for one dict, with the same policies and the same bits. Safe from any thread."""
+        return self._records.transform(record)
+
+    def predict_record(self, record: Mapping[str, Any]) -> float:
+        """The prediction for one dict of raw values."""
+        return self._records.predict(record)
+
+    def drift(self, frame: Any, *, assume_raw: bool = False, **thresholds: float) -> DriftReport:
+        """Compare raw rows with the training rows. Thresholds are keys of the config's [drift] section."""
+        limits = self.config.drift.overridden(**thresholds)
+        operation = Measure(self.preparation, assume_raw)
+        outcome = stream(source_of(operation, frame), {"": (operation, None)}, Execution())[""]
+        findings = operation.findings(outcome.profile, "the frame") if outcome.profile else []
+        return replace(operation.intake.drift(outcome.measures, limits), broken=tuple(map(str, findings)))
+
+    def evaluate(self, frame: Any, *, assume_raw: bool = False, accept: bool = False) -> dict[str, Any]:
+        """Deviance, totals, the Gini index, and tables by decile and by level, for raw rows with a target."""
+        operation = Evaluate(self.preparation, assume_raw)
+        scores, outcome = evaluated(operation, source_of(operation, frame), Execution())
+        warn(outcome.warnings(self._design))
+        if outcome.profile:
+            pass_gate(operation, outcome.profile, accept)
+        return scores
+
+    def coefficients(self) -> pl.DataFrame:
+        """A row per term, the intercept first: standardized, and in original units."""
+        return coefficient_table(self._design, self._manifest)
+
+    def rating_table(self) -> pl.DataFrame:
+        """For a log link: the base rate, then the relativity of every level and band."""
+        return rating_table(self._design, self._manifest)
+
+    def with_coefficients(
+        self,
+        coefficients: Any,
+        *,
+        absent_as_zero: bool = False,
+        link: Link | None = None,
+        offset: str | None = None,
+        data: Any = None,
+        accept: bool = False,
+    ) -> "Artifact":
+        """A new artifact with an equation that was fitted elsewhere on this one's scaled output.
+
+        `coefficients` maps terms to estimates, or is a fitted linear model, whose link is found. With `data`,
+        a frame of raw rows, coefficients that do clearly worse than a constant are refused.
+        """
+        if not hasattr(coefficients, "keys"):
+            coefficients, found = equation_of(coefficients, self.features)
+            if link not in (None, found):
+                raise ConfigError(f"the estimator's link is {found}, not {link}", "Leave the link out.")
+            link = found
+        facts = attaching.model_facts(self._design, self.config, link or "identity", offset)
+        equation = attaching.intercept_and_slopes(self._design, coefficients, absent_as_zero)
+        manifest = self._manifest.model_copy(update={"parent": self.id})
+        child = Artifact.sealed(*with_equation(self._table, manifest, *equation, **facts))
+        return (
+            child if data is None else child.checked(child.evaluate(data, accept=accept), "the frame", accept)
+        )
+
+    def checked(
+        self, scores: dict[str, Any], rows: str, accept: bool, is_training: bool = False
+    ) -> "Artifact":
+        """This attached model, with its scores on some rows."""
+        objection = attaching.objection(scores, rows, is_training)
+        if objection and not accept:
+            raise objection
+        scored_on = "the training rows" if is_training else "other rows"
+        model = self.model.model_copy(
+            update={"scores": scores | {"accepted": bool(objection)}, "scored_on": scored_on}
+        )
+        return Artifact.sealed(self._table, self._manifest.model_copy(update={"model": model}))
+
+    def to_sql(
+        self,
+        dialect: str,
+        table: str | None = None,
+        *,
+        from_: str | None = None,
+        predict: bool = False,
+        as_: str = PREDICTION,
+        keep: Sequence[str] = (),
+    ) -> str:
+        """A SELECT of the columns in `keep` and the scaled features; or of every column and the prediction.
+
+        `table` is a name, which is quoted. `from_` is any relation, and is used as it is written.
+        """
+        from scalebook.apply.sql.query import select
+
+        kept = [keep] if isinstance(keep, str) else keep
+        return select(self.preparation, dialect, table, from_, as_ if predict else None, kept)

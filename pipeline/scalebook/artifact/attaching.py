@@ -1,0 +1,118 @@
+"""Take an equation that was fitted elsewhere, and check that it belongs to these features and these rows."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, get_args
+
+import numpy as np
+
+from scalebook.config import INTERCEPT, Config, FamilyName
+from scalebook.design.design import Design
+from scalebook.design.families import Link, family_of
+from scalebook.errors import ConfigError, DataError
+from scalebook.numerics.arrays import Floats
+from scalebook.phrases import counted, figure, listed, nearest
+
+_USUAL_FAMILIES: dict[Link, FamilyName] = {"identity": "gaussian", "log": "poisson", "logit": "binomial"}
+# A fit is clearly worse than a constant if its deviance, or its total, is off by these factors.
+_WORSE_DEVIANCE, _WORSE_TOTAL = 1.1, 1.5
+
+
+def intercept_and_slopes(
+    design: Design, estimates: Mapping[str, float], absent_as_zero: bool
+) -> tuple[float, Floats]:
+    features, given = set(design.names), dict(estimates)
+    spellings = [term for term in given if str(term).lower() in ("(intercept)", "intercept", "const")]
+    intercepts = [term for term in spellings if term not in features]
+    if len(intercepts) > 1:
+        raise DataError(f"the coefficients have several intercepts: {listed(intercepts)}", "Keep one.")
+    absent = [name for name in design.names if name not in given]
+    if unknown := [str(term) for term in given if term not in features and term not in intercepts]:
+        hinted = [
+            f"{term} (is it {hint}?)" if (hint := nearest(term, absent)) else term for term in unknown[:8]
+        ]
+        raise DataError(
+            f"the coefficients have {counted(len(unknown), 'unknown term')}: {listed(hinted + unknown[8:])}",
+            f"Fit on the scaled features, under their own names: {listed(design.names)}.",
+        )
+    if not intercepts:
+        raise DataError(
+            "the coefficients have no intercept", f"Add the term {INTERCEPT}, with 0 if there is none."
+        )
+    if absent and not absent_as_zero:
+        raise DataError(
+            f"the coefficients lack {counted(len(absent), 'term')}: {listed(absent)}",
+            "Add them or, if the export leaves out zeros, pass --absent-as-zero (absent_as_zero=True).",
+        )
+    if bad := [term for term, value in given.items() if not _finite(value)]:
+        raise DataError(f"the estimate is not a finite number for: {listed(bad)}", "Give each term a number.")
+    slopes = np.array([float(given.get(name, 0.0)) for name in design.names])
+    return float(given[intercepts[0]]), slopes
+
+
+def _finite(value: Any) -> bool:
+    try:
+        return math.isfinite(value)
+    except (TypeError, OverflowError):
+        return False
+
+
+def model_facts(design: Design, config: Config, link: Link, offset: str | None) -> dict[str, Any]:
+    """The family only chooses the deviance. It is the config's, or else the usual one for the link."""
+    columns, response = config.columns, config.scaling.response
+    if link not in get_args(Link):
+        raise ConfigError(f"unknown link {link!r}", f"Choose one of {listed(get_args(Link))}.")
+    if design.keeps_missing:
+        raise ConfigError(
+            'an artifact with missing = "keep" cannot hold a model', 'Fit it with "mean" or "error".'
+        )
+    if (link != "identity" or offset) and response != "unchanged":
+        raise ConfigError(
+            f"a link or an offset needs an unchanged response, but this artifact's is {response}",
+            'Fit it with scaling.response = "unchanged".',
+        )
+    if offset is not None and offset in (
+        *columns.numeric,
+        *columns.categorical,
+        columns.target,
+        columns.weight,
+        columns.exposure,
+    ):
+        raise ConfigError(
+            f"the offset {offset} already has another role",
+            "Give it a column of its own, on the link's scale: log exposure, not exposure. Under a log link, "
+            "the config's columns.exposure is used by itself.",
+        )
+    facts = {
+        "origin": "attached",
+        "link": link,
+        "family": _USUAL_FAMILIES[link],
+        "offset": offset or columns.offset,
+    }
+    if config.model and family_of(config.model.family, config.model.power).link == link:
+        facts |= {"family": config.model.family, "power": config.model.power}  # type: ignore[dict-item]
+    return facts | {"exposure": columns.exposure if link == "log" and not offset else None}
+
+
+def objection(scores: Mapping[str, Any], rows: str, is_training: bool) -> DataError | None:
+    """Any fit with an intercept gives about the observed total on its own rows.
+
+    Other rows get room for chance.
+    """
+    observed, fitted = scores["observed"], scores["fitted"]
+    is_amount = scores["gini"] is not None
+    wrong_total = is_amount and not observed / _WORSE_TOTAL <= fitted <= observed * _WORSE_TOTAL
+    beyond_chance = is_training or abs(fitted - observed) > 2 * scores["total_error"]
+    if scores["deviance"] <= _WORSE_DEVIANCE * scores["null_deviance"] + 1e-12 and not (
+        wrong_total and beyond_chance
+    ):
+        return None
+    return DataError(
+        f"the coefficients do not fit {rows}: they give a total of {figure(fitted, 4)} where "
+        f"{figure(observed, 4)} "
+        f"is observed, and a deviance of {figure(scores['deviance'], 4)} where a constant has "
+        f"{figure(scores['null_deviance'], 4)}",
+        "Check that they were fitted on the scaled features, that --link is the model's, "
+        "and that an offset is "
+        "log exposure. If they are right, pass --accept (accept=True).",
+    )

@@ -1,0 +1,87 @@
+"""The coefficient table, with a sentence for each row."""
+
+import math
+from typing import Any
+
+import polars as pl
+
+from scalebook.artifact.manifest import Manifest
+from scalebook.config import INTERCEPT
+from scalebook.design.design import Design, Feature
+from scalebook.design.effects import original_slopes
+from scalebook.errors import DataError
+from scalebook.phrases import figure
+
+MULTIPLIERS = {"log": "relativity", "logit": "odds_ratio"}
+_PLURALS = (
+    "years months weeks days hours minutes seconds miles metres meters kilometres kilometers litres liters "
+    "grams kilograms tonnes pounds euros dollars points rooms claims units degrees"
+)
+
+
+def coefficient_table(design: Design, manifest: Manifest) -> pl.DataFrame:
+    from scalebook_schemas import COEFFICIENTS, enforce
+
+    equation, model = design.model, manifest.model
+    assert model is not None
+    unit = design.units.get(design.response.column) if design.response else None
+    references = {factor.name: factor.levels[factor.reference] for factor in design.factors}
+    baseline = ["every number at 0"] if any(one.level is None for one in design.features) else []
+    baseline += [f"{column} at its reference level {level}" for column, level in references.items()]
+    note = f"With {', '.join(baseline)}"
+    if manifest.dropped:
+        note += f". Dropped as constant: {', '.join(one.column for one in manifest.dropped)}"
+    rows: list[tuple[Any, ...]] = [
+        (INTERCEPT, model.intercept, model.original_intercept, unit, None, None, note)
+    ]
+    for one, standardized, slope in zip(
+        design.features, equation.slopes, original_slopes(design).tolist(), strict=True
+    ):
+        own_unit = design.unit_of(one)
+        # "For" keeps a spreadsheet from taking +1 for a formula.
+        sentence = f"For {_step(one, own_unit, references)}: {_effect(slope, model.link, unit)}"
+        rows.append((one.name, standardized, slope, own_unit, one.center, one.scale, sentence))
+    schema = {name: column.dtype.type for name, column in COEFFICIENTS.columns.items() if column.required}
+    table = pl.DataFrame(rows, schema, orient="row")
+    if model.std_errors is not None and model.critical_value is not None:
+        errors = pl.Series(model.std_errors)
+        reach = errors * model.critical_value
+        table = table.with_columns(
+            std_error=errors, lower=pl.col("original") - reach, upper=pl.col("original") + reach
+        )
+    if model.link in MULTIPLIERS:
+        factors = [_factor(value) for value in table["original"]]
+        table = table.with_columns(pl.Series(MULTIPLIERS[model.link], factors, pl.Float64))
+    try:
+        enforce(COEFFICIENTS, table)
+    except ValueError as error:
+        raise DataError(
+            f"the coefficient table is not valid: {error}", "Fit or attach the model again."
+        ) from None
+    return table
+
+
+def _factor(slope: float) -> float | None:
+    return math.exp(slope) if slope < 709 else None
+
+
+def _step(feature: Feature, unit: str | None, references: dict[str, str]) -> str:
+    if feature.level is not None:
+        return f"{feature.column} {feature.level} instead of {references[feature.column]}"
+    if unit:
+        return f"+1 {unit[:-1] if unit in _PLURALS.split() else unit} of {feature.name}"
+    return f"+1 in {feature.name}"
+
+
+def _effect(slope: float, link: str, unit: str | None) -> str:
+    if not slope:
+        return "no effect"
+    if link == "identity":
+        amount = f"{slope:+,.2f}" if 1 <= abs(slope) < 1e12 else f"{slope:+.3g}"
+        return f"{amount} {unit}" if unit else amount
+    if (factor := _factor(slope)) is None:
+        return f"{slope:+.3g} on the {link} scale"
+    change = 100 * math.expm1(slope)
+    subject = "odds " if link == "logit" else ""
+    sign = "+" if change > 0 else ""
+    return f"{subject}times {figure(factor)} ({sign}{figure(change, 3)}%)"

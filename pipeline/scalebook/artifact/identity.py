@@ -1,0 +1,77 @@
+"""What makes an artifact that artifact: its checked table, its id and its checksum."""
+
+import json
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+import polars as pl
+
+from scalebook.artifact.manifest import Manifest, library_versions
+from scalebook.errors import IntegrityError
+from scalebook.storage import digest
+
+RESTORE = "Do not use it. Restore it from the store or a backup, or fit it again."
+# A job checks one table as it is made, stored and copied, and Pandera takes 30 ms each time.
+_PASSED: deque[pl.DataFrame] = deque(maxlen=4)
+
+
+def _without(mapping: Mapping[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in mapping.items() if key not in keys}
+
+
+def without_locations(config: Mapping[str, Any]) -> dict[str, Any]:
+    data = _without(config.get("data", {}), "source", "validation", "production")
+    return _without(config, "store", "output") | {"data": data}
+
+
+def identify(table: pl.DataFrame, document: Mapping[str, Any]) -> str:
+    """Of the JSON as it is stored. It leaves out where the files were, and which versions did the work."""
+    manifest = _without(document, "id", "checksum", "libraries", "config")
+    manifest["sources"] = [_without(source, "location") for source in document["sources"]]
+    if document["format_version"] == 1:
+        manifest["config"] = without_locations(document["config"])
+    return digest.of_value({"table": table.to_dict(as_series=False), "manifest": manifest})
+
+
+def footer_of(table: pl.DataFrame, manifest: Manifest) -> str:
+    check_table(table, "the new artifact")
+    document = manifest.model_dump(mode="json") | {"libraries": library_versions()}
+    document["id"] = identify(table, document)
+    return json.dumps(document | {"checksum": digest.of_value(document)})
+
+
+def verified(table: pl.DataFrame, footer: str, name: str) -> dict[str, Any]:
+    """The footer's JSON, if it and the table are as they were written."""
+    check_table(table, name)
+    document: dict[str, Any] = json.loads(footer)
+    checksum = document.pop("checksum")
+    if identify(table, document) != document["id"] or digest.of_value(document) != checksum:
+        raise IntegrityError(f"{name} has been altered: its contents do not match its id", RESTORE)
+    return document
+
+
+def table_of(columns: Mapping[str, Any]) -> pl.DataFrame:
+    """The table of constants, with nulls in the columns that are not given."""
+    from scalebook_schemas import ARTIFACT
+
+    height = len(columns["feature"])
+    given = {"position": range(height), **columns}
+    return pl.DataFrame(
+        pl.Series(name, given.get(name, [None] * height)).cast(column.dtype.type)
+        for name, column in ARTIFACT.columns.items()
+    )
+
+
+def check_table(table: pl.DataFrame, name: str) -> None:
+    from scalebook_schemas import ARTIFACT, SchemaBreachError, enforce
+
+    if any(table.schema == other.schema and table.equals(other) for other in tuple(_PASSED)):
+        return
+    try:
+        enforce(ARTIFACT, table)
+    except SchemaBreachError as error:
+        rows = [breach.row for breach in error.breaches if breach.row is not None and breach.column]
+        feature = f" (feature {table['feature'][rows[0]]})" if rows else ""
+        raise IntegrityError(f"{name} has invalid constants: {error}{feature}", RESTORE) from None
+    _PASSED.append(table.clone())

@@ -1,0 +1,103 @@
+"""The rating table: a base rate, and the relativities that multiply it."""
+
+import math
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from scalebook.artifact.manifest import Manifest
+from scalebook.design import nodes
+from scalebook.design.design import Design, Factor, Feature
+from scalebook.design.effects import dummies_of, level_effects, original_slopes
+from scalebook.design.levels import MISSING_LEVEL
+from scalebook.errors import ConfigError
+from scalebook.phrases import natural_order
+
+BASE_RATE, PER_UNIT = "(Base rate)", "per unit"
+_COLUMNS = {
+    "factor": pl.String,
+    "level": pl.String,
+    "is_base": pl.Boolean,
+    **dict.fromkeys(("exposure", "observed", "fitted", "relativity"), pl.Float64),
+}
+
+
+@dataclass(frozen=True)
+class Rate:
+    factor: str
+    level: str | None
+    effect: float  # the logarithm of the relativity
+    is_base: bool = False
+    feature: int | None = None  # The relativity is raised to the power of this feature, if one is named.
+
+    @property
+    def relativity(self) -> float | None:
+        return math.exp(self.effect) if self.effect < 709 else None
+
+
+def levels_in_order(factor: Factor, manifest: Manifest) -> list[str]:
+    """For reading. An order that the config gives stays, and so does that of bands."""
+    given = manifest.settings.get("features", {}).get(factor.name, {}).get("order")
+    return (
+        list(factor.levels) if given or isinstance(factor.code, nodes.Band) else natural_order(factor.levels)
+    )
+
+
+def rates(design: Design, manifest: Manifest) -> list[Rate]:
+    if design.model.link != "log" or manifest.model is None:
+        raise ConfigError(
+            f"a rating table needs a log link, and this model's is {design.model.link}",
+            "Fit a poisson, gamma or tweedie model, or read the coefficient table.",
+        )
+    slopes, found = original_slopes(design).tolist(), {}
+    for index, feature in enumerate(design.features):
+        rate = Rate(feature.name, PER_UNIT, slopes[index], feature=index)
+        found[index] = [
+            rate,
+            *(
+                replace(rate, level=MISSING_LEVEL, effect=slopes[index] * fill, feature=None)
+                for fill in _fills(feature)
+            ),
+        ]
+    for factor in design.factors:
+        dummies = list(dummies_of(design, factor).values())
+        effects = dict(zip(factor.levels, level_effects(design, factor).tolist(), strict=True))
+        own = [
+            Rate(factor.name, level, effects[level], level == factor.levels[factor.reference])
+            for level in levels_in_order(factor, manifest)
+        ]
+        filled = [slopes[index] * fill for index in dummies for fill in _fills(design.features[index])]
+        found |= {index: [] for index in dummies}
+        found[dummies[0]] = [*own, Rate(factor.name, MISSING_LEVEL, sum(filled))] if filled else own
+    return [
+        Rate(BASE_RATE, None, manifest.model.original_intercept, True),
+        *(rate for own in found.values() for rate in own),
+    ]
+
+
+def _fills(feature: Feature) -> list[float]:
+    """What the feature is where its input is missing, if that is one number."""
+    match feature.value:
+        case nodes.Fill(_, nodes.Constant(value)):
+            return [value]
+    return []
+
+
+def rating_table(design: Design, manifest: Manifest) -> pl.DataFrame:
+    found = rates(design, manifest)
+    scores = manifest.model.scores if manifest.model else None
+    totals = {(one["factor"], one["level"]): one for one in scores["by_level"]} if scores else {}
+    totals[BASE_RATE, None] = scores or {}
+    rows = []
+    for rate in found:
+        own = totals.get((rate.factor, rate.level), {})
+        rows.append(
+            (
+                rate.factor,
+                rate.level,
+                rate.is_base,
+                *map(own.get, ("exposure", "observed", "fitted")),
+                rate.relativity,
+            )
+        )
+    return pl.DataFrame(rows, _COLUMNS, orient="row")

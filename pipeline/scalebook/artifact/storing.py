@@ -1,0 +1,64 @@
+"""A design as an artifact stores it, and back."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import polars as pl
+
+from scalebook.artifact.identity import table_of, without_locations
+from scalebook.artifact.manifest import Manifest, StoredDesign
+from scalebook.config import Config, Reading
+from scalebook.design.design import Design, Equation, Feature
+
+
+def stored(
+    design: Design, config: Config, statistics: Mapping[str, Any], **facts: Any
+) -> tuple[pl.DataFrame, Manifest]:
+    """`statistics` are more columns of the table, and `facts` more fields of the manifest."""
+    rows = [
+        (one.name, "predictor", one.center, one.scale, one.column, one.level, design.unit_of(one))
+        for one in design.features
+    ]
+    response = design.response
+    if response:
+        unit = design.units.get(response.column)
+        rows.append(
+            (response.column, "response", response.center, response.scale, response.column, None, unit)
+        )
+    names = ("feature", "role", "center", "scale", "column", "level", "unit")
+    table = table_of(dict(zip(names, zip(*rows, strict=True), strict=True)) | dict(statistics))
+    shared = {
+        name: getattr(design, name) for name in StoredDesign.model_fields if name not in ("values", "reading")
+    }
+    reading = design.reading.model_dump(mode="json", exclude_defaults=True)
+    return table, Manifest(
+        settings=without_locations(config.model_dump(mode="json", exclude_defaults=True)),
+        config=config.model_dump(mode="json"),
+        design=StoredDesign(values=tuple(one.value for one in design.features), reading=reading, **shared),
+        **facts,
+    )
+
+
+def design_of(table: pl.DataFrame, manifest: Manifest) -> Design:
+    predictors = table.filter(role="predictor")
+    model = manifest.model
+    parts = dict(manifest.design)
+    rows = predictors.select("feature", "center", "scale", "column", "level").rows()
+    features = [
+        Feature(name, value, *rest) for (name, *rest), value in zip(rows, parts.pop("values"), strict=True)
+    ]
+    equation = None
+    if model:
+        slopes = tuple(predictors["coefficient"])
+        equation = Equation(model.intercept, slopes, model.family, model.power, model.offset, model.exposure)
+    reading = Reading().overridden(**parts.pop("reading"))
+    return Design(features=tuple(features), reading=reading, equation=equation, **parts)
+
+
+def config_of(manifest: Manifest) -> Config:
+    """The id covers the settings, so only the locations are taken from the full config."""
+    full = manifest.config
+    data = manifest.settings["data"] | {
+        key: full["data"][key] for key in ("source", "validation", "production")
+    }
+    return Config(**manifest.settings | {"data": data, "store": full["store"], "output": full["output"]})

@@ -1,0 +1,121 @@
+"""What the sections of a config share: their value types, and the wording of their errors."""
+
+import os
+import re
+from datetime import date, datetime
+from typing import Annotated, Any, TypeVar, get_args
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from scalebook.errors import ConfigError
+from scalebook.phrases import nearest
+from scalebook.storage.locations import locate
+
+
+def _path_text(value: object) -> object:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def plain(value: Any) -> Any:
+    """NumPy's and pandas's numbers and lists, as Python's own."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def one_or_many(value: object) -> object:
+    return tuple(map(_path_text, value if isinstance(value, list | tuple) else [value]))
+
+
+def _address(text: str) -> str:
+    """The config goes into the artifact, so an address with a password in it stops here."""
+    try:
+        locate(text)
+    except ConfigError as error:
+        raise ValueError(f"{error.problem}. {error.remedy}") from None
+    return text
+
+
+def _moment(value: object) -> object:
+    if isinstance(value, str):
+        return date.fromisoformat(value) if len(value) <= 10 else datetime.fromisoformat(value)
+    return value
+
+
+def _level(value: object) -> object:
+    return str(value).lower() if isinstance(value, int | float) else value
+
+
+Number = Annotated[float, Field(allow_inf_nan=False)]
+Penalty = Annotated[Number, Field(ge=0)]
+Threshold = Annotated[Number, Field(gt=0)]
+Texts = Annotated[tuple[str, ...], BeforeValidator(one_or_many)]
+Moment = Annotated[datetime | date | Number, BeforeValidator(_moment)]
+Address = Annotated[str, BeforeValidator(_path_text), AfterValidator(_address)]
+Level = Annotated[str, BeforeValidator(_level)]
+Addresses = Annotated[tuple[Address, ...], BeforeValidator(one_or_many)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, defer_build=True)
+
+
+Kind = TypeVar("Kind", bound=Section)
+
+
+def built(kind: type[Kind], settings: dict[str, Any], subject: str) -> Kind:
+    try:
+        return kind(**settings)
+    except ValidationError as error:
+        raise explained(error, kind, subject) from None
+
+
+def sections_of(root: type[Section]) -> dict[str, type[Section]]:
+    """A section may be optional, or be a table of sections, as [features] is."""
+    return {
+        name: kind
+        for name, field in root.model_fields.items()
+        for kind in (field.annotation, *get_args(field.annotation))
+        if isinstance(kind, type) and issubclass(kind, Section)
+    }
+
+
+def _unknown_key(place: list[str], root: type[Section]) -> str:
+    *section, key = place
+    siblings = sections_of(root)[section[0]].model_fields if section else root.model_fields
+    homes = [name for name, kind in sections_of(root).items() if key in kind.model_fields]
+    if homes:
+        hint = f"it belongs under [{homes[0].replace('features', 'features.COLUMN')}]"
+    elif key in root.model_fields:
+        hint = "it belongs at the top, before any [section]"
+    else:
+        hint = f"the nearest known key is {nearest(key, siblings, cutoff=0)}"
+    return f"unknown key {'.'.join(place)}; {hint}"
+
+
+def explained(error: ValidationError, root: type[Section], subject: str) -> ConfigError:
+    found: dict[str, list[str]] = {}
+    for detail in sorted(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden"):
+        place = [str(step) for step in detail["loc"]]
+        depth = 3 if place[:1] == ["features"] else 2 if place and place[0] in sections_of(root) else 1
+        place = place[:depth]
+        key = ".".join(place)
+        if detail["type"] == "extra_forbidden":
+            found[key] = [_unknown_key(place, root)]
+        elif detail["type"] == "missing":
+            choices = " (key, random, time, column or none)" if place[0] == "split" else ""
+            found[key] = [f"{'split.method' if choices else key} is required{choices}"]
+        elif detail["type"] == "value_error":
+            found[key] = [f"{key}: {detail['msg'].removeprefix('Value error, ')}".removeprefix(": ")]
+        else:  # A union gives one complaint per alternative.
+            wanted = re.sub(r"^Input should be |^\w+ should ", "", detail["msg"])
+            lead = "or" if key in found else f"{key} is {detail['input']!r}, but should be"
+            found.setdefault(key, []).append(f"{lead} {wanted}")
+    problems = [" ".join(parts) for parts in found.values()]
+    separator = " " if len(problems) == 1 else "\n  "
+    return ConfigError(
+        f"{subject} is not valid:{separator}{separator.join(problems[:8])}",
+        "Correct it and try again. docs/config.md describes every key.",
+    )

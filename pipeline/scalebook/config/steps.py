@@ -1,0 +1,89 @@
+"""A [features.COLUMN] section: the steps that prepare one column."""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from scalebook import limits
+from scalebook.config.base import Level, Number, Section, one_or_many
+from scalebook.config.sections import Method, Missing, Unseen
+
+
+def _as_tuple(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value
+
+
+def _without_infinities(value: Any) -> Any:
+    """TOML writes an open end as inf. JSON has no such number, so it is stored as null."""
+    if not isinstance(value, list | tuple) or len(value) != 2:
+        raise ValueError("give two bounds, as in [0, 50000] or [0, inf]")
+    return tuple(
+        None if bound == end else bound for bound, end in zip(value, (-math.inf, math.inf), strict=True)
+    )
+
+
+def _rising(values: Any) -> Any:
+    given = [value for value in values if value is not None] if isinstance(values, tuple) else [values]
+    if not given or any(left >= right for left, right in pairwise(given)):
+        raise ValueError("give numbers that rise from left to right")
+    return values
+
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Bounds = Annotated[
+    tuple[Number | None, Number | None], BeforeValidator(_without_infinities), AfterValidator(_rising)
+]
+Shares = Annotated[tuple[Share, Share], BeforeValidator(_as_tuple), AfterValidator(_rising)]
+Points = Annotated[int | tuple[Number, ...], BeforeValidator(_as_tuple), AfterValidator(_rising)]
+_FOR_LEVELS = ("unseen", "pool_below", "order")
+_FOR_NUMBERS = ("flag_missing", "clip", "clip_quantiles", "function", "by", "bands", "spline", "knots")
+
+
+class Steps(Section):
+    method: Method | None = None
+    missing: Missing | Number | None = None
+    unseen: Unseen | None = None
+    flag_missing: bool = False
+    clip: Bounds | None = None
+    clip_quantiles: Shares | None = None
+    function: Literal["log", "log1p", "sqrt"] | None = None
+    by: str | None = None
+    bands: Points | None = None
+    spline: Literal["linear", "cubic"] | None = None
+    knots: Points | None = None
+    pool_below: Annotated[Number, Field(gt=0)] | None = None
+    order: Annotated[tuple[Level, ...], BeforeValidator(one_or_many)] = ()
+
+    def problems(self, is_numeric: bool) -> Iterator[str]:
+        """Combinations that make no sense. The policies of [scaling] must be filled in."""
+        for key in _FOR_LEVELS if is_numeric else ("method", *_FOR_NUMBERS):
+            if key in self.model_fields_set and getattr(self, key) not in (None, False, ()):
+                yield f"{key} is for a {'categorical' if is_numeric else 'numeric'} column"
+        if not is_numeric and isinstance(self.missing, float):
+            yield 'a level cannot be filled with a number; missing = "mean" makes missing a level of its own'
+        if self.flag_missing and self.missing == "error":
+            yield 'flag_missing would always be 0 while missing = "error"; choose a fill'
+        if self.clip and self.clip_quantiles:
+            yield "clip and clip_quantiles both set the bounds, so give one"
+        if self.bands is not None and self.spline:
+            yield "bands and a spline both shape the column's effect, so give one"
+        if (self.spline is None) != (self.knots is None):
+            yield "spline and knots go together"
+        if self.by and (self.bands is not None or self.spline):
+            yield "by scales one number for each group, and bands or a spline make several"
+        if self.by and self.method == "none":
+            yield 'by sets a center and a scale for each group, and method = "none" sets none'
+        if self.bands is not None and not 2 <= _count(self.bands, more=1) <= limits.BANDS:
+            yield f"bands must make between 2 and {limits.BANDS} bands"
+        fewest = 3 if self.spline == "cubic" else 1
+        if self.knots is not None and not fewest <= _count(self.knots) <= limits.KNOTS:
+            yield f"a {self.spline} spline needs between {fewest} and {limits.KNOTS} knots"
+        if len(set(self.order)) < len(self.order):
+            yield "order lists a level twice"
+
+
+def _count(points: int | tuple[float, ...], more: int = 0) -> int:
+    return points if isinstance(points, int) else len(points) + more

@@ -1,0 +1,193 @@
+"""The whole request, and the rules that hold between its sections."""
+
+import os
+import re
+import tomllib
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, PrivateAttr, ValidationError, field_validator, model_validator
+
+from scalebook import limits
+from scalebook.config.base import (
+    Address,
+    Section,
+    explained,
+    plain,
+)
+from scalebook.config.sections import Columns, Data, Drift, Model, Scaling, Split
+from scalebook.config.steps import Steps
+from scalebook.errors import ConfigError
+from scalebook.phrases import counted, listed, nearest
+
+
+class Config(Section):
+    """A job's settings, with the same sections and keys as the TOML file.
+
+    >>> Config(split={"method": "none"}, columns={"numeric": ["age"]}).scaling.ddof
+    1
+    """
+
+    name: str = "scalebook"
+    store: Address = "store"
+    output: Address = "out"
+    data: Data = Field(default_factory=Data)
+    split: Split
+    columns: Columns
+    scaling: Scaling = Field(default_factory=Scaling)
+    features: dict[str, Steps] = Field(default_factory=dict)
+    model: Model | None = None
+    drift: Drift = Field(default_factory=Drift)
+
+    _folder: Path = PrivateAttr(default=Path())
+
+    def __init__(self, /, **settings: Any) -> None:
+        try:
+            super().__init__(**plain(settings))
+        except ValidationError as error:
+            raise explained(error, Config, "the config") from None
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Config":
+        """Read a TOML file. Its paths are relative to the folder that holds it."""
+        if not isinstance(path, str | os.PathLike):
+            raise ConfigError(
+                f"expected a Config or the path of a TOML file, not {type(path).__name__}",
+                "Pass the config first. Config(**settings) makes one from a dict.",
+            )
+        path = Path(path)
+        try:
+            settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            config = cls(**{"name": path.stem.replace("@", "-")} | settings)
+        except OSError as error:
+            raise ConfigError(f"cannot read the config {path}: {error.strerror}", "Check the path.") from None
+        except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
+            raise ConfigError(
+                f"{path} is not valid TOML: {error}",
+                "Save it as UTF-8, with text in straight quotes and paths with / between folders."
+                if path.suffix.lower() == ".toml"
+                else f"If it is data, draft a config for it: scalebook init {path}",
+            ) from None
+        except ConfigError as error:
+            raise ConfigError(error.problem.replace("the config", str(path), 1), error.remedy) from None
+        return config.relative_to(path.parent)
+
+    def relative_to(self, folder: Path) -> "Config":
+        moved = self.model_copy()
+        moved._folder = folder
+        return moved
+
+    @property
+    def folder(self) -> Path:
+        """What the config's paths are relative to."""
+        return self._folder
+
+    @property
+    def fold_column(self) -> str | None:
+        return self.model.folds if self.model and isinstance(self.model.folds, str) else None
+
+    @field_validator("name")
+    @classmethod
+    def _plain_name(cls, name: str) -> str:
+        if not re.fullmatch(r"[^@/\\\x00-\x1f]+", name):
+            raise ValueError("a name cannot be empty or hold @ or a slash")
+        return name
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        columns, split = self.columns, self.split
+        roles = {
+            "columns.numeric": columns.numeric,
+            "columns.categorical": columns.categorical,
+            "columns.target": (columns.target,),
+            "columns.weight": (columns.weight,),
+            "columns.exposure": (columns.exposure,),
+            "columns.offset": (columns.offset,),
+            "split.key": split.key,
+            "split.column": (split.column if split.method == "column" else None,),
+            "model.folds": (self.fold_column,),
+        }
+        uses = Counter(name for names in roles.values() for name in names if name is not None)
+        if twice := next((name for name, count in uses.items() if count > 1), None):
+            places = [role for role, names in roles.items() for name in names if name == twice]
+            raise ValueError(f"{twice} is listed under {' and '.join(places)}, but a column has one role")
+        if split.method == "time" and split.column in (columns.target, columns.weight):
+            raise ValueError(f"{split.column} is the time column, so it cannot be the target or the weight")
+        if not columns.target and (self.model or self.scaling.response != "unchanged"):
+            raise ValueError(f"{'a model' if self.model else 'scaling.response'} needs columns.target")
+        for problem in (*self._step_problems(), *self._model_problems()):
+            raise ValueError(problem)
+        if (count := len(columns.numeric) + len(columns.categorical)) > self.feature_limit:
+            raise ValueError(f"{counted(count, 'feature')} are past the limit of {self.feature_limit:,}")
+        return self
+
+    def _step_problems(self) -> Iterator[str]:
+        columns = self.columns
+        for name in self.features:
+            if name not in (*columns.numeric, *columns.categorical):
+                hint = nearest(name, columns.numeric + columns.categorical, cutoff=0)
+                yield f"features.{name} is not listed under numeric or categorical; the nearest is {hint}"
+        for name, steps in self.features.items():
+            for problem in self.steps_of(name).problems(is_numeric=name in columns.numeric):
+                yield f"features.{name}: {problem}"
+            if steps.by in (*columns.numeric, columns.target, columns.weight, columns.exposure) and steps.by:
+                yield (
+                    f"features.{name}: by needs a column of levels, and {steps.by} is a number or the target"
+                )
+            if steps.unseen == "other" and not steps.pool_below:
+                yield f'features.{name}: unseen = "other" needs pool_below, which makes that level'
+        if self.scaling.unseen == "other" and not any(steps.pool_below for steps in self.features.values()):
+            yield 'scaling.unseen = "other" needs a column with pool_below, which makes that level'
+        for name in () if columns.reference == "largest" else columns.reference:
+            if name not in columns.categorical and not self.steps_of(name).bands:
+                yield f"columns: reference names {name}, not listed under categorical"
+        if self.split.stratify and self.split.stratify in self.split.key:
+            yield "split.stratify cannot be the key, since each of its levels is then one key"
+
+    def _model_problems(self) -> Iterator[str]:
+        columns, model = self.columns, self.model
+        if model is None:
+            return
+        features = (*columns.numeric, *columns.categorical)
+        if any(self.steps_of(name).missing == "keep" for name in (*features, *self.groups)):
+            yield 'a model cannot use missing = "keep"; choose "mean", "median" or "error"'
+        if strays := set(model.unpenalised) - set(features):
+            yield f"model.unpenalised names {listed(sorted(strays))}, not listed as a feature"
+        if set(features) <= set(model.unpenalised) and model.penalty:
+            yield "every column is unpenalised, so set model.penalty = 0"
+        if columns.exposure and model.family in ("gaussian", "binomial"):
+            yield (
+                f"columns.exposure needs a log link, which {model.family} lacks; use poisson, "
+                "gamma or tweedie"
+            )
+        if columns.positive is not None and model.family != "binomial":
+            yield 'columns.positive is for model.family = "binomial"'
+        if self.scaling.response != "unchanged" and (model.family != "gaussian" or columns.offset):
+            yield 'a link or an offset needs scaling.response = "unchanged"'
+
+    def steps_of(self, column: str) -> Steps:
+        """A column's own settings, with those of [scaling] where it has none."""
+        own = self.features.get(column)
+        if own is None:
+            return _only_policies(self.scaling)
+        shared = _only_policies(self.scaling).model_dump(exclude_defaults=True)
+        given = own.model_dump(exclude_defaults=True)
+        return Steps.model_construct(set(given), **shared | given)
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        """The columns that only say which center and scale a row gets."""
+        named = dict.fromkeys(steps.by for steps in self.features.values())
+        return tuple(name for name in named if name is not None and name not in self.columns.categorical)
+
+    @property
+    def feature_limit(self) -> int:
+        return limits.MODEL_FEATURES if self.model else limits.FEATURES
+
+
+@cache
+def _only_policies(scaling: Scaling) -> Steps:
+    return Steps(method=scaling.method, missing=scaling.missing, unseen=scaling.unseen)

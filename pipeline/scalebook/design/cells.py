@@ -1,0 +1,132 @@
+"""A batch's cells as a design's inputs: first as they are, then under its policies."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from scalebook.design.design import Design, Equation, Response
+from scalebook.design.evaluate import Values
+from scalebook.design.levels import LOOKALIKE, MISSING, UNSEEN, LevelInput, read_levels
+from scalebook.numerics.arrays import Floats, Integers, Mask, new_matrix
+from scalebook.phrases import listed, quoted
+from scalebook.read import values
+from scalebook.read.batch import Batch
+
+
+@dataclass(frozen=True)
+class Cells:
+    numbers: Floats  # a row for each numeric input, then for any other column that was asked for
+    gaps: Mask  # which of those rows may have NaN
+    codes: list[Integers]  # for each categorical input
+
+    def between(self, start: int, stop: int) -> "Cells":
+        return Cells(self.numbers[:, start:stop], self.gaps, [codes[start:stop] for codes in self.codes])
+
+
+def read_cells(design: Design, batch: Batch, more: Sequence[str] = ()) -> Cells:
+    names = [*(one.column for one in design.numbers), *more]
+    dtypes = batch.frame.schema
+    batch = with_flags(batch, [one.column for one in design.numbers if one.is_flag])
+    numbers, gaps = values.numbers(batch, names, new_matrix(len(names), len(batch)))
+    for one in design.numbers:
+        if dtypes[one.column] == pl.Boolean and not one.is_flag:
+            problem = "has true or false, where training had other numbers than 0 and 1"
+            batch.flag(one.column, batch.column(one.column).is_not_null(), problem, "Pass a number.")
+    codes = []
+    for category in design.categories:
+        levels, rows = read_levels(batch, category.column)
+        is_number = dtypes[category.column].is_numeric()
+        codes.append(np.array([category.code_of(level, is_number) for level in levels], np.int64)[rows])
+    return Cells(numbers, gaps, codes)
+
+
+def with_flags(batch: Batch, names: Collection[str]) -> Batch:
+    """The batch with 1 and 0 for the words true and false in these columns."""
+    texts = [name for name in names if batch.frame.get_column(name).dtype == pl.String]
+    if not texts:
+        return batch
+    frame = batch.frame.clone()
+    for name in texts:
+        digits = frame.get_column(name).alias("").str.replace(r"(?i)^\s*true\s*$", "1")
+        digits = digits.str.replace(r"(?i)^\s*false\s*$", "0")
+        frame.replace_column(frame.get_column_index(name), digits.alias(name))
+    return replace(batch, frame=frame)
+
+
+def admitted(design: Design, batch: Batch, cells: Cells) -> tuple[Values, Counter[str], Counter[str]]:
+    """Flag what the policies refuse. Also count, per column, the missing and the unseen values."""
+    missing, unseen = Counter[str](), Counter[str]()
+    for one, row, has_gaps in zip(design.numbers, cells.numbers, cells.gaps, strict=False):
+        if has_gaps:
+            missing[one.column] = int(np.isnan(row).sum())
+            if one.required:
+                flag_missing(batch, one.column, np.isnan(row))
+    codes = {}
+    for category, found in zip(design.categories, cells.codes, strict=True):
+        codes[category.column] = found
+        if found.min(initial=0) < 0:
+            strange = (found == UNSEEN) | ((found == MISSING) & (category.missing == "unseen"))
+            missing[category.column] = int((found == MISSING).sum())
+            unseen[category.column] = int(strange.sum())
+            codes[category.column] = _resolved(batch, category, found)
+    numbers = {one.column: row for one, row in zip(design.numbers, cells.numbers, strict=False)}
+    complete = {one.column for one, has_gaps in zip(design.numbers, cells.gaps, strict=False) if not has_gaps}
+    return Values(len(batch), numbers, codes, complete, batch.flag), +missing, +unseen
+
+
+def _resolved(batch: Batch, category: LevelInput, found: Integers) -> Integers:
+    name = category.column
+    levels = listed(map(quoted, category.levels))
+    codes = found.copy()
+    for code in (MISSING, UNSEEN, LOOKALIKE):
+        taken, where = category.resolved(code), found == code
+        codes[where] = MISSING if taken is None else taken
+        if taken is not None:
+            continue
+        if code == LOOKALIKE:
+            remedy = (
+                f'The levels of {name} are {levels}. Correct it, or fit with data.similar_levels = "merge".'
+            )
+            batch.flag(name, where, "has a level that no training row had, but that looks like one", remedy)
+        elif code == MISSING and category.missing == "error":
+            flag_missing(batch, name, where)
+        else:
+            remedy = (
+                f"The levels of {name} are {levels}. Correct the value, "
+                'or fit with scaling.unseen = "reference".'
+            )
+            batch.flag(name, where, "has a level that no training row had", remedy)
+    return codes
+
+
+def flag_missing(batch: Batch, name: str, where: Mask) -> None:
+    remedy = 'Fill the gaps, or fit with scaling.missing = "mean" (or "keep", without a model).'
+    batch.flag(name, where, "has a missing value", remedy)
+
+
+def read_target(response: Response, batch: Batch) -> Floats:
+    """In original units, with NaN where it is missing."""
+    if response.classes is None:
+        return values.number(with_flags(batch, [response.column] * response.is_binary), response.column)
+    levels, codes = read_levels(batch, response.column)
+    classes = LevelInput(response.column, response.classes, "keep", "error")
+    found = np.array([classes.code_of(level) for level in levels], np.int64)[codes]
+    remedy = "A yes-or-no target has two levels. Correct the value, or leave it empty if it is not known."
+    batch.flag(
+        response.column, found < MISSING, f"is neither {' nor '.join(map(quoted, response.classes))}", remedy
+    )
+    return np.where(found < 0, np.nan, found)
+
+
+def flag_extra_column(equation: Equation, batch: Batch, found: Floats) -> None:
+    if equation.exposure:
+        remedy = "Give each row its exposure, 0 or more. With 1, the prediction is a rate."
+        batch.flag(equation.exposure, np.isnan(found), "has a missing exposure", remedy)
+        batch.flag(equation.exposure, found < 0, "has a negative exposure", remedy)
+    elif equation.offset:
+        batch.flag(
+            equation.offset, np.isnan(found), "has no offset", "Give each row one, on the link's scale."
+        )

@@ -1,0 +1,129 @@
+"""Check the footer, names and types of each input against a contract, before any row is read."""
+
+import json
+from collections import deque
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from typing import Any
+
+import polars as pl
+
+from scalebook.errors import DataError
+from scalebook.phrases import counted, listed, nearest, quoted
+from scalebook.read.columnar import from_arrow
+from scalebook.read.contract import Contract, Use
+from scalebook.read.source import Source
+from scalebook.read.table import Selection, Table, unnamed
+
+FOOTER_KEY = b"scalebook.output"
+
+# A folder's files mostly have one layout, and Pandera takes 10 ms to check each.
+_PASSED: deque[tuple[object, ...]] = deque(maxlen=8)
+_REMEDIES = {
+    "number": "Cast it to a number, or list it under columns.categorical. From a date, derive an age.",
+    "category": "Cast it to text or to an integer.",
+    "key": "A key must be an integer, text, a date or a UUID: a float has no one spelling to hash. Cast it.",
+    "time": "Cast it to a date, a timestamp or a number.",
+}
+
+
+def checked(source: Source, contract: Contract | None = None) -> Source:
+    """Against the contract that it was opened with, unless another is given."""
+    for one in source.inputs:
+        wanted = contract or one.contract
+        _check_footer(one.table, wanted)
+        layout = wanted, one.schema, one.cells
+        if layout not in tuple(_PASSED):
+            _check_columns(one.table, one.schema, one.cells, wanted)
+            _PASSED.append(layout)
+    return source
+
+
+def stamp_of(table: Table) -> dict[str, Any]:
+    """What scalebook wrote in this file's footer, if it wrote the file."""
+    if (text := table.footer().get(FOOTER_KEY)) is None:
+        return {}
+    with suppress(ValueError):
+        match stamp := json.loads(text):
+            case {"artifact": str(), "scaled": [*scaled], "scalings": [*scalings]}:
+                if all(isinstance(item, str) for item in scaled + scalings):
+                    return dict(stamp)
+    raise DataError(f"the scalebook entry in the footer of {table.name} is damaged", "Write the file again.")
+
+
+def already_scaled(name: str, evidence: str) -> DataError:
+    return DataError(
+        f"{name} is already scaled: {evidence}",
+        "Scaling twice gives wrong numbers. Pass the raw data or, if these are raw values, --assume-raw "
+        "(assume_raw=True).",
+    )
+
+
+def _check_footer(table: Table, contract: Contract) -> None:
+    stamp = stamp_of(table)
+    if again := [name for name in stamp.get("scaled", ()) if name in contract.raw]:
+        raise already_scaled(
+            table.name, f"its footer says that artifact {stamp['artifact'][:12]} scaled {listed(again)}"
+        )
+
+
+def _check_columns(
+    table: Table, schema: Mapping[str, pl.DataType], cells: Collection[str], contract: Contract
+) -> None:
+    from scalebook_schemas import INPUT, SchemaBreachError, describe_input, enforce
+
+    uses = contract.required + tuple(pair for pair in contract.optional if pair[0] in schema)
+    try:
+        enforce(INPUT, describe_input(uses, schema, cells))
+    except SchemaBreachError as error:
+        rows = {
+            rule: sorted(b.row or 0 for b in error.breaches if b.rule == rule) for rule in ("present", "type")
+        }
+        if absent := list(dict.fromkeys(uses[row][0] for row in rows["present"])):
+            raise _absent(table, absent, list(schema), contract) from None
+        wrong = [uses[row] for row in rows["type"]]
+        found = [
+            f"{name} is {schema[name]}, not a {use}{_examples(table, name, use)}" for name, use in wrong[:8]
+        ]
+        raise DataError(
+            f"{table.name} has {counted(len(wrong), 'column')} of the wrong type: {'; '.join(found)}",
+            "\n".join(dict.fromkeys(_REMEDIES[use] for _, use in wrong)),
+        ) from None
+    ordered = set(contract.order)
+    if (order := [name for name in schema if name in ordered]) != list(contract.order):
+        start = next(index for index, name in enumerate(order) if name != contract.order[index])
+        skip = start if start >= 8 else 0
+        raise DataError(
+            f"{table.name} has its columns in another order{f', from number {skip + 1} on' if skip else ''}\n"
+            f"  expected: {listed(contract.order[skip:], 12)}\n  found:    {listed(order[skip:], 12)}",
+            'Reorder them, or fit with scaling.order = "by-name".',
+        )
+
+
+def _absent(table: Table, absent: list[str], headers: list[str], contract: Contract) -> DataError:
+    spare = sorted(set(headers) - set(contract.names), key=headers.index)
+    dummies = [header for header in spare if header.startswith(tuple(f"{name}=" for name in absent))]
+    if dummies and contract.raw:
+        return already_scaled(table.name, f"it has the dummies {listed(dummies, 3)} in place of their column")
+    hinted = [
+        f"{name} (is it {quoted(hint)}?)" if (hint := nearest(name, spare)) else name for name in absent[:8]
+    ]
+    return DataError(
+        f"{table.name} lacks {counted(len(absent), 'column')}: {listed(hinted + absent[8:])}",
+        f"Add or rename {'it' if len(absent) == 1 else 'them'}. "
+        f"The columns there are: {listed(headers, 20) or 'none'}.",
+    )
+
+
+def _examples(table: Table, name: str, use: Use) -> str:
+    if use != "number" or table.schema.get(name) != pl.String:
+        return ""
+    for chunk in table.chunks(Selection([name], 2**17)):
+        cells = unnamed(from_arrow(chunk.load()).get_column(name))
+        rows = (cells.is_not_null() & cells.cast(pl.Float64, strict=False).is_null()).arg_true().head(3)
+        if len(rows):
+            return (
+                " "
+                f"({listed(f'{table.place} {chunk.places[row]:,} has {quoted(cells[row])}' for row in rows)})"
+            )
+    return ""

@@ -1,0 +1,148 @@
+"""The one value that says what each feature means. A fit learns it, and every back end interprets it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from scalebook.config import FamilyName, Reading
+from scalebook.design.families import Family, Link, family_of
+from scalebook.design.levels import LevelInput
+from scalebook.design.nodes import Affine, Code, Constant, Number, columns_of, may_be_missing
+from scalebook.errors import ConfigError
+from scalebook.read.contract import Use
+
+
+@dataclass(frozen=True)
+class NumberInput:
+    column: str
+    required: bool  # A missing value is refused.
+    is_flag: bool = False  # Training had only 0 and 1, so true and false will do too.
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A column's levels or bands. Each but the reference has a dummy."""
+
+    name: str
+    code: Code
+    levels: tuple[str, ...]
+    reference: int
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    value: Number  # in original units
+    center: float
+    scale: float
+    column: str
+    level: str | None = None  # of a dummy
+
+    @property
+    def scaled(self) -> Affine:
+        return Affine(self.value, Constant(self.center), Constant(self.scale))
+
+
+@dataclass(frozen=True)
+class Response:
+    column: str
+    center: float = 0.0
+    scale: float = 1.0
+    is_scaled: bool = False
+    is_binary: bool = False  # True and false stand for 1 and 0.
+    classes: tuple[str, str] | None = None  # the levels that stand for 0 and for 1
+    weight: str | None = None  # the column of the rows' weights
+
+
+def target_use(column: str, has_classes: bool) -> tuple[str, Use]:
+    return column, "category" if has_classes else "number"
+
+
+@dataclass(frozen=True)
+class Equation:
+    """link(mean) = response.center + response.scale * (intercept + slopes . z) + offset"""
+
+    intercept: float
+    slopes: tuple[float, ...]
+    family_name: FamilyName = "gaussian"
+    power: float | None = None
+    offset: str | None = None
+    exposure: str | None = None  # It multiplies the mean.
+
+    @property
+    def family(self) -> Family:
+        return family_of(self.family_name, self.power)
+
+    @property
+    def link(self) -> Link:
+        return self.family.link
+
+    @property
+    def extra_column(self) -> str | None:
+        """What a prediction needs beside the features."""
+        return self.exposure or self.offset
+
+
+@dataclass(frozen=True)
+class Design:
+    numbers: tuple[NumberInput, ...]
+    categories: tuple[LevelInput, ...]
+    factors: tuple[Factor, ...]
+    features: tuple[Feature, ...]
+    reading: Reading
+    units: dict[str, str]
+    columns: tuple[str, ...]  # the inputs, in the order of the training data
+    is_ordered: bool = False  # Input in another order is refused.
+    groups: tuple[str, ...] = ()  # inputs that only choose a center and a scale, and so pass through
+    response: Response | None = None
+    equation: Equation | None = None
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(feature.name for feature in self.features)
+
+    @cached_property
+    def response_constants(self) -> tuple[float, float]:
+        return (self.response.center, self.response.scale) if self.response else (0.0, 1.0)
+
+    @cached_property
+    def keeps_missing(self) -> bool:
+        """Can a feature be missing in the output?"""
+        gaps = {one.column for one in self.numbers if not one.required}
+        gaps |= {one.column for one in self.categories if one.missing == "keep"}
+        return bool(gaps) and any(may_be_missing(feature.value, gaps) for feature in self.features)
+
+    @cached_property
+    def features_by_columns(self) -> dict[tuple[str, ...], list[int]]:
+        """The positions of the features, by the inputs that they are made from."""
+        grouped: dict[tuple[str, ...], list[int]] = {}
+        for index, feature in enumerate(self.features):
+            grouped.setdefault(columns_of(feature.value), []).append(index)
+        return grouped
+
+    @cached_property
+    def features_of(self) -> dict[str, list[int]]:
+        """For each input, the positions of the features that it enters."""
+        grouped: dict[str, list[int]] = {column: [] for column in self.columns}
+        for columns, positions in self.features_by_columns.items():
+            for column in columns:
+                grouped[column] += positions
+        return grouped
+
+    def unit_of(self, feature: Feature) -> str | None:
+        """A column's unit holds for the feature that keeps its name, unless each group has its own scale."""
+        keeps_unit = feature.name == feature.column and len(columns_of(feature.value)) == 1
+        return self.units.get(feature.column) if keeps_unit else None
+
+    @property
+    def model(self) -> Equation:
+        """The equation, for work that cannot do without one."""
+        if self.equation is None:
+            raise no_model()
+        return self.equation
+
+
+def no_model() -> ConfigError:
+    return ConfigError(
+        "this artifact only scales: it has no model",
+        "Fit it with a [model] section, or attach coefficients that were fitted elsewhere.",
+    )

@@ -1,0 +1,40 @@
+"""What an equation makes of single inputs, in original units and on the link's scale."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from scalebook.design.design import Design, Factor
+from scalebook.design.evaluate import Values
+from scalebook.design.nodes import Fill, Indicator
+from scalebook.numerics.arrays import Floats
+
+
+def original_slopes(design: Design) -> Floats:
+    scales = [feature.scale for feature in design.features]
+    return np.asarray(design.response_constants[1] * np.array(design.model.slopes) / scales)
+
+
+def dummies_of(design: Design, factor: Factor) -> dict[int, int]:
+    """For each of the factor's codes that has a dummy, that feature's position."""
+    found = {}
+    for index, feature in enumerate(design.features):
+        value = feature.value.of if isinstance(feature.value, Fill) else feature.value
+        if isinstance(value, Indicator) and value.of == factor.code:
+            found[value.code] = index
+    return found
+
+
+def level_effects(design: Design, factor: Factor) -> Floats:
+    """Of each level's own dummy. The reference has 0."""
+    effects = np.zeros(len(factor.levels))
+    dummies = dummies_of(design, factor)
+    effects[list(dummies)] = original_slopes(design)[list(dummies.values())]
+    return effects
+
+
+def effect(design: Design, positions: Iterable[int], values: Values) -> Floats:
+    """The sum of these features' terms."""
+    slopes = original_slopes(design)
+    terms = (slopes[index] * values.number(design.features[index].value) for index in positions)
+    return sum(terms, np.zeros(values.rows))

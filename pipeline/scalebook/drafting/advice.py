@@ -1,0 +1,120 @@
+"""What a sample of the training rows suggests: columns that leak, a family, an exposure and steps."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from scalebook.config import FamilyName
+from scalebook.drafting.survey import Column
+from scalebook.numerics.arrays import Floats, Mask
+from scalebook.phrases import counted, figure, listed
+
+# With fewer rows on either side, two columns can agree by chance.
+_FEWEST_ROWS = 8
+THIN_LEVEL = 30
+_EXPOSURE_NAME = re.compile(r"(?i)^(earned[\W_]?)?(expo(sure)?s?([\W_].*)?|(policy|person|risk)[\W_]?years)$")
+_COUNT_NAME = re.compile(r"(?i)count|freq|claims|^n(b|um|o)?[\W_]|[\W_]n$|nb$|^n(b|um)")
+_YES = ("yes", "true", "y", "t", "1", "ja", "oui", "positive")
+
+
+def leaks(features: Sequence[Column], target: Column) -> dict[str, str]:
+    """The columns that give the target away, each with the reason."""
+    found = {}
+    is_zero = _outcome(target) == 0
+    if min(is_zero.sum(), (~is_zero).sum()) >= _FEWEST_ROWS:
+        nothing = "0" if target.kind == "number" else f"not {positive_level(target)}"
+        for column in features:
+            if column.kind == "number" and np.array_equal(np.nan_to_num(column.sample) == 0, is_zero):
+                found[column.name] = f"it is 0 or missing exactly where the target is {nothing}"
+            elif _settles(column, is_zero):
+                found[column.name] = f"its value tells exactly where the target is {nothing}"
+    parts = _parts([one for one in features if one.kind == "number" and one.name not in found], target)
+    reason = "it equals the target" if len(parts) == 1 else f"the target is the sum of {listed(parts, 3)}"
+    return found | dict.fromkeys(parts, reason)
+
+
+def _outcome(target: Column) -> Floats:
+    if target.kind == "number":
+        return target.sample
+    return np.asarray(target.sample == list(target.levels).index(positive_level(target)), np.float64)
+
+
+def _settles(column: Column, is_zero: Mask) -> bool:
+    """Does each of its few values occur on one side only?"""
+    sample = np.nan_to_num(column.sample, nan=np.inf)
+    most = 2 if column.kind == "number" else len(sample) / _FEWEST_ROWS
+    return len(np.unique(sample)) <= most and not len(np.intersect1d(sample[is_zero], sample[~is_zero]))
+
+
+def _parts(numbers: Sequence[Column], target: Column) -> list[str]:
+    """The columns that add up to the target, if any do."""
+    if target.kind != "number" or not 0 < len(numbers) <= min(500, len(target.sample) / _FEWEST_ROWS):
+        return []
+    matrix = np.nan_to_num(np.column_stack([column.sample for column in numbers]))
+    is_part = np.abs(np.linalg.lstsq(matrix, target.sample)[0] - 1) < 0.05
+    # Parts that were rounded to cents need not add up to the last digit.
+    adds_up = np.isclose(matrix[:, is_part].sum(axis=1), target.sample, rtol=1e-3, atol=0).mean() >= 0.99
+    return [column.name for column, part in zip(numbers, is_part, strict=True) if part and adds_up]
+
+
+def positive_level(target: Column) -> str:
+    """Of a target with two levels: the one that reads as yes, or else the rarer."""
+    levels = [level for level in target.levels if level is not None]
+    return min(levels, key=lambda level: (level.lower() not in _YES, target.levels[level], level))
+
+
+def exposure_among(numbers: Sequence[Column]) -> Column | None:
+    named = (column for column in numbers if _EXPOSURE_NAME.match(column.name))
+    return next((column for column in named if column.training_range[0] >= 0 and not column.missing), None)
+
+
+def family_for(target: Column, has_exposure: bool) -> tuple[FamilyName, str]:
+    """With the evidence for it."""
+    (lowest, highest), values = target.training_range, target.sample
+    is_whole = bool((values == values.round()).all())
+    reads_as_count = bool(_COUNT_NAME.search(target.name))
+    if target.kind != "number":
+        return "binomial", "has two levels"
+    if lowest < 0 or len(values) < 2 * _FEWEST_ROWS:
+        return "gaussian", ""
+    if is_whole and (lowest, highest) == (0, 1) and not (has_exposure and reads_as_count):
+        return "binomial", "is 0 or 1"
+    if is_whole and lowest == 0 and (reads_as_count or np.median(values[values > 0]) <= 20):
+        return "poisson", f"is a whole number from 0 to {figure(highest)}, like a count"
+    if is_whole and reads_as_count:
+        return "poisson", "is a whole number, and is named like a count"
+    if (values == 0).mean() >= 0.2:
+        return "tweedie", f"is an amount that is 0 in {(values == 0).mean():.0%} of the rows"
+    if lowest > 0 and _tail(values) >= 8:
+        return "gamma", "is above 0, with a long tail"
+    return "gaussian", ""
+
+
+def _tail(values: Floats) -> float:
+    """The 99th percentile of the values above 0, as a multiple of their median."""
+    positive = values[values > 0]
+    return float(np.quantile(positive, 0.99) / np.median(positive)) if len(positive) >= 50 else 1.0
+
+
+def steps_for(column: Column) -> Iterator[tuple[str, dict[str, object]]]:
+    """The evidence for a step, and its keys under [features]."""
+    if column.kind == "category":
+        thin = [level for level, rows in column.levels.items() if level is not None and rows < THIN_LEVEL]
+        if 2 <= len(thin) < len(column.levels) - 1:
+            evidence = f"{counted(len(thin), 'level')} with fewer than {THIN_LEVEL} rows: {listed(thin, 4)}"
+            yield evidence, {"pool_below": THIN_LEVEL, "unseen": "other"}
+        return
+    values = column.sample[~np.isnan(column.sample)]
+    (lowest, highest) = column.training_range
+    if lowest >= 0 and _tail(values) >= 5:
+        evidence = f"a long tail: its 99th percentile is {_tail(values):,.0f} times its median"
+        yield evidence, {"function": "log" if lowest > 0 else "log1p"}
+    elif len(values) >= 200:
+        low, high = np.quantile(values, [0.01, 0.99]).tolist()
+        if high > low and max(highest - high, low - lowest) > 3 * (high - low):
+            evidence = (
+                f"outliers: it runs from {figure(lowest)} to {figure(highest)}, and 98% of it "
+                f"from {figure(low)} to {figure(high)}"
+            )
+            yield evidence, {"clip_quantiles": [0.01, 0.99]}

@@ -1,0 +1,208 @@
+"""scikit-learn transformers over the same core."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from scalebook.artifact.artifact import Artifact
+from scalebook.config import Config
+from scalebook.errors import DataError, extra
+from scalebook.learn.sources import Sources
+from scalebook.learn.training import train
+from scalebook.parallel.threads import Execution
+from scalebook.read import frames
+from scalebook.storage.locations import PathText
+from scalebook.store.archive import load
+
+with extra("sklearn", "scalebook.sklearn"):
+    from sklearn.base import BaseEstimator, TransformerMixin
+    from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+__all__ = ["ScalebookScaler", "StoredScaler"]
+_WEIGHT = "(sample weight)"
+
+
+def _is_named(data: Any) -> bool:
+    names = getattr(data, "column_names", getattr(data, "columns", None))
+    return names is not None and all(isinstance(name, str) for name in names)
+
+
+def _named(array: Any, names: Sequence[str]) -> pl.DataFrame:
+    return pl.DataFrame([pl.Series(name, column) for name, column in zip(names, array.T, strict=True)])
+
+
+def _weights(given: Any, rows: int) -> Any:
+    weights = check_array(
+        np.full(rows, given) if np.ndim(given) == 0 else given, ensure_2d=False, dtype=np.float64
+    )
+    if weights.shape != (rows,) or not weights.any():
+        raise DataError(
+            f"sample_weight needs one weight for each of the {rows:,} rows, not all zero", "Check it."
+        )
+    return weights
+
+
+class _Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    artifact_: Artifact
+    assume_raw: bool
+    accept: bool
+
+    def _frame(self, X: Any) -> Any:
+        raise NotImplementedError
+
+    def transform(self, X: Any) -> Any:
+        """The scaled features alone, in the artifact's order."""
+        check_is_fitted(self)
+        artifact, frame = self.artifact_, self._frame(X)
+        raw = frames.as_table(frame, artifact.inputs).frame
+        scaled = artifact.transform(raw, assume_raw=self.assume_raw, accept=self.accept)
+        return scaled[list(artifact.features)].to_numpy(writable=True)
+
+    def inverse_transform(self, X: Any) -> Any:
+        check_is_fitted(self)
+        artifact = self.artifact_
+        frame = (
+            X if _is_named(X) else _named(check_array(X, ensure_all_finite="allow-nan"), artifact.features)
+        )
+        raw = artifact.inverse_transform(
+            frames.as_table(frame, [*artifact.features, *artifact.design.groups]).frame
+        )
+        return raw[[name for name in artifact.inputs if name in raw.columns]].to_numpy(writable=True)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Any:
+        check_is_fitted(self)
+        return np.array(self.artifact_.features, dtype=object)
+
+
+class ScalebookScaler(_Transformer):
+    """Learns an artifact, `artifact_`, from the rows given to `fit`. The parameters are the config's keys.
+
+    Columns not listed under `categorical` are numeric. The columns of an array are named x0, x1 and so on.
+    """
+
+    def __init__(
+        self,
+        *,
+        categorical: Sequence[str] = (),
+        reference: Mapping[str, str] | str | None = None,
+        features: Mapping[str, Mapping[str, Any]] | None = None,
+        interactions: Sequence[Sequence[str]] = (),
+        method: str = "standard",
+        dummies: str = "standard",
+        similar_levels: str = "error",
+        ddof: int = 1,
+        constant: str = "error",
+        missing: str = "error",
+        unseen: str = "error",
+        assume_raw: bool = False,
+        accept: bool = False,
+    ) -> None:
+        self.features, self.interactions, self.method, self.dummies = features, interactions, method, dummies
+        self.similar_levels, self.accept = similar_levels, accept
+        self.categorical, self.reference, self.ddof = categorical, reference, ddof
+        self.constant, self.missing, self.unseen, self.assume_raw = constant, missing, unseen, assume_raw
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing != "error" or any(
+            "missing" in steps for steps in (self.features or {}).values()
+        )
+        return tags
+
+    def _frame(self, X: Any, reset: bool = False) -> Any:
+        if _is_named(X) and (reset or hasattr(self, "feature_names_in_")):
+            if reset:
+                self.feature_names_in_ = np.array(frames.headers(X), dtype=object)
+                self.n_features_in_ = len(self.feature_names_in_)
+            return X
+        finite = "allow-nan" if self.__sklearn_tags__().input_tags.allow_nan else True
+        array = validate_data(self, X, reset=reset, ensure_all_finite=finite, ensure_min_samples=1 + reset)
+        return _named(
+            array, getattr(self, "feature_names_in_", [f"x{index}" for index in range(array.shape[1])])
+        )
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        frame = self._frame(X, reset=True)
+        names = frames.headers(frame)
+        data = frames.as_table(frame, names).frame
+        if sample_weight is not None:
+            data = data.with_columns(pl.Series(_WEIGHT, _weights(sample_weight, len(data))))
+        categorical = [self.categorical] if isinstance(self.categorical, str) else list(self.categorical)
+        config = Config(
+            split={"method": "none"},
+            columns={
+                "numeric": [name for name in names if name not in categorical],
+                "categorical": categorical,
+                "reference": self.reference or {},
+                "interactions": list(self.interactions),
+                "weight": None if sample_weight is None else _WEIGHT,
+            },
+            scaling={
+                key: getattr(self, key)
+                for key in ("method", "dummies", "ddof", "constant", "missing", "unseen")
+            },
+            features=self.features or {},
+            data={"similar_levels": self.similar_levels},
+        )
+        self.artifact_ = train(config, Sources.open(config, data), Execution(workers=1)).artifact
+        return self
+
+    def get_feature_names_out(self, input_features: Any = None) -> Any:
+        """After an array, a pipeline knows the columns' names, which replace x0, x1 and so on."""
+        names = super().get_feature_names_out()
+        if input_features is None:
+            return names
+        known = list(getattr(self, "feature_names_in_", input_features))
+        if len(input_features) != self.n_features_in_ or list(input_features) != known:
+            raise DataError(
+                "input_features is not equal to feature_names_in_", "Pass the columns that were fitted."
+            )
+        if hasattr(self, "feature_names_in_"):
+            return names
+        position = re.compile(r"(?<![\w=])x(\d+)\b")
+        return np.array(
+            [position.sub(lambda match: str(known[int(match[1])]), name) for name in names], dtype=object
+        )
+
+
+class StoredScaler(_Transformer):
+    """Applies an existing artifact, or a path or reference to one. `fit` learns nothing."""
+
+    def __init__(
+        self,
+        artifact: Artifact | PathText,
+        *,
+        store: PathText | None = None,
+        assume_raw: bool = False,
+        accept: bool = False,
+    ) -> None:
+        self.artifact, self.store, self.assume_raw, self.accept = artifact, store, assume_raw, accept
+
+    def set_params(self, **parameters: Any) -> Any:
+        if parameters.keys() & {"artifact", "store"}:
+            self.__dict__.pop("artifact_", None)
+        return super().set_params(**parameters)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "artifact_":
+            raise AttributeError(name)
+        # Loaded once, so that an alias which moves does not change a fitted pipeline.
+        return self.fit().artifact_
+
+    def _frame(self, X: Any) -> Any:
+        if not _is_named(X):
+            raise DataError(
+                "a stored artifact binds columns by name, and this input has none", "Pass a frame."
+            )
+        return X
+
+    def fit(self, X: Any = None, y: Any = None) -> Self:
+        given = self.artifact
+        self.artifact_ = given if isinstance(given, Artifact) else load(given, store=self.store)
+        return self

@@ -1,0 +1,71 @@
+"""Find the sources that an artifact was fitted on, and check that they are still the recorded bytes."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from scalebook.artifact.artifact import Artifact
+from scalebook.errors import DataError, InputOutputError, IntegrityError
+from scalebook.storage import digest
+from scalebook.storage.files import DataFile, find_files
+from scalebook.storage.locations import locate
+from scalebook.store.archive import Archive
+from scalebook.store.events import Made
+
+Recorded = dict[str, list[DataFile]]  # by the key of [data]
+
+
+def config_folders(archive: Archive | None) -> dict[str | None, list[Path]]:
+    """For each artifact, where its fits' configs were."""
+    folders: dict[str | None, list[Path]] = {}
+    for entry in archive.ledger.entries() if archive else ():
+        if archive and isinstance(entry.event, Made):
+            found = [(archive.folder / one).resolve() for one in entry.event.config_folders]
+            folders.setdefault(entry.artifact, []).extend(found)
+    return folders
+
+
+def fitted_ancestor(archive: Archive | None, artifact: Artifact) -> Artifact:
+    while archive and artifact.manifest.parent and archive.path(artifact.manifest.parent).exists():
+        artifact = archive.load(artifact.manifest.parent)
+    return artifact
+
+
+def unrecorded_folders(artifact: Artifact, candidates: Iterable[Path] = (Path(),)) -> list[Path]:
+    """Without a ledger, a folder will do if every source has a full address, or is found from there."""
+    sources = [locate(source.location) for source in artifact.manifest.sources]
+    relative = [one for one in sources if isinstance(one, Path) and not one.is_absolute()]
+    return [folder for folder in candidates if all((folder / one).is_file() for one in relative)]
+
+
+def recorded_files(artifact: Artifact, folders: list[Path]) -> Recorded:
+    """Each fit that gave this id had the same sources, so any of their folders will do."""
+    first, *others = dict.fromkeys(folders)
+    for folder in others:
+        with suppress(IntegrityError):
+            return _files_in(artifact, folder)
+    return _files_in(artifact, first)
+
+
+def _files_in(artifact: Artifact, folder: Path) -> Recorded:
+    config = artifact.config
+    found: dict[str, list[DataFile]] = {}
+    searched: dict[tuple[str, int | None], dict[str, DataFile]] = {}
+    remedy = (
+        "Put the original back. To check one artifact alone, name it: scalebook verify ARTIFACT --recompute."
+    )
+    for source in artifact.manifest.sources:
+        where = f"the source {source.location} of artifact {artifact.id[:12]}"
+        if (key := (source.role, source.delta_version)) not in searched:
+            try:
+                files = find_files(getattr(config.data, source.role), folder, source.delta_version)
+            except (InputOutputError, DataError) as error:
+                raise IntegrityError(f"{where} is gone: {error.problem}", remedy) from None
+            searched[key] = {file.location: file for file in files}
+        # Files that have joined the folder since are left out.
+        if (file := searched[key].get(source.location)) is None:
+            raise IntegrityError(f"{where} is gone from {folder}", remedy)
+        if digest.of_file(file.path) != source.sha256:
+            raise IntegrityError(f"{where} has changed since the fit: {file.path}", remedy)
+        found.setdefault(source.role, []).append(file)
+    return found

@@ -1,0 +1,38 @@
+"""Take the logarithm or the square root."""
+
+import math
+
+import numpy as np
+
+from scalebook.design.evaluate import OUTSIDE_DOMAIN, outside
+from scalebook.design.nodes import Function
+from scalebook.errors import ConfigError, DataError
+from scalebook.learn.evidence import TrainingSet
+from scalebook.learn.steps.column import Column
+from scalebook.phrases import number_text
+
+_WORDS = {
+    "log": "Its natural logarithm",
+    "log1p": "The natural logarithm of 1 plus it",
+    "sqrt": "Its square root",
+}
+
+
+def learn(column: Column, training: TrainingSet) -> Column:
+    name = column.steps.function
+    if name is None:
+        return column
+    # A fold's design must also be able to predict the rows that it holds out.
+    lowest, place = training.evidence.lowest.get(column.name, (math.nan, ""))
+    at_lowest, at_missing = column.at(lowest, math.nan)
+    if place and outside(np.array(at_lowest), name):
+        raise DataError(place, OUTSIDE_DOMAIN)
+    if outside(np.array(at_missing), name):
+        raise ConfigError(
+            f"features.{column.name} fills a missing value with {number_text(at_missing)}, "
+            f"which has no {name}",
+            "Fill with another number, add a clip, or use log1p in the place of log.",
+        )
+    return column.then(
+        f"{_WORDS[name]} is taken.", value=Function(column.value, name), label=f"{name}({column.label})"
+    )

@@ -1,0 +1,81 @@
+"""Let a number's effect bend at knots.
+
+The natural cubic basis is that of Hastie, Tibshirani and Friedman (2009), equations 5.4 and 5.5, divided by
+the knots' span so that it has the column's unit.
+"""
+
+import numpy as np
+
+from scalebook.config import Steps
+from scalebook.design.nodes import Clip, Hinge, Number, Sum
+from scalebook.errors import DataError
+from scalebook.learn.evidence import TrainingSet
+from scalebook.learn.steps.column import Column, numbers_text
+from scalebook.phrases import number_text
+
+
+def shares(steps: Steps) -> list[float]:
+    """Evenly spaced. A cubic spline's outer knots are its boundary, so they stand nearer to the ends."""
+    if not isinstance(steps.knots, int):
+        return []
+    if steps.spline == "cubic":
+        return [round(share, 12) for share in np.linspace(0.05, 0.95, steps.knots).tolist()]
+    return [knot / (steps.knots + 1) for knot in range(1, steps.knots + 1)]
+
+
+def learn(column: Column, training: TrainingSet) -> Column:
+    steps, label = column.steps, column.label
+    if steps.knots is None:
+        return column
+    knots = _knots(column, training)
+    origin = f", the training quantiles at {numbers_text(shares(steps))}"
+    if len(knots) < (3 if steps.spline == "cubic" else 1) and training.is_whole:
+        raise DataError(
+            f"{column.name} has too few distinct training values for a {steps.spline} spline of "
+            f"{steps.knots} knots",
+            "Give the knots yourself, or use bands.",
+        )
+    sentence = (
+        f"A {'natural ' if steps.spline == 'cubic' else ''}{steps.spline} spline has knots at "
+        f"{numbers_text(knots)}"
+    )
+    sentence += f"{origin}." if isinstance(steps.knots, int) else "."
+    if steps.spline == "linear":
+        bends = [column.term(f"max({label}{_less(knot)},0)", Hinge(column.value, knot)) for knot in knots]
+    else:
+        bends = [
+            column.term(f"spline({label},{number_text(knot)})", _natural(column.value, knot, knots))
+            for knot in knots[:-2]
+        ]
+        sentence += (
+            " With a and b for the last two knots, and L for the last less the first, "
+            f"spline({label},k) is (d(k) - d(a)) / L, where "
+            f"d(k) = (max({label} - k, 0)^3 - max({label} - b, 0)^3) / (b - k)."
+        )
+    return column.then(sentence, made=(*column.terms, *bends))
+
+
+def _knots(column: Column, training: TrainingSet) -> list[float]:
+    knots = column.steps.knots
+    known = training.moments(column.name)
+    lowest, highest = column.at(*known.minimum, *known.maximum)
+    if isinstance(knots, tuple):
+        return list(knots)
+    found = sorted(set(training.quantiles(column.value, shares(column.steps))))
+    # A hinge at either end of the values would repeat the column, or be 0.
+    return found if column.steps.spline == "cubic" else [knot for knot in found if lowest < knot < highest]
+
+
+def _less(knot: float) -> str:
+    return f"-{number_text(knot)}" if knot >= 0 else f"+{number_text(-knot)}"
+
+
+def _natural(value: Number, knot: float, knots: list[float]) -> Number:
+    """Past the last knot the cubes would only cancel to a line, and lose digits.
+
+    So the line is written out.
+    """
+    before_last, last = knots[-2:]
+    within, span = Clip(value, None, last), last - knots[0]
+    weights = 1 / (last - knot) / span, -1 / (last - before_last) / span, 3 * (before_last - knot) / span
+    return Sum(weights, (Hinge(within, knot, 3), Hinge(within, before_last, 3), Hinge(value, last)))

@@ -1,0 +1,66 @@
+"""What the gate and the drift measures know of the training rows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from scalebook.numerics.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Size:
+    """The mean of log|x| over the values that are not 0. Where it is not stored, two bounds on it."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    deviation: float = 0.0  # of log|x|
+    count: float = math.inf  # the values behind these figures
+
+
+@dataclass(frozen=True)
+class Reference:
+    """One numeric column in the training rows."""
+
+    column: str
+    center: float
+    scale: float
+    minimum: float
+    maximum: float
+    rows: int = 0  # that had a value; 0 if the range is only assumed
+    size: Size = Size()
+    zero_share: float = 1.0  # at most
+    missing: int = 0
+    # Without weights, since a batch may have none. The counts are of a sample, between the edges.
+    mean: float = 0.0
+    deviation: float = 0.0
+    edges: tuple[float, ...] = ()
+    counts: tuple[int, ...] = ()
+    scaling: tuple[float, float] | None = None  # of the feature that keeps the column's name
+    # Where the column has one straight effect on the prediction.
+    slope: float | None = None
+    fill: float = 0.0
+
+    @property
+    def missing_share(self) -> float | None:
+        return self.missing / (self.missing + self.rows) if self.rows else None
+
+
+@dataclass(frozen=True)
+class LevelReference:
+    """One categorical column in the training rows."""
+
+    column: str
+    counts: Floats  # at each level
+    missing: int
+    missing_level: int | None  # the level that stands for missing, if there is one
+    effects: Floats | None  # of each level on the prediction, where they depend on no other column
+
+
+@dataclass(frozen=True)
+class Baseline:
+    rows: int  # 0 for imported constants
+    numbers: Sequence[Reference]
+    categories: Sequence[LevelReference]
+    dropped: Sequence[tuple[str, float | str | None]]  # each constant column, with its value
+    extra: Reference | None = None  # the exposure or the offset
+    target_mean: float = 0.0

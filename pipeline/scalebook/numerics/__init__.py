@@ -1,0 +1,1 @@
+"""Mergeable summaries of numbers, which know nothing of features."""

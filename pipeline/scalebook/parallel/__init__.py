@@ -1,0 +1,1 @@
+"""Tasks in order, on threads or on a cluster."""

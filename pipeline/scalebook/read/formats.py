@@ -1,0 +1,43 @@
+"""Choose the reader for a file."""
+
+from pathlib import PurePosixPath
+
+from scalebook.config import Reading
+from scalebook.errors import ConfigError, DataError, file_access
+from scalebook.read.columnar import IpcTable, ParquetTable
+from scalebook.read.contract import Contract
+from scalebook.read.table import Table
+from scalebook.storage.files import DataFile
+from scalebook.storage.locations import open_input
+
+PARQUET = (".parquet", ".pq")
+IPC = (".arrow", ".ipc", ".feather")
+_TEXT = (".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".data", "")
+_WORKBOOK = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+
+
+def open_table(file: DataFile, contract: Contract, reading: Reading) -> Table:
+    suffix = PurePosixPath(file.path.name.lower().removesuffix(".gz")).suffix
+    if not file.state[0]:
+        problem = f"{file.location} is empty, or is a pipe"
+        raise DataError(problem, "Check the export that should have filled it.")
+    if not file.path.suffix:  # Hive writes Parquet and text under names such as 000000_0.
+        with file_access("read", file.location), open_input(file.path) as start:
+            suffix = {b"PAR1": ".parquet", b"ARRO": ".arrow"}.get(start.read(4), "")
+    if suffix in PARQUET:
+        return ParquetTable(file.path, file.location)
+    if suffix in (*IPC, ".arrows"):
+        return IpcTable(file.path, file.location)
+    if suffix in _TEXT:
+        from scalebook.read.delimited import DelimitedTable
+
+        return DelimitedTable(file.path, file.location, contract.names, reading)
+    if suffix in _WORKBOOK:
+        from scalebook.read.workbook import WorkbookTable
+
+        return WorkbookTable(file.path, file.location, contract, reading)
+    raise ConfigError(
+        f"{file.location} does not have the extension of a format that scalebook reads",
+        "Use .parquet, .arrow, .xlsx, or .csv, .tsv or .txt, these three also with .gz. "
+        "In a mixed folder, pick the data with a glob such as 'folder/*.csv'.",
+    )

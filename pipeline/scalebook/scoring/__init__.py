@@ -1,0 +1,1 @@
+"""How well predictions fit what was observed, in flat memory."""

@@ -1,0 +1,172 @@
+"""Deviance, totals, lift and ranking of a model's predictions on rows with a known target."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from scalebook.design.design import Design, Equation
+from scalebook.design.evaluate import Values, linear_predictor
+from scalebook.design.families import Family, inverse_link, linked
+from scalebook.design.levels import MISSING_LEVEL
+from scalebook.errors import DataError
+from scalebook.numerics.arrays import Floats
+from scalebook.read.batch import Batch
+from scalebook.scoring.ranking import TOTALS, ranked
+from scalebook.storage.spool import Spool
+
+_MEMORY = 2**25
+
+
+def flag_unfit_targets(
+    equation: Equation,
+    column: str,
+    batch: Batch,
+    target: Floats,
+    weights: Floats | None,
+    extra: Floats | None,
+) -> None:
+    family = equation.family
+    counts = np.ones(len(target), bool) if weights is None else weights != 0
+    if equation.exposure and extra is not None:
+        remedy = f"Correct {equation.exposure}, or remove the row. No rate explains a claim in no time."
+        batch.flag(
+            column, counts & (extra == 0) & (target > 0), "has a claim in a row with no exposure", remedy
+        )
+        counts &= extra != 0
+    remedy = (
+        f"A {equation.family_name} target is {family.targets}. Correct the value, "
+        "or choose another model.family."
+    )
+    batch.flag(
+        column,
+        counts & family.refuses(target),
+        f"has a value that a {equation.family_name} model cannot have",
+        remedy,
+    )
+
+
+@dataclass(frozen=True)
+class Scored:
+    """The rows of one batch that count."""
+
+    target: Floats
+    weight: Floats
+    offset: Floats  # on the link's scale, with the logarithm of any exposure
+    linear: Floats  # without the offset
+    sums: Floats  # the TOTALS, then the deviance, the squared residuals and the negative predictions
+    by_level: list[Floats]  # for each factor, the TOTALS at each level and then where it is missing
+
+
+def _totals(link: Any, target: Floats, weight: Floats, offset: Floats, linear: Floats) -> Floats:
+    exposure = np.exp(offset) if link == "log" else 1
+    return np.array(
+        [
+            np.ones(len(target)),
+            weight * exposure,
+            weight * target,
+            weight * inverse_link(linear + offset, link),
+        ]
+    )
+
+
+def scored(
+    design: Design, values: Values, target: Floats, weights: Floats | None, extra: Floats | None
+) -> Scored:
+    equation = design.model
+    weight = np.ones(len(target)) if weights is None else weights
+    offset = np.zeros(len(target)) if extra is None else linked(extra, "log") if equation.exposure else extra
+    used = ~np.isnan(target) & (weight > 0) & np.isfinite(offset)
+    rows = target[used], weight[used], offset[used], linear_predictor(design, values)[used]
+    totals = _totals(equation.link, *rows)
+    with np.errstate(over="ignore", invalid="ignore"):
+        deviance = rows[1] @ equation.family.deviance(rows[0], rows[2] + rows[3])
+        sums = np.array(
+            [*totals.sum(axis=1), deviance, np.square(totals[2] - totals[3]).sum(), (totals[3] < 0).sum()]
+        )
+    by_level: list[Floats] = []
+    for factor in design.factors:
+        size = len(factor.levels) + 1
+        codes = values.code(factor.code)[used] % size
+        by_level.append(np.array([np.bincount(codes, row, size) for row in totals], np.float64))
+    return Scored(*rows, sums, by_level)
+
+
+class Scorer(ExitStack):
+    def __init__(self, design: Design) -> None:
+        super().__init__()
+        self._design = design
+        self._rows = self.enter_context(Spool[tuple[Floats, ...]](_MEMORY))
+        self._sums = np.zeros(len(TOTALS) + 3)
+        self._weight = 0.0
+        self.least_target = np.inf
+        self._by_level = [np.zeros((len(TOTALS), len(factor.levels) + 1)) for factor in design.factors]
+
+    def add(self, rows: Scored) -> None:
+        self._rows.append((rows.target, rows.weight, rows.offset, rows.linear))
+        self._sums = self._sums + rows.sums
+        self._weight = self._weight + float(rows.weight.sum())
+        self._by_level = [mine + more for mine, more in zip(self._by_level, rows.by_level, strict=True)]
+        self.least_target = min(self.least_target, rows.target.min(initial=np.inf))
+
+    @property
+    def has_rows(self) -> bool:
+        return bool(self._weight)
+
+    def scores(self) -> dict[str, Any]:
+        """Totals are weighted. docs/models.md describes each entry."""
+        if not self.has_rows:
+            raise DataError(
+                "no row has a target and a weight to score the model by", "Give rows with known outcomes."
+            )
+        equation = self._design.model
+        (rows, exposure, observed, fitted, deviance, squares, negative) = self._sums.tolist()
+
+        def parts() -> Any:
+            return ((part[3], _totals(equation.link, *part)) for part in self._rows)
+
+        gini, auc, deciles = ranked(parts, int(rows), exposure, observed)
+        found = {
+            "rows": int(rows),
+            "deviance": deviance / self._weight,
+            "null_deviance": self._null_deviance(equation.family, observed / exposure),
+            "exposure": exposure,
+            "observed": observed,
+            "fitted": fitted,
+            "total_error": float(np.sqrt(squares)),
+            "negative_predictions": int(negative),
+            "gini": gini if self.least_target >= 0 else None,
+        }
+        levels = [
+            {"factor": factor.name, "level": level, **_entries(totals)}
+            for factor, table in zip(self._design.factors, self._by_level, strict=True)
+            for level, totals in zip((*factor.levels, MISSING_LEVEL), table.T, strict=True)
+            if totals[0]
+        ]
+        tables = {
+            "by_decile": [{"decile": number, **_entries(totals)} for number, totals in deciles],
+            "by_level": levels,
+        }
+        return found | ({"auc": auc} if equation.family_name == "binomial" else {}) | tables
+
+    def _null_deviance(self, family: Family, rate: float) -> float:
+        """Of the best constant on these rows, beside the offset. Newton's method finds it."""
+        intercept = float(linked(np.array(rate), family.link))
+        if not np.isfinite(intercept):
+            return 0.0  # Every outcome is the same, and a constant fits them all.
+        for _ in range(100):
+            slope = curvature = deviance = 0.0
+            for target, weight, offset, _ in self._rows:
+                slope += float(weight @ family.loss_and_slope(target, intercept + offset)[1])
+                curvature += float(weight @ family.curvature(target, intercept + offset))
+                deviance += float(weight @ family.deviance(target, intercept + offset))
+            step = slope / max(curvature, 1e-300)
+            if abs(step * slope) <= 1e-15 * deviance:
+                break
+            intercept -= step if family.link == "identity" else min(max(step, -2), 2)
+        return float(deviance / self._weight)
+
+
+def _entries(totals: Floats) -> dict[str, float]:
+    return dict(zip(TOTALS, totals.tolist(), strict=True)) | {"rows": int(totals[0])}

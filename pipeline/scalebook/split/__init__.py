@@ -1,0 +1,1 @@
+"""A batch to labels: train, validation or production."""

@@ -1,0 +1,117 @@
+"""A key's one spelling, which decides its side of the split whatever file it comes from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from scalebook.errors import DataError
+from scalebook.phrases import quoted
+from scalebook.read.batch import Batch
+from scalebook.read.dates import read_times
+from scalebook.read.input import Input, Piece, joined
+from scalebook.read.table import Selection
+from scalebook.read.values import flag_errors
+
+_TIMESTAMP = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}"
+_ISO = "%Y-%m-%dT%H:%M:%S%.f"
+
+
+def key_text(batch: Batch, name: str, as_written: bool = False) -> pl.Series:
+    cells = batch.column(name)
+    text = _as_written(cells, batch.table.cells)
+    if not as_written and not cells.dtype.is_numeric():
+        text = _canonical(cells, text)
+    if batch.table.cells and cells.dtype == pl.String:
+        flag_errors(batch, name, text.is_in(batch.table.errors))
+        batch.flag(
+            name,
+            text.str.contains(r"^-?[0-9]+[.,](0+|[0-9]+[eE]\+[0-9]+)$"),
+            "has a key that was written as a float, and would not hash like the original",
+            "Export the key as an integer or as text.",
+        )
+    # A marker such as 9999 is a fine key.
+    words = [marker for marker in batch.spelling.markers if not marker[-1:].isdigit()]
+    absent = text.is_null() if cells.dtype.is_integer() else text.is_in(["", *words]).fill_null(True)
+    batch.flag(name, absent, "has no key", "Give each row a key, or split by another method.")
+    return text.fill_null("")
+
+
+def _as_written(cells: pl.Series, typed_by_people: bool) -> pl.Series:
+    if cells.dtype.is_extension() or cells.dtype == pl.Binary:
+        digits = (cells.ext.storage() if cells.dtype.is_extension() else cells).bin.encode("hex")
+        return digits.str.replace("^(.{8})(.{4})(.{4})(.{4})(.{12})$", "$1-$2-$3-$4-$5")
+    if cells.dtype == pl.Datetime:
+        return cells.dt.to_string(_ISO + ("%:z" if getattr(cells.dtype, "time_zone", None) else ""))
+    text = cells.cast(pl.String)
+    if cells.dtype.is_decimal():
+        return text.str.replace(r"\.0+$", "")
+    return text.str.strip_chars() if typed_by_people else text
+
+
+def _canonical(cells: pl.Series, text: pl.Series) -> pl.Series:
+    """Trimmed and in form NFC. An instant is in UTC, and midnight without a time zone is its date."""
+    text = text.str.strip_chars()
+    if text.str.len_bytes().sum() != text.str.len_chars().sum():
+        text = text.str.normalize("NFC")
+    if getattr(cells.dtype, "time_zone", None):
+        return cells.dt.convert_time_zone("UTC").dt.to_string(f"{_ISO}%:z")
+    stamps = text.str.contains(_TIMESTAMP).fill_null(False)
+    if cells.dtype != pl.Datetime and stamps.any():
+        read = read_times(text.set(~stamps, None), None, lambda: None)[0]
+        moment = (pl.col("wall") - pl.col("offset").fill_null(0)).cast(pl.Datetime("us")).dt.to_string(_ISO)
+        zone = pl.when(pl.col("offset").is_null()).then(pl.lit("")).otherwise(pl.lit("+00:00"))
+        text = read.select(moment + zone).to_series().fill_null(text).alias("")
+    return text.str.strip_suffix("T00:00:00") if stamps.any() else text
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """The first keys of one file."""
+
+    file: str
+    keys: pl.Series
+
+    def first(self, pattern: str) -> str | None:
+        return next(iter(self.keys.filter(self.keys.str.contains(pattern))), None)
+
+
+# Two spellings that may or may not name the same keys, so that no side can be chosen for them.
+_AMBIGUOUS = (
+    (r"^[0-9]{4}-.*\+00:00$", r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(T[0-9:.]+)?$"),
+    (
+        r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(T|$)",
+        r"^([0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{2,4}|[0-9]{4}/[0-9/]{3,5})( |$)",
+    ),
+    (r"^[0-9a-f]{8}-[0-9a-f-]{27}$", r"^[0-9A-F]{8}-[0-9A-F-]{23}[0-9A-F]*[A-F][0-9]*$"),
+)
+
+
+def refuse_mixed_spellings(inputs: Sequence[Input], names: Sequence[str]) -> None:
+    """Compare the first keys of each file."""
+    for name in names:
+        having = [one for one in inputs if name in one.schema]
+        dtypes = {one.schema[name] for one in having}
+        if (
+            len(having) < 2
+            or all(dtype.is_numeric() for dtype in dtypes)
+            or (len(dtypes) == 1 and pl.String() not in dtypes)
+        ):
+            continue
+        samples = []
+        for one in having:
+            for chunk in one.chunks(Selection([name], 2**12)):
+                samples.append(_Sample(one.table.name, key_text(joined([Piece(one, chunk, 0)]), name)))
+                break
+        padded = next(filter(None, (sample.first("^0[0-9]+$") for sample in samples)), "")
+        by_zeros = [("^0[0-9]+$", f"^[1-9][0-9]{{0,{len(padded) - 2}}}$")] if padded else []
+        for left, right in (*_AMBIGUOUS, *by_zeros):
+            a = next((sample for sample in samples if sample.first(left)), None)
+            b = a and next((one for one in samples if one.first(right) and not one.first(left)), None)
+            if a and b:
+                raise DataError(
+                    f"the key {name} is spelled {quoted(a.first(left))} in {a.file} but "
+                    f"{quoted(b.first(right))} "
+                    f"in {b.file}, so one key could fall on both sides of the split",
+                    "Export it in one form in every file.",
+                )

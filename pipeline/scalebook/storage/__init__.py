@@ -1,0 +1,1 @@
+"""Where bytes live, and how they are found, digested and published."""
