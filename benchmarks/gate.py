@@ -35,7 +35,7 @@ def tally(path, fit=fit, every=1):
     table = pl.read_parquet(path)
     training = table.filter("is_train").drop("is_train", "batch")
     later = table.filter(~pl.col("is_train")).drop("is_train")
-    operation = Measure(fit(training), measure=False)
+    operation = Measure(fit(training).preparation, measure=False)
     columns = [column.name for column in training if (column == 0).mean() < SELDOM_ZERO]
     tried, stopped = Counter(), Counter()
 

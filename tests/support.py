@@ -50,9 +50,9 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def fit(data, *, split=None, model=None, reading=None, workers=None, **settings):
+def fit(data, *, split=None, model=None, reading=None, features=None, workers=None, **settings):
     """Fit on a frame, a dict of columns or a path. Keywords go to [columns] or [scaling] by their names."""
-    keys = ("numeric", "categorical", "reference", "target", "weight", "units")
+    keys = sb.Config.model_fields["columns"].annotation.model_fields
     columns = {key: settings.pop(key) for key in keys if key in settings}
     is_path = isinstance(data, str | Path | list)
     if isinstance(data, dict):
@@ -64,6 +64,7 @@ def fit(data, *, split=None, model=None, reading=None, workers=None, **settings)
         split=split or {"method": "none"},
         columns=columns,
         scaling=settings,
+        features=features or {},
         model=model,
     )
     return sb.fit(config, None if is_path else data, workers=workers)

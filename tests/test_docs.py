@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 import scalebook as sb
-from scalebook import api, config
+from scalebook.artifact import artifact
+from scalebook.config import base, whole
 from support import ROOT, feast_python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -45,7 +46,7 @@ def test_the_code_runs(page, request, monkeypatch):
     assert ran.returncode == 0, ran.stderr
 
 
-@pytest.mark.parametrize("module", [api, config])
+@pytest.mark.parametrize("module", [artifact, whole])
 def test_docstrings(module):
     failed, attempted = doctest.testmod(module)
     assert attempted
@@ -62,7 +63,7 @@ def test_the_readme_shows_what_the_demo_prints(cli):
 
 def test_every_config_key_is_described():
     text = "".join((ROOT / "docs" / name).read_text("utf-8") for name in ("config.md", "drift.md"))
-    sections = [sb.Config, *config._SECTIONS.values()]
+    sections = [sb.Config, *base.sections_of(sb.Config).values()]
     assert [key for one in sections for key in one.model_fields if not re.search(rf"`\[?{key}\b", text)] == []
 
 

@@ -3,12 +3,14 @@
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
 import polars as pl
 
 from scalebook.artifact.manifest import Manifest
 from scalebook.design import nodes
 from scalebook.design.design import Design, Factor, Feature
 from scalebook.design.effects import dummies_of, level_effects, original_slopes
+from scalebook.design.evaluate import Values
 from scalebook.design.levels import MISSING_LEVEL
 from scalebook.errors import ConfigError
 from scalebook.phrases import natural_order
@@ -56,7 +58,7 @@ def rates(design: Design, manifest: Manifest) -> list[Rate]:
             rate,
             *(
                 replace(rate, level=MISSING_LEVEL, effect=slopes[index] * fill, feature=None)
-                for fill in _fills(feature)
+                for fill in _fills(design, feature)
             ),
         ]
     for factor in design.factors:
@@ -66,7 +68,9 @@ def rates(design: Design, manifest: Manifest) -> list[Rate]:
             Rate(factor.name, level, effects[level], level == factor.levels[factor.reference])
             for level in levels_in_order(factor, manifest)
         ]
-        filled = [slopes[index] * fill for index in dummies for fill in _fills(design.features[index])]
+        filled = [
+            slopes[index] * fill for index in dummies for fill in _fills(design, design.features[index])
+        ]
         found |= {index: [] for index in dummies}
         found[dummies[0]] = [*own, Rate(factor.name, MISSING_LEVEL, sum(filled))] if filled else own
     return [
@@ -75,12 +79,16 @@ def rates(design: Design, manifest: Manifest) -> list[Rate]:
     ]
 
 
-def _fills(feature: Feature) -> list[float]:
+def _fills(design: Design, feature: Feature) -> list[float]:
     """What the feature is where its input is missing, if that is one number."""
-    match feature.value:
-        case nodes.Fill(_, nodes.Constant(value)):
-            return [value]
-    return []
+    value = feature.value
+    columns = nodes.columns_of(feature.value)
+    if isinstance(value, nodes.Fill) and isinstance(value.value, nodes.Constant):
+        return [value.value.value]
+    may_be_missing = [(one.column,) for one in design.numbers if not one.required]
+    if columns not in may_be_missing or isinstance(value, nodes.IsMissing):
+        return []
+    return [float(Values(1, {columns[0]: np.array([np.nan])}, {}).number(value)[0])]
 
 
 def rating_table(design: Design, manifest: Manifest) -> pl.DataFrame:

@@ -78,27 +78,22 @@ def admitted(design: Design, batch: Batch, cells: Cells) -> tuple[Values, Counte
 
 
 def _resolved(batch: Batch, category: LevelInput, found: Integers) -> Integers:
-    name = category.column
-    levels = listed(map(quoted, category.levels))
-    codes = found.copy()
+    codes, refused = found.copy(), np.zeros(len(found), bool)
     for code in (MISSING, UNSEEN, LOOKALIKE):
-        taken, where = category.resolved(code), found == code
-        codes[where] = MISSING if taken is None else taken
-        if taken is not None:
-            continue
-        if code == LOOKALIKE:
-            remedy = (
-                f'The levels of {name} are {levels}. Correct it, or fit with data.similar_levels = "merge".'
-            )
-            batch.flag(name, where, "has a level that no training row had, but that looks like one", remedy)
-        elif code == MISSING and category.missing == "error":
-            flag_missing(batch, name, where)
-        else:
-            remedy = (
-                f"The levels of {name} are {levels}. Correct the value, "
-                'or fit with scaling.unseen = "reference".'
-            )
-            batch.flag(name, where, "has a level that no training row had", remedy)
+        taken = category.resolved(code)
+        codes[found == code] = MISSING if taken is None else taken
+        if taken is None:
+            refused |= found == code
+    name = category.column
+    if category.missing == "error":
+        flag_missing(batch, name, found == MISSING)
+    advice = (
+        f"The levels of {name} are {listed(map(quoted, category.levels))}. Correct the value, or fit with"
+    )
+    problem = "has a level that no training row had"
+    alike = f"{problem}, but that looks like one"
+    batch.flag(name, found == LOOKALIKE, alike, f'{advice} data.similar_levels = "merge".')
+    batch.flag(name, refused, problem, f'{advice} scaling.unseen = "reference".')
     return codes
 
 

@@ -35,9 +35,8 @@ def _named(array: Any, names: Sequence[str]) -> pl.DataFrame:
 
 
 def _weights(given: Any, rows: int) -> Any:
-    weights = check_array(
-        np.full(rows, given) if np.ndim(given) == 0 else given, ensure_2d=False, dtype=np.float64
-    )
+    each = np.full(rows, given) if isinstance(given, int | float) else given
+    weights = check_array(each, ensure_2d=False, dtype=np.float64)
     if weights.shape != (rows,) or not weights.any():
         raise DataError(
             f"sample_weight needs one weight for each of the {rows:,} rows, not all zero", "Check it."

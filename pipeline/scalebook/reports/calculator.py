@@ -13,7 +13,7 @@ from scalebook.design import nodes
 from scalebook.design.design import Factor, NumberInput
 from scalebook.design.effects import original_slopes
 from scalebook.design.evaluate import Values, predictions
-from scalebook.design.levels import MISSING_LEVEL, OTHER_LEVEL, UNSEEN, LevelInput
+from scalebook.design.levels import BLANKS, MISSING_LEVEL, OTHER_LEVEL, UNSEEN, LevelInput
 from scalebook.monitor.baseline import Reference
 from scalebook.read.spelling import USUAL_MARKERS, marker_numbers, marker_texts
 from scalebook.reports import facts
@@ -107,14 +107,17 @@ class Calculator:
         names = self._ranges(name, zip(category.levels, range(1, len(category.levels) + 1), strict=True))[0]
         texts = self._ranges(name, ((text, stored(code)) for text, code in exact.items()))
         alike = [(text, stored(code)) for text, code in spellings.lookalike_texts(category).items()]
-        trimmed = f'TRIM(SUBSTITUTE(B{row}&"",_xlfn.UNICHAR(160)," "))'
+        spaced = f'B{row}&""'
+        for blank in BLANKS.replace(" ", ""):
+            spaced = f'SUBSTITUTE({spaced},_xlfn.UNICHAR({ord(blank)})," ")'
         start = int(self._start.codes[name][0])
         found = f"IF(G{row}<>0,G{row},IF(H{row}<>0,H{row},IF(I{row}<>0,I{row},{stored(UNSEEN)})))"
         helpers = [
             Formula(f"=IF({found}<0,{REFUSED},{found}-1)", start),
             Formula(matched(texts, f'B{row}&""'), start + 1),
-            Formula(matched(texts, trimmed), start + 1),
-            Formula(matched(self._ranges(name, alike), f"LOWER({trimmed})") if alike else "=0", 0),
+            Formula(matched(texts, f"J{row}"), start + 1),
+            Formula(matched(self._ranges(name, alike), f"LOWER(J{row})") if alike else "=0", 0),
+            Formula(f"=TRIM({spaced})", category.levels[start]),
         ]
         shown = category.levels[start]
         caution = Formula(f'=IF(AND(G{row}=0,H{row}=0),"Not a training level","")', "")

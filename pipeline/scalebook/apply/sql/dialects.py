@@ -11,6 +11,7 @@ from scalebook.phrases import listed, quoted
 
 Sql = exp.Expr
 DIALECTS = ("duckdb", "postgres", "sqlite", "spark")
+_LONGEST_REPEAT = 8
 
 
 def call(name: str, *arguments: Sql) -> Sql:
@@ -40,9 +41,22 @@ def negated(condition: Sql) -> Sql:
 def case(
     branches: Iterable[tuple[Sql, Sql]], otherwise: Sql | None = None, subject: Sql | None = None
 ) -> Sql:
-    ifs = [exp.If(this=condition, true=result) for condition, result in branches]
     default = None if isinstance(otherwise, exp.Null) else otherwise
+    ifs = [exp.If(this=condition, true=result) for condition, result in branches]
+    while default is None and ifs and isinstance(ifs[-1].args["true"], exp.Null):
+        ifs.pop()  # PostgreSQL would take a CASE of nothing but NULLs for text.
     return exp.Case(this=subject, ifs=ifs, default=default) if ifs else otherwise or exp.Null()
+
+
+def switch(subject: Sql, branches: Iterable[tuple[Sql, Sql]], otherwise: Sql) -> Sql:
+    """A CASE on a value. Many values with one result, as pooled levels have, share a list."""
+    by_result: dict[Sql, list[Sql]] = {}
+    for value, result in branches:
+        by_result.setdefault(result, []).append(value)
+    many = {result: values for result, values in by_result.items() if len(values) > _LONGEST_REPEAT}
+    lists = [(exp.In(this=subject, expressions=values), result) for result, values in many.items()]
+    rest = [(value, result) for result, values in by_result.items() if result not in many for value in values]
+    return case(rest, case(lists, otherwise), subject)
 
 
 def whole(number: int) -> Sql:

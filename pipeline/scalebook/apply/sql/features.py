@@ -14,12 +14,28 @@ from scalebook.design.levels import MISSING
 
 
 class Features:
-    """With `cleaned`, a categorical column already holds its level's name, or else NULL."""
+    """With `cleaned`, an inner query has selected each input as `cleaned_input` gives it."""
 
     def __init__(self, design: Design, dialect: Dialect, cleaned: bool) -> None:
         self._design, self._dialect, self._cleaned = design, dialect, cleaned
         self._categories = {one.column: one for one in design.categories}
         self._inputs = {one.column: self.number_input(one) for one in design.numbers}
+
+        self._prepared = _prepared_numbers(design)
+
+    def cleaned_input(self, column: str) -> Sql:
+        """A level's name, or a number with its fill. NULL where the cell is refused."""
+        if column in self._categories:
+            return self.level_name(column)
+        return self.guarded(self._prepared[column]) if column in self._prepared else self.cell(column)
+
+    def _is_ready(self, node: nodes.Number) -> bool:
+        is_input = isinstance(node, nodes.Value | nodes.Fill)
+        return (
+            self._cleaned
+            and is_input
+            and any(self._prepared.get(name) == node for name in nodes.columns_of(node))
+        )
 
     def cell(self, column: str) -> Sql:
         """The table's alias keeps SQLite from reading an unknown name as text."""
@@ -43,6 +59,8 @@ class Features:
     def guarded(self, node: nodes.Number) -> Sql:
         """NULL where the node is missing or the row is refused."""
         found = self.of(node)
+        if isinstance(node, nodes.Affine) and self._is_ready(node.of):
+            return found.value  # Arithmetic on NULL gives NULL.
         conditions = [
             *found.usable,
             *(negated(exp.Is(this=exp.Paren(this=one), expression=exp.true())) for one in found.missing),
@@ -51,6 +69,9 @@ class Features:
 
     def of(self, node: nodes.Number) -> Guarded:
         sql, number = self._dialect, self._dialect.number
+        if self._is_ready(node):
+            cell = self.cell(nodes.columns_of(node)[0])
+            return Guarded(cell, (), (negated(exp.Is(this=cell, expression=exp.Null())),))
         match node:
             case nodes.Value(column):
                 return self._inputs[column]
@@ -135,6 +156,28 @@ class Features:
         bounds = [binary(exp.GTE, x, self._dialect.number(edges[band - 1]))] if band else []
         bounds += [binary(exp.LT, x, self._dialect.number(edges[band]))] if band < len(edges) else []
         return case([(chained(exp.And, bounds), result)], otherwise)
+
+
+def _prepared_numbers(design: Design) -> dict[str, nodes.Number]:
+    """The inputs that are never missing to a feature: they are required, or always get one fill."""
+    prepared: dict[str, nodes.Number] = {}
+    for one in design.numbers:
+        value = nodes.Value(one.column)
+        used = [
+            node
+            for index in design.features_of[one.column]
+            for node in nodes.walk(design.features[index].value)
+        ]
+        fills = [node for node in used if isinstance(node, nodes.Fill) and node.of == value]
+        if one.required:
+            prepared[one.column] = value
+        elif (
+            len(fills) == used.count(value)
+            and len(set(fills)) == 1
+            and isinstance(fills[0].value, nodes.Constant)
+        ):
+            prepared[one.column] = fills[0]
+    return prepared
 
 
 def _plus(left: Sql, right: Sql) -> Sql:

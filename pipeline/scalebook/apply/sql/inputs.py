@@ -8,7 +8,7 @@ from sqlglot import exp
 
 from scalebook import limits
 from scalebook.apply import spellings
-from scalebook.apply.sql.dialects import Dialect, Sql, binary, call, case, chained, negated, whole
+from scalebook.apply.sql.dialects import Dialect, Sql, binary, call, case, chained, negated, switch, whole
 from scalebook.config import Reading
 from scalebook.design.design import NumberInput
 from scalebook.design.levels import MISSING, UNSEEN, LevelInput
@@ -75,14 +75,13 @@ def by_level(
     text, found = dialect.trimmed(cell), result(UNSEEN)
     # From the last resort to the first: a lookalike, a number's value, a whole number, and the exact text.
     alike = [(_text(form), result(code)) for form, code in spellings.lookalike_texts(category).items()]
-    found = case([branch for branch in alike if branch[1] != found], found, call("LOWER", text))
+    found = switch(call("LOWER", text), [branch for branch in alike if branch[1] != found], found)
     values = spellings.number_values(category, reading)
     if any(code != MISSING for code in values.values()):
         # Each engine spells a float or a DECIMAL in its own way. By way of text, PostgreSQL takes any column.
         value = cell if dialect.name == "sqlite" else dialect.as_double(text)
-        by_value = case(
-            [(dialect.number(number), result(code)) for number, code in values.items()], result(UNSEEN), value
-        )
+        numbers = [(dialect.number(number), result(code)) for number, code in values.items()]
+        by_value = switch(value, numbers, result(UNSEEN))
         kind = call("SUBSTR", dialect.type_name(cell), whole(1), whole(4))
         is_text = negated(exp.In(this=kind, expressions=list(map(_text, _FRACTIONAL_TYPES))))
         found = case(
@@ -97,12 +96,11 @@ def by_level(
         if dialect.name != "spark"
         else exp.Trim(this=text, expression=_text("0"), position="TRAILING")
     )
-    found = case(wholes, found, case([(exp.Like(this=text, expression=_text("%0")), trim)]))
+    found = switch(case([(exp.Like(this=text, expression=_text("%0")), trim)]), wholes, found)
     exact = spellings.exact_texts(category, reading)
     if dialect.name == "sqlite":  # It has no booleans.
         exact = {
             digit: exact[word] for digit, word in (("0", "false"), ("1", "true")) if word in exact
         } | exact
-    return case(
-        [(_text(one), result(code)) for one, code in exact.items()], found, call("COALESCE", text, _text(""))
-    )
+    texts = [(_text(one), result(code)) for one, code in exact.items()]
+    return switch(call("COALESCE", text, _text("")), texts, found)

@@ -64,19 +64,17 @@ def _scaling(design: Design, sql: Dialect, source: str, keep: Sequence[str]) -> 
         )
     features = Features(design, sql, cleaned=True)
     # A kept column may be an input too, so it travels under a name of its own.
-    carried = {name: f"kept {index}" if design.categories else name for index, name in enumerate(keep)}
+    carried = {name: f"kept {index}" for index, name in enumerate(keep)}
     values = [
         *map(features.cell, carried.values()),
         *(features.guarded(one.scaled) for one in design.features),
     ]
-    outer = list(zip(values, names, strict=True))
-    if not design.categories:
-        return _select(sql, outer, source)
-    # Finding each level once, in an inner query, keeps the text linear in the number of levels.
-    inner = [(features.cell(name), alias) for name, alias in carried.items()]
-    inner += [(features.cell(one.column), one.column) for one in design.numbers]
-    inner += [(features.level_name(one.column), one.column) for one in design.categories]
-    return _select(sql, outer, f"(\n{_select(sql, inner, source)}\n)")
+    # An inner query cleans each input once, so that a feature's line has only its own arithmetic.
+    raw = Features(design, sql, cleaned=False)
+    inner = [(raw.cell(name), alias) for name, alias in carried.items()]
+    inner += [(raw.cleaned_input(column), column) for column in design.columns]
+    cleaned = _select(sql, inner, source)
+    return _select(sql, list(zip(values, names, strict=True)), f"(\n{cleaned}\n)")
 
 
 def _short(sql: Dialect, name: str) -> str:

@@ -36,7 +36,9 @@ def merged_spellings(config: Config, name: str, tally: Tally) -> dict[str, str]:
                 f"{counts}",
                 'Set data.similar_levels = "merge" if they are one level, or "keep" if they are not.',
             )
-        merged |= dict.fromkeys(others, commonest)
+        # Booleans take their spelling in lower case, so that false still sorts before true.
+        kept = max(commonest, *others, "") if is_boolean else commonest
+        merged |= {level: kept for level in (commonest, *others) if level != kept}
     return merged
 
 

@@ -8,7 +8,6 @@ import pytest
 
 import scalebook as sb
 from scalebook.apply.operations import Measure
-from scalebook.monitor.drift import assess
 from scalebook.read.columnar import FrameTable
 from scalebook.read.input import joined
 from scalebook.read.source import Source
@@ -121,7 +120,7 @@ def test_on_real_data_faults_trip_the_gate_and_honest_batches_do_not(name, rows)
     training, later = data[: len(data) // 2], data[len(data) // 2 :]
     numeric = [column for column in data.columns if column not in categorical]
     artifact = fit(training, numeric=numeric, categorical=categorical, missing="mean")
-    operation, random = Measure(artifact), np.random.default_rng(rows)
+    operation, random = Measure(artifact.preparation), np.random.default_rng(rows)
 
     def tripped(frame, batches):
         (piece,) = next(
@@ -129,7 +128,10 @@ def test_on_real_data_faults_trip_the_gate_and_honest_batches_do_not(name, rows)
         )
         picks = (joined([piece]).pick(random.integers(0, len(frame), rows)) for _ in range(batches))
         return np.mean(
-            [assess(artifact, operation(batch)[1].measures, artifact.config.drift).severe for batch in picks]
+            [
+                operation.intake.drift(operation(batch)[1].measures, artifact.config.drift).severe
+                for batch in picks
+            ]
         )
 
     assert tripped(later, 100 if rows > 100 else 300) <= 0.01

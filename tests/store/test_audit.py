@@ -213,7 +213,7 @@ def test_a_kept_head_detects_a_cut_tail_and_a_rewrite(cli):
 
 
 def test_recompute_checks_the_sources(cli, history):
-    cli("attach", history[0], write("c.csv", "term,estimate\nconst,1\n"), "--absent-as-zero")
+    cli("attach", history[0], write("c.csv", "term,estimate\nconst,1\n"), "--absent-as-zero", "--accept")
     results = sorted(one["result"] for one in cli("verify", "--recompute", "--json").json["recomputed"])
     assert results == [
         "the same constants; attached coefficients cannot be derived here",

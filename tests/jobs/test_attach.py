@@ -1,8 +1,11 @@
 """Coefficients and constants that were learned elsewhere."""
 
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 import pytest
+import statsmodels.api as sm
 from sklearn import linear_model
 from sklearn.preprocessing import StandardScaler
 
@@ -25,7 +28,7 @@ def test_terms_bind_by_name(cli, scaler, intercept):
         "c.csv",
         f'"","term","estimate"\n1,`region=south`,4\n2,mileage,2\n3,{intercept},9\n4,age,1\n5,region=north,3\n',
     )
-    cli("attach", "s.parquet", "c.csv", "-o", "m.parquet", "--store", "store")
+    cli("attach", "s.parquet", "c.csv", "-o", "m.parquet", "--store", "store", "--accept")
     child = sb.load("m.parquet")
     assert child.coefficients()["standardized"].to_list() == [9, 1, 2, 3, 4]
     assert child.manifest.parent == scaler.id
@@ -41,7 +44,7 @@ def test_terms_bind_by_name(cli, scaler, intercept):
         (GOOD, "no intercept"),
         ("const,1\nintercept,1\n" + GOOD, "several intercepts"),
         ("const,1\nage,5\n" + GOOD, "more than once: age"),
-        ("const,NA\n" + GOOD, "column estimate has no number: line 2"),
+        ("const,NA\n" + GOOD, "not a finite number for: const"),
     ],
 )
 @pytest.mark.usefixtures("scaler")
@@ -63,6 +66,7 @@ def test_absent_terms_may_mean_zero(cli):
         "-o",
         "m.parquet",
         "--absent-as-zero",
+        "--accept",
     )
     assert list(original(sb.load("m.parquet")).values())[2:] == [0, 0, 0]
 
@@ -163,3 +167,53 @@ def test_a_standard_scaler_needs_names_and_real_scales():
         .item()
         == 0
     )
+
+
+@pytest.fixture
+def claims_scaler(cli):
+    """Gives the Poisson fit on the scaled rows, with the logarithm of e as its offset."""
+    data = pl.DataFrame({"x": range(1, 7), "y": [0, 0, 0, 0, 1, 4], "e": 3.0, "log_e": np.log(3)})
+    columns = {"numeric": ["x"], "target": "y"}
+    cli("run", motor_job(write("d.csv", data), split={"method": "none"}, columns=columns, model=None))
+    z = sm.add_constant(pl.read_parquet("out/train.parquet")[["x"]].to_pandas())
+    return sm.GLM(data["y"].to_numpy(), z, sm.families.Poisson(), data["log_e"].to_numpy()).fit()
+
+
+def test_coefficients_that_do_worse_than_a_constant_are_refused(cli, claims_scaler):
+    def attach(estimates, *options, status=0):
+        write("c.csv", pl.DataFrame({"term": ["const", "x"], "estimate": list(estimates)}))
+        return cli("attach", "motor@latest", "c.csv", "--store", "store", *options, status=status)
+
+    intercept, slope = claims_scaler.params
+    raw = [intercept - slope * 3.5 / 3.5**0.5, slope / 3.5**0.5]
+    for estimates, options in (
+        ([intercept, slope], ["--offset", "log_e"]),
+        (raw, ["--link", "log", "--offset", "log_e"]),
+        ([intercept, slope], ["--link", "log", "--offset", "e"]),
+    ):
+        assert "where 5 is observed" in attach(estimates, *options, status=3).err
+    scores = attach([intercept, slope], "--link", "log", "--offset", "log_e", "--json").json["model"][
+        "scores"
+    ]
+    assert (scores["fitted"], scores["deviance"]) == pytest.approx((5, claims_scaler.deviance / 6))
+    assert "were accepted" in attach([intercept, slope], "--accept").err
+
+
+def test_without_rows_an_attached_model_says_that_it_is_unchecked(cli, claims_scaler):
+    artifact = sb.load("out/artifact.parquet").with_coefficients(claims_scaler, offset="log_e")
+    assert artifact.predict(pl.read_csv("d.csv"))["prediction"].sum() == pytest.approx(5)
+    artifact.save("m.parquet")
+    assert "unchecked" in cli("show", "m.parquet").out
+    cli("report", "m.parquet", "-o", "r.html")
+    assert "unchecked" in Path("r.html").read_text()
+    with pytest.raises(sb.DataError, match="do not fit the frame"):
+        artifact.with_coefficients(claims_scaler, offset="e", data=pl.read_csv("d.csv"))
+
+
+@pytest.mark.usefixtures("scaler")
+def test_rs_summary_table_with_an_aliased_term(cli):
+    estimates = {"(Intercept)": 520, "age": -50, "mileage": 90, "`region=north`": -9, "`region=south`": "NA"}
+    rows = "".join(f'"{term}",{estimate},1,2,0.1\n' for term, estimate in estimates.items())
+    write("c.csv", '"","Estimate","Std. Error","t value","Pr(>|t|)"\n' + rows)
+    assert "region=south has no estimate" in cli("attach", "s.parquet", "c.csv", "-o", "m.parquet").err
+    assert sb.load("m.parquet").coefficients()["standardized"].to_list() == [520, -50, 90, -9, 0]

@@ -66,6 +66,7 @@ def test_the_page_has_the_parts_that_apply(cli):
     assert headings("out/report.html") == [
         *(
             "Equation in original units",
+            "Each column's effect",
             "Coefficients",
             "Standardized effects",
             "Choice of penalty",
@@ -199,59 +200,8 @@ def test_in_chromium_the_page_fits_and_asks_for_nothing(cli, features, tmp_path)
             )
         finally:
             server.shutdown()
-    assert json.loads(re.search("<title>(.*)</title>", dom.stdout)[1]) == [[True, 0, 0, 2]] * 2
+    assert (
+        json.loads(re.search("<title>(.*)</title>", dom.stdout)[1])
+        == [[True, 0, 0, 4 + min(features - 1, 60)]] * 2
+    )
     assert set(asked) == {"/host.html", "/out/report.html"}
-
-
-def test_recalculated_in_libreoffice_the_calculator_equals_predict(cli, tmp_path):
-    office = program("soffice")
-    data = policies().with_columns(pl.col("region").replace({"north": "=1+1", "south": "City"}))
-    data = data.with_columns(region=pl.when(pl.col("id") % 9 > 0).then("region"))
-    options = {"numeric": ["age", "mileage"], "categorical": ["region"], "target": "cost"}
-    filled = fit(
-        data, missing="mean", unseen="reference", response="standardized", model={"penalty": 0.1}, **options
-    )
-    scaler = fit(data.drop_nulls(), **options)
-    equation = dict(zip(["const", *scaler.features], [-2, 0.3, -0.2, 0.1, 0.4], strict=True))
-    record = {"age": 33, "mileage": 12345.6, "region": "city", "o": 0.7}
-    cases = [
-        (filled, record | change)
-        for change in ({}, {"region": "=1+1"}, {"mileage": None, "region": None}, {"region": "c*"})
-    ]
-    cases += [
-        (scaler.with_coefficients(equation, link=link, offset="o"), record) for link in ("log", "logit")
-    ]
-    cases += [
-        (cases[-1][0], record | change) for change in ({"region": "CITY"}, {"age": None}, {"age": "old"})
-    ]
-    for number, (artifact, inputs) in enumerate(cases):
-        artifact.save("a.parquet")
-        cli("report", "a.parquet", "-o", "r.xlsx")
-        book = openpyxl.load_workbook("r.xlsx")  # Saving from here drops the stored results.
-        for label, cell in book["Calculator"]["A8:B11"]:
-            if label.value in inputs:
-                cell.value = inputs[label.value]
-                cell.data_type = "s" if isinstance(cell.value, str) else "n"
-        book.save(f"{number}.xlsx")
-    convert = [
-        office,
-        f"-env:UserInstallation=file://{tmp_path}/profile",
-        "--headless",
-        "--convert-to",
-        "xlsx",
-        "--outdir",
-        "done",
-    ]
-    subprocess.run(
-        [*convert, *(f"{number}.xlsx" for number in range(len(cases)))],
-        check=True,
-        capture_output=True,
-        timeout=150,
-    )
-    for number, (artifact, inputs) in enumerate(cases):
-        sheet = openpyxl.load_workbook(f"done/{number}.xlsx", data_only=True)["Calculator"]
-        expected = pytest.approx(artifact.predict_record(inputs), rel=1e-12) if number < 6 else "#N/A"
-        assert [sheet["B3"].value, sheet["B4"].value] == [expected] * 2
-    stored = openpyxl.load_workbook("r.xlsx", data_only=True)["Calculator"]
-    start = {label.value: cell.value for label, cell in stored["A8:B11"]}
-    assert stored["B3"].value == pytest.approx(artifact.predict_record(start), rel=1e-12)

@@ -139,3 +139,16 @@ def test_nist_regressions(name, least):
 def test_filip_is_refused():
     with pytest.raises(sb.DataError, match="condition number above 1e"):
         nist_regression("Filip")
+
+
+def test_poisson_fits_equal_glmnets():
+    path, columns, expected = glmnet_case("insurance_poisson")
+    for answer in expected["fits"]:
+        model = {"family": "poisson", "penalty": answer["lambda"], "l1_ratio": answer["l1_ratio"]}
+        for role in ({"offset": "log_Holders"}, {"exposure": "Holders"}):
+            found = original(fit(path, split=BY_PART, model=model, **columns, **role))
+            slopes = [found[name] for name in expected["features"]]
+            assert [found["(Intercept)"], *slopes] == pytest.approx(
+                [answer["intercept"], *answer["slopes"]], rel=1e-7
+            )
+            assert [slope == 0 for slope in slopes] == [slope == 0 for slope in answer["slopes"]]

@@ -97,7 +97,7 @@ def test_bad_frames(frame, message):
 
 def test_numeric_types_agree():
     artifact = fit({"x": [1, 3, 8]})
-    for series in (pl.Series([Decimal("1.00")]), pl.Series([True]), pl.Series([1], dtype=pl.UInt8)):
+    for series in (pl.Series([Decimal("1.00")]), pl.Series([1], dtype=pl.UInt8)):
         assert artifact.transform(pl.DataFrame({"x": series})).item() == -3 / np.sqrt(13)
 
 

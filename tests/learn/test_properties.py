@@ -10,7 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scalebook.learn.products import Coded, Term
+from scalebook.design.levels import Coded
+from scalebook.learn.products import Key
 from scalebook.learn.summary import Summary
 from support import constants, fit, policies, write
 
@@ -76,9 +77,9 @@ def test_any_batching_merges_to_the_same_moments(seed, cuts, offset, backwards):
 
     def summary(start, stop):
         present, own = np.unique(codes[start:stop], return_inverse=True)
-        rows, levels = values[:, start:stop], [Coded("c", [str(code) for code in present], own)]
+        rows, levels = values[:, start:stop], {"c": Coded([str(code) for code in present], own)}
         return Summary.of(
-            ("a", "b"), rows, np.isnan(rows).any(axis=1), levels, weights[start:stop], for_model=True
+            ("a", "b"), rows, np.isnan(rows).any(axis=1), levels, weights[start:stop], with_products=True
         )
 
     parts = [summary(*span) for span in pairwise([0, *sorted(cuts), 60])]
@@ -93,7 +94,7 @@ def test_any_batching_merges_to_the_same_moments(seed, cuts, offset, backwards):
         assert (merged.moments.count[index], merged.moments.minimum[index]) == (len(pairs), np.nanmin(row))
     origin = np.array([offset + 1, offset - 2, 0.5])
     columns = np.vstack([np.ones(60), np.nan_to_num(values - origin[:2, None]), (codes == 1) - 0.5])
-    found = merged.products.about([Term("a"), Term("b"), Term("c", "1")], origin)
+    found = merged.products.about([Key("a"), Key("b"), Key("c", "1")], origin)
     np.testing.assert_allclose(found, (columns * weights) @ columns.T, rtol=1e-12, atol=1e-10)
 
 

@@ -1,6 +1,7 @@
 """From a file to a config that runs."""
 
 import csv
+import re
 import statistics
 import tomllib
 from datetime import date, timedelta
@@ -11,6 +12,7 @@ import polars as pl
 import pytest
 
 import scalebook as sb
+from portfolios import claims
 from support import case, constants, key_words, policies, write
 
 
@@ -134,3 +136,62 @@ def test_a_written_config_has_a_relative_path_and_replaces_nothing(cli):
     cli("fit", "configs/job.toml")
     cli("init", "data/d.parquet", "-o", "configs/job.toml", status=2)
     assert "is it 'cost'" in cli("init", "data/d.parquet", "--target", "costs", status=3).err
+
+
+def test_a_date_that_repeats_is_proposed(cli):
+    days = pl.Series([date(2024, 1 + row // 80, 1) for row in range(400)])
+    config, _ = drafted(cli, write("d.csv", policies().drop("id").with_columns(day=days)), "--target", "cost")
+    assert config["split"] == {"method": "time", "column": "day", "validation_from": date(2024, 4, 1)}
+
+
+def test_a_repeated_id_is_the_key_and_the_parts_of_a_total_are_no_features(cli):
+    text = cli("init", case("insurance/fremotor1prem0304a.parquet"), "--target", "PremTot").out
+    config = tomllib.loads(text)
+    assert (config["split"]["method"], config["split"]["key"]) == ("key", "IDpol")
+    assert [name for name in config["columns"]["numeric"] if name.startswith("Prem")] == []
+    assert "PremFire, since it gives the target away: the target is the sum of" in text
+
+
+def test_outcomes_of_a_claim_are_no_features(cli):
+    text = cli("init", case("insurance/beMTPL97.parquet"), "--target", "nclaims").out
+    config = tomllib.loads(text)
+    assert (config["model"]["family"], config["columns"]["exposure"]) == ("poisson", "expo")
+    assert not {"amount", "average", "claim"} & {
+        *config["columns"]["numeric"],
+        *config["columns"]["categorical"],
+    }
+    for name in ("amount", "average"):
+        assert (
+            f"{name}, since it gives the target away: it is 0 or missing exactly where the target is 0"
+            in text
+        )
+
+
+@pytest.mark.parametrize(
+    ("target", "family", "exposure"),
+    [
+        (pl.col("claims"), "poisson", "exposure"),
+        (pl.col("amount"), "tweedie", "exposure"),
+        (pl.col("lapsed"), "binomial", None),
+        (pl.col("lapsed") == 1, "binomial", None),
+        (pl.col("lapsed").replace_strict({0: "No", 1: "Yes"}), "binomial", None),
+        (pl.col("cost") ** 2, "gamma", None),
+        (pl.col("debt"), None, None),
+    ],
+)
+def test_the_family_and_the_exposure_are_drafted(cli, target, family, exposure):
+    data = claims(500).select("power", "region", exposure="years", y=target)
+    config, _ = drafted(cli, write("d.csv", data), "--target", "y")
+    assert (config["model"].get("family"), config["columns"].get("exposure")) == (family, exposure)
+
+
+def test_steps_are_suggested_with_their_evidence_and_run_when_taken(cli):
+    data = claims(500).select("mileage", "brand", "cost", region=pl.col("region").shuffle(0))
+    data[0, "region"] = "North"
+    config, text = drafted(cli, write("d.csv", data), "--target", "cost")
+    assert config["data"]["similar_levels"] == "merge"
+    assert "mileage has a long tail" in text
+    assert "levels with fewer than 30 rows" in text
+    taken = re.sub(r"(?m)^# (?=\[features|\w+ = )", "", text)
+    features = sb.fit(write("taken.toml", taken)).features
+    assert {"log(mileage)", "brand=(other)"} <= set(features)

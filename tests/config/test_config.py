@@ -40,7 +40,7 @@ VALID = {"split": {"method": "none"}, "columns": {"numeric": ["x"], "target": "y
             },
             "must come after",
         ),
-        ({"scaling": {"missing": "median"}}, "should be 'error', 'mean' or 'keep'"),
+        ({"scaling": {"missing": "mode"}}, "should be 'error', 'mean', 'median' or 'keep'"),
         ({"scaling": {"missing": "keep"}, "model": {}}, "a model cannot use"),
         ({"model": {"penalty": -1}}, "greater than or equal to 0 or 'cv' or 'cv-1se'"),
         ({"model": {"penalty": float("nan")}}, "model.penalty is nan"),

@@ -25,7 +25,7 @@ def outcome(call):
     try:
         return call()
     except sb.DataError as error:
-        return error.problem.rpartition(":")[0]
+        return error.problem.rpartition(":")[0].replace("the record", "the frame")
 
 
 @pytest.mark.parametrize(

@@ -8,13 +8,15 @@ import random
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import polars as pl
 import pytest
 
 import scalebook as sb
 import scalebook_schemas as schemas
-from scalebook.artifact import equation
+from scalebook.artifact import conversion
 from scalebook.artifact.artifact import Artifact
+from scalebook.design.effects import original_slopes
 from support import motor_job, write
 
 
@@ -125,9 +127,11 @@ def test_the_other_schemas_enforce(artifact):
         (schemas.COEFFICIENTS, table[1:]),
         (schemas.COEFFICIENTS, table.with_columns(-pl.col("original"))),
         (schemas.COEFFICIENTS, table.with_columns(standardized=math.inf)),
-        (schemas.SCALED, schemas.describe_scaled(["a", "b"], {"b": number, "a": number})),
-        (schemas.SCALED, schemas.describe_scaled(["a", "b"], {"b": number})),
-        (schemas.SCALED, schemas.describe_scaled(["a"], {"a": pl.Float32()})),
+        (schemas.scaled_schema(["a", "b"]), schemas.describe({"b": number, "a": number})),
+        (schemas.scaled_schema(["a", "b"]), schemas.describe({"a": number, "id": number, "b": number})),
+        (schemas.scaled_schema(["a", "b"]), schemas.describe({"b": number})),
+        (schemas.scaled_schema(["a"]), schemas.describe({"a": pl.Float32()})),
+        (schemas.INPUT, schemas.describe_input([("a", "number")], {})),
         (schemas.INPUT, schemas.describe_input([("a", "number")], {"a": pl.Date()})),
     ):
         with pytest.raises(schemas.SchemaBreachError):
@@ -160,7 +164,7 @@ def test_other_files_are_not_artifacts(cli):
 
 def test_the_conversion_check_catches_a_wrong_intercept(artifact):
     model, predictors = artifact.model, artifact.constants.filter(role="predictor")
-    standardized = (model.intercept, artifact.per_feature("coefficient"))
-    wrong = (model.original_intercept + 1e-6, artifact.per_feature("original_coefficient"))
+    standardized = (model.intercept, np.array(artifact.design.model.slopes))
+    wrong = (model.original_intercept + 1e-6, original_slopes(artifact.design))
     with pytest.raises(sb.DataError, match="does not survive conversion"):
-        equation.conversion_error(predictors, artifact.response, standardized, wrong)
+        conversion.conversion_error(predictors, artifact.design.response_constants, standardized, wrong)

@@ -1,0 +1,394 @@
+"""One artifact gives one answer: in a batch, a record, scikit-learn, Feast, SQL and a workbook."""
+
+import math
+import os
+import sqlite3
+import subprocess
+from contextlib import closing
+from decimal import Decimal
+from functools import cache
+from typing import get_args
+
+import duckdb
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import scalebook as sb
+from back_ends import ENGINES, recalculated
+from portfolios import EVERY_STEP, belgian, claims, designs
+from scalebook.design import nodes
+from scalebook.sklearn import StoredScaler
+from support import ROOT, case, feast_python, fit, write
+
+NUMERIC = ['a "b"', "größe (m²)", "select", "it's `x` {x}", "^t$"]
+LEVELS = ["", "O'Brien", "o'brian", "back\\slash", "é; DROP TABLE t --", "NA", "20", "${env:HOME}", "?"]
+COLUMNS = {
+    "numeric": NUMERIC,
+    "categorical": ["re.gion"],
+    "target": "y",
+    "reading": {"missing_values": [-200, "?"]},
+}
+
+
+def awkward(seed):
+    random = np.random.default_rng(seed)
+    numbers = random.normal(size=(5, 300)) * [[1], [1e-30], [49], [1e40], [0.3]] + [
+        [0],
+        [0],
+        [10],
+        [1e41],
+        [1e6 + 1 / 3],
+    ]
+    table = pl.DataFrame(
+        {
+            name: [
+                [None, math.nan, -200.0][row % 3] if (row + index) % 19 == 0 else x
+                for row, x in enumerate(values)
+            ]
+            for index, (name, values) in enumerate(zip(NUMERIC, numbers.tolist(), strict=True))
+        }
+    )
+    levels = [*LEVELS, None, *["new", " NA\t\u3000", "20.0"] * seed]
+    return table.hstack(
+        [
+            pl.Series("re.gion", (levels * 50)[:300]),
+            pl.Series("y", random.normal(size=300)),
+            pl.Series("n", range(300)),
+        ]
+    )
+
+
+@pytest.fixture(scope="module")
+def artifact():
+    return fit(
+        awkward(0),
+        missing="mean",
+        unseen="reference",
+        response="standardized",
+        model={"penalty": 0.1},
+        **COLUMNS,
+    )
+
+
+def scaled(artifact):
+    return artifact.transform(awkward(1))[list(artifact.features)]
+
+
+def test_records_and_scikit_learn(artifact):
+    records = [artifact.transform_record(row) for row in awkward(1).to_dicts()]
+    assert [tuple(record[name] for name in artifact.features) for record in records] == scaled(
+        artifact
+    ).rows()
+    assert (StoredScaler(artifact).transform(awkward(1).to_pandas()) == scaled(artifact).to_numpy()).all()
+
+
+FEAST = """
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+import polars as pl
+from feast import FeatureStore
+from feast_serving import KEY, offline_and_online, raw_store
+import scalebook as sb
+from scalebook.feast import scaled_view
+
+rows = pl.read_parquet("rows.parquet")
+rows = rows.with_columns(pl.col("n").cast(str).alias(KEY), event_timestamp=datetime(2025, 1, 1, tzinfo=UTC))
+artifact = sb.load("a.parquet")
+numeric = [one.column for one in artifact.design.numbers]
+store, raw = raw_store(Path("feast").resolve(), rows, numeric, ["re.gion"])
+for path in ("earlier.parquet", "a.parquet"):
+    store.apply([scaled_view(path, [raw])])
+# A new store has only what the registry kept.
+found = offline_and_online(FeatureStore(config=store.config), artifact, rows[KEY, "event_timestamp"])
+for name, frame in zip(("offline", "online"), found):
+    frame.write_parquet(f"{name}.parquet")
+"""
+
+
+def test_feast(artifact):
+    python = feast_python()
+    write("rows.parquet", awkward(1))
+    artifact.save("a.parquet")
+    fit(awkward(0)[:200], missing="mean", **COLUMNS).save("earlier.parquet")
+    subprocess.run(
+        [python, "-c", FEAST],
+        env=os.environ | {"PYTHONPATH": str(ROOT / "examples")},
+        check=True,
+        timeout=200,
+    )
+    for name in ("offline", "online"):
+        assert pl.read_parquet(f"{name}.parquet").rows() == scaled(artifact).rows()
+
+
+pytestmark = pytest.mark.filterwarnings("ignore:::pyspark", "ignore::ResourceWarning")
+
+ORDINARY = {"age": 41.0, "mileage": 9000.5, "value": 21000.0, "power": 60.0, "size": 3.0, "debt": 4.0}
+ORDINARY |= {"region": "north", "brand": "b1", "years": 0.5}
+# Each is a change to the ordinary record. Some are refused.
+AWKWARD = [
+    {},
+    *({"age": age} for age in (25.0, math.nextafter(25, 0), 60.0, -5.0, None, math.nan, -200.0)),
+    *({"mileage": mileage} for mileage in (0.0, 1e9, None, -200.0)),
+    *({"value": value} for value in (-1e6, 1e7, None)),
+    *({"power": power} for power in (0.0, -1.0, 1e4, None)),
+    *({"size": size} for size in (-0.5, -1.0, 0.0, None)),
+    {"debt": None, "region": "city"},
+    *({"region": region} for region in (" city ", "NORTH", "north.", "west", "?", None)),
+    *({"brand": brand} for brand in ("b17", "b17 ", "new", "B1", "20", "20.000", None)),
+    *({"years": years} for years in (0.0, -1.0, None)),
+]
+
+
+@cache
+def with_every_step():
+    model = {"family": "poisson", "penalty": 0.001}
+    return fit(claims(3000), model=model, target="claims", exposure="years", **EVERY_STEP)
+
+
+def each_alone(artifact, rows):
+    """The batch's answer for each row: its features and its prediction, with None for a refusal."""
+    found = []
+    for row in rows.iter_slices(1):
+        answers = []
+        for apply, names in ((artifact.transform, artifact.features), (artifact.predict, ["prediction"])):
+            try:
+                answers.append(apply(row)[list(names)].row(0))
+            except sb.DataError:
+                answers.append(None)
+        found.append((answers[0], answers[1] and answers[1][0]))
+    return found
+
+
+@cache
+def awkward_cases():
+    rows = pl.DataFrame([ORDINARY | change for change in AWKWARD]).with_row_index("n").cast({"n": pl.Int64})
+    return with_every_step(), rows, each_alone(with_every_step(), rows)
+
+
+@cache
+def drawn_cases():
+    """Designs that Hypothesis draws, each with new rows. They are drawn once, for all back ends."""
+    found = []
+
+    @settings(max_examples=12)
+    @given(designs(), st.sampled_from(["gaussian", "poisson", "binomial"]), st.integers(1, 99))
+    def draw(design, family, seed):
+        target = {"gaussian": "cost", "poisson": "claims", "binomial": "lapsed"}[family]
+        model = fit(claims(400), target=target, model={"family": family, "penalty": 0.01}, **design)
+        rows = claims(30, seed).with_row_index("n").cast({"n": pl.Int64})
+        features, predicted = model.transform(rows)[list(model.features)], model.predict(rows)["prediction"]
+        found.append((model, rows, list(zip(features.rows(), predicted, strict=True))))
+
+    draw()
+    return found
+
+
+@cache
+def belgian_cases():
+    rows = pl.read_parquet(case("insurance/beMTPL97.parquet"))[::4001]
+    rows = rows.with_row_index("n").cast({"n": pl.Int64}).cast({pl.Int32: pl.Int64})
+    return belgian(), rows, each_alone(belgian(), rows)
+
+
+TABLES = {"awkward": lambda: [awkward_cases()], "drawn": drawn_cases, "belgian": lambda: [belgian_cases()]}
+
+
+def test_the_table_of_cases_has_every_node_and_both_outcomes():
+    artifact, _, answers = awkward_cases()
+    used = {type(node) for feature in artifact.design.features for node in nodes.walk(feature.scaled)}
+    assert used == {kind for union in (nodes.Number, nodes.Code) for kind in get_args(get_args(union)[0])}
+    refused = [change for change, (_, price) in zip(AWKWARD, answers, strict=True) if price is None]
+    assert refused == [
+        {"power": -1.0},
+        {"size": -1.0},
+        *({"region": region} for region in ("NORTH", "north.", "west", "?", None)),
+        {"brand": "B1"},
+        {"years": -1.0},
+        {"years": None},
+    ]
+
+
+@pytest.mark.parametrize("table", TABLES)
+def test_records_and_lazy_frames_have_the_bits_of_a_batch(table):
+    def answer(apply, record):
+        try:
+            return apply(record)
+        except sb.DataError:
+            return None
+
+    for artifact, rows, answers in TABLES[table]():
+        for record, (features, price) in zip(rows.to_dicts(), answers, strict=True):
+            scaled = answer(artifact.transform_record, record)
+            assert (scaled and tuple(scaled[name] for name in artifact.features)) == features
+            assert answer(artifact.predict_record, record) == price
+        taken = rows.filter(pl.Series([price is not None for _, price in answers])).lazy()
+        features, prices = zip(*(pair for pair in answers if pair[1] is not None), strict=True)
+        assert artifact.transform(taken, accept=True).collect()[list(artifact.features)].rows() == list(
+            features
+        )
+        assert artifact.predict(taken, accept=True).collect()["prediction"].to_list() == list(prices)
+
+
+@pytest.fixture(scope="module", params=ENGINES)
+def engine(request):
+    with closing(ENGINES[request.param]()) as started:
+        yield request.param, next(started)
+
+
+@pytest.mark.parametrize("table", TABLES)
+def test_sql_agrees_with_a_batch(engine, table):
+    dialect, execute = engine
+    for artifact, rows, answers in TABLES[table]():
+        scaled = sorted(execute(rows, artifact.to_sql(dialect, "my table", keep="n")))
+        priced = sorted(execute(rows, artifact.to_sql(dialect, "my table", predict=True)))
+        # Only a logarithm may differ, in its last bits.
+        is_exact = ["log" not in name for name in artifact.features]
+        for (_, *found), (*_, found_price), (features, price) in zip(scaled, priced, answers, strict=True):
+            assert found_price == (price and pytest.approx(price, rel=1e-12))
+            if features is None:
+                assert None in found
+            else:
+                pairs = zip(features, is_exact, strict=True)
+                assert found == [z if exact else pytest.approx(z, rel=1e-13, abs=1e-13) for z, exact in pairs]
+
+
+@pytest.mark.parametrize("table", TABLES)
+def test_the_workbook_agrees_with_a_batch(table):
+    count = {"awkward": None, "drawn": 1, "belgian": 2}[table]
+    cases = [
+        (artifact, record, price)
+        for artifact, rows, answers in TABLES[table]()
+        for record, (_, price) in list(zip(rows.to_dicts(), answers, strict=True))[:count]
+        # A spreadsheet keeps fifteen digits of what is typed.
+        if record.get("age") != math.nextafter(25, 0)
+    ]
+    for (artifact, record, price), sheet in zip(cases, recalculated([one[:2] for one in cases]), strict=True):
+        cells = ["B3", "B4", "B6"] if artifact.model.link == "log" and price != 0 else ["B3", "B4"]
+        expected = "#N/A" if price is None else pytest.approx(price, rel=1e-9)
+        assert [sheet[cell].value for cell in cells] == [expected] * len(cells), record
+        if table == "awkward" and price:
+            assert ("Outside the training range" in (sheet["E8"].value or "")) == (record["age"] == -5)
+
+
+def test_the_workbook_with_odd_levels_offsets_and_words(artifact):
+    scaler = fit({"x": [1, 4, 9], "c": ["=1+1", "city", "c*"]}, numeric=["x"], categorical=["c"])
+    equation = dict(zip(["const", *scaler.features], [-2, 0.3, -0.2, 0.1], strict=True))
+    logit, record = (
+        scaler.with_coefficients(equation, link="logit", offset="o"),
+        {"x": 3, "c": "c*", "o": 0.7},
+    )
+    cases = [(logit, record | change) for change in ({}, {"c": "=1+1"})]
+    cases += [(artifact, awkward(1).row(row, named=True) | {"select": -200}) for row in (1, 3, 8, 11)]
+    refused = [(logit, record | change) for change in ({"c": "CITY"}, {"x": None}, {"x": "old"})]
+    expected = [pytest.approx(model.predict_record(record), rel=1e-9) for model, record in cases]
+    assert [sheet["B3"].value for sheet in recalculated(cases + refused)] == [*expected, *["#N/A"] * 3]
+
+
+def test_sql_with_odd_names_types_and_values(cli, artifact, engine):
+    dialect, execute = engine
+
+    def run(artifact, frame, *options):
+        artifact.save("a.parquet")
+        sql = cli("export", "a.parquet", "--dialect", dialect, "--table", "my table", *options).out
+        assert sql.startswith(f"-- scalebook artifact {artifact.id}\n")
+        return execute(frame, sql)
+
+    batch = awkward(1)
+    assert sorted(run(artifact, batch, "--keep", "n")) == [
+        (n, *row) for n, row in enumerate(scaled(artifact).rows())
+    ]
+    predicted = [row[-1] for row in run(artifact, batch, "--predict")]
+    np.testing.assert_allclose(predicted, artifact.predict(batch)["prediction"], rtol=1e-13, atol=1e-15)
+
+    coded = fit({"c": ["1.50", "2", "30", None]}, categorical=["c"], missing="mean", unseen="reference")
+    for levels in (
+        [1.5, 2.0, 30.0, math.nan, 3.0],
+        ["1.500", "1.50", "1.5", "30.0", "abc"],
+        [Decimal(text) for text in ("1.500", "2", "30", "3")],
+    ):
+        if dialect == "sqlite" and isinstance(levels[0], Decimal):
+            continue  # It has no such type.
+        rows = pl.DataFrame({"c": levels})
+        assert run(coded, rows) == coded.transform(rows).rows()
+
+    # Under the default policies, a value that a batch refuses gives NULL, even where its slope is 0.
+    strict = fit({"x": [1, 4], "c": ["a", "b"]}, numeric=["x"], categorical=["c"])
+    strict = strict.with_coefficients({"const": 1, "x": 0, "c=b": 1}, link="log", offset="o")
+    rows = [
+        (1.0, "a", 0.5),
+        (None, "a", 0.5),
+        (math.nan, "a", 0.5),
+        (math.inf, "a", 0.5),
+        (1.0, "A", 0.5),
+        (1.0, None, 0.5),
+        (1.0, "a", None),
+    ]
+    bad = pl.DataFrame(rows, ["x", "c", "o"], orient="row")
+    x, c = strict.transform(bad[0])["x", "c=b"].row(0)
+    assert run(strict, bad) == [(x, c), *[(None, c)] * 3, *[(x, None)] * 2, (x, c)]
+    assert [row[-1] for row in run(strict, bad, "--predict")] == [
+        pytest.approx(strict.predict(bad[0])["prediction"][0]),
+        *[None] * 6,
+    ]
+
+
+def test_sql_at_the_edges_of_what_engines_can_do(engine):
+    dialect, execute = engine
+
+    def run(artifact, frame, **options):
+        return execute(frame, artifact.to_sql(dialect, "my table", **options))
+
+    scaler, far = fit({"x": [1, 3]}, ddof=0), pl.DataFrame({"x": [-1e6, 1e6]})
+    logit, log = (scaler.with_coefficients({"const": 0, "x": 1}, link=link) for link in ("logit", "log"))
+    assert [row[-1] for row in run(logit, far, predict=True)] == [0, 1]
+    assert [row[-1] for row in run(log, far, predict=True)] == [pytest.approx(0), None]
+    assert run(fit({"x": [True, False]}, ddof=0), pl.DataFrame({"x": [True]})) == [(1.0,)]
+    long_names = fit({"c": ["a", "é" * 40 + "1", "é" * 40 + "2"]}, categorical=["c"])
+    rows = pl.DataFrame({"c": ["é" * 40 + "2"]})
+    assert run(long_names, rows) == long_names.transform(rows).rows()
+    priced_before = far.with_columns(prediction=5.0)
+    with pytest.raises(Exception, match=r"(?i)ambiguous"):
+        run(logit, priced_before, predict=True)
+    assert [row[-1] for row in run(logit, priced_before, predict=True, as_="again")] == [0, 1]
+
+
+def test_levels_that_differ_in_case_are_never_confused():
+    both = fit({"c": ["B", "a", "A"], "y": [1, 2, 4]}, categorical=["c"], reading={"similar_levels": "keep"})
+    priced = both.with_coefficients({"const": 0, "c=B": 1, "c=a": 2})
+    three = fit({"c": ["0", "a", "A"]}, categorical=["c"], reading={"similar_levels": "keep"})
+    with pytest.raises(sb.ConfigError, match="one name twice"):
+        three.to_sql("duckdb", "t")
+    with duckdb.connect() as database:
+        database.execute("CREATE TABLE t (c VARCHAR COLLATE NOCASE); INSERT INTO t VALUES ('a'), ('A')")
+        found = [row[-1] for row in database.sql(priced.to_sql("duckdb", "t", predict=True)).fetchall()]
+    assert found == pytest.approx([priced.predict_record({"c": level}) for level in "aA"])
+
+
+def test_a_relation_is_used_as_it_is_written(cli):
+    fit({"x": [1, 3]}, ddof=0).save("a.parquet")
+    write("rows.parquet", pl.DataFrame({"x": [5]}))
+    sql = cli("export", "a.parquet", "--dialect", "duckdb", "--from", "read_parquet('rows.parquet')").out
+    assert duckdb.sql(sql).fetchall() == [(3.0,)]
+    assert "FROM {{ ref('x') }} AS t" in sb.load("a.parquet").to_sql("postgres", from_="{{ ref('x') }}")
+
+
+def test_sqlite_text_and_absent_columns_give_no_number():
+    sql = fit({"x": [1, 4]}, missing="mean").to_sql("sqlite", "t")
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.executescript("CREATE TABLE t (x); INSERT INTO t VALUES ('abc')")
+        assert database.execute(sql).fetchall() == [(None,)]
+        database.execute("ALTER TABLE t RENAME x TO y")
+        with pytest.raises(sqlite3.OperationalError, match="no such column"):
+            database.execute(sql)
+
+
+def test_what_postgres_cannot_select_is_refused_at_export():
+    with pytest.raises(sb.ConfigError, match="would not keep the name"):
+        fit({"x" * 64: [1, 4]}, numeric=["x" * 64]).to_sql("postgres", "t")
+    wide = fit({name: [str(level) for level in range(700)] for name in "abc"}, categorical=list("abc"))
+    with pytest.raises(sb.ConfigError, match="2,097 columns are past the 1,664"):
+        wide.to_sql("postgres", "t")

@@ -1,0 +1,136 @@
+"""The programs that run what scalebook exports: four SQL engines and a spreadsheet."""
+
+import glob
+import io
+import os
+import shutil
+import sqlite3
+import subprocess
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import duckdb
+import openpyxl
+import polars as pl
+
+from scalebook.reports.files import render
+from support import free_port, package, program, require, write
+
+
+def inserted(database, frame, placeholder):
+    kinds = {
+        pl.Float64: "DOUBLE PRECISION",
+        pl.String: "TEXT",
+        pl.Decimal(38, 3): "DECIMAL(18, 3)",
+        pl.Int64: "BIGINT",
+        pl.Boolean: "BOOLEAN",
+    }
+    columns = ", ".join(
+        '"' + name.replace('"', '""') + f'" {kinds[dtype]}' for name, dtype in frame.schema.items()
+    )
+    database.execute('DROP TABLE IF EXISTS "my table"')
+    database.execute(f'CREATE TABLE "my table" ({columns})')
+    database.cursor().executemany(
+        f'INSERT INTO "my table" VALUES ({", ".join([placeholder] * frame.width)})', frame.rows()
+    )
+
+
+def duckdb_engine():
+    with duckdb.connect() as database:
+        yield lambda frame, sql: database.register("my table", frame).sql(sql).fetchall()
+
+
+def sqlite_engine():
+    with closing(sqlite3.connect(":memory:")) as database:
+        yield lambda frame, sql: inserted(database, frame, "?") or database.execute(sql).fetchall()
+
+
+def postgres_engine():
+    package("psycopg")
+    import psycopg
+
+    programs = Path(
+        require(
+            max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=shutil.which("initdb")), "PostgreSQL"
+        )
+    ).parent
+    # PostgreSQL will not run as root.
+    owner, port = "postgres" if os.geteuid() == 0 else None, free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        if owner:
+            shutil.chown(folder, owner)
+
+        def run(name, *arguments):
+            subprocess.run(
+                [programs / name, "-D", "data", *arguments],
+                user=owner,
+                cwd=folder,
+                check=True,
+                stdout=subprocess.DEVNULL,
+            )
+
+        run("initdb", "-U", "test", "-A", "trust", "-E", "UTF8", "--no-sync", "--no-locale")
+        run("pg_ctl", "-w", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k ''", "start")
+        try:
+            with psycopg.connect(
+                host="127.0.0.1", port=port, user="test", dbname="postgres", autocommit=True
+            ) as database:
+                yield lambda frame, sql: inserted(database, frame, "%s") or database.execute(sql).fetchall()
+        finally:
+            run("pg_ctl", "-w", "-m", "immediate", "stop")
+
+
+def spark_engine():
+    package("pyspark")
+    program("java")
+    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+    from pyspark.sql import SparkSession
+
+    with tempfile.TemporaryDirectory() as folder:
+        settings = {
+            "spark.ui.enabled": "false",
+            "spark.sql.codegen.wholeStage": "false",
+            "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+            "spark.driver.host": "127.0.0.1",
+            "spark.sql.warehouse.dir": folder,
+        }
+        with SparkSession.builder.master("local[1]").config(map=settings).getOrCreate() as spark:
+
+            def run(frame, sql):
+                path = write(tempfile.mkdtemp(dir=folder) + "/rows.parquet", frame)
+                spark.read.parquet(path).createOrReplaceTempView("`my table`")
+                return [tuple(row) for row in spark.sql(sql).collect()]
+
+            yield run
+
+
+ENGINES = {
+    "duckdb": duckdb_engine,
+    "sqlite": sqlite_engine,
+    "postgres": postgres_engine,
+    "spark": spark_engine,
+}
+
+
+def recalculated(cases):
+    """Type each record into its artifact's calculator. Gives those sheets, as LibreOffice calculates them."""
+    office, books = program("soffice"), {}
+    with tempfile.TemporaryDirectory() as folder:
+        for number, (artifact, record) in enumerate(cases):
+            if artifact not in books:
+                # Saving from here drops the stored results.
+                books[artifact] = openpyxl.load_workbook(io.BytesIO(render(artifact, "r.xlsx")))
+            inputs = len(artifact.inputs) + bool(artifact.design.model.extra_column)
+            for label, cell in books[artifact]["Calculator"][f"A8:B{7 + inputs}"]:
+                value = record[label.value]
+                cell.value = None if value != value else value
+                cell.data_type = "s" if isinstance(value, str) else "n"
+            books[artifact].save(f"{folder}/{number}.xlsx")
+        names = [f"{number}.xlsx" for number in range(len(cases))]
+        options = [f"-env:UserInstallation=file://{folder}/profile", "--headless", "--convert-to", "xlsx"]
+        command = [office, *options, "--outdir", "done", *names]
+        subprocess.run(command, cwd=folder, check=True, capture_output=True, timeout=250)
+        return [
+            openpyxl.load_workbook(f"{folder}/done/{name}", data_only=True)["Calculator"] for name in names
+        ]

@@ -1,0 +1,123 @@
+"""What a reviewer reads of a model: its scores, its rating table, and what a refit does to a portfolio."""
+
+import numpy as np
+import polars as pl
+import pytest
+from sklearn import metrics
+
+import scalebook as sb
+from portfolios import claims
+from support import fit, write
+
+RATED = {
+    "numeric": ["age", "mileage"],
+    "categorical": ["region", "brand"],
+    "target": "claims",
+    "exposure": "years",
+    "features": {
+        "age": {"bands": [25, 35, 60], "missing": "mean"},
+        "mileage": {"function": "log", "missing": "median"},
+        "brand": {"pool_below": 40, "unseen": "other"},
+    },
+    "model": {"family": "poisson", "penalty": 1e-3},
+}
+
+
+@pytest.mark.usefixtures("small_tasks")
+@pytest.mark.parametrize("rows_at_a_time", [2**20, 100])
+def test_scores_equal_scikit_learns(cli, monkeypatch, rows_at_a_time):
+    monkeypatch.setattr("scalebook.scoring.ranking._ROWS_AT_A_TIME", rows_at_a_time)
+    options = {"numeric": ["size"], "categorical": ["region"], "target": "lapsed", "weight": "w"}
+    artifact, later = fit(claims(), model={"family": "binomial", "penalty": 0}, **options), claims(900, 1)
+    artifact.save("a.parquet")
+    found = cli("evaluate", "a.parquet", write("later.csv", later), "--json").json
+    y, w, chance = later["lapsed"], later["w"], artifact.predict(later)["prediction"]
+    assert found["auc"] == pytest.approx(metrics.roc_auc_score(y, chance, sample_weight=w), rel=1e-12)
+    assert found["deviance"] == pytest.approx(2 * metrics.log_loss(y, chance, sample_weight=w), rel=1e-12)
+    assert (found["observed"], found["fitted"]) == pytest.approx((y.dot(w), chance.dot(w)), rel=1e-12)
+    assert sum(one["rows"] for one in found["by_decile"]) == 900
+    by_level = later.group_by("region").agg((pl.col("lapsed") * pl.col("w")).sum())
+    assert {one["level"]: one["observed"] for one in found["by_level"]} == pytest.approx(
+        dict(by_level.rows())
+    )
+    assert found["deviance"] == pytest.approx(artifact.evaluate(later)["deviance"], rel=1e-14)
+    assert f"{found['auc']:.4f}" in cli("evaluate", "a.parquet", "later.csv").out
+
+
+def test_the_gini_index_is_that_of_the_lorenz_curve():
+    artifact, later = fit(claims(), **RATED), claims(500, 1)
+    rates = artifact.predict(later.with_columns(years=1.0))["prediction"]
+    ranked = later.group_by(rates).agg(pl.col("years", "claims").sum()).sort("prediction")
+    x, y = (np.append(0, ranked[name].cum_sum() / ranked[name].sum()) for name in ("years", "claims"))
+    assert artifact.evaluate(later)["gini"] == pytest.approx(1 - 2 * np.trapezoid(y, x), rel=1e-12)
+
+
+def test_the_rating_table_alone_gives_the_predictions(cli):
+    data = claims(2000)
+    artifact = fit(data, **RATED)
+    artifact.save("a.parquet")
+    cli("report", "a.parquet", "--rating", "-o", "rating.csv")
+    table = pl.read_csv("rating.csv")
+    assert table.columns == ["factor", "level", "is_base", "exposure", "observed", "fitted", "relativity"]
+    assert table.row(0)[:5] == (
+        "(Base rate)",
+        None,
+        True,
+        pytest.approx(data["years"].sum()),
+        data["claims"].sum(),
+    )
+    assert table.filter(factor="brand")["level"].to_list()[:4] == ["20", "b1", "b2", "b3"]
+    rate = {(factor, level): value for factor, level, value in table["factor", "level", "relativity"].rows()}
+    bands = table.filter(factor="age")["level"]
+    for row in artifact.predict(claims(200, 1)).to_dicts():
+        price = rate["(Base rate)", None] * row["years"] * rate["region", row["region"]]
+        price *= rate.get(("brand", row["brand"]), rate["brand", "(other)"])
+        price *= rate["age", bands[-1 if row["age"] is None else int(np.digitize(row["age"], [25, 35, 60]))]]
+        if row["mileage"] is None:
+            price *= rate["log(mileage)", "(missing)"]
+        else:
+            price *= rate["log(mileage)", "per unit"] ** np.log(row["mileage"])
+        assert price == pytest.approx(row["prediction"], rel=1e-12)
+
+
+def test_a_difference_on_a_portfolio_has_a_common_base(cli):
+    old, new = fit(claims(), **RATED), fit(claims(1500, 1), reference={"region": "south"}, **RATED)
+    old.save("a.parquet")
+    new.save("b.parquet")
+    book = claims(400, 2)
+    found = cli("diff", "a.parquet", "b.parquet", "--data", write("book.csv", book), "--json").json
+    before, after = (one.predict(book)["prediction"] for one in (old, new))
+    moved = found["predictions"]
+    assert (moved["total_a"], moved["total_b"]) == pytest.approx((before.sum(), after.sum()))
+    assert moved["histogram"][5]["rows"] == ((after / before - 1).abs() < 0.02).sum()
+    assert moved["by_level"][5] | {"change": 0} == {
+        "factor": "region",
+        "level": "city",
+        "rows": (book["region"] == "city").sum(),
+        "total_a": pytest.approx(before.filter(book["region"] == "city").sum()),
+        "total_b": pytest.approx(after.filter(book["region"] == "city").sum()),
+        "change": 0,
+    }
+    south = next(one for one in found["relativities"] if one["level"] == "south")
+    record = book.row(0, named=True)
+    ratio = new.predict_record(record | {"region": "south"}) / new.predict_record(record | {"region": "city"})
+    assert (south["base"], south["b"]) == ("city", pytest.approx(ratio))
+    assert "relativity B" in cli("diff", "a.parquet", "b.parquet", "--data", "book.csv").out
+
+
+def test_two_predictions_can_stand_side_by_side(cli):
+    fit(claims(), **RATED).save("a.parquet")
+    cli("predict", "a.parquet", write("book.csv", claims(50, 1)), "-o", "once.csv")
+    assert "--as" in cli("predict", "a.parquet", "once.csv", "-o", "twice.csv", status=3).err
+    cli("predict", "a.parquet", "once.csv", "-o", "twice.csv", "--as", "again")
+    assert pl.read_csv("twice.csv").select((pl.col("again") == pl.col("prediction")).all()).item()
+
+
+def test_what_cannot_be_evaluated_or_rated():
+    squared = fit(claims(), numeric=["power"], target="cost", model={"penalty": 0})
+    with pytest.raises(sb.ConfigError, match="needs a log link"):
+        squared.rating_table()
+    with pytest.raises(sb.DataError, match="lacks 1 column: cost"):
+        squared.evaluate(claims().drop("cost"))
+    with pytest.raises(sb.DataError, match="no row has a target"):
+        squared.evaluate(claims().with_columns(cost=None))
