@@ -19,7 +19,19 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-os.environ.pop("SCALEBOOK_STORE", None)
+for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "OPENLINEAGE"))]:
+    del os.environ[name]
+for name in ("SCALEBOOK_STORE", "SCALEBOOK_SIGNING_KEY", "SCALEBOOK_TRUST"):
+    os.environ.pop(name, None)
+# No test can reach a real service, even by mistake.
+os.environ |= {
+    "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
+    "AWS_ACCESS_KEY_ID": "dummy-key-id",
+    "AWS_SECRET_ACCESS_KEY": "dummy-secret",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "NO_PROXY": "127.0.0.1",
+}
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 

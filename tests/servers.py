@@ -3,18 +3,20 @@
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 
-from support import free_port, package
+from proxy import Proxy
+from support import free_port, package, program
 
 
 @contextmanager
-def started(*arguments):
+def started(*arguments, program=(sys.executable, "-m")):
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen([sys.executable, "-m", *map(str, arguments)], cwd="/", **quiet) as process:
+    with subprocess.Popen([*program, *map(str, arguments)], cwd="/", **quiet) as process:
         try:
             yield process
         finally:
@@ -36,24 +38,43 @@ def s3(monkeypatch):
     import boto3
 
     port = free_port()
-    settings = {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
-        "AWS_ENDPOINT_URL_S3": f"http://127.0.0.1:{port}",
-        "AWS_ACCESS_KEY_ID": "dummy-key-id",
-        "AWS_SECRET_ACCESS_KEY": "dummy-secret",
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "NO_PROXY": "127.0.0.1",
-    }
-    for name, value in settings.items():
-        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
     with started("moto.server", "-H", "127.0.0.1", "-p", port) as server:
         wait_for(port)
         client = boto3.client("s3")
         client.create_bucket(Bucket="lake")
-        client.server = server
+        client.server, client.port = server, port
         yield client
         client.close()
+
+
+@pytest.fixture
+def proxy(s3, monkeypatch):
+    """Stands between scalebook and moto."""
+    with Proxy(s3.port) as server:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
+        threading.Thread(target=server.serve_forever, args=[0.02]).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def azure(monkeypatch):
+    """An Azurite server with the container `lake`."""
+    azurite, port = program("azurite-blob"), free_port()
+    package("azure")
+    from azure.storage.blob import ContainerClient
+
+    key, endpoint = "ZHVtbXktc2VjcmV0", f"http://127.0.0.1:{port}/dummy"
+    monkeypatch.setenv("AZURITE_ACCOUNTS", f"dummy:{key}")
+    for name, value in {"ACCOUNT_NAME": "dummy", "ACCOUNT_KEY": key, "ENDPOINT": endpoint}.items():
+        monkeypatch.setenv(f"AZURE_STORAGE_{name}", value)
+    options = ["--inMemoryPersistence", "--disableTelemetry", "--skipApiVersionCheck", "--silent"]
+    with started("--blobHost", "127.0.0.1", "--blobPort", port, *options, program=[azurite]):
+        wait_for(port)
+        with ContainerClient(endpoint, "lake", {"account_name": "dummy", "account_key": key}) as client:
+            client.create_container()
+        yield
 
 
 @pytest.fixture

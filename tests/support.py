@@ -12,6 +12,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
 import scalebook as sb
 
@@ -142,6 +144,13 @@ def snapshot(folder="."):
 
 def ledger(store="store"):
     return [json.loads(path.read_text()) for path in sorted(Path(store, "ledger").glob("*.json"))]
+
+
+def write_key(name):
+    """A new private key in NAME.pem, and its public key in NAME.pub. Gives the first."""
+    key = Ed25519PrivateKey.generate()
+    write(f"{name}.pub", key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo))
+    return write(f"{name}.pem", key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
 
 
 def feast_python():

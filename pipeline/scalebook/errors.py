@@ -63,11 +63,18 @@ def file_access(verb: str, name: object) -> Iterator[None]:
 
 
 def is_system_error(error: BaseException) -> bool:
-    """Arrow reports bad content as an OSError too, but with no error number and no word of S3."""
-    return isinstance(error, OSError) and (bool(error.errno) or "AWS Error" in str(error))
+    """Arrow reports bad content as a bare OSError too, but with no error number."""
+    return isinstance(error, OSError) and (bool(error.errno) or type(error) is not OSError)
 
 
-_EXTRAS = {"delta": "deltalake", "feast": "feast", "sklearn": "scikit-learn", "dask": '"dask[distributed]"'}
+_EXTRAS = {
+    "aws": "boto3",
+    "dask": '"dask[distributed]"',
+    "delta": "deltalake",
+    "feast": "feast",
+    "openlineage": "openlineage-python",
+    "sklearn": "scikit-learn",
+}
 
 
 @contextmanager

@@ -1,14 +1,15 @@
 """Any sequence of deliveries and jobs, against a model of what must have been issued."""
 
 import hashlib
+import io
 import itertools
-import shutil
-import tempfile
+import secrets
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import polars as pl
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -20,7 +21,9 @@ from hypothesis.stateful import (
 )
 
 import scalebook as sb
-from support import fit, policies, write
+from scalebook.storage.locations import files_under, locate
+from scalebook.storage.staging import write_file
+from support import fit, policies
 
 DAYS = st.sampled_from([1, 2, 3])
 ROWS = 12
@@ -42,11 +45,10 @@ class Delivered:
 
 
 class Nights(RuleBasedStateMachine):
-    def __init__(self):
+    def __init__(self, top):
         super().__init__()
-        self.top = Path(tempfile.mkdtemp(dir=".")).resolve()
-        (self.top / "in").mkdir()
-        self.store = sb.Store(self.top / "store")
+        self.top = top / secrets.token_hex(4)
+        self.store = sb.Store(str(self.top / "store"))
         self.serials = itertools.count(1)
         self.inputs = {}  # day: Delivered
         self.issued = {}  # day: Delivered, and the artifact that priced it
@@ -54,11 +56,15 @@ class Nights(RuleBasedStateMachine):
         self.last_run = None
         self.promote(0)
 
-    def teardown(self):
-        shutil.rmtree(self.top)
+    def files(self, folder):
+        return [one for _, one in sorted(files_under(self.top / folder).items())]
 
     def outputs(self, day):
-        return sorted((self.top / f"out/day={day}").glob("*"))
+        return self.files(f"out/day={day}")
+
+    def remove_input(self, day):
+        for path in self.files(f"in/day={day}"):
+            path.unlink()
 
     @rule(which=st.sampled_from([0, 1]))
     def promote(self, which):
@@ -67,30 +73,32 @@ class Nights(RuleBasedStateMachine):
 
     @rule(day=DAYS, files=st.sampled_from([1, 2]), broken=st.sampled_from([False, False, False, True]))
     def deliver(self, day, files, broken):
-        shutil.rmtree(self.top / f"in/day={day}", ignore_errors=True)
+        self.remove_input(day)
         self.inputs[day] = delivered = Delivered(next(self.serials), broken)
         for number, part in enumerate(delivered.rows.iter_slices(ROWS // files)):
-            write(self.top / f"in/day={day}/{delivered.serial}-{number}.parquet", part)
+            part.write_parquet(content := io.BytesIO())
+            write_file(self.top / f"in/day={day}/{delivered.serial}-{number}.parquet", content.getvalue())
 
     @precondition(lambda self: self.inputs)
     @rule(data=st.data())
     def deliver_under_another_name(self, data):
         day = data.draw(st.sampled_from(sorted(self.inputs)))
-        for path in list((self.top / f"in/day={day}").iterdir()):
-            path.rename(path.with_name(f"again-{path.name}"))
+        for path in self.files(f"in/day={day}"):
+            write_file(path.with_name(f"again-{path.name}"), path.read_bytes())
+            path.unlink()
 
     @precondition(lambda self: len(self.inputs) > 1)
     @rule(data=st.data())
     def expire(self, data):
         day = data.draw(st.sampled_from(sorted(self.inputs)))
-        shutil.rmtree(self.top / f"in/day={day}")
+        self.remove_input(day)
         del self.inputs[day]
 
     @precondition(lambda self: self.issued.keys() - self.corrupted)
     @rule(data=st.data())
     def corrupt(self, data):
         day = data.draw(st.sampled_from(sorted(self.issued.keys() - self.corrupted)))
-        self.outputs(day)[0].write_bytes(b"damaged")
+        write_file(self.outputs(day)[0], b"damaged")
         self.corrupted.add(day)
 
     @precondition(lambda self: self.inputs)
@@ -109,7 +117,7 @@ class Nights(RuleBasedStateMachine):
         run_id, artifact = self.last_run
         scope, held = "" if only is None else f"day={only}", []
         try:
-            paths = self.top / "in" / scope, self.top / "out" / scope
+            paths = str(self.top / "in" / scope), str(self.top / "out" / scope)
             flags = {flag: True} if flag else {}
             sb.predict("scalebook@production", *paths, store=self.store, run_id=run_id, **flags)
         except sb.DriftError as error:
@@ -131,7 +139,7 @@ class Nights(RuleBasedStateMachine):
         assert {day for day in (1, 2, 3) if self.outputs(day)} == self.issued.keys()
         for day in self.issued.keys() - self.corrupted:
             delivered, artifact = self.issued[day]
-            found = pl.concat(map(pl.read_parquet, self.outputs(day))).sort("id")
+            found = pl.concat(pl.read_parquet(path.read_bytes()) for path in self.outputs(day)).sort("id")
             prices = [artifact.predict_record(row) for row in delivered.rows.iter_rows(named=True)]
             assert found.equals(delivered.rows.with_columns(prediction=pl.Series(prices)))
 
@@ -139,12 +147,21 @@ class Nights(RuleBasedStateMachine):
     def each_output_traces_to_a_true_entry(self):
         for day in self.issued.keys() - self.corrupted:
             for path in self.outputs(day):
-                traced = self.store.trace(path)
+                traced = self.store.trace(str(path))
                 (output,) = traced["job"]["outputs"]
                 assert (traced["artifact"], traced["superseded"]) == (self.issued[day][1].id, None)
-                assert (output["path"], output["rows"]) == (str(path), len(pl.read_parquet(path)))
+                assert (output["path"], output["rows"]) == (
+                    str(path),
+                    len(pl.read_parquet(path.read_bytes())),
+                )
                 assert output["sha256"] == hashlib.sha256(path.read_bytes()).hexdigest()
 
 
-def test_no_row_is_lost_doubled_or_priced_again_unasked():
-    run_state_machine_as_test(Nights, settings=settings(max_examples=10, stateful_step_count=25))
+@pytest.mark.parametrize("place", ["folder", "s3"])
+def test_no_row_is_lost_doubled_or_priced_again_unasked(place, request):
+    if place == "s3":
+        request.getfixturevalue("s3")
+    top, examples = (locate("s3://lake"), 4) if place == "s3" else (Path.cwd().resolve(), 10)
+    run_state_machine_as_test(
+        lambda: Nights(top), settings=settings(max_examples=examples, stateful_step_count=25)
+    )

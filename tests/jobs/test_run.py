@@ -12,7 +12,7 @@ import polars as pl
 import pytest
 
 import scalebook as sb
-from support import key_words, motor_job, policies, snapshot, write
+from support import key_words, ledger, motor_job, policies, snapshot, write
 
 
 def test_the_demo(cli):
@@ -92,7 +92,9 @@ def test_a_scaled_validation_file_is_refused(cli):
 
 
 def test_run_from_python_equals_the_command(cli):
-    assert json.loads(json.dumps(sb.run(motor_job()))) == cli("run", "job.toml", "--json").json
+    from_python, printed = json.loads(json.dumps(sb.run(motor_job()))), cli("run", "job.toml", "--json").json
+    assert [from_python.pop("head"), printed.pop("head")] == [entry["hash"] for entry in ledger()]
+    assert from_python == printed
 
 
 def test_references_and_the_store_setting(cli, monkeypatch):
@@ -110,7 +112,7 @@ def test_references_and_the_store_setting(cli, monkeypatch):
     assert len(shown["model"]["cv"]["mse"]) == 100
     assert "It has motor@latest" in cli("show", "motor@production", status=2).err
     assert "motor@latest" in cli("show", "motor", status=2).err
-    assert "must be a folder" in cli("log", "--store", "s3://bucket/store", status=2).err
+    assert "neither a local path" in cli("log", "--store", "ftp://127.0.0.1/store", status=2).err
     assert (
         "never change" in cli("fit", "job.toml", "-o", f"mine/artifacts/{made['id']}.parquet", status=2).err
     )

@@ -246,11 +246,8 @@ def test_steps_work_in_every_job(cli):
 
     old, new = run(1500, 50), run(1600, 60)
     shown = cli("show", new, "--store", "store").out
-    assert (
-        "the training median, "
-        f"{np.nanmedian(pl.read_parquet('1600.parquet').join(pl.read_parquet('out/train.parquet'), 'id')['mileage']):g}"
-        in shown
-    )
+    training = claims(1600).join(pl.read_parquet("out/train.parquet"), "id", "semi")
+    assert f"the training median, {training['mileage'].median()}" in shown
     assert "It is cut into bands at 25, 60" in cli("diff", old, new, "--store", "store").out
     recomputed = cli("verify", "--recompute", "--store", "store", "--json").json["recomputed"]
     assert [one["result"] for one in recomputed] == ["the same to the bit"] * 2

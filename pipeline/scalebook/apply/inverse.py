@@ -176,5 +176,9 @@ class Inverse(Operation):
             added[self.design.response.column] = pl.String() if self.design.response.classes else pl.Float64()
         return set(self.contract.names) - set(self.design.groups), added
 
+    def made_from(self) -> dict[str, tuple[str, ...]]:
+        features = self.design.features_of
+        return {column: tuple(self.design.names[index] for index in own) for column, own in features.items()}
+
     def scaled_after(self, before: set[str], schema: Schema) -> set[str]:
         return before - set(self.contract.names)

@@ -13,7 +13,7 @@ from scalebook.config import Reading
 from scalebook.design.cells import Cells, admitted, flag_extra_column, read_target
 from scalebook.design.design import target_use
 from scalebook.design.evaluate import Values, predictions
-from scalebook.design.nodes import Fill, Value
+from scalebook.design.nodes import Fill, Value, columns_of
 from scalebook.errors import ConfigError, DataError
 from scalebook.monitor.gate import Finding
 from scalebook.monitor.profile import Profile
@@ -55,6 +55,10 @@ class Operation(ABC):
     def scaled_after(self, before: set[str], schema: Schema) -> set[str]:
         """The output's scaled columns, for its footer."""
         return before
+
+    def made_from(self) -> dict[str, tuple[str, ...]]:
+        """Each new column, with the input's columns that enter it."""
+        return {}
 
     def never_null(self) -> tuple[str, ...]:
         """The new columns that have a value in every row."""
@@ -234,6 +238,9 @@ class Transform(Operation):
         target = [response.column] if response and response.is_scaled and response.column in schema else []
         return before | {*self.design.names, *target}
 
+    def made_from(self) -> dict[str, tuple[str, ...]]:
+        return {feature.name: columns_of(feature.value) for feature in self.design.features}
+
     def never_null(self) -> tuple[str, ...]:
         return () if self.design.keeps_missing else self.design.names
 
@@ -285,3 +292,6 @@ class Predict(Operation):
 
     def changes(self, schema: Schema) -> tuple[set[str], dict[str, pl.DataType]]:
         return set(), {self.column: pl.Float64()}
+
+    def made_from(self) -> dict[str, tuple[str, ...]]:
+        return {self.column: tuple(self.contract.names)}

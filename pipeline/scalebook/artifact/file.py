@@ -16,6 +16,8 @@ from scalebook.storage.locations import Location, open_input
 
 MANIFEST_KEY = b"scalebook"
 Opened = TypeVar("Opened")
+# It is given the table, the footer and the file's name, and checks them.
+Opener = Callable[[pl.DataFrame, str, str], Opened]
 
 
 def to_bytes(constants: pl.DataFrame, footer: str) -> bytes:
@@ -27,41 +29,48 @@ def to_bytes(constants: pl.DataFrame, footer: str) -> bytes:
     return bytes(sink.getvalue())
 
 
-def _refuse_output(path: Location, file: Any) -> None:
-    is_arrow = file.read_at(6, 0) == b"ARROW1"
+def _refuse_output(name: str, file: Any) -> None:
+    is_arrow = file.read(6) == b"ARROW1"
     footer = pa.ipc.open_file(file).schema.metadata if is_arrow else pq.read_metadata(file).metadata
     if footer and FOOTER_KEY in footer:
         made_by = json.loads(footer[FOOTER_KEY])["artifact"][:12]
         raise ConfigError(
-            f"{path} is not an artifact, but an output of artifact {made_by}",
-            f"Name that artifact. To see what made this file, run: scalebook trace {path}",
+            f"{name} is not an artifact, but an output of artifact {made_by}",
+            f"Name that artifact. To see what made this file, run: scalebook trace {name}",
         )
 
 
-def load(path: Location, opened: Callable[[pl.DataFrame, str, str], Opened]) -> Opened:
-    """`opened` is given the table, the footer and the file's name, and checks them."""
+def load(path: Location, opened: Opener[Opened]) -> Opened:
     with file_access("read", path), open_input(path) as file:
-        try:
-            _refuse_output(path, file)
-            parquet = pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=False)
-            footer = (parquet.metadata.metadata or {}).get(MANIFEST_KEY)
-            if footer is None:
-                raise IntegrityError(
-                    f"{path} is not a scalebook artifact: its footer has no manifest",
-                    "Name the artifact before the data. A tool that rewrites Parquet may drop the footer.",
-                )
-            if (found := json.loads(footer)["format_version"]) > FORMAT_VERSION:
-                raise IntegrityError(
-                    f"{path} has format version {found}, and this scalebook reads up to {FORMAT_VERSION}",
-                    "Upgrade scalebook.",
-                )
-            table = parquet.read(use_threads=False)
-            table.validate(full=True)
-            return opened(pl.DataFrame(table), footer.decode(), str(path))
-        except ScalebookError:
+        return _read(file, str(path), opened)
+
+
+def from_bytes(content: bytes, name: str, opened: Opener[Opened]) -> Opened:
+    return _read(pa.BufferReader(content), name, opened)
+
+
+def _read(file: Any, name: str, opened: Opener[Opened]) -> Opened:
+    try:
+        _refuse_output(name, file)
+        parquet = pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=False)
+        footer = (parquet.metadata.metadata or {}).get(MANIFEST_KEY)
+        if footer is None:
+            raise IntegrityError(
+                f"{name} is not a scalebook artifact: its footer has no manifest",
+                "Name the artifact before the data. A tool that rewrites Parquet may drop the footer.",
+            )
+        if (found := json.loads(footer)["format_version"]) > FORMAT_VERSION:
+            raise IntegrityError(
+                f"{name} has format version {found}, and this scalebook reads up to {FORMAT_VERSION}",
+                "Upgrade scalebook.",
+            )
+        table = parquet.read(use_threads=False)
+        table.validate(full=True)
+        return opened(pl.DataFrame(table), footer.decode(), name)
+    except ScalebookError:
+        raise
+    except Exception as error:  # Damage can surface in Parquet, JSON or the manifest, as any error.
+        if is_system_error(error):
             raise
-        except Exception as error:  # Damage can surface in Parquet, JSON or the manifest, as any error.
-            if is_system_error(error):
-                raise
-            cause = (str(error).splitlines() or [type(error).__name__])[0]
-            raise IntegrityError(f"{path} is damaged, or is not an artifact: {cause}", RESTORE) from None
+        cause = (str(error).splitlines() or [type(error).__name__])[0]
+        raise IntegrityError(f"{name} is damaged, or is not an artifact: {cause}", RESTORE) from None

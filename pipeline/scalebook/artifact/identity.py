@@ -28,7 +28,7 @@ def without_locations(config: Mapping[str, Any]) -> dict[str, Any]:
 def identify(table: pl.DataFrame, document: Mapping[str, Any]) -> str:
     """Of the JSON as it is stored. It leaves out where the files were, and which versions did the work."""
     manifest = _without(document, "id", "checksum", "libraries", "config")
-    manifest["sources"] = [_without(source, "location") for source in document["sources"]]
+    manifest["sources"] = [_without(source, "location", "version") for source in document["sources"]]
     if document["format_version"] == 1:
         manifest["config"] = without_locations(document["config"])
     return digest.of_value({"table": table.to_dict(as_series=False), "manifest": manifest})

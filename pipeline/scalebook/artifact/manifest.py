@@ -31,6 +31,7 @@ class SourceFile(Part):
     location: str
     sha256: str | None = None  # A frame has none.
     delta_version: int | None = None
+    version: str | None = None  # of an object, in a bucket that keeps versions
 
 
 class Category(Part):

@@ -103,7 +103,7 @@ AssumeRaw = Annotated[
 @dataclass(frozen=True)
 class Common:
     store: Annotated[
-        str | None, Option(metavar="DIR", envvar="SCALEBOOK_STORE", help="The store's folder.")
+        str | None, Option(metavar="STORE", envvar="SCALEBOOK_STORE", help="A folder or an s3:// address.")
     ] = None
     json: Annotated[bool, Option("--json", metavar="", help="Print one JSON object, for errors too.")] = False
 

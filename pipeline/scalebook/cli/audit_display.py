@@ -17,8 +17,13 @@ def _time(entry: Data) -> str:
     return str(entry["time"][:19].replace("T", " "))
 
 
+def _signer(entry: Data) -> str:
+    return str(entry.get("signer") or "")[:12]
+
+
 def _who(entry: Data) -> str:
     tags = "".join(f", {key.replace('_', ' ')} {entry[key]}" for key in ("run_id", "note") if entry[key])
+    tags += f", signed by {_signer(entry)}" if _signer(entry) else ""
     return (
         f"{entry['action']} at {_time(entry)} UTC by {entry['user']} on {entry['host']} (entry "
         f"{entry['number']}){tags}"
@@ -79,6 +84,7 @@ def log(data: Data) -> None:
             str(entry["number"]),
             _time(entry),
             entry["user"],
+            _signer(entry),
             entry["action"],
             entry["name"] or "",
             (entry["artifact"] or "")[:12],
@@ -87,9 +93,15 @@ def log(data: Data) -> None:
         for entry in data["entries"]
     ]
     if rows:
-        table(["#", "time (UTC)", "user", "action", "name", "artifact", "outcome"], rows, (2, 4, 6))
+        table(
+            ["#", "time (UTC)", "user", "signer", "action", "name", "artifact", "outcome"],
+            rows,
+            (2, 3, 4, 5, 7),
+        )
     else:
         print("No entries.")
+    if data["more"]:
+        print("\nThere are older entries. --limit N shows more.")
 
 
 def trace(data: Data, artifact: Artifact) -> None:
@@ -208,6 +220,10 @@ def verified(data: Data) -> None:
     lines = [
         ("Ledger", f"{entries}, unbroken"),
         ("Artifacts", f"{counted(data['artifacts'], 'file')}, intact"),
+    ]
+    lines += [
+        ("Signed", f"{count:,} by the trusted key {key[:12]}")
+        for key, count in (data["signers"] or {}).items()
     ]
     if "outputs" in data:
         lines.append(("Outputs", f"{counted(data['outputs'], 'file')}, as issued"))

@@ -32,12 +32,16 @@ def log(
     until: Annotated[
         str | None, Option(metavar="DATE", help="Up to and including this date or time.")
     ] = None,
-    limit: Annotated[int | None, Option(min=1, metavar="N", help="Only the newest N entries.")] = None,
+    limit: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="The newest N entries. Default: 50, or 1,000 with --json."),
+    ] = None,
 ) -> Result:
     """List what has been done with the store."""
     from scalebook.cli import audit_display
 
     store = sb.Store(common.store)
+    limit = limit or (1000 if common.json else 50)
     data = store.log(name=name, artifact=artifact, run_id=run_id, since=since, until=until, limit=limit)
     return Result(data, audit_display.log)
 
@@ -94,6 +98,9 @@ def verify(
     head: Annotated[
         str | None, Option(metavar="HASH", help="A head printed earlier, which must be in the chain.")
     ] = None,
+    trust: Annotated[
+        list[str] | None, Option(metavar="FILE", help="Require a signature by one of these public keys.")
+    ] = None,
     outputs: Annotated[
         bool, Option("--outputs", metavar="", help="Check that issued files are in place, unaltered.")
     ] = False,
@@ -109,6 +116,6 @@ def verify(
 
     store = sb.Store(common.store)
     data = store.verify(
-        artifact, head=head, outputs=outputs, under=under, recompute=recompute, **keywords(speed)
+        artifact, head=head, trust=trust, outputs=outputs, under=under, recompute=recompute, **keywords(speed)
     )
     return Result(data, audit_display.verified)

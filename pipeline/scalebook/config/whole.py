@@ -20,8 +20,9 @@ from scalebook.config.base import (
 )
 from scalebook.config.sections import Columns, Data, Drift, Model, Scaling, Split
 from scalebook.config.steps import Steps
-from scalebook.errors import ConfigError
+from scalebook.errors import ConfigError, file_access
 from scalebook.phrases import counted, listed, nearest
+from scalebook.storage.locations import Location, locate
 
 
 class Config(Section):
@@ -42,7 +43,7 @@ class Config(Section):
     model: Model | None = None
     drift: Drift = Field(default_factory=Drift)
 
-    _folder: Path = PrivateAttr(default=Path())
+    _folder: Location = PrivateAttr(default=Path())
 
     def __init__(self, /, **settings: Any) -> None:
         try:
@@ -58,30 +59,34 @@ class Config(Section):
                 f"expected a Config or the path of a TOML file, not {type(path).__name__}",
                 "Pass the config first. Config(**settings) makes one from a dict.",
             )
-        path = Path(path)
+        where = locate(path)
         try:
-            settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-            config = cls(**{"name": path.stem.replace("@", "-")} | settings)
-        except OSError as error:
-            raise ConfigError(f"cannot read the config {path}: {error.strerror}", "Check the path.") from None
+            settings = tomllib.loads(where.read_bytes().decode("utf-8-sig"))
+            config = cls(**{"name": Path(where.name).stem.replace("@", "-")} | settings)
+        except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
+            reason = os.strerror(error.errno) if error.errno else error
+            raise ConfigError(f"cannot read the config {where}: {reason}", "Check the path.") from None
+        except OSError:
+            with file_access("read", where):
+                raise
         except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
             raise ConfigError(
-                f"{path} is not valid TOML: {error}",
+                f"{where} is not valid TOML: {error}",
                 "Save it as UTF-8, with text in straight quotes and paths with / between folders."
-                if path.suffix.lower() == ".toml"
-                else f"If it is data, draft a config for it: scalebook init {path}",
+                if where.suffix.lower() == ".toml"
+                else f"If it is data, draft a config for it: scalebook init {where}",
             ) from None
         except ConfigError as error:
-            raise ConfigError(error.problem.replace("the config", str(path), 1), error.remedy) from None
-        return config.relative_to(path.parent)
+            raise ConfigError(error.problem.replace("the config", str(where), 1), error.remedy) from None
+        return config.relative_to(where.parent)
 
-    def relative_to(self, folder: Path) -> "Config":
+    def relative_to(self, folder: Location) -> "Config":
         moved = self.model_copy()
         moved._folder = folder
         return moved
 
     @property
-    def folder(self) -> Path:
+    def folder(self) -> Location:
         """What the config's paths are relative to."""
         return self._folder
 

@@ -1,1 +1,1 @@
-"""scikit-learn, Feast and OpenLineage. Each needs its extra."""
+"""scikit-learn and Feast."""

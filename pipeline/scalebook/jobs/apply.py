@@ -8,8 +8,9 @@ from typing import Any, TypedDict, Unpack
 from scalebook.apply.inverse import losses
 from scalebook.apply.operations import PREDICTION
 from scalebook.apply.writer import FORMATS
-from scalebook.errors import ConfigError
+from scalebook.errors import ConfigError, file_access
 from scalebook.jobs.job import ArtifactLike, Job, Result, reading_with
+from scalebook.jobs.lineage import Flow
 from scalebook.jobs.one_file import to_file
 from scalebook.jobs.partitions.issue import to_folder
 from scalebook.jobs.partitions.plan import Asked
@@ -17,7 +18,7 @@ from scalebook.jobs.request import Request, operation_for
 from scalebook.jobs.verdict import MAX_REJECTS, Policy
 from scalebook.parallel.threads import Execution
 from scalebook.storage.files import DataFile, find_files
-from scalebook.storage.locations import Location, PathText, locate
+from scalebook.storage.locations import Location, PathText, is_there, locate
 from scalebook.store.archive import Archive
 
 
@@ -129,8 +130,10 @@ def _apply(
             accept=accept,
             rejects=locate(rejects) if rejects else None,
         )
+        job.begin(Flow([where], {target: operation.made_from()}))
         asked = Asked(prune=prune, backfill=backfill, keep_issued=keep_issued, accept=accept)
         files = [] if prune and _has_expired(where, target) else find_files([request.source], Path())
+        job.files = files
         if _writes_partitions(files, os.fspath(output), target):
             return to_folder(job, request, files, target, asked, dry_run)
         if prune or keep_issued:
@@ -144,7 +147,8 @@ def _apply(
 def _has_expired(source: Location, output: Location) -> bool:
     """Is this a job on one partition whose input has gone, from a data set that is still there?"""
     named = "=" in source.name and source.name == output.name
-    return named and not source.is_dir() and not source.is_file() and source.parent.is_dir()
+    with file_access("read", source):
+        return named and not source.is_dir() and not source.is_file() and source.parent.is_dir()
 
 
 def _writes_partitions(files: list[DataFile], written: str, output: Location) -> bool:
@@ -154,4 +158,4 @@ def _writes_partitions(files: list[DataFile], written: str, output: Location) ->
         return True
     if output.suffix.lower() in FORMATS:
         return False
-    return "=" in output.name or (isinstance(output, Path) and output.is_dir())
+    return "=" in output.name or bool(is_there(output, as_folder=True))

@@ -18,6 +18,7 @@ from scalebook.errors import DataError, IntegrityError
 from scalebook.jobs import recorded
 from scalebook.jobs.evaluate import scores_on
 from scalebook.jobs.job import ArtifactLike, Job, Result, artifact_files, input_file, reading_with
+from scalebook.jobs.lineage import Flow
 from scalebook.jobs.named_numbers import named_numbers
 from scalebook.jobs.new_artifact import check_destination, publish_artifact
 from scalebook.learn.sources import Sources
@@ -29,7 +30,7 @@ from scalebook.read.names import folded
 from scalebook.read.source import Source
 from scalebook.storage import digest
 from scalebook.storage.files import find_files, unchanged
-from scalebook.storage.locations import PathText, locate
+from scalebook.storage.locations import Location, PathText, locate
 from scalebook.store.archive import Archive
 from scalebook.store.events import Acceptance, Made
 
@@ -64,6 +65,7 @@ def attach(
         check_destination(
             job, target, [locate(coefficients), *artifact_files(artifact), *map(locate, filter(None, [data]))]
         )
+        job.begin(Flow([locate(coefficients)], {target: {}} if target else {}))
         estimates = _estimates(job, parent, os.fspath(coefficients), reading_with(Reading(), reading))
         child = parent.with_coefficients(estimates, absent_as_zero=absent_as_zero, link=link, offset=offset)
         if data is not None:
@@ -130,7 +132,7 @@ def _checked_on_training_rows(
         or not all(one.sha256 for one in fitted.manifest.sources)
     ):
         return child
-    beside = [
+    beside: list[Location] = [
         folder
         for path in artifact_files(named_as)
         if isinstance(path, Path)

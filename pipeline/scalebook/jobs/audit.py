@@ -1,6 +1,7 @@
 """The verbs of the audit trail, as the methods of `Store`."""
 
 import os
+from collections.abc import Sequence
 from datetime import date
 from typing import Any
 
@@ -13,38 +14,40 @@ from scalebook.jobs.trace import trace
 from scalebook.jobs.verify import verify
 from scalebook.parallel.threads import Execution
 from scalebook.reports.difference import difference
-from scalebook.storage.locations import PathText
+from scalebook.storage.locations import PathText, locate
 from scalebook.store.archive import Archive
 
 
 class Store:
-    """A store's folder (default: SCALEBOOK_STORE). Each method gives what its command prints with --json.
+    """A store's folder or address (default: SCALEBOOK_STORE). Each method gives what its command prints with
+    --json.
 
     It can be passed wherever a job takes `store`. With no folder, `diff` and `verify` still work on files.
     """
 
     def __init__(self, folder: PathText | None = None) -> None:
-        self._archive = Archive.given(folder)
+        given = folder or os.environ.get("SCALEBOOK_STORE")
+        self._address = str(locate(given)) if given else None
 
     def __repr__(self) -> str:
-        return f"Store({self._archive and str(self._archive.folder)!r})"
+        return f"Store({self._address!r})"
 
     def __fspath__(self) -> str:
-        if self._archive is None:
+        if self._address is None:
             raise ConfigError("this Store has no folder", "Give it one, or set SCALEBOOK_STORE.")
-        return os.fspath(self._archive.folder)
+        return self._address
 
     def _existing(self) -> Archive:
-        return Archive.existing(self._archive.folder if self._archive else None)
+        return Archive.existing(self._address)
 
     def promote(
         self, artifact: ArtifactLike, alias: str, *, run_id: str | None = None, note: str | None = None
     ) -> Result:
         """Point name@alias at an artifact. To roll back, promote an older one."""
-        if self._archive is None:
+        if self._address is None:
             problem = "an alias lives in a store, and none is given"
             raise ConfigError(problem, "Give it with --store or SCALEBOOK_STORE.")
-        with Job("promote", self._archive, run_id=run_id, note=note) as job:
+        with Job("promote", Archive(self._address), run_id=run_id, note=note) as job:
             return promote(job, artifact, alias)
 
     def log(
@@ -55,9 +58,9 @@ class Store:
         run_id: str | None = None,
         since: str | date | None = None,
         until: str | date | None = None,
-        limit: int | None = None,
+        limit: int | None = 1000,
     ) -> Result:
-        """The newest `limit` entries that pass the filters, oldest first."""
+        """The newest `limit` entries that pass the filters, oldest first. None gives them all."""
         job = Job("log", self._existing(), records=False)
         return log(job, name, artifact, run_id, since, until, limit)
 
@@ -77,7 +80,7 @@ class Store:
         """Which constants, coefficients and settings moved from `a` to `b`; and with `data`, which
         predictions.
         """
-        job = Job("diff", self._archive, Execution.of_job(workers, None), records=False)
+        job = Job("diff", Archive.given(self._address), Execution.of_job(workers, None), records=False)
         old, new = job.load(a), job.load(b)
         return job.result(
             difference(old, new) | ({"predictions": movement(job, old, new, data, reading)} if data else {})
@@ -88,6 +91,7 @@ class Store:
         artifact: ArtifactLike | None = None,
         *,
         head: str | None = None,
+        trust: PathText | Sequence[PathText] | None = None,
         outputs: bool = False,
         under: PathText | None = None,
         recompute: bool = False,
@@ -95,11 +99,12 @@ class Store:
         scheduler: str | None = None,
     ) -> Result:
         """Check the ledger and every artifact. A check that fails raises IntegrityError."""
-        needs_store = artifact is None or head or outputs or self._archive
+        needs_store = artifact is None or head or outputs or trust or self._address
         job = Job(
             "verify",
             self._existing() if needs_store else None,
             Execution.of_job(workers, scheduler),
             records=False,
         )
-        return verify(job, artifact, head, outputs, under, recompute)
+        files = [trust] if isinstance(trust, str | os.PathLike) else trust or ()
+        return verify(job, artifact, head, files, outputs, under, recompute)

@@ -1,16 +1,19 @@
 """The verb fit."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from scalebook.artifact.artifact import Artifact
 from scalebook.config import Config
 from scalebook.jobs.job import Job, Result, input_file
+from scalebook.jobs.lineage import Flow
 from scalebook.jobs.new_artifact import check_destination, publish_artifact
 from scalebook.learn.sources import Sources
 from scalebook.learn.training import Trained, train
 from scalebook.parallel.threads import Execution
 from scalebook.reports import facts
-from scalebook.storage.locations import PathText, locate
+from scalebook.storage.locations import Location, PathText, locate
 from scalebook.store.archive import Archive
 from scalebook.store.events import Made
 
@@ -38,7 +41,7 @@ def fit(
         if store or output:
             _fit_and_publish(job, config, data, output, assume_raw)
         else:
-            train_in_job(job, config, Sources.open(config, data, assume_raw, execution=job.execution))
+            train_in_job(job, config, open_sources(job, config, data, assume_raw, []))
             for caution in facts.cautions(job.artifact) if job.artifact else ():
                 job.warn(caution)
     assert job.artifact is not None
@@ -59,7 +62,7 @@ def fit_into_store(
     """The command. It has no caller to hand the artifact to, so without a store it uses the config's."""
     with Job("fit", Archive.given(store), Execution.of_job(workers, scheduler), run_id, note) as job:
         config = as_config(config)
-        job.archive = job.archive or Archive(config.store, config.folder)
+        use_configs_store(job, config, [locate(output)] if output else [])
         return _fit_and_publish(job, config, None, output, assume_raw)
 
 
@@ -67,9 +70,31 @@ def as_config(config: Config | PathText) -> Config:
     return config if isinstance(config, Config) else Config.load(config)
 
 
-def open_sources(job: Job, config: Config, data: Any, assume_raw: bool) -> Sources:
+def source_places(config: Config) -> list[Location]:
+    data = config.data
+    return [locate(one, config.folder) for one in (*data.source, *data.validation, *data.production)]
+
+
+def use_configs_store(job: Job, config: Config, outputs: Sequence[Location]) -> None:
+    """Unless the job was given one."""
+    if job.archive is not None:
+        return
+    job.archive = Archive(config.store, config.folder)
+    is_stateless = not any(isinstance(one, Path) for one in (*source_places(config), *outputs))
+    if is_stateless and "store" not in config.model_fields_set and not job.archive.blobs.is_remote:
+        job.warn(
+            f"the data is remote, but the ledger goes to the local folder {job.archive.folder.resolve()}, "
+            "which may not outlive this task. Name a store, such as --store s3://bucket/store."
+        )
+
+
+def open_sources(
+    job: Job, config: Config, data: Any, assume_raw: bool, outputs: Sequence[Location]
+) -> Sources:
     job.name = config.name
+    job.begin(Flow(source_places(config) if data is None else [], {one: {} for one in outputs}))
     sources = Sources.open(config, data, assume_raw, execution=job.execution)
+    job.files = sources.files
     job.inputs = [input_file(file) for file in sources.files]
     return sources
 
@@ -88,8 +113,8 @@ def train_in_job(job: Job, config: Config, sources: Sources) -> Trained:
 def _fit_and_publish(
     job: Job, config: Config, data: Any, output: PathText | None, assume_raw: bool
 ) -> Result:
-    sources = open_sources(job, config, data, assume_raw)
     target = locate(output) if output else None
+    sources = open_sources(job, config, data, assume_raw, [target] if target else [])
     check_destination(job, target, (file.path for file in sources.files))
     trained = train_in_job(job, config, sources)
     event = Made(config_folders=job.config_folders(config.folder), shared_keys=trained.shared_keys)

@@ -14,6 +14,7 @@ from scalebook.design.design import Design, Feature, NumberInput
 from scalebook.design.nodes import Constant, Fill, Value
 from scalebook.errors import ConfigError, DataError
 from scalebook.jobs.job import Job, Result, reading_with
+from scalebook.jobs.lineage import Flow
 from scalebook.jobs.named_numbers import named_numbers
 from scalebook.jobs.new_artifact import check_destination, publish_artifact
 from scalebook.limits import LARGEST_VALUE, SMALLEST_SPREAD
@@ -82,6 +83,7 @@ def import_constants(
         target = locate(output) if output else None
         path = os.fspath(constants)
         check_destination(job, target, [where])
+        job.begin(Flow([where], {target: {}} if target else {}))
         settings = reading_with(Reading(), reading)
         features, (center, scale) = named_numbers(job, path, "feature", ["center", "scale"], settings)
         source = SourceFile(role="constants", location=path, sha256=job.inputs[0].sha256)

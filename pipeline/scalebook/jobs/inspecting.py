@@ -59,7 +59,7 @@ def report(
 
 
 def _last_run(archive: Archive, artifact_id: str) -> dict[str, Any] | None:
-    entries = archive.ledger.newest_first()
+    entries = archive.ledger.mentioning([artifact_id], ["run"])
     wanted = ("run", "done", artifact_id)
     return next((one.stored for one in entries if (one.action, one.outcome, one.artifact) == wanted), None)
 

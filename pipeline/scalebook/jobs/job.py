@@ -4,7 +4,7 @@ import logging
 import os
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,11 +13,12 @@ from typing import Any, Self
 from scalebook.artifact.artifact import Artifact
 from scalebook.config import Reading
 from scalebook.errors import InputOutputError, ScalebookError
+from scalebook.jobs import lineage
 from scalebook.parallel.threads import Execution
 from scalebook.storage.files import DataFile
-from scalebook.storage.locations import Location, PathText, locate
+from scalebook.storage.locations import Location, PathText, drop_copy, locate, version_of
 from scalebook.storage.staging import Staging, uninterrupted
-from scalebook.store.archive import Archive, is_reference, load
+from scalebook.store.archive import Archive, is_reference, load_from
 from scalebook.store.events import Applied, Heading, InputFile, Made, Outcome, Promoted, Stopped
 
 # An artifact itself, its file, or an id prefix or name@alias in the store.
@@ -31,7 +32,8 @@ def full_path(location: Location) -> str:
 
 
 def input_file(file: DataFile, sha256: str | None = None, role: str | None = None) -> InputFile:
-    return InputFile(path=full_path(file.path), sha256=sha256, role=role, delta_version=file.delta_version)
+    versions: dict[str, Any] = {"delta_version": file.delta_version, "version": version_of(file.path)}
+    return InputFile(path=full_path(file.path), sha256=sha256, role=role, **versions)
 
 
 def artifact_files(artifact: ArtifactLike) -> list[Location]:
@@ -54,6 +56,10 @@ def without_cells(message: str) -> str:
     return re.sub(r"""(?<!\w)('(\\.|[^'\\])*'|"(\\.|[^"\\])*")""", "'...'", message)
 
 
+def _stop_reason(error: BaseException) -> str:
+    return without_cells(error.problem) if isinstance(error, ScalebookError) else type(error).__name__
+
+
 @dataclass
 class Job:
     """A context in which a job runs. If the job stops, the ledger says why."""
@@ -69,14 +75,70 @@ class Job:
     name: str | None = None
     inputs: list[InputFile] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    files: Sequence[DataFile] = ()  # Their downloads go when the job ends.
+    flow: lineage.Flow = field(default_factory=lineage.Flow)
     _token: str = field(default_factory=lambda: secrets.token_hex(8))
+    _head: str | None = None  # the hash of this job's entry
+    _lineage: lineage.Lineage | None = None
+    _has_ended: bool = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        for file in self.files:
+            drop_copy(file.path)
+        stopped = error
+        if isinstance(error, OSError):
+            error = InputOutputError(str(error), "Check the paths and their permissions, then try again.")
         if error is not None:
             self._record_stop(error)
+        if isinstance(error, ScalebookError) and self._head:
+            error.details["head"] = self._head
+        self._end_lineage(error)
+        if error is not None and error is not stopped:
+            raise error from stopped
+
+    def begin(self, flow: lineage.Flow) -> None:
+        """Call this once it is known what the job will read and write, and before the work."""
+        self.flow = flow
+        if self.archive and self.records:
+            self.archive.ledger.prepare()
+        self._start_lineage()
+
+    def _start_lineage(self) -> None:
+        if self._lineage is None and self.records and lineage.is_configured():
+            name = self.artifact.config.name if self.artifact else self.name
+            self._lineage = lineage.Lineage(".".join(filter(None, [name, self.action])))
+            self._lineage.emit("START", self.flow, self._lineage_facts())
+
+    def _end_lineage(self, error: BaseException | None) -> None:
+        self._start_lineage()
+        if self._lineage is None:
+            return
+        state, facts = "COMPLETE", self._lineage_facts()
+        if error is not None:
+            state = "FAIL" if isinstance(error, Exception) else "ABORT"
+            facts["error"] = _stop_reason(error)
+        self._lineage.emit(state, self.flow, facts)
+        failure = self._lineage.failure()
+        if failure:
+            self.warn(f"OpenLineage events were not sent: {failure}")
+
+    def _lineage_facts(self) -> dict[str, Any]:
+        return {
+            "artifact": self.artifact.id if self.artifact else None,
+            "head": self.head(),
+            "store": full_path(self.archive.folder) if self.archive else None,
+            "runId": self.run_id,
+        }
+
+    def head(self) -> str | None:
+        """The hash of this job's entry, or else of the ledger's last."""
+        if self._head is None and self.archive:
+            with suppress(ScalebookError):  # A job that does not need the ledger does not fail with it.
+                return self.archive.ledger.head()
+        return self._head
 
     def load(self, artifact: ArtifactLike) -> Artifact:
         """An alias is resolved once, so a move during the job, or before its retry, is ignored."""
@@ -86,21 +148,21 @@ class Job:
         if is_reference(artifact) and "@" in str(artifact):
             self.name = str(artifact).partition("@")[0]
             if self.archive and self.run_id:
-                artifact = self._as_first_resolved(Archive.existing(self.archive.folder), str(artifact))
-        self.artifact = load(artifact, store=self.archive.folder if self.archive else None)
+                artifact = self._as_first_resolved(self.archive, str(artifact))
+        self.artifact = load_from(self.archive, artifact)
         return self.artifact
 
     def _as_first_resolved(self, archive: Archive, alias: str) -> str:
         found = archive.resolve_for_run(alias, self.action, str(self.run_id), remember=self.records)
-        if found != archive.resolve(alias):
+        if found != archive.ledger.aliases().targets.get(alias):
             self.warn(f"{alias} has moved since run {self.run_id} began, so this retry uses {found[:12]}")
         return found
 
-    def config_folders(self, folder: Path) -> tuple[str, ...]:
+    def config_folders(self, folder: Location) -> tuple[str, ...]:
         """Where a config's paths start: from the store, which holds if the two move together, and in full."""
         full = str(folder.resolve())
         with suppress(ValueError):  # on another drive
-            if self.archive:
+            if self.archive and isinstance(folder, Path) and isinstance(self.archive.folder, Path):
                 return os.path.relpath(full, self.archive.folder.resolve()), full
         return (full,)
 
@@ -110,7 +172,8 @@ class Job:
             _LOG.warning(text)
 
     def result(self, facts: Mapping[str, Any]) -> Result:
-        return {**facts, "warnings": list(self.warnings)}
+        """Its list of warnings is the job's own, so it gains any that come as the job ends."""
+        return {"head": self.head(), **facts, "warnings": self.warnings}
 
     def publish(self, staging: Staging, event: Made | Applied | Promoted, alias: str | None = None) -> None:
         """Record the job, then let its outputs appear. `alias` is moved to the job's artifact."""
@@ -126,6 +189,7 @@ class Job:
             if not staging.is_empty:
                 self.archive.begin_publishing(self._token)
             entry = self.archive.ledger.append(heading, event, moves)
+            self._head = entry["hash"]
             try:
                 staging.publish()
             except Exception as error:
@@ -135,24 +199,27 @@ class Job:
                     error, entry["number"], tuple(path for path in paths if path not in changed)
                 )
                 raise
-            self.archive.end_publishing(self._token)
-            self.records = False  # A job has one entry, whatever it raises from here on.
+            if not staging.is_empty:
+                self.archive.end_publishing(self._token)
+            self._has_ended = True  # A job has one entry, whatever it raises from here on.
 
     def _record_stop(
         self, error: BaseException, retracts: int | None = None, unpublished: tuple[str, ...] = ()
     ) -> None:
-        if self.archive is None or not self.records:
+        if self.archive is None or not self.records or self._has_ended:
             return
-        self.records = False
+        self._has_ended = True
         outcome: Outcome = "failed" if isinstance(error, Exception) else "interrupted"
-        event = Stopped(error=type(error).__name__, retracts=retracts, unpublished=unpublished)
+        event = Stopped(error=_stop_reason(error), retracts=retracts, unpublished=unpublished)
         if isinstance(error, ScalebookError):
             outcome = "failed" if isinstance(error, InputOutputError) else "refused"
-            found = {"error": without_cells(error.problem), "drift": error.details.get("drift")}
-            event = event.model_copy(update=found | {"status": error.exit_status})
+            found = {"status": error.exit_status, "drift": error.details.get("drift")}
+            event = event.model_copy(update=found)
         with suppress(ScalebookError):  # The first error is the one to report.
-            self.archive.ledger.append(self._heading(outcome), event)
-            self.archive.end_publishing(self._token)
+            self._head = self.archive.ledger.append(self._heading(outcome), event)["hash"]
+            # Otherwise the mark stays: an entry whose put seemed to fail may have arrived after all.
+            if retracts:
+                self.archive.end_publishing(self._token)
 
     def _heading(self, outcome: Outcome, artifact_sha256: str | None = None) -> Heading:
         return Heading(

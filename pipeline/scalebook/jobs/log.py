@@ -1,11 +1,14 @@
 """The verb log."""
 
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
 from scalebook.errors import ConfigError
 from scalebook.jobs.job import ArtifactLike, Job, Result
 from scalebook.store.archive import is_reference
+
+# Entries are in order of time, as far as their machines' clocks agree.
+_CLOCK_ERROR = timedelta(days=1)
 
 
 def log(
@@ -22,7 +25,9 @@ def log(
     end = _moment(until or date.max, "--until", time.max)
     prefix = _id_prefix(job, artifact)
     found: list[dict[str, Any]] = []
-    for entry in job.archive.history():
+    for entry in job.archive.history(*([text] for text in (run_id, name) if text), start=prefix):
+        if start - datetime.fromisoformat(entry.time) > _CLOCK_ERROR:
+            break
         if name not in (None, entry.name) or run_id not in (None, entry.run_id):
             continue
         if (entry.artifact or "").startswith(prefix) and start <= datetime.fromisoformat(entry.time) <= end:

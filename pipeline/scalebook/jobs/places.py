@@ -7,7 +7,8 @@ from scalebook.artifact.artifact import Artifact
 from scalebook.errors import ConfigError, InputOutputError
 from scalebook.storage import digest
 from scalebook.storage.files import is_hidden
-from scalebook.storage.locations import Location, Remote, ancestors, is_there, is_within, locate
+from scalebook.storage.locations import Location, ancestors, is_there, is_within, locate
+from scalebook.storage.remote import Remote
 
 
 def marker_of(folder: Location) -> Location:
@@ -38,11 +39,9 @@ def check_file(target: Location, artifact: Artifact | None = None) -> None:
 def check_place(target: Location) -> None:
     """For a file or a folder."""
     real = target.resolve()
-    if isinstance(real, Remote):
-        bucket = Remote(real.key.partition("/")[0])
-        if is_there(bucket, as_folder=True) is False:
-            problem = f"cannot write {target}: there is no bucket {bucket.key}"
-            raise InputOutputError(problem, "Check the address, or create the bucket.")
+    if isinstance(real, Remote) and is_there(Remote(real.scheme, real.bucket), as_folder=True) is False:
+        problem = f"cannot write {target}: there is no bucket {real.bucket}"
+        raise InputOutputError(problem, "Check the address, or create the bucket.")
     for folder in (real, *ancestors(real)):
         if is_there(folder / "_delta_log", as_folder=True):
             raise ConfigError(
@@ -80,7 +79,7 @@ def _trained_on(target: Location, artifact: Artifact) -> ConfigError:
     )
 
 
-def check_outside_input(target: Location, source: str, folder: Path = Path()) -> None:
+def check_outside_input(target: Location, source: str, folder: Location = Path()) -> None:
     if is_within(target, locate(source, folder)):
         raise ConfigError(
             f"{target} is inside the input {source}, so the next job would read it as data",

@@ -20,9 +20,9 @@ def promote(job: Job, artifact: ArtifactLike, alias: str) -> Result:
             "Use letters, digits, - and _, as in production. The alias latest follows the newest fit "
             "by itself.",
         )
-    before = job.archive.ledger.aliases().get(f"{name}@{alias}")
+    before = job.archive.ledger.aliases().targets.get(f"{name}@{alias}")
     # A promotion must still be able to replace an artifact that has been lost.
-    comparable = before is not None and job.archive.path(before).exists()
+    comparable = before is not None and job.archive.has(before)
     changes = contract_changes(job.archive.load(str(before)), loaded) if comparable else None
     job.publish(Staging(), Promoted(reference=reference_text(artifact)), alias)
     return job.result(

@@ -2,43 +2,45 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from scalebook.artifact.artifact import Artifact
-from scalebook.errors import DataError, InputOutputError, IntegrityError
+from scalebook.errors import ConfigError, DataError, InputOutputError, IntegrityError
 from scalebook.storage import digest
 from scalebook.storage.files import DataFile, find_files
-from scalebook.storage.locations import locate
+from scalebook.storage.locations import Location, locate
 from scalebook.store.archive import Archive
 from scalebook.store.events import Made
 
 Recorded = dict[str, list[DataFile]]  # by the key of [data]
 
 
-def config_folders(archive: Archive | None) -> dict[str | None, list[Path]]:
+def config_folders(archive: Archive | None) -> dict[str | None, list[Location]]:
     """For each artifact, where its fits' configs were."""
-    folders: dict[str | None, list[Path]] = {}
-    for entry in archive.ledger.entries() if archive else ():
-        if archive and isinstance(entry.event, Made):
-            found = [(archive.folder / one).resolve() for one in entry.event.config_folders]
-            folders.setdefault(entry.artifact, []).extend(found)
+    folders: dict[str | None, list[Location]] = {}
+    for entry in archive.ledger.mentioning(["config_folders"], after=0) if archive else ():
+        for one in entry.event.config_folders if isinstance(entry.event, Made) else ():
+            assert archive is not None
+            with suppress(ConfigError):  # A store that was moved into a bucket may have nothing above it.
+                folders.setdefault(entry.artifact, []).append(locate(one, archive.folder).resolve())
     return folders
 
 
 def fitted_ancestor(archive: Archive | None, artifact: Artifact) -> Artifact:
-    while archive and artifact.manifest.parent and archive.path(artifact.manifest.parent).exists():
+    while archive and artifact.manifest.parent and archive.has(artifact.manifest.parent):
         artifact = archive.load(artifact.manifest.parent)
     return artifact
 
 
-def unrecorded_folders(artifact: Artifact, candidates: Iterable[Path] = (Path(),)) -> list[Path]:
+def unrecorded_folders(artifact: Artifact, candidates: Iterable[Location] = (Path(),)) -> list[Location]:
     """Without a ledger, a folder will do if every source has a full address, or is found from there."""
     sources = [locate(source.location) for source in artifact.manifest.sources]
     relative = [one for one in sources if isinstance(one, Path) and not one.is_absolute()]
-    return [folder for folder in candidates if all((folder / one).is_file() for one in relative)]
+    return [folder for folder in candidates if all((folder / str(one)).is_file() for one in relative)]
 
 
-def recorded_files(artifact: Artifact, folders: list[Path]) -> Recorded:
+def recorded_files(artifact: Artifact, folders: list[Location]) -> Recorded:
     """Each fit that gave this id had the same sources, so any of their folders will do."""
     first, *others = dict.fromkeys(folders)
     for folder in others:
@@ -47,7 +49,7 @@ def recorded_files(artifact: Artifact, folders: list[Path]) -> Recorded:
     return _files_in(artifact, first)
 
 
-def _files_in(artifact: Artifact, folder: Path) -> Recorded:
+def _files_in(artifact: Artifact, folder: Location) -> Recorded:
     config = artifact.config
     found: dict[str, list[DataFile]] = {}
     searched: dict[tuple[str, int | None], dict[str, DataFile]] = {}
@@ -65,6 +67,10 @@ def _files_in(artifact: Artifact, folder: Path) -> Recorded:
         # Files that have joined the folder since are left out.
         if (file := searched[key].get(source.location)) is None:
             raise IntegrityError(f"{where} is gone from {folder}", remedy)
+        if source.version and not isinstance(file.path, Path):
+            recorded = replace(file, path=file.path.at_version(source.version))
+            with suppress(InputOutputError):  # That version may have expired.
+                file = recorded if digest.of_file(recorded.path) == source.sha256 else file
         if digest.of_file(file.path) != source.sha256:
             raise IntegrityError(f"{where} has changed since the fit: {file.path}", remedy)
         found.setdefault(source.role, []).append(file)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,7 @@ from scalebook.config import PARTITIONS, Config
 from scalebook.design.checks import checked, stamp_of
 from scalebook.errors import ConfigError, ScalebookError, file_access
 from scalebook.jobs import places
-from scalebook.jobs.fit import as_config, open_sources, train_in_job
+from scalebook.jobs.fit import as_config, open_sources, train_in_job, use_configs_store
 from scalebook.jobs.job import Job, Result, full_path
 from scalebook.jobs.verdict import Policy, Review, for_ledger, judge, warn_of_rows
 from scalebook.learn.sources import Sources
@@ -30,7 +31,7 @@ from scalebook.scoring.scores import Scorer
 from scalebook.storage import digest
 from scalebook.storage.files import unchanged
 from scalebook.storage.locations import Location, PathText, files_under, is_within, locate, open_input
-from scalebook.storage.staging import Staging, exclusive
+from scalebook.storage.staging import Staging
 from scalebook.store.archive import Archive
 from scalebook.store.events import Made, OutputFile, Removal
 
@@ -61,14 +62,16 @@ def run(
     job = Job("run", Archive.given(store), Execution.of_job(workers, scheduler), run_id, note)
     with job, ExitStack() as stack:
         config = as_config(config)
-        job.archive = job.archive or Archive(config.store, config.folder)
         policy = Policy.of(config.drift, gate, threshold)
         folder = locate(config.output, config.folder)
-        sources = open_sources(job, config, None, assume_raw)
+        use_configs_store(job, config, [folder])
+        assert job.archive is not None
+        sources = open_sources(job, config, None, assume_raw, [folder])
         staging = stack.enter_context(Staging(one.path for one in sources.files))
         _check_places(job.archive, config, folder, staging)
         trained = train_in_job(job, config, sources)
         artifact = trained.artifact
+        job.flow = replace(job.flow, outputs={folder: Transform(artifact.preparation).made_from()})
         scorer = stack.enter_context(Scorer(artifact.design))
         with unchanged(sources.files):
             outcomes, files = _transform(job, artifact, sources, folder, staging, stack, assume_raw, scorer)
@@ -84,7 +87,8 @@ def run(
             "missing": {name: dict(one.missing) for name, one in outcomes.items()},
             "unseen": {name: dict(one.unseen) for name, one in outcomes.items()},
         }
-        summary = job.result({"artifact": artifact.id, "name": config.name, **counts, "drift": drifts})
+        summary = {"artifact": artifact.id, "name": config.name, **counts, "drift": drifts}
+        summary["warnings"] = list(job.warnings)
 
         def write(name: str, content: bytes) -> None:
             staging.write(folder / name, content)
@@ -98,7 +102,7 @@ def run(
         write("report.html", render(artifact, "report.html", summary))
         summary["files"] = dict(files)
         write("run.json", json.dumps({"complete": True, **summary}, indent=1).encode() + b"\n")
-        with exclusive(folder):
+        with staging.turn(folder, "run"):
             # run.json goes first and comes last: while it is there, the files beside it are one whole set.
             staging.remove(folder / "run.json")
             event = Made(
@@ -113,7 +117,7 @@ def run(
                 **counts,
             )
             job.publish(staging, event, alias="latest")
-        return described | summary | {"output": str(folder), "store": str(job.archive.folder)}
+        return job.result(described | summary | {"output": str(folder), "store": str(job.archive.folder)})
 
 
 def _metrics(artifact: Artifact, outcomes: Mapping[str, Outcome], validation: Scorer) -> dict[str, Any]:

@@ -1,7 +1,9 @@
 """The verb trace."""
 
 import os
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,23 +20,17 @@ from scalebook.storage.locations import Location, PathText, locate
 from scalebook.store.archive import Archive
 from scalebook.store.events import Entry, Made, OutputFile, Promoted, Published
 
+_MOST_LISTED = 100  # of the jobs that wrote the same bytes, and of promotions
+
 
 @dataclass(frozen=True)
 class _Match:
     entry: Entry
     output: OutputFile
-    superseded: dict[str, Any] | None  # the next thing that happened at its path
 
     @property
     def artifact(self) -> str:
         return self.output.artifact or str(self.entry.artifact)
-
-
-@dataclass
-class _Search:
-    matches: list[_Match] = field(default_factory=list)  # newest first
-    births: dict[str | None, Entry] = field(default_factory=dict)
-    promotions: list[Entry] = field(default_factory=list)
 
 
 def trace(job: Job, file: PathText) -> Result:
@@ -43,62 +39,72 @@ def trace(job: Job, file: PathText) -> Result:
     if isinstance(where, Path) and where.is_dir():
         raise ConfigError(f"{where} is a folder", "Name one of its files.")
     sha256 = digest.of_file(where)
-    search = _search(job.archive, sha256)
-    if not search.matches:
+    matches = list(islice(_written(job.archive, sha256), _MOST_LISTED)) or _stored(job.archive, sha256)
+    if not matches:
         raise _unknown(job.archive, where)
     # Several jobs may have written these bytes. The newest that wrote them to this very path says most.
-    match = max(search.matches, key=lambda one: one.output.path == full_path(where))
+    match = max(matches, key=lambda one: one.output.path == full_path(where))
     entry, output = match.entry, match.output
     described = facts.as_json(job.archive.load(match.artifact))
     inputs = [one.as_json() for one in entry.inputs if output.input in (None, one.path)]
     # An entry may be about a thousand partitions, of which one is of interest.
-    about_others = ("aliases", "removed", "held", "drifted")
+    about_others = ("aliases", "moved_at", "removed", "held", "drifted")
     own = {key: value for key, value in entry.stored.items() if key not in about_others}
-    birth = search.births.get(match.artifact)
+    made = job.archive.history([match.artifact], ["fit", "run", "attach", "import"], after=0)
+    birth = next(
+        (one for one in made if isinstance(one.event, Made) and one.artifact == match.artifact), None
+    )
+    moves = job.archive.history([match.artifact], ["promote"])
+    promotions = (one for one in moves if isinstance(one.event, Promoted) and one.artifact == match.artifact)
     return job.result(
         {
             "artifact": match.artifact,
             "file": {"path": os.fspath(file), "sha256": sha256, "written_as": output.path},
             "job": own | {"inputs": inputs, "outputs": [output.as_json()]},
-            "superseded": match.superseded,
+            "superseded": _superseded(job.archive, match),
             "earlier_jobs": [
                 {"number": other.entry.number, "artifact": other.artifact}
-                for other in reversed(search.matches)
+                for other in reversed(matches)
                 if other.entry is not entry
             ],
             "made": birth and birth.stored,
-            "promotions": [
-                one.stored for one in reversed(search.promotions) if one.artifact == match.artifact
-            ],
+            "promotions": [one.stored for one in islice(promotions, _MOST_LISTED)][::-1],
             "split": described["config"]["split"],
             **{key: described[key] for key in ("name", "rows", "sources", "parent", "constants")},
         }
     )
 
 
-def _search(archive: Archive, sha256: str) -> _Search:
-    search, first_stored = _Search(), None
-    later: dict[str, dict[str, Any]] = {}
-    for entry in archive.history():
-        event = entry.event
-        if not isinstance(event, Published):
-            continue
-        for output in event.outputs:
+def _written(archive: Archive, sha256: str) -> Iterator[_Match]:
+    """Newest first."""
+    for entry in archive.history([sha256]):
+        for output in entry.event.outputs if isinstance(entry.event, Published) else ():
             if output.sha256 == sha256 and not output.skipped:
-                search.matches.append(_Match(entry, output, later.get(output.path)))
-        job = {key: entry.stored[key] for key in ("number", "time", "action", "artifact", "run_id")}
-        later |= {one.path: job | {"reason": "replaced"} for one in event.outputs if one.sha256 != sha256}
-        later |= {one.path: job | {"reason": one.reason} for one in event.removed if one.sha256 == sha256}
+                yield _Match(entry, output)
+
+
+def _stored(archive: Archive, sha256: str) -> list[_Match]:
+    """The file may be a copy of an artifact in the store."""
+    for entry in archive.history([sha256], after=0):
         if entry.artifact_sha256 == sha256:
-            first_stored = entry
-        if isinstance(event, Made):
-            search.births[entry.artifact] = entry
-        elif isinstance(event, Promoted):
-            search.promotions.append(entry)
-    if first_stored and not search.matches:
-        path = full_path(archive.path(str(first_stored.artifact)))
-        search.matches.append(_Match(first_stored, OutputFile(path=path, sha256=sha256), None))
-    return search
+            path = full_path(archive.path(str(entry.artifact)))
+            return [_Match(entry, OutputFile(path=path, sha256=sha256))]
+    return []
+
+
+def _superseded(archive: Archive, match: _Match) -> dict[str, Any] | None:
+    """The next thing that happened at its path."""
+    path, sha256 = match.output.path, match.output.sha256
+    for entry in archive.history([path], after=match.entry.number):
+        if isinstance(entry.event, Published):
+            reasons = [one.reason for one in entry.event.removed if (one.path, one.sha256) == (path, sha256)]
+            reasons += [
+                "replaced" for one in entry.event.outputs if one.path == path and one.sha256 != sha256
+            ]
+            if reasons:
+                job = {key: entry.stored[key] for key in ("number", "time", "action", "artifact", "run_id")}
+                return job | {"reason": reasons[0]}
+    return None
 
 
 def _unknown(archive: Archive, where: Location) -> IntegrityError:

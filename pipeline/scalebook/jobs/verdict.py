@@ -152,7 +152,7 @@ class Review:
     def _accepted_in_ledger(self) -> set[tuple[str, ...]]:
         """Another model uses other columns, so only artifacts of the same name count."""
         assert self.job.artifact is not None
-        entries = self.job.archive.ledger.newest_first() if self.job.archive else ()
+        entries = self.job.archive.ledger.mentioning(["accepted"]) if self.job.archive else ()
         events = [entry.event for entry in entries if entry.name == self.job.artifact.config.name]
         return {one.inputs for event in events if isinstance(event, Published) for one in event.accepted}
 

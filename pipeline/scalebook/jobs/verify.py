@@ -1,6 +1,10 @@
 """The verb verify."""
 
 import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
 
 from scalebook.artifact.identity import RESTORE
 from scalebook.errors import ConfigError, IntegrityError, file_access
@@ -10,14 +14,16 @@ from scalebook.phrases import listed
 from scalebook.storage import digest
 from scalebook.storage.locations import Location, PathText, is_within, locate
 from scalebook.store.archive import Archive
-from scalebook.store.events import Made
+from scalebook.store.events import Entry, Made
 from scalebook.store.outputs import current_outputs
+from scalebook.store.signatures import Trust
 
 
 def verify(
     job: Job,
     artifact: ArtifactLike | None,
     head: str | None,
+    trust: Sequence[PathText],
     outputs: bool,
     under: PathText | None,
     recompute: bool,
@@ -27,7 +33,11 @@ def verify(
     only = job.load(artifact) if artifact else None
     found: Result = {"artifact": only.id} if only else {}
     if job.archive:
-        found |= _ledger_and_artifacts(job.archive, head)
+        found |= _ledger_and_artifacts(job.archive, head, Trust.of(trust))
+        for one in found["backwards"][:5]:
+            job.warn(
+                f"ledger entry {one['number']} is dated {one['time']}, before the last one's {one['after']}"
+            )
         if outputs:
             found["outputs"] = _outputs(job.archive, locate(under) if under else None, job.execution.workers)
     if recompute:
@@ -37,26 +47,54 @@ def verify(
     return job.result(found)
 
 
-def _ledger_and_artifacts(archive: Archive, head: str | None) -> Result:
+@dataclass
+class _Walk:
+    """What one pass over the ledger finds."""
+
+    last: Entry | None = None
+    anchored: int | None = None  # the entry that has the earlier head's hash
+    objection: str | None = None  # to the first entry after that one which is not trusted
+    signers: Counter[str] = field(default_factory=Counter)
+    backwards: list[Result] = field(default_factory=list)
+    # For each artifact, the digests that were recorded, each with the first entry that has it.
+    files: dict[str, dict[str, int]] = field(default_factory=dict)
+
+    def add(self, entry: Entry, head: str | None, trust: Trust | None) -> None:
+        if self.last and datetime.fromisoformat(entry.time) < datetime.fromisoformat(self.last.time):
+            self.backwards.append({"number": entry.number, "time": entry.time, "after": self.last.time})
+        self.last = entry
+        if entry.artifact and entry.artifact_sha256:
+            self.files.setdefault(entry.artifact, {}).setdefault(entry.artifact_sha256, entry.number)
+        if isinstance(entry.event, Made) and entry.event.parent:
+            self.files.setdefault(entry.event.parent, {})
+        objection = trust.objection(entry.stored) if trust else None
+        if objection:
+            self.objection = self.objection or f"ledger entry {entry.number} {objection}"
+        elif trust:
+            self.signers[str(entry.signer)] += 1
+        if head and entry.hash.startswith(head.lower()):
+            self.anchored, self.objection = entry.number, None
+
+
+def _ledger_and_artifacts(archive: Archive, head: str | None, trust: Trust | None) -> Result:
     if head is not None and not re.fullmatch(r"[0-9a-fA-F]{16,64}", head):
         problem = "--head is not a hash"
         raise ConfigError(problem, "Give the head that an earlier verify printed, 16 digits or more.")
-    length, last_hash, anchored = 0, None, None
-    # For each artifact, the digests that were recorded, each with the first entry that has it.
-    files: dict[str, dict[str, int]] = {}
+    walk = _Walk()
     for entry in archive.ledger.entries():
-        length, last_hash = entry.number, entry.hash
-        if entry.artifact and entry.artifact_sha256:
-            files.setdefault(entry.artifact, {}).setdefault(entry.artifact_sha256, entry.number)
-        if isinstance(entry.event, Made) and entry.event.parent:
-            files.setdefault(entry.event.parent, {})
-        if head and entry.hash.startswith(head.lower()):
-            anchored = entry.number
-    if head and anchored is None:
-        raise IntegrityError(
+        walk.add(entry, head, trust)
+    length = walk.last.number if walk.last else 0
+    files = walk.files
+    restore = "Restore the ledger from a backup, and find out who changed it."
+    if head and walk.anchored is None:
+        problem = (
             f"no ledger entry has the hash {head}: the ledger, which ends at entry {length}, "
-            "was cut or rewritten",
-            "Restore the ledger from a backup, and find out who changed it.",
+            "was cut or rewritten"
+        )
+        raise IntegrityError(problem, restore)
+    if walk.objection:
+        raise IntegrityError(
+            walk.objection, f"{restore} To vouch for entries from before signing began, give --head."
         )
     ids = sorted({*files, *archive.ids()})
     for artifact_id in ids:
@@ -68,8 +106,10 @@ def _ledger_and_artifacts(archive: Archive, head: str | None) -> Result:
     return {
         "entries": length,
         "artifacts": len(ids),
-        "head": last_hash,
-        "head_found_at": anchored,
+        "head": walk.last.hash if walk.last else None,
+        "head_found_at": walk.anchored,
+        "signers": dict(walk.signers) if trust else None,
+        "backwards": walk.backwards,
         "unrecorded": [artifact_id for artifact_id in ids if artifact_id not in files],
     }
 

@@ -56,6 +56,8 @@ class Sources:
 
         def source(key: str, contract: Contract) -> Source:
             files = found[key] if found else find_files(getattr(config.data, key), config.folder)
+            if execution and execution.scheduler:
+                files = [file.from_anywhere() for file in files]
             with unchanged(files):
                 return checked(Source.of_files(files, contract, config.data))
 

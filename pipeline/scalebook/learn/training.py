@@ -35,7 +35,7 @@ from scalebook.phrases import counted
 from scalebook.read.source import Source, task_rows
 from scalebook.read.table import mentions
 from scalebook.storage.files import unchanged
-from scalebook.storage.locations import Location
+from scalebook.storage.locations import Location, version_of
 
 
 @dataclass(frozen=True)
@@ -225,6 +225,7 @@ def _lineage(config: Config, sources: Sources, digests: Mapping[Location, str]) 
                     location=file.location,
                     sha256=digests[file.path],
                     delta_version=file.delta_version,
+                    version=version_of(file.path),
                 )
             )
             original = (

@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from pathlib import Path
 from typing import TypeVar
 
 from scalebook.config import Reading
+from scalebook.parallel.threads import in_order
 from scalebook.read.batch import Batch
 from scalebook.read.contract import Contract
 from scalebook.read.formats import open_table
@@ -16,6 +18,7 @@ from scalebook.storage.files import DataFile
 # About 64 MB of Float64 per task: large enough to hide Python's overhead, small enough for flat memory.
 _TASK_CELLS = 2**23
 _TASK_ROWS = 2**17
+_DOWNLOADS_AT_ONCE = 8
 Task = list[Piece]
 Item = TypeVar("Item")
 
@@ -56,7 +59,12 @@ class Source:
 
     @classmethod
     def of_files(cls, files: Sequence[DataFile], contract: Contract, reading: Reading) -> "Source":
-        return cls([Input(open_table(file, contract, reading), contract, reading, file) for file in files])
+        def opened(file: DataFile) -> Input:
+            return Input(open_table(file, contract, reading), contract, reading, file)
+
+        is_remote = len(files) > 1 and not isinstance(files[0].path, Path)
+        with in_order(opened, files, _DOWNLOADS_AT_ONCE if is_remote else 1) as inputs:
+            return cls(list(inputs))
 
     @classmethod
     def of_table(cls, table: Table, contract: Contract, reading: Reading) -> "Source":

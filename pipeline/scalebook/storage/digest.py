@@ -6,7 +6,6 @@ import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from pathlib import Path
 
 from scalebook.errors import file_access
 from scalebook.storage.locations import Location, open_input
@@ -31,7 +30,7 @@ class RunningDigest:
         self._position = 0
 
     def catch_up(self, stop: threading.Event | None = None) -> str:
-        buffer = memoryview(bytearray(2**20 if isinstance(self._path, Path) else 2**24))
+        buffer = memoryview(bytearray(2**20))
         with file_access("read", self._path), open_input(self._path) as file:
             file.seek(self._position)
             while not (stop and stop.is_set()) and (size := file.readinto(buffer)):

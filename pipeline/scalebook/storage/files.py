@@ -39,11 +39,17 @@ class DataFile:
     state: tuple[int, ...] = ()  # when it was found
 
     def __post_init__(self) -> None:
+        if not isinstance(self.path, Path):
+            with file_access("read", self.path):
+                object.__setattr__(self, "path", replace(self.path, listed=self.path.stat()))
         object.__setattr__(self, "state", self.state or state_of(self.path))
 
     def from_anywhere(self) -> "DataFile":
-        """The same file, for a process with another working folder."""
-        return replace(self, path=self.path.absolute() if isinstance(self.path, Path) else self.path)
+        """The same file, for a cluster's workers."""
+        path = self.path
+        return replace(
+            self, path=path.absolute() if isinstance(path, Path) else replace(path, by_ranges=True)
+        )
 
 
 def check_unchanged(files: Iterable[DataFile]) -> None:
@@ -65,7 +71,7 @@ def unchanged(files: Sequence[DataFile]) -> Iterator[None]:
     check_unchanged(files)
 
 
-def find_files(patterns: Sequence[str], folder: Path, delta_version: int | None = None) -> list[DataFile]:
+def find_files(patterns: Sequence[str], folder: Location, delta_version: int | None = None) -> list[DataFile]:
     found: dict[tuple[object, ...], DataFile] = {}
     for pattern in patterns:
         where = locate(pattern, folder)
@@ -95,8 +101,11 @@ def _matches(typed: str, where: Location, delta_version: int | None) -> Iterator
         within = PurePosixPath(str(root.resolve())).relative_to(str(table))
         # A partition need not have a folder, but as a source it is named like one.
         named = within.joinpath(*pattern) if not re.search(r"[*?\[]", "".join(pattern)) else within
+        # One listing spares a request for each object.
+        present = {} if isinstance(table, Path) else {one: one for one in files_under(table).values()}
         for one in tables.delta_files(table, delta_version):
-            path, inner, facts = one.path, one.name, (one.partition, one.nulls, one.version)
+            path, inner = present.get(one.path, one.path), one.name
+            facts = one.partition, one.nulls, one.version
             if is_file and path == root.resolve():
                 yield DataFile(root, shown, None, *facts)
             elif PurePosixPath(inner).is_relative_to(within) and not is_file:
@@ -116,7 +125,7 @@ def _matches(typed: str, where: Location, delta_version: int | None) -> Iterator
             if mark and (text[: mark.start()] or ".") in above:
                 tables.refuse_tables(root / text[: mark.start()] if mark.start() else root, [text])
         for name in found:
-            yield DataFile(root / str(name), prefix + str(name), str(name), hive_values(name))
+            yield DataFile(names[str(name)], prefix + str(name), str(name), hive_values(name))
 
 
 def _may_lead_to(pattern: Sequence[str], folder: Sequence[str]) -> bool:

@@ -1,81 +1,25 @@
-"""Where a file is: on a local path, or in S3."""
+"""Where a file is: on a local path, or in an object store."""
 
 import errno
 import os
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache
-from pathlib import Path, PurePosixPath
+import posixpath
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from scalebook.errors import ConfigError, file_access
+from scalebook.storage.objects import SCHEMES
+from scalebook.storage.remote import Remote
 
 PathText = str | os.PathLike[str]
 
 
-@cache
-def _s3(bucket: str, endpoint: str | None) -> Any:
-    from pyarrow import fs
-
-    if endpoint:
-        return fs.S3FileSystem(endpoint_override=endpoint)
-    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-    return fs.S3FileSystem(region=region or fs.resolve_s3_region(bucket))
-
-
-@dataclass(frozen=True)
-class Remote:
-    """An object or a prefix in S3, with the few methods of `Path` that scalebook uses."""
-
-    key: str  # starts with the bucket
-
-    def __str__(self) -> str:
-        return f"s3://{self.key}"
-
-    def __truediv__(self, more: str) -> "Remote":
-        return Remote(f"{self.key}/{more}")
-
-    @property
-    def name(self) -> str:
-        return PurePosixPath(self.key).name
-
-    @property
-    def suffix(self) -> str:
-        return PurePosixPath(self.key).suffix
-
-    @property
-    def filesystem(self) -> Any:
-        """Credentials come from the AWS SDK's usual places, and are never seen here."""
-        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-        return _s3(self.key.partition("/")[0], endpoint)
-
-    @property
-    def parent(self) -> "Remote":
-        return Remote(self.key.rpartition("/")[0] or self.key)
-
-    def with_name(self, name: str) -> "Remote":
-        return self.parent / name
-
-    def resolve(self) -> "Remote":
-        return self
-
-    def is_file(self) -> bool:
-        return bool(self.filesystem.get_file_info(self.key).is_file)
-
-    def is_dir(self) -> bool:
-        from pyarrow.fs import FileType
-
-        return bool(self.filesystem.get_file_info(self.key).type == FileType.Directory)
-
-    def unlink(self, missing_ok: bool = False) -> None:
-        if not missing_ok or self.is_file():
-            self.filesystem.delete_file(self.key)
-
-
 Location = Path | Remote
+Listing = Mapping[str, Location]  # files, by their paths within a folder
 
 
-def locate(text: PathText | Remote, folder: Path = Path()) -> Location:
+def locate(text: PathText | Remote, folder: Location = Path()) -> Location:
     if isinstance(text, Remote):
         return text
     if not isinstance(text, str | os.PathLike):
@@ -85,27 +29,33 @@ def locate(text: PathText | Remote, folder: Path = Path()) -> Location:
             "such as artifact.predict(frame).",
         )
     scheme, is_url, key = os.fspath(text).partition("://")
-    if not is_url:
-        return local_path(text, folder)
-    bucket = key.partition("/")[0]
+    if is_url:
+        return _remote(scheme, key)
+    path = os.path.expanduser(text)
+    if isinstance(folder, Remote) and not os.path.isabs(path):
+        joined = posixpath.normpath(posixpath.join(folder.key, path))
+        if joined.partition("/")[0] == "..":
+            raise ConfigError(
+                f"the path {path} leads from {folder} out of its bucket", "Give a full address."
+            )
+        return _remote(folder.scheme, posixpath.normpath(f"{folder.bucket}/{joined}"))
+    return local_path(text, folder if isinstance(folder, Path) else Path())
+
+
+def _remote(scheme: str, address: str) -> Remote:
+    bucket, _, key = address.rstrip("/").partition("/")
     # The address is not repeated, since it may hold a password.
-    if (
-        scheme != "s3"
-        or not bucket
-        or set(bucket) & set("@:?*")
-        or ("?" in key and "=" in key.partition("?")[2])
-    ):
+    if scheme not in SCHEMES or not re.fullmatch(r"[\w.-]+", bucket) or "=" in key.partition("?")[2]:
         raise ConfigError(
-            "an address is neither a local path nor a plain s3://bucket/key",
-            "Give credentials and endpoints through the usual AWS settings, not in the address.",
+            "an address is neither a local path nor a plain s3://, az:// or gs://bucket/key",
+            "Give credentials and endpoints through the service's usual settings, not in the address.",
         )
-    key = key.rstrip("/")
-    if {"", ".", ".."} & set(key.split("/")):
+    if key and {"", ".", ".."} & set(key.split("/")):
         raise ConfigError(
-            f"the address s3://{key} has an empty, . or .. part, which S3 would take literally",
+            f"the address {scheme}://{address} has an empty, . or .. part, which would be taken literally",
             "Put one slash between names. A variable in the address may be empty.",
         )
-    return Remote(key)
+    return Remote(scheme, bucket, key)
 
 
 def local_path(text: PathText, folder: Path = Path()) -> Path:
@@ -128,20 +78,36 @@ def ancestors(location: Location) -> Iterator[Location]:
         yield location
 
 
-def files_under(folder: Location, enters: Callable[[Sequence[str]], bool] = lambda parts: True) -> set[str]:
-    """The files' paths within the folder. `enters` may spare the search of a local folder below it."""
+def files_under(folder: Location, enters: Callable[[Sequence[str]], bool] = lambda parts: True) -> Listing:
+    """`enters` may spare the search of a local folder below it."""
     with file_access("read", folder):
-        if isinstance(folder, Path):
-            names: set[str] = set()
-            for top, folders, files in os.walk(folder, onerror=_unless_absent, followlinks=True):
-                parts = Path(top).relative_to(folder).parts
-                folders[:] = [name for name in folders if enters((*parts, name))]
-                names.update("/".join((*parts, name)) for name in files)
-            return names
-        from pyarrow.fs import FileSelector
+        if isinstance(folder, Remote):
+            return dict(folder.listing())
+        names: list[str] = []
+        for top, folders, files in os.walk(folder, onerror=_unless_absent, followlinks=True):
+            parts = Path(top).relative_to(folder).parts
+            folders[:] = [name for name in folders if enters((*parts, name))]
+            prefix = "".join(f"{part}/" for part in parts)
+            names += [prefix + name for name in files]
+        return _LocalListing(folder, names)
 
-        listing = folder.filesystem.get_file_info(FileSelector(folder.key, True, recursive=True))
-        return {one.path.removeprefix(f"{folder.key}/") for one in listing if one.is_file}
+
+class _LocalListing(Listing):
+    """Making a Path for each of a long ledger's files would take longer than listing them."""
+
+    def __init__(self, folder: Path, names: Sequence[str]) -> None:
+        self._folder, self._names = folder, dict.fromkeys(names)
+
+    def __getitem__(self, name: str) -> Location:
+        if name not in self._names:
+            raise KeyError(name)
+        return self._folder / name
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
 
 
 def _unless_absent(error: OSError) -> None:
@@ -167,7 +133,9 @@ def open_input(location: Location) -> Any:
     import pyarrow as pa
 
     if isinstance(location, Remote):
-        return location.filesystem.open_input_file(location.key)
+        if location.by_ranges:
+            return pa.PythonFile(location.ranges(), "r")
+        location = location.downloaded()
     if location.is_dir():
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
     return pa.OSFile(os.fsencode(location))
@@ -184,5 +152,15 @@ def state_of(location: Location) -> tuple[int, ...]:
         if isinstance(location, Path):
             status = location.stat()
             return status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
-        with open_input(location) as file:
-            return file.size(), int.from_bytes(file.metadata().get("ETag", b""))
+        found = location.stat()
+        return found.size, int.from_bytes(found.etag.strip('"').encode())
+
+
+def version_of(location: Location) -> str | None:
+    return location.version if isinstance(location, Remote) else None
+
+
+def drop_copy(location: Location) -> None:
+    """Free the disk space of a download that will not be read again."""
+    if isinstance(location, Remote):
+        location.drop_copy()

@@ -1,43 +1,22 @@
 """Write aside, then rename, so that no reader sees a partial file."""
 
 import os
-import secrets
 import signal
-import socket
-import sys
 import tempfile
 import threading
-import zlib
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
 from scalebook.errors import ConfigError, file_access
-from scalebook.storage.locations import Location, Remote
+from scalebook.storage.drafts import new_draft, sweep, sync_folder
+from scalebook.storage.locations import Location
+from scalebook.storage.remote import Remote
+from scalebook.storage.turns import Guard, exclusive
 
-# A draft's name tells which process on which machine owns it, so a retry can clear up after a kill.
-_PREFIX = f".scalebook-{zlib.crc32(socket.gethostname().encode()):08x}-"
-
-
-def _is_running(process: int) -> bool:
-    if sys.platform == "win32":  # There, signal 0 is Ctrl-C.
-        return True
-    try:
-        os.kill(process, 0)
-    except OSError as error:
-        return not isinstance(error, ProcessLookupError)
-    return True
-
-
-def sync_folder(folder: Path) -> None:
-    """Make renames and links last through a power cut, where the system can."""
-    with suppress(OSError):
-        handle = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(handle)
-        finally:
-            os.close(handle)
+_UPLOADS_AT_ONCE = 8
 
 
 class Staging:
@@ -50,6 +29,7 @@ class Staging:
         self._stale: list[Location] = []
         self._new_folders: list[Path] = []
         self._swept: set[Path] = set()
+        self._guard: Guard = lambda: None
         self._interim: Staging | None = None
         self._scratch: list[Path] = []
         self.changed: set[Location] = set()  # what `publish` has renamed or removed so far
@@ -73,10 +53,8 @@ class Staging:
             raise ConfigError(f"the output {target} is also an input", "Write to another path.")
         if real in self._drafts:
             raise ConfigError(f"two outputs have the same path, {target}", "Give each its own path.")
-        if isinstance(real, Remote):
-            return
         with file_access("write", target):
-            if real.exists() and not real.is_file():
+            if isinstance(real, Path) and real.exists() and not real.is_file():
                 raise ConfigError(f"the output {target} exists and is not a plain file", "Name a file.")
             if real.parent.name in ("artifacts", "ledger") and (real.parent.parent / "ledger").is_dir():
                 raise ConfigError(
@@ -89,9 +67,7 @@ class Staging:
         real = target.resolve()
         with file_access("write", target):
             self._drafts[real] = draft = self._new_draft(real)
-            if isinstance(real, Remote):
-                draft.chmod(0o600)
-            elif real.exists():  # Replacing a private file must not open it up.
+            if isinstance(real, Path) and real.exists():  # Replacing a private file must not open it up.
                 draft.chmod(real.stat().st_mode & 0o777 | 0o200)
         return draft
 
@@ -104,9 +80,10 @@ class Staging:
     def _new_draft(self, real: Location) -> Path:
         folder = self._drafts_in or real.parent if isinstance(real, Path) else Path(tempfile.gettempdir())
         self._make(folder)
-        draft = new_draft(folder, sweep=folder not in self._swept)
-        self._swept.add(folder)
-        return draft
+        if folder not in self._swept:
+            sweep(folder)
+            self._swept.add(folder)
+        return new_draft(folder, 0o600 if isinstance(real, Remote) else 0o666)
 
     def _make(self, folder: Path) -> None:
         if not folder.is_dir():
@@ -141,42 +118,46 @@ class Staging:
     def sync(self) -> None:
         """A full disk may show only now, so this comes before anything is recorded."""
         for target, draft in self._drafts.items():
-            with file_access("write", target), draft.open("rb+") as file:
-                if isinstance(target, Path):
+            if isinstance(target, Path):
+                with file_access("write", target), draft.open("rb+") as file:
                     self._make(target.parent)
-                os.fsync(file.fileno())
+                    os.fsync(file.fileno())
+
+    @contextmanager
+    def turn(self, folder: Location, name: str) -> Iterator[None]:
+        """Publish within this block, and no other job's files can mix with these."""
+        with exclusive(folder, name) as self._guard:
+            yield
 
     def publish(self) -> None:
-        """Rename the drafts, in the order in which they were made."""
+        """Put the drafts in their places. The one that was made last comes last."""
+        self._guard()
         if self._interim:
             self._interim.publish()
         for target in self._stale:
+            self._guard()
             with file_access("remove", target):
                 target.unlink(missing_ok=True)
             self.changed.add(target.resolve())
-        for target, draft in self._drafts.items():
-            with file_access("write", target):
-                if isinstance(target, Path):
-                    os.replace(draft, target)
-                else:
-                    from pyarrow import fs
-
-                    # An object appears only when its upload is complete.
-                    fs.copy_files(str(draft), target.key, destination_filesystem=target.filesystem)
-            self.changed.add(target)
+        targets = list(self._drafts)
+        uploads = [target for target in targets[:-1] if isinstance(target, Remote)]
+        with ThreadPoolExecutor(_UPLOADS_AT_ONCE) as pool:
+            list(pool.map(self._place, uploads))
+        for target in targets:
+            if isinstance(target, Path) or target == targets[-1]:
+                self._place(target)
         for folder in {target.parent for target in self._drafts if isinstance(target, Path)}:
             sync_folder(folder)
         self._new_folders.clear()
 
-
-def new_draft(folder: Path, sweep: bool = True) -> Path:
-    for old in folder.glob(f"{_PREFIX}*.draft") if sweep else ():
-        with suppress(ValueError, OSError):
-            if not _is_running(int(old.name.removeprefix(_PREFIX).partition("-")[0])):
-                old.unlink()
-    draft = folder / f"{_PREFIX}{os.getpid()}-{secrets.token_hex(6)}.draft"
-    draft.touch(exist_ok=False)
-    return draft
+    def _place(self, target: Location) -> None:
+        self._guard()
+        with file_access("write", target):
+            if isinstance(target, Path):
+                os.replace(self._drafts[target], target)
+            else:
+                target.put(self._drafts[target])
+        self.changed.add(target)
 
 
 def write_file(target: Location, content: bytes, inputs: Iterable[Location] = ()) -> None:
@@ -203,21 +184,3 @@ def uninterrupted() -> Iterator[None]:
             signal.signal(number, handler)
         if held:
             signal.raise_signal(held[0])
-
-
-@contextmanager
-def exclusive(folder: Location | None) -> Iterator[None]:
-    """Let overlapping jobs publish into one folder in turn. The system frees the lock of a killed job."""
-    if sys.platform == "win32" or not isinstance(folder, Path) or not folder.is_dir():
-        yield
-        return
-    import fcntl
-
-    with file_access("write", folder):
-        handle = os.open(folder, os.O_RDONLY)
-    try:
-        with suppress(OSError):  # Some network file systems cannot lock a folder.
-            fcntl.flock(handle, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(handle)

@@ -1,6 +1,6 @@
 """Table formats, whose folders hold files that are not the table. Delta is read; the others are refused."""
 
-import posixpath
+import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -10,7 +10,8 @@ from urllib.parse import quote, unquote
 import polars as pl
 
 from scalebook.errors import DataError, extra
-from scalebook.storage.locations import Location, Remote, ancestors, files_under, is_there, locate
+from scalebook.storage.locations import Location, ancestors, files_under, is_there, locate
+from scalebook.storage.remote import Remote
 
 MARKS = {"_delta_log": "Delta", ".hoodie": "Hudi", "_spark_metadata": "Spark streaming"}
 _ICEBERG = re.compile(r"(^|/)metadata/[^/]*\.metadata\.json(\.gz)?$")
@@ -76,14 +77,13 @@ def delta_files(folder: Location, version: int | None) -> Iterator[DeltaFile]:
         values = {
             key: actions[f"partition.{key}"].slice(row, 1).alias(key) for key in metadata.partition_columns
         }
-        path = re.sub("^s3a:", "s3:", re.sub("^file:/+", "/", name))
-        if "://" not in path:
-            joined = posixpath.normpath(posixpath.join(str(folder).removeprefix("s3://"), path))
-            path = f"s3://{joined}" if isinstance(folder, Remote) else joined
+        path = locate(re.sub("^s3a:", "s3:", re.sub("^file:/+", "/", name)), folder)
+        if isinstance(path, Path):
+            path = Path(os.path.normpath(path))
         keys = [part for part in Path(name).parent.parts if "=" in part]
         if [unquote(key.partition("=")[0]) for key in keys] != list(values):
             texts = {
                 key: one.cast(pl.String).item() or "__HIVE_DEFAULT_PARTITION__" for key, one in values.items()
             }
             keys = [f"{quote(key, '')}={quote(text, '')}" for key, text in texts.items()]
-        yield DeltaFile(locate(path), "/".join([*keys, Path(name).name]), values, nulls, table.version())
+        yield DeltaFile(path, "/".join([*keys, Path(name).name]), values, nulls, table.version())

@@ -2,31 +2,31 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from scalebook.artifact import file
 from scalebook.artifact.artifact import Artifact
 from scalebook.artifact.identity import RESTORE
-from scalebook.errors import ConfigError, IntegrityError, file_access
+from scalebook.errors import ConfigError, IntegrityError, ScalebookError, file_access
 from scalebook.phrases import counted, listed
 from scalebook.storage import digest
-from scalebook.storage.locations import PathText, Remote, local_path, locate
+from scalebook.storage.blobs import Blobs
+from scalebook.storage.locations import Location, PathText, locate
+from scalebook.storage.remote import Remote
 from scalebook.store.events import Entry, Published, Stopped
-from scalebook.store.ledger import Ledger, create_once
+from scalebook.store.ledger import Ledger
 
-_NAME_IT = "Give the store's folder with --store or SCALEBOOK_STORE."
+_NAME_IT = "Give the store's folder or address with --store or SCALEBOOK_STORE."
 
 
 class Archive:
-    def __init__(self, folder: PathText, base: Path = Path()) -> None:
-        if "://" in os.fspath(folder):
-            raise ConfigError(
-                "the store must be a folder, not a URL",
-                "Use a local or mounted folder. Sources, outputs and artifact files may be in S3.",
-            )
-        self.folder = local_path(folder, base)
-        self.ledger = Ledger(self.folder)
+    def __init__(self, folder: PathText, base: Location = Path()) -> None:
+        self.folder = locate(folder, base)
+        self.blobs = Blobs(self.folder)
+        self.ledger = Ledger(self.blobs)
+        self._digests: dict[str, str] = {}  # of the artifacts' files that were opened and found whole
 
     @classmethod
     def given(cls, folder: PathText | None) -> "Archive | None":
@@ -37,49 +37,67 @@ class Archive:
     def existing(cls, folder: PathText | None) -> "Archive":
         if (store := cls.given(folder)) is None:
             raise ConfigError("this needs a store, and none is given", _NAME_IT)
-        if not any((store.folder / part).is_dir() for part in ("ledger", "artifacts")):
-            raise ConfigError(f"{store.folder} is not a store: it has no ledger", _NAME_IT)
+        store.check_exists()
         return store
 
-    def path(self, artifact_id: str) -> Path:
-        return self.folder / "artifacts" / f"{artifact_id}.parquet"
+    def check_exists(self) -> None:
+        with file_access("read", self.folder):
+            if not any((self.folder / part).is_dir() for part in ("ledger", "artifacts")):
+                raise ConfigError(f"{self.folder} is not a store: it has no ledger", _NAME_IT)
+
+    def path(self, artifact_id: str) -> Location:
+        return self.folder / _name_of(artifact_id)
+
+    def has(self, artifact_id: str) -> bool:
+        return self.blobs.has(_name_of(artifact_id))
 
     def ids(self) -> list[str]:
-        with file_access("read", self.folder):
-            return sorted(path.stem for path in (self.folder / "artifacts").glob("[!.]*.parquet"))
+        names = [name for name in self.blobs.list("artifacts") if re.fullmatch(r"[^./][^/]*\.parquet", name)]
+        return [name.removesuffix(".parquet") for name in names]
 
     def add(self, artifact: Artifact) -> str:
         """Keep the artifact, unless it is here already. Gives the SHA-256 of the stored file."""
-        path = self.path(artifact.id)
-        if path.exists() or not create_once(path, artifact.to_bytes(), self.folder / "drafts"):
+        if artifact.id not in self._digests:
+            content = artifact.to_bytes()
+            if not self.has(artifact.id) and self.blobs.put_if_absent(_name_of(artifact.id), content):
+                return digest.of_bytes(content)
             self.load(artifact.id)
-        return digest.of_file(path)
+        return self._digests[artifact.id]
 
     def load(self, artifact_id: str) -> Artifact:
         path = self.path(artifact_id)
-        if not path.exists():
+        content = self.blobs.get(_name_of(artifact_id))
+        if content is None:
             raise IntegrityError(f"the ledger names an artifact that is missing: {path}", RESTORE)
-        artifact = Artifact.read(path)
+        artifact = file.from_bytes(content, str(path), Artifact)
         if artifact.id != artifact_id:
             raise IntegrityError(f"{path} has been replaced: it holds artifact {artifact.id[:12]}", RESTORE)
+        self._digests[artifact_id] = digest.of_bytes(content)
         return artifact
 
     def begin_publishing(self, job: str) -> None:
         """An entry is written before its outputs appear. Until they have, this marks it as unconfirmed."""
-        create_once(self.folder / "publishing" / job, b"", self.folder / "drafts")
+        self.blobs.put(f"publishing/{job}", b"publishing\n")
 
     def end_publishing(self, job: str) -> None:
-        with suppress(OSError):  # The entry then claims less than happened, which harms nothing.
-            (self.folder / "publishing" / job).unlink()
+        with suppress(ScalebookError):  # The entry then claims less than happened, which harms nothing.
+            self.blobs.delete(f"publishing/{job}")
 
-    def history(self) -> Iterator[Entry]:
-        """The entries, newest first. One whose job did not finish publishing claims only what is known."""
-        with file_access("read", self.folder):
-            unconfirmed = {path.name for path in (self.folder / "publishing").glob("*")}
-        failures: dict[int, Stopped] = {}
-        for entry in self.ledger.newest_first():
-            if isinstance(entry.event, Stopped) and entry.event.retracts:
-                failures[entry.event.retracts] = entry.event
+    def history(self, *wanted: Collection[str], start: str = "", after: int | None = None) -> Iterator[Entry]:
+        """All entries, newest first; or those that `Ledger.mentioning` finds.
+
+        One whose job did not finish publishing claims only what is known.
+        """
+        is_search = bool(wanted or start)
+        entries = (
+            self.ledger.mentioning(*wanted, start=start, after=after)
+            if is_search
+            else self.ledger.newest_first()
+        )
+        failures = dict(_retractions(self.ledger.mentioning(["retracts"]))) if is_search else {}
+        unconfirmed = set(self.blobs.list("publishing"))
+        for entry in entries:
+            failures.update(_retractions([entry]))
             if entry.number in failures:
                 yield _retracted(entry, failures[entry.number])
             elif entry.job in unconfirmed:
@@ -90,29 +108,36 @@ class Archive:
 
     def resolve_for_run(self, alias: str, action: str, run_id: str, remember: bool) -> str:
         """What the alias named when this run first asked, even if that try was killed before any entry."""
-        path = self.folder / "runs" / digest.of_value([action, alias, run_id])
-        if not path.exists():
-            number = self.ledger.length()
-            found = self.resolve(alias, number)
-            if not remember or create_once(path, str(number).encode(), self.folder / "drafts"):
+        name = f"runs/{digest.of_value([action, alias, run_id])}.txt"
+        length = self.ledger.chain.length()
+        text = self.blobs.get(name)
+        if text is None:
+            found = self.resolve(alias, length)
+            if not remember or self.blobs.put_if_absent(name, str(length).encode()):
                 return found
+            text = self.blobs.get(name) or b""
         # The file holds an entry's number and not an id, so it can only name what the ledger once did.
-        with file_access("read", path):
-            text = path.read_bytes()
-        if not text.isdigit() or int(text) > self.ledger.length():
-            raise IntegrityError(f"{path} does not name a ledger entry", "Delete it, or use another run id.")
+        if not text.isdigit() or int(text) > self.ledger.chain.length():
+            problem = f"{self.folder / name} does not name a ledger entry"
+            raise IntegrityError(problem, "Delete it, or use another run id.")
         return self.resolve(alias, int(text))
 
     def resolve(self, reference: str, number: int | None = None) -> str:
         """An artifact's id. An alias is taken as it stood after the entry `number`, or else as it is now."""
         if "@" in reference:
             aliases = self.ledger.aliases(number)
-            if reference not in aliases:
+            if reference not in aliases.targets:
+                self.check_exists()
                 raise ConfigError(
                     f"there is no {reference} in the store at {self.folder}",
-                    f"It has {listed(sorted(aliases)) or 'no names yet'}. `scalebook promote` sets an alias.",
+                    f"It has {listed(sorted(aliases.targets)) or 'no names yet'}. "
+                    "`scalebook promote` sets an alias.",
                 )
-            return aliases[reference]
+            self.ledger.check_trusted(aliases, reference)
+            return aliases.targets[reference]
+        if len(reference) == 64 and self.has(reference.lower()):
+            return reference.lower()
+        self.check_exists()
         matches = [found for found in self.ids() if found.startswith(reference.lower())]
         if len(matches) != 1:
             raise ConfigError(
@@ -121,6 +146,16 @@ class Archive:
                 "Give more of the id. `scalebook log` lists them.",
             )
         return matches[0]
+
+
+def _name_of(artifact_id: str) -> str:
+    return f"artifacts/{artifact_id}.parquet"
+
+
+def _retractions(entries: Iterable[Entry]) -> Iterator[tuple[int, Stopped]]:
+    for entry in entries:
+        if isinstance(entry.event, Stopped) and entry.event.retracts:
+            yield entry.event.retracts, entry.event
 
 
 def _retracted(entry: Entry, failure: Stopped) -> Entry:
@@ -144,6 +179,10 @@ def is_reference(text: PathText) -> bool:
 
 def load(artifact: PathText, *, store: PathText | None = None) -> Artifact:
     """Open and verify a file, or an id prefix or `name@alias` in the store (default: SCALEBOOK_STORE)."""
+    return load_from(Archive.given(store), artifact)
+
+
+def load_from(archive: Archive | None, artifact: PathText) -> Artifact:
     if not is_reference(artifact):
         where = locate(artifact)
         if not isinstance(where, Remote) and not where.suffix and not where.exists():
@@ -158,7 +197,6 @@ def load(artifact: PathText, *, store: PathText | None = None) -> Artifact:
                 "To find the artifact that made an output, use `scalebook trace`.",
             )
         return Artifact.read(where)
-    if Archive.given(store) is None:
+    if archive is None:
         raise ConfigError(f"{artifact} is not a file, and there is no store to look it up in", _NAME_IT)
-    found = Archive.existing(store)
-    return found.load(found.resolve(str(artifact)))
+    return archive.load(archive.resolve(str(artifact)))

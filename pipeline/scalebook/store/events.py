@@ -1,8 +1,9 @@
 """What a ledger entry can say. An event holds only what its job changed."""
 
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 
 class Record(BaseModel):
@@ -17,6 +18,7 @@ class InputFile(Record):
     sha256: str | None  # None if the job stopped before it had read the file
     role: str | None = None
     delta_version: int | None = None
+    version: str | None = None  # of an object, in a bucket that keeps versions
 
 
 class OutputFile(Record):
@@ -132,14 +134,21 @@ class Heading(Record):
     job: str | None = None  # a random token
 
 
+def _as_time(text: str) -> str:
+    if datetime.fromisoformat(text).tzinfo is None:
+        raise ValueError("it has no time zone")
+    return text
+
+
 class Entry(Heading):
     """An entry as it is read. In its file the event's fields stand beside the others."""
 
     number: int
-    time: str
+    time: Annotated[str, AfterValidator(_as_time)]
     user: str
     host: str
     hash: str
+    signer: str | None = None  # the SHA-256 of a public key. Only `verify --trust` checks the claim.
     moved: dict[str, dict[str, str | None]] = {}
     event: Annotated[Event, Field(discriminator="event")]
     stored: dict[str, Any]  # the file's JSON

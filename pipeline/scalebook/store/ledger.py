@@ -3,43 +3,21 @@
 import getpass
 import json
 import os
+import secrets
 import socket
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Collection, Iterator, Mapping
 from datetime import UTC, datetime
-from pathlib import Path
-from typing import Any
+from functools import cached_property
+from itertools import count
 
-from scalebook.errors import IntegrityError, file_access
-from scalebook.storage import digest
-from scalebook.storage.staging import new_draft, sync_folder
-from scalebook.store import format1
+from scalebook.errors import IntegrityError
+from scalebook.storage.blobs import Blobs
+from scalebook.store import format1, packs
+from scalebook.store.aliases import Aliases
+from scalebook.store.chain import FORMAT_VERSION, RESTORE, Chain, Stored, broken_link, hash_of
 from scalebook.store.events import Entry, Event, Heading
-
-FORMAT_VERSION = 2
-Stored = dict[str, Any]  # an entry as its file has it
-_RESTORE = (
-    "Restore the ledger from a backup, and find out who changed it. `scalebook verify` checks all of it."
-)
-
-
-def create_once(target: Path, content: bytes, drafts: Path) -> bool:
-    """Create a whole file, or nothing if one is there. A link, unlike a rename, never replaces."""
-    with file_access("write", target):
-        for folder in (target.parent, drafts):
-            folder.mkdir(parents=True, exist_ok=True)
-        draft = new_draft(drafts)
-        try:
-            with draft.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            os.link(draft, target)
-        except FileExistsError:
-            return False
-        finally:
-            draft.unlink(missing_ok=True)
-    sync_folder(target.parent)
-    return True
+from scalebook.store.signatures import Signer, Trust, file_bytes
 
 
 def _user() -> str:
@@ -50,99 +28,90 @@ def _user() -> str:
 
 
 class Ledger:
-    def __init__(self, store: Path) -> None:
-        self._folder, self._drafts = store / "ledger", store / "drafts"
+    def __init__(self, blobs: Blobs) -> None:
+        self.chain = Chain(blobs)
+        self._packs = packs.Packs(self.chain)
+        self._signer: Signer | None = None
+        self._is_ready = False
 
-    def path(self, number: int) -> Path:
-        return self._folder / f"{number:012d}.json"
+    @cached_property
+    def _trust(self) -> Trust | None:
+        return Trust.of(())
 
-    def length(self) -> int:
-        with file_access("read", self._folder):
-            names = os.listdir(self._folder) if self._folder.is_dir() else []
-        numbers = [name[:12] for name in names if name[12:] == ".json" and name[:12].isdecimal()]
-        last = int(max(numbers, default=0))
-        if len(numbers) != last:
-            listed = set(map(int, numbers))
-            # A listing can miss an entry that is being created, so look again.
-            gap = next((n for n in range(1, last) if n not in listed and not self.path(n).exists()), None)
-            if gap is not None:
-                raise IntegrityError(f"ledger entry {gap} is missing: {self.path(gap)}", _RESTORE)
-        return last
+    def head(self) -> str | None:
+        length = self.chain.length()
+        return self.chain.read(length)["hash"] if length else None
 
-    def read(self, number: int) -> Entry:
-        stored = self._stored(number)
+    def _entry(self, number: int, content: bytes) -> Entry:
+        stored = self.chain.parsed(number, content)
         try:
             fields = format1.event_fields(stored) if stored["format_version"] == 1 else stored
             return Entry.model_validate(stored | {"event": fields, "stored": stored})
         except (ValueError, LookupError, TypeError):
-            problem = f"ledger entry {number} was not written by scalebook: {self.path(number)}"
-            raise IntegrityError(problem, _RESTORE) from None
-
-    def _stored(self, number: int) -> Stored:
-        path = self.path(number)
-        with file_access("read", path):
-            content = path.read_bytes()
-        try:
-            entry: Stored = json.loads(content)
-            intact = digest.of_value({key: entry[key] for key in entry if key != "hash"}) == entry["hash"]
-            version = int(entry["format_version"])
-            own_number = entry["number"]
-        except (ValueError, KeyError, TypeError, IndexError):
-            intact = False
-        if not intact:
-            raise IntegrityError(f"ledger entry {number} has been edited or damaged: {path}", _RESTORE)
-        if version > FORMAT_VERSION:
-            raise IntegrityError(
-                f"ledger entry {number} has the newer format {version}", "Upgrade scalebook."
-            )
-        if own_number != number:
-            raise IntegrityError(
-                f"ledger entry {number} is out of order: {path} holds entry {own_number}", _RESTORE
-            )
-        return entry
+            problem = f"ledger entry {number} was not written by scalebook: {self.chain.place(number)}"
+            raise IntegrityError(problem, RESTORE) from None
 
     def entries(self) -> Iterator[Entry]:
-        """Oldest first, checking each link."""
-        previous = None
-        for number in range(1, self.length() + 1):
-            entry = self.read(number)
+        """All of them, oldest first, with every link and pack checked."""
+        previous, run = None, []
+        for number, content in enumerate(self.chain.contents(range(1, self.chain.listed_length() + 1)), 1):
+            entry = self._entry(number, content)
             if entry.stored["previous"] != previous:
-                raise _broken_link(number - 1, number)
-            previous = entry.hash
+                raise broken_link(number - 1, number)
             yield entry
+            previous = entry.hash
+            run.append(content)
+            if len(run) == packs.SIZE:
+                self._packs.check(number - packs.SIZE + 1, run)
+                run = []
 
     def newest_first(self) -> Iterator[Entry]:
         later: Entry | None = None
-        for number in range(self.length(), 0, -1):
-            entry = self.read(number)
+        numbers = range(self.chain.length(), 0, -1)
+        for number, content in zip(numbers, self.chain.contents(numbers), strict=True):
+            entry = self._entry(number, content)
             if later and later.stored["previous"] != entry.hash:
-                raise _broken_link(number, number + 1)
+                raise broken_link(number, number + 1)
             yield entry
             later = entry
 
-    def aliases(self, number: int | None = None) -> dict[str, str]:
-        """As they stood after that entry, or else as they stand now."""
-        number = self.length() if number is None else number
-        return self._aliases_after(self._stored(number) if number else None)
+    def mentioning(
+        self, *wanted: Collection[str], start: str = "", after: int | None = None
+    ) -> Iterator[Entry]:
+        """The entries that have a key or a text from each collection, and a text that begins with `start`.
 
-    def _aliases_after(self, head: Stored | None) -> dict[str, str]:
-        """An entry that moves an alias lists them all, and later ones point to it: a lookup is two reads."""
-        if head is None or "aliases" in head:
-            return dict(head["aliases"]) if head else {}
-        if head["aliases_at"] is None:
-            return {}
-        holder = self._stored(head["aliases_at"]["number"])
-        if holder["hash"] != head["aliases_at"]["hash"]:
-            raise _broken_link(holder["number"], head["number"])
-        return dict(holder["aliases"])
+        They come newest first or, with `after`, from that number on.
+        """
+        texts = [[json.dumps(one).encode() for one in group] for group in wanted]
+        texts += [[json.dumps(start)[:-1].encode()]] if start else []
+        length = self.chain.length()
+        numbers = range(length, 0, -1) if after is None else range(after + 1, length + 1)
+        for number in self._packs.search(texts, numbers):
+            yield self._entry(number, self.chain.content(number))
+
+    def aliases(self, number: int | None = None) -> Aliases:
+        """As they stood after that entry, or else as they stand now."""
+        number = self.chain.length() if number is None else number
+        return Aliases.after(self.chain.read(number) if number else None, self.chain, self._trust)
+
+    def check_trusted(self, aliases: Aliases, alias: str) -> None:
+        if self._trust:
+            aliases.check_trusted(alias, self.chain, self._trust)
+
+    def prepare(self) -> None:
+        """Find out, before a job does any work, whether it will be able to add its entry."""
+        if not self._is_ready:
+            self._signer = Signer.from_environment()
+            self.chain.blobs.check_conditions()
+            self._is_ready = True
 
     def append(self, heading: Heading, event: Event, moves: Mapping[str, str] | None = None) -> Stored:
         """Add an event, and point the aliases in `moves` at artifacts. The loser of a race retries."""
+        self.prepare()
         fields = {**heading.as_json(), "event": event.event, "outputs": [], **event.as_json()}
-        number = self.length()
-        while True:
-            head = self._stored(number) if number else None
-            number += 1
+        for attempt in count():
+            number = self.chain.length() + 1
+            head = self.chain.read(number - 1) if number > 1 else None
             entry: Stored = {
                 "format_version": FORMAT_VERSION,
                 "number": number,
@@ -151,22 +120,13 @@ class Ledger:
                 "user": _user(),
                 "host": socket.gethostname(),
                 **fields,
+                **Aliases.after(head, self.chain, self._trust).fields(moves or {}, number),
             }
-            if moves:
-                before = self._aliases_after(head)
-                entry["moved"] = {alias: {"from": before.get(alias), "to": to} for alias, to in moves.items()}
-                entry["aliases"] = before | dict(moves)
-            elif head and "aliases" in head:
-                entry["aliases_at"] = {"number": head["number"], "hash": head["hash"]}
-            else:
-                entry["aliases_at"] = head and head["aliases_at"]
-            entry["hash"] = digest.of_value(entry)
-            if create_once(self.path(number), json.dumps(entry, indent=1).encode() + b"\n", self._drafts):
-                return entry
-
-
-def _broken_link(earlier: int, later: int) -> IntegrityError:
-    problem = (
-        f"ledger entry {earlier} or {later} has been rewritten: {later} does not hold the hash of {earlier}"
-    )
-    return IntegrityError(problem, _RESTORE)
+            entry = self._signer.signed(entry) if self._signer else entry
+            entry = {"hash": hash_of(entry), **entry}
+            if self.chain.add(number, file_bytes(entry)):
+                break
+            # Waits of random length keep many writers from meeting again and again.
+            time.sleep(secrets.randbelow(2 ** min(attempt + 3, 9)) / 1000)
+        self._packs.extend(number)
+        return entry

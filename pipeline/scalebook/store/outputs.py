@@ -4,15 +4,16 @@ from scalebook.store.archive import Archive
 from scalebook.store.events import Entry, OutputFile, Published
 
 
-def current_outputs(archive: Archive) -> dict[str, list[tuple[Entry, OutputFile]]]:
+def current_outputs(archive: Archive, under: str = "") -> dict[str, list[tuple[Entry, OutputFile]]]:
     """For each path, the newest entry that wrote it, unless a later one removed it.
 
     If that entry is unconfirmed, the path may still hold what it held before, which is then listed too.
+    With `under`, only the paths that start so are sure to be there.
     """
     found: dict[str, list[tuple[Entry, OutputFile]]] = {}
     settled: set[str] = set()
     mirrored: set[str] = set()
-    for entry in archive.history():
+    for entry in archive.history(start=under):
         event = entry.event
         if not isinstance(event, Published) or event.mirrored in mirrored:
             continue

@@ -26,7 +26,7 @@ class Changes:
         self.written |= written
         for name in sorted({*step.earlier, *step.leftovers}):
             path = self.data_set.top / name
-            sha256 = self.digests.of(path) if name in self.holdings.present else None
+            sha256 = self.digests.of(self.holdings.present[name]) if name in self.holdings.present else None
             self.removed[name] = Removal(
                 path=str(path), sha256=sha256, reason=step.reason, partition=step.partition
             )

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +15,7 @@ from scalebook.jobs.places import enclosing_data_set, marker_of
 from scalebook.jobs.request import partition_of
 from scalebook.storage import digest
 from scalebook.storage.files import is_hidden
-from scalebook.storage.locations import Location, files_under, state_of
+from scalebook.storage.locations import Location, files_under, is_there, state_of
 from scalebook.storage.staging import write_file
 from scalebook.store.archive import Archive
 from scalebook.store.events import Applied
@@ -55,20 +55,20 @@ class DataSet:
 
     def look(self, archive: Archive | None) -> "Holdings":
         names = files_under(self.top)
-        present = {name for name in names if _is_output(PurePosixPath(name))}
+        present = {name: names[name] for name in names if _is_output(PurePosixPath(name))}
         # Deleting the whole folder is the way to start afresh.
         listing = read_listing(self.marker)
-        if listing.complete and not self.top.is_dir():
+        if listing.complete and not names and not is_there(self.top, as_folder=True):
             listing = EMPTY
         issued = dict(listing.files)
-        unknown = present - {name for name, one in issued.items() if one.input_sha256}
+        unknown = present.keys() - {name for name, one in issued.items() if one.input_sha256}
         if archive and unknown:
             issued |= self._from_ledger(archive, unknown)
-        return Holdings(listing, issued, frozenset(present))
+        return Holdings(listing, issued, present)
 
     def _from_ledger(self, archive: Archive, names: Collection[str]) -> dict[str, Issued]:
         """The list beside the folder may be lost, as when only the folder outlives a task."""
-        outputs, found = current_outputs(archive), {}
+        outputs, found = current_outputs(archive, str(self.top)), {}
         for name in names:
             for entry, file in outputs.get(str(self.top / name), [])[:1]:
                 if isinstance(entry.event, Applied) and entry.event.folder and not file.rejects:
@@ -102,7 +102,7 @@ def _is_output(name: PurePosixPath) -> bool:
 class Holdings:
     listing: Listing
     issued: dict[str, Issued]  # by the file's path within the data set
-    present: frozenset[str]  # the data files that are there, issued or not
+    present: Mapping[str, Location]  # the data files that are there, issued or not
 
     @cached_property
     def partitions(self) -> dict[str, dict[str, Issued]]:
@@ -118,7 +118,7 @@ class Holdings:
     @cached_property
     def strays(self) -> dict[str, list[str]]:
         """Data files that no job is known to have written."""
-        return _by_partition(self.present - self.issued.keys() - set(self.listing.unfinished))
+        return _by_partition(self.present.keys() - self.issued.keys() - set(self.listing.unfinished))
 
 
 def _by_partition(names: Collection[str]) -> dict[str, list[str]]:
@@ -129,10 +129,14 @@ def _by_partition(names: Collection[str]) -> dict[str, list[str]]:
 
 
 class Digests:
-    """Remembers files' digests in the store by their size, inode and times, as git does."""
+    """Remembers files' digests by their size, inode and times, as git does; and objects' by their ETag."""
 
-    def __init__(self, archive: Archive | None, data_set: DataSet) -> None:
-        self._path = archive and archive.folder / "cache" / f"{digest.of_value(str(data_set.top))}.json"
+    def __init__(self, archive: Archive | None, data_set: DataSet, source: Location) -> None:
+        self._path: Location | None = None
+        if archive:
+            self._path = archive.folder / "cache" / f"{digest.of_value(str(data_set.top))}.json"
+        elif not (isinstance(source, Path) and isinstance(data_set.top, Path)):
+            self._path = data_set.top.with_name(f".{data_set.top.name}.digests.json")
         self._known: dict[str, tuple[tuple[int, ...], str]] = {}
         with suppress(OSError, ValueError, TypeError, AttributeError):
             stored = json.loads(self._path.read_bytes()) if self._path else {}

@@ -65,7 +65,8 @@ class Drafts:
         for name, file in step.delivery.files.items():
             target = self.data_set.top / name
             rejects = self.staging.scratch(target) if request.rejects or had_rejects else None
-            files.append(FileOrder(file.from_anywhere(), target, self.staging.draft(target), rejects))
+            source = file.from_anywhere() if self.job.execution.scheduler else file
+            files.append(FileOrder(source, target, self.staging.draft(target), rejects))
         keys = [
             *files[0].input.partition,
             *(key.partition("=")[0] for key in key_folders(str(files[0].target))),

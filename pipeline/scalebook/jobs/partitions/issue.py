@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from functools import reduce
 from pathlib import Path
 
@@ -22,8 +23,9 @@ from scalebook.jobs.request import Request
 from scalebook.jobs.verdict import Review, pooled_drift, warn_of_rows
 from scalebook.phrases import counted
 from scalebook.storage.files import DataFile, is_hidden
-from scalebook.storage.locations import Location, Remote, is_within, locate
-from scalebook.storage.staging import exclusive
+from scalebook.storage.locations import Location, is_there, is_within, locate
+from scalebook.storage.remote import Remote
+from scalebook.storage.turns import exclusive
 from scalebook.store.events import Hold, InputFile
 
 _RECORDED_HOLDS = 8  # A held partition is tried again each night, and the entry should stay small.
@@ -34,10 +36,10 @@ def to_folder(
 ) -> Result:
     _check_places(job, request, files, folder, asked)
     data_set = DataSet.around(folder)
-    digests = Digests(job.archive, data_set)
+    digests = Digests(job.archive, data_set, locate(request.source))
     delivered = deliveries(files, data_set, digests, job.execution.workers)
     planner = Planner(request, asked, data_set, delivered, digests, job.archive)
-    with exclusive(data_set.marker.parent):
+    with nullcontext() if dry_run else exclusive(data_set.marker.parent, data_set.top.name):
         holdings = data_set.look(job.archive)
         steps = planner.plan(holdings)
     for name in (name for step in steps for name in step.leftovers):
@@ -52,7 +54,7 @@ def to_folder(
         drafts = Drafts(job, request, data_set, staging, Review(job, asked.accept))
         job.inputs = _inputs(step for step in steps if step.writes)
         drafts.write([step for step in steps if step.writes], holdings)
-        with exclusive(data_set.marker.parent):
+        with staging.turn(data_set.marker.parent, data_set.top.name):
             if read_listing(data_set.marker) != holdings.listing:
                 # An overlapping job has published meanwhile, perhaps these very partitions.
                 holdings = data_set.look(job.archive)
@@ -69,7 +71,13 @@ def _check_places(
 ) -> None:
     source, real = locate(request.source), folder.resolve()
     if job.execution.scheduler and isinstance(folder, Remote):
-        raise ConfigError("a cluster writes to a shared folder, not to S3", "Leave out --scheduler.")
+        raise ConfigError(
+            "a cluster writes to a shared folder, not to an object store", "Leave out --scheduler."
+        )
+    if not real.name:
+        raise ConfigError(
+            f"the output {folder} has no room beside it for its list of files", "Name a folder in it."
+        )
     if isinstance(real, Path) and real.is_file():
         problem = f"the output {folder} is a file, not a folder"
         raise ConfigError(problem, "End a file's name in .parquet, .csv or .arrow.")
@@ -77,7 +85,7 @@ def _check_places(
     if is_within(real, source) or any(is_within(path, real) for path in inputs):
         problem = f"the output folder {folder} and the input overlap"
         raise ConfigError(problem, "Write to a folder apart from the input.")
-    if asked.prune and files and not source.is_dir():
+    if asked.prune and files and not is_there(source, as_folder=True):
         problem = (
             f"--prune needs the whole input, and {request.source} is a pattern that may match part of it"
         )
@@ -85,7 +93,7 @@ def _check_places(
     places.check_place(folder)
     top = DataSet.around(folder).top
     places.check_holds_no_source(top, request.artifact)
-    if (top / "run.json").is_file() and (top / "artifact.parquet").is_file():
+    if all(is_there(top / name, as_folder=False) for name in ("run.json", "artifact.parquet")):
         problem = f"{top} holds the files of `scalebook run`, which would be read as partitions"
         raise ConfigError(problem, "Write to a folder of its own.")
     if request.rejects:

@@ -144,9 +144,9 @@ class Planner:
             return "write", "re-delivered"
         if partition in holdings.unfinished:
             return "restore", "unfinished"
-        if not earlier.keys() <= holdings.present:
+        if not all(name in holdings.present for name in earlier):
             return "restore", "missing"
-        if any(self.digests.of(self.data_set.top / name) != one.sha256 for name, one in earlier.items()):
+        if any(self.digests.of(holdings.present[name]) != one.sha256 for name, one in earlier.items()):
             return "restore", "altered"
         # Within a key=value folder the files' names do not matter, so issued ones can stay as they are.
         if earlier.keys() != delivery.files.keys() and (partition in delivery.files or not other_maker):
@@ -165,9 +165,7 @@ class Planner:
 
     def _can_restore(self, earlier: Mapping[str, Issued]) -> bool:
         artifact = next(iter(earlier.values())).artifact
-        return artifact == self.request.artifact.id or bool(
-            self.archive and self.archive.path(artifact).exists()
-        )
+        return artifact == self.request.artifact.id or bool(self.archive and self.archive.has(artifact))
 
     def _unless_overlapping(self, step: Step, rivals: overlaps.Overlaps) -> Step:
         assert step.delivery is not None

@@ -18,7 +18,7 @@ from scalebook.parallel.cluster import on_cluster
 from scalebook.parallel.threads import Execution, default_workers, in_order
 from scalebook.read.source import Source
 from scalebook.storage.files import DataFile, unchanged
-from scalebook.storage.locations import Location
+from scalebook.storage.locations import Location, drop_copy
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,7 @@ def _write(execution: Execution, order: Order) -> Written | DataError:
         with unchanged([file.input for file in order.files]):
             for file in order.files:
                 outcome, sha256 = _write_file(order, file, execution)
+                drop_copy(file.input.path)
                 total = total.merge(outcome)
                 files.append(WrittenFile(sha256, outcome.rows, outcome.rejected))
         verdict = Verdict(order.batch, None, None)

@@ -1,0 +1,127 @@
+"""Tell an OpenLineage collector when a job starts and ends. Nothing here can fail the job."""
+
+import os
+import queue
+import threading
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from scalebook.errors import ConfigError, extra
+from scalebook.storage.locations import Location
+from scalebook.storage.remote import Remote
+
+_SECONDS_TO_WAIT = 5
+
+
+@dataclass(frozen=True)
+class Flow:
+    """What a job reads and writes.
+
+    Each output has its new columns, with the inputs that each is made from.
+    """
+
+    inputs: Sequence[Location] = ()
+    outputs: Mapping[Location, Mapping[str, Sequence[str]]] = field(default_factory=dict)
+
+
+def is_configured() -> bool:
+    """Without any of its settings, the client would print the events."""
+    if os.environ.get("OPENLINEAGE_DISABLED", "").strip().lower() == "true":
+        return False
+    names = ("OPENLINEAGE_URL", "OPENLINEAGE_CONFIG", "OPENLINEAGE__TRANSPORT")
+    files = ("openlineage.yml", os.path.expanduser("~/.openlineage/openlineage.yml"))
+    return any(name.startswith(names) and value for name, value in os.environ.items()) or any(
+        map(os.path.isfile, files)
+    )
+
+
+class Lineage:
+    """One run's events. A thread sends them, so that a dead collector holds the job up only briefly."""
+
+    def __init__(self, job_name: str) -> None:
+        self._name, self._run_id = job_name, str(uuid.uuid4())
+        self._events: queue.SimpleQueue[tuple[str, str, Flow, dict[str, Any]]] = queue.SimpleQueue()
+        self._failure: str | None = f"the collector did not answer in {_SECONDS_TO_WAIT} seconds"
+        self._sender = threading.Thread(target=self._send, daemon=True)
+        self._has_loaded = threading.Event()
+        self._sender.start()
+
+    def emit(self, state: str, flow: Flow, facts: dict[str, Any]) -> None:
+        self._events.put((state, datetime.now(UTC).isoformat(), flow, facts))
+
+    def failure(self) -> str | None:
+        """Wait for the last event. Gives the reason if one was not sent."""
+        self._has_loaded.wait()
+        self._sender.join(_SECONDS_TO_WAIT)
+        return self._failure
+
+    def _send(self) -> None:
+        try:
+            with extra("openlineage", "sending them"):
+                from openlineage.client import OpenLineageClient
+            self._has_loaded.set()
+            client, state = OpenLineageClient(), "START"
+            while state == "START":
+                state, moment, flow, facts = self._events.get()
+                client.emit(self._event(state, moment, flow, facts))
+            client.close(_SECONDS_TO_WAIT)
+            self._failure = None
+        except ConfigError as error:
+            self._failure = f"{error.problem}. {error.remedy}"
+        except Exception as error:
+            self._failure = type(error).__name__  # Its message may quote an address with a token.
+        finally:
+            self._has_loaded.set()
+
+    def _event(self, state: str, moment: str, flow: Flow, facts: dict[str, Any]) -> Any:
+        from openlineage.client import event_v2 as events
+        from openlineage.client.facet_v2 import RunFacet, error_message_run, parent_run
+
+        producer = f"urn:scalebook:{version('scalebook')}"
+        own = {key: value for key, value in facts.items() if key != "error"}
+        facets: dict[str, Any] = {"scalebook": RunFacet(producer=producer).with_additional_properties(**own)}
+        if facts.get("error"):
+            facets["errorMessage"] = error_message_run.ErrorMessageRunFacet(
+                facts["error"], "python", producer=producer
+            )
+        parent = os.environ.get("OPENLINEAGE_PARENT_ID", "").rsplit("/", 2)
+        if len(parent) == 3:
+            namespace, name, run_id = parent
+            run = parent_run.Run(run_id)
+            job = parent_run.Job(namespace, name)
+            facets["parent"] = parent_run.ParentRunFacet(run, job, producer=producer)
+        return events.RunEvent(
+            eventType=events.RunState(state),
+            eventTime=moment,
+            producer=producer,
+            run=events.Run(self._run_id, facets),
+            job=events.Job(os.environ.get("OPENLINEAGE_NAMESPACE", "scalebook"), self._name),
+            inputs=[events.InputDataset(*_data_set(one)) for one in flow.inputs],
+            outputs=[
+                events.OutputDataset(*_data_set(one), facets=_column_lineage(columns, flow.inputs, producer))
+                for one, columns in flow.outputs.items()
+            ],
+        )
+
+
+def _data_set(location: Location) -> tuple[str, str]:
+    """Its namespace and its name, by OpenLineage's conventions."""
+    if isinstance(location, Remote):
+        return f"{location.scheme}://{location.bucket}", location.key or "/"
+    return "file", Path(location).resolve().as_posix()
+
+
+def _column_lineage(columns: Mapping[str, Sequence[str]], inputs: Sequence[Location], producer: str) -> Any:
+    from openlineage.client.facet_v2 import column_lineage_dataset as facet
+
+    sources = list(map(_data_set, inputs))
+    fields = {
+        name: facet.Fields([facet.InputField(*source, column) for source in sources for column in made_from])
+        for name, made_from in columns.items()
+    }
+    return {"columnLineage": facet.ColumnLineageDatasetFacet(fields, producer=producer)} if fields else {}

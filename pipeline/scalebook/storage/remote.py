@@ -1,0 +1,214 @@
+"""An object or a prefix in an object store, with the few methods of `Path` that scalebook uses."""
+
+import io
+import os
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import cache
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from scalebook.storage import objects
+from scalebook.storage.drafts import new_draft, sweep
+
+_RANGE_BYTES = 2**22
+
+
+@dataclass(frozen=True)
+class Stat:
+    size: int
+    etag: str
+    modified: datetime  # by the service's clock
+
+
+class _Copy:
+    """A local copy of an object. It is removed with the last reference to it."""
+
+    def __init__(self, version: str | None = None) -> None:
+        self.version, self.lock = version, threading.Lock()
+        self.path: Path | None = None
+        self.remove: Any = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Copy, (self.version,)
+
+
+@dataclass(frozen=True)
+class Remote:
+    scheme: str
+    bucket: str
+    key: str = ""
+    # What a listing said of it. Reading it then gives those very bytes, or an error.
+    listed: Stat | None = field(default=None, compare=False)
+    # A cluster's workers each read a part of an object, so they ask for ranges and keep no copy.
+    by_ranges: bool = field(default=False, compare=False)
+    _copy: _Copy = field(default_factory=_Copy, compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.bucket}/{self.key}".rstrip("/")
+
+    def __truediv__(self, more: str) -> "Remote":
+        return Remote(self.scheme, self.bucket, f"{self.key}/{more}".strip("/"))
+
+    @property
+    def name(self) -> str:
+        return PurePosixPath(self.key).name
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.key).suffix
+
+    @property
+    def parent(self) -> "Remote":
+        return Remote(self.scheme, self.bucket, self.key.rpartition("/")[0])
+
+    def with_name(self, name: str) -> "Remote":
+        return self.parent / name
+
+    def resolve(self) -> "Remote":
+        return self
+
+    @property
+    def _client(self) -> Any:
+        return objects.client(self.scheme, self.bucket)
+
+    def stat(self) -> Stat:
+        with objects.request():
+            return self.listed or _stat(self._client.head(self.key))
+
+    def is_file(self) -> bool:
+        try:
+            return bool(self.key and self.stat())
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
+    def is_dir(self) -> bool:
+        """A bucket is there if it can be listed, and a prefix if anything is under it."""
+        try:
+            with objects.request():
+                first = next(iter(self._client.list(self.key, chunk_size=1)), None)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        return first is not None or not self.key
+
+    def listing(self) -> Iterator[tuple[str, "Remote"]]:
+        """Every object below, with its path from here. A request gives a thousand of them."""
+        with objects.request():
+            found = self._client.list(self.key).collect()
+        for one in found:
+            name = one["path"][len(self.key) :].strip("/")
+            # Consoles and Hadoop put an empty object where a folder would be.
+            is_folder = not one["size"] and (
+                "=" in PurePosixPath(name).name or not PurePosixPath(name).suffix
+            )
+            if name and not is_folder:
+                yield name, Remote(self.scheme, self.bucket, one["path"], _stat(one))
+
+    def read_bytes(self) -> bytes:
+        with objects.request():
+            return bytes(self._client.get(self.key).bytes())
+
+    def put(self, content: bytes | Path, only_if_absent: bool = False) -> None:
+        """The object appears when its upload is complete."""
+        with objects.request():
+            self._client.put(self.key, content, mode="create" if only_if_absent else "overwrite")
+
+    def unlink(self, missing_ok: bool = True) -> None:
+        try:
+            with objects.request():
+                self._client.delete(self.key)
+        except FileNotFoundError:
+            if not missing_ok:
+                raise
+
+    @property
+    def version(self) -> str | None:
+        """The service's id for the bytes that were downloaded, if the bucket keeps versions."""
+        return self._copy.version
+
+    def at_version(self, version: str) -> "Remote":
+        return replace(self, _copy=_Copy(version))
+
+    def downloaded(self) -> Path:
+        """However often it is read, it is downloaded once."""
+        copy = self._copy
+        with copy.lock:
+            if copy.path is None:
+                path = new_draft(_swept(Path(tempfile.gettempdir())), mode=0o600)
+                copy.remove = weakref.finalize(copy, path.unlink, missing_ok=True)
+                try:
+                    copy.version = self._download(path)
+                except BaseException:
+                    copy.remove()
+                    raise
+                copy.path = path
+            return copy.path
+
+    def _download(self, path: Path) -> str | None:
+        """Gives the version's id."""
+        with objects.request(), path.open("wb") as file:
+            reply = self._client.get(self.key, options=self._which())
+            version = reply.meta["version"]
+            file.writelines(reply.stream(_RANGE_BYTES))
+        return None if version == "null" else version
+
+    def _which(self) -> dict[str, Any]:
+        if self.version:
+            return {"version": self.version}
+        return {"if_match": self.listed.etag} if self.listed else {}
+
+    def drop_copy(self) -> None:
+        with self._copy.lock:
+            if self._copy.path is not None:
+                self._copy.remove()
+                self._copy.path = None
+
+    def ranges(self) -> io.BufferedReader:
+        return io.BufferedReader(_Ranges(replace(self, listed=self.stat())), _RANGE_BYTES)
+
+    def read_range(self, start: int, stop: int) -> bytes:
+        with objects.request():
+            return bytes(
+                self._client.get(self.key, options={"range": (start, stop), **self._which()}).bytes()
+            )
+
+
+@cache
+def _swept(folder: Path) -> Path:
+    """Once, since the folder may soon hold thousands of copies."""
+    sweep(folder)
+    return folder
+
+
+def _stat(meta: Any) -> Stat:
+    return Stat(meta["size"], meta["e_tag"], meta["last_modified"])
+
+
+class _Ranges(io.RawIOBase):
+    def __init__(self, remote: Remote) -> None:
+        self._remote = remote
+        self._size = remote.stat().size
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = (
+            offset + {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}[whence]
+        )
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        stop = min(self._position + len(buffer), self._size)
+        content = self._remote.read_range(self._position, stop) if stop > self._position else b""
+        buffer[: len(content)] = content
+        self._position += len(content)
+        return len(content)

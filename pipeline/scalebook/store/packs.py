@@ -1,0 +1,78 @@
+"""Search a long ledger without a request for each entry.
+
+A pack is a compressed copy of a run of entries. It only says which entries are worth reading, and it can be
+deleted at any time.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+
+import pyarrow as pa
+
+from scalebook.errors import IntegrityError, ScalebookError
+from scalebook.store.chain import Chain
+
+SIZE = 250  # entries
+_BETWEEN = b"\0"  # JSON never holds it.
+
+
+class Packs:
+    def __init__(self, chain: Chain) -> None:
+        self._chain = chain
+        self._fetched: dict[range, bytes] = {}  # A job may search several times.
+
+    def search(self, wanted: Sequence[Collection[bytes]], numbers: range) -> Iterator[int]:
+        """Those of the numbers, in their order, whose entry holds a text from each of the collections."""
+        last = max(numbers[0], numbers[-1]) if numbers else 0
+        firsts = sorted({(number - 1) // SIZE * SIZE + 1 for number in (*numbers[::SIZE], *numbers[-1:])})
+        for first in firsts[:: numbers.step]:
+            run = range(first, min(first + SIZE, last + 1))
+            text = self._text(run)
+            if all(any(one in text for one in texts) for texts in wanted):
+                entries = list(zip(run, text.split(_BETWEEN), strict=False))[:: numbers.step]
+                for number, content in entries:
+                    if number in numbers and all(any(one in content for one in texts) for texts in wanted):
+                        yield number
+
+    def _text(self, run: range) -> bytes:
+        packed = self._fetched.get(run) or (self._chain.blobs.get(_name(run)) if len(run) == SIZE else None)
+        text = _unpacked(packed) if packed else None
+        if packed is None or text is None or text.count(_BETWEEN) != len(run) - 1:
+            packed = self._pack(run)
+            text = _unpacked(packed) or b""
+        self._fetched[run] = packed
+        return text
+
+    def _pack(self, run: range) -> bytes:
+        packed = pa.compress(_BETWEEN.join(self._chain.contents(run)), "zstd", asbytes=True)
+        if len(run) == SIZE:
+            with suppress(ScalebookError):  # An auditor may have no right to write.
+                self._chain.blobs.put(_name(run), packed)
+        return bytes(packed)
+
+    def extend(self, number: int) -> None:
+        """After an entry was added. On an object store that is left to the first search."""
+        if number % SIZE == 0 and not self._chain.blobs.is_remote:
+            with suppress(ScalebookError):
+                self._pack(range(number - SIZE + 1, number + 1))
+
+    def check(self, first: int, contents: Sequence[bytes]) -> None:
+        """A pack that was edited could hide an entry from a search."""
+        name = _name(range(first, first + SIZE))
+        packed = self._chain.blobs.get(name)
+        if packed is not None and _unpacked(packed) not in (None, _BETWEEN.join(contents)):
+            raise IntegrityError(
+                f"{self._chain.blobs.root / name} is not a true copy of its ledger entries",
+                "Delete it, and find out who changed it. It is made again when it is needed.",
+            )
+
+
+def _name(run: range) -> str:
+    return f"cache/packs/{run.start:012d}.zst"
+
+
+def _unpacked(packed: bytes) -> bytes | None:
+    try:
+        return bytes(pa.input_stream(pa.py_buffer(packed), compression="zstd").read())
+    except OSError:
+        return None
