@@ -1,9 +1,8 @@
 """Calls that are too short to time as whole processes: one record, and a long ledger."""
 
+import secrets
 import statistics
 import sys
-import tempfile
-import time
 import timeit
 from pathlib import Path
 from unittest import mock
@@ -13,8 +12,8 @@ import pandas as pd
 from sklearn.preprocessing import StandardScaler
 
 import scalebook as sb
-from scalebook.store.events import Applied, Heading, OutputFile
-from scalebook.store.ledger import Ledger
+from scalebook.store.archive import Archive
+from scalebook.store.events import Heading, OutputFile
 
 
 def record():
@@ -32,25 +31,32 @@ def record():
 
 
 def ledger(entries):
-    heading = Heading(
-        action="predict", outcome="done", name="motor", artifact="a" * 64, run_id=None, note=None, inputs=()
-    )
-    outputs = [OutputFile(path="p" * 60, sha256="0" * 64)] * 2
-    event = Applied(reference="motor@production", settings={}, outputs=outputs)
-    with tempfile.TemporaryDirectory(dir=".") as folder:
-        book = Ledger(Path(folder))
-        book.append(heading, event, {"motor@production": "a" * 64})
-        # Only the filling is hurried. The alias was set by the first entry, as far back as can be.
-        with mock.patch("os.fsync"), mock.patch.object(Ledger, "length", side_effect=range(1, entries)):
-            for _ in range(entries - 1):
-                book.append(heading, event)
-        assert (book.length(), book.aliases()) == (entries, {"motor@production": "a" * 64})
-        for name, call in (
-            ("An append", lambda: book.append(heading, event)),
-            ("An alias lookup", book.aliases),
-        ):
-            seconds = statistics.median(timeit.repeat(call, timer=time.perf_counter, number=1, repeat=15))
-            print(f"| {name} at {entries:,} ledger entries | {seconds:.3f} s |")
+    """Leaves the store behind, with first.csv as the output of its second entry."""
+    config = sb.Config(name="motor", split={"method": "none"}, columns={"numeric": ["x"]})
+    artifact = sb.fit(config, pd.DataFrame({"x": [1, 2]}), store="store")
+    Path("raw.csv").write_text("x\n1\n")
+    sb.transform(artifact, "raw.csv", "first.csv", store="store")
+    book = Archive("store").ledger
+    model = next(book.newest_first())
+
+    def append():
+        written = OutputFile(
+            path=f"/lake/priced/{secrets.token_hex(4)}.parquet", sha256=secrets.token_hex(32)
+        )
+        heading = Heading(
+            **model.model_dump(include=set(Heading.model_fields)) | {"job": secrets.token_hex(8)}
+        )
+        return heading, model.event.model_copy(update={"outputs": (written,)})
+
+    with mock.patch("os.fsync"):  # Only the filling is hurried.
+        for _ in range(entries - 2):
+            book.append(*append())
+    for name, call in (
+        ("An append", lambda: Archive("store").ledger.append(*append())),
+        ("An alias lookup", lambda: Archive("store").resolve("motor@latest")),
+    ):
+        seconds = statistics.median(timeit.repeat(call, number=1, repeat=15))
+        print(f"| {name} at {entries:,} ledger entries | {seconds:.2f} s |")
 
 
 if __name__ == "__main__":

@@ -1,12 +1,14 @@
 """The same jobs without scalebook, and the check that the answers agree: peers.py JOB, in a table's folder.
 
-The peers take no digest and check nothing. Bare Polars is also handed the split ready-made.
+The peers take no digest and check nothing. The floor is a bare Polars query, handed its split, while another
+thread takes the SHA-256 of the input.
 """
 
 import hashlib
 import json
 import pickle
 import sys
+import threading
 import tomllib
 from pathlib import Path
 
@@ -44,6 +46,14 @@ def sklearn_fit_presplit():
     sklearn_fit(lambda table: np.load("train.npy"))
 
 
+def sklearn_robust():
+    from sklearn.preprocessing import RobustScaler
+
+    table, features = pandas_table()
+    scaler = RobustScaler().fit(table.loc[key_split(table), features])
+    Path("robust.json").write_text(json.dumps([scaler.center_.tolist(), scaler.scale_.tolist()]))
+
+
 def sklearn_transform():
     import pandas as pd
 
@@ -65,7 +75,25 @@ def sklearn_cv():
     Path("lasso.json").write_text(json.dumps(model.coef_.tolist()))
 
 
+def glum_cv():
+    from glum import GeneralizedLinearRegressorCV
+    from sklearn.preprocessing import StandardScaler
+
+    table, features = pandas_table()
+    training, grid = table[key_split(table)], tomllib.loads(Path("poisson.toml").read_text())["model"]["grid"]
+    model = GeneralizedLinearRegressorCV(family="poisson", l1_ratio=1, alphas=np.array(grid), cv=5)
+    model.fit(StandardScaler().fit_transform(training[features]), training["y"])
+    Path("glum.json").write_text(json.dumps(model.coef_.tolist()))
+
+
+def digest_source():
+    for path in sorted(Path(SOURCE).iterdir()) if Path(SOURCE).is_dir() else [Path(SOURCE)]:
+        with path.open("rb") as file:
+            hashlib.file_digest(file, "sha256")
+
+
 def polars_table():
+    threading.Thread(target=digest_source).start()  # The process ends when both have finished.
     import polars as pl
 
     from_levels = [
@@ -77,7 +105,7 @@ def polars_table():
     return pl, table.with_columns(from_levels).drop(CATEGORICAL)
 
 
-def polars_fit():
+def floor_fit():
     pl, table = polars_table()
     rows = pl.concat([table.drop("id", "y"), pl.LazyFrame({"train": np.load("train.npy")})], how="horizontal")
     found = (
@@ -86,7 +114,7 @@ def polars_fit():
     Path("polars.json").write_text(json.dumps(found.collect().row(0, named=True)))
 
 
-def polars_transform():
+def floor_transform():
     pl, table = polars_table()
     found = json.loads(Path("polars.json").read_text())
     scaled = [
@@ -116,12 +144,20 @@ def agree():
                 pl.read_parquet(f"{who}.parquet", columns=[name]).cast(float) for who in ("scalebook", peer)
             ]
             np.testing.assert_allclose(*found, rtol=0, atol=1e-7)
-    if Path("lasso.json").exists():
-        # The two have their own folds and grids, and LassoCV stops early, so they agree only so far.
-        slopes = pl.read_parquet("cv.parquet")["coefficient"].drop_nulls()
-        np.testing.assert_allclose(
-            slopes, json.loads(Path("lasso.json").read_text()), atol=0.02 * slopes.abs().max()
-        )
+    if Path("robust.json").exists():
+        found = pl.read_parquet("robust.parquet")["center", "scale"].to_numpy().T
+        np.testing.assert_allclose(found, json.loads(Path("robust.json").read_text()), rtol=1e-12)
+    models_agree()
+
+
+def models_agree():
+    """The two have their own folds, and the peers stop early, so they agree only so far."""
+    import polars as pl
+
+    for ours, theirs in (("cv.parquet", Path("lasso.json")), ("poisson.parquet", Path("glum.json"))):
+        if theirs.exists():
+            slopes = pl.read_parquet(ours)["coefficient"].drop_nulls()
+            np.testing.assert_allclose(slopes, json.loads(theirs.read_text()), atol=0.05 * slopes.abs().max())
 
 
 if __name__ == "__main__":

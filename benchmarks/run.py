@@ -20,7 +20,7 @@ TABLES = {
     "csv": ("CSV, 1,000,000 x 50", 1_000_000, 50),
     "wide": ("100,000 x 2,000", 100_000, 2_000),
     "one-group": ("One row group, 4,000,000 x 50", 4_000_000, 50),
-    "files": ("1,000 files, 4,000,000 x 50", 4_000_000, 50),
+    "files": ("1,000 files, 1,000,000 x 50", 1_000_000, 50),
     "categorical": ("With 39 dummies, 2,000,000 x 50", 2_000_000, 50),
 }
 SCALEBOOK = [sys.executable, "-m", "scalebook"]
@@ -57,18 +57,22 @@ def cell(result):
     return f"{result[0]:.1f} s, {result[1]:,.0f} MB"
 
 
+def make(folder, layout, rows, width):
+    subprocess.run(script("tables.py", folder, layout, int(rows), width), check=True)
+
+
 def compare(name, folder, options):
     title, rows, width = TABLES[name]
-    subprocess.run(script("tables.py", folder, name, int(rows * options.scale), width), check=True)
+    make(folder, name, rows * options.scale, width)
     source = next(folder.glob("data*")).name
     transform = ["transform", "scale.parquet", source, "-o", "scalebook.parquet"]
     jobs = {
-        "fit": (["fit", "scale.toml", "-o", "scale.parquet"], "sklearn_fit", "polars_fit"),
-        "transform": ([*transform, "--store", "store"], "sklearn_transform", "polars_transform"),
+        "fit": (["fit", "scale.toml", "-o", "scale.parquet"], "sklearn_fit", "floor_fit"),
+        "transform": ([*transform, "--store", "store"], "sklearn_transform", "floor_transform"),
     }
     if name == "main":
         jobs["fit, peer handed its split"] = (jobs["fit"][0], "sklearn_fit_presplit")
-        jobs["transform, no store"] = (transform, "sklearn_transform")
+        jobs["robust fit"] = (["fit", "robust.toml", "-o", "robust.parquet"], "sklearn_robust")
         jobs["fit with CV"] = (["fit", "cv.toml", "-o", "cv.parquet"], "sklearn_cv")
     for job, (arguments, *peers) in jobs.items():
         commands = [[*SCALEBOOK, *arguments], *(script("peers.py", peer) for peer in peers)]
@@ -83,22 +87,88 @@ def compare(name, folder, options):
     subprocess.run(script("peers.py", "agree"), cwd=folder, check=True)
 
 
+def side_by_side(title, ours, theirs, folder, repeats):
+    mine, other = in_turn([(ours, folder), (theirs, folder)], repeats)
+    print(
+        f"| {title} | {cell(mine)} | {cell(other)} | {mine[0] / other[0]:.2f} | {other[0] / mine[0]:.1f}x |",
+        flush=True,
+    )
+
+
+def fit(config):
+    return [*SCALEBOOK, "fit", f"{config}.toml", "-o", f"{config}.parquet"]
+
+
+def models(folder, options):
+    def against(title, layout, rows, width, config, theirs):
+        make(folder / layout, layout, max(rows * options.scale, 2 * width), width)
+        side_by_side(title, fit(config), theirs, folder / layout, options.repeats)
+        subprocess.run(script("peers.py", "models_agree"), cwd=folder / layout, check=True)
+
+    title = "Poisson lasso, 400,000 x 50, 5 folds, 30 penalties; glum"
+    against(title, "counts", 400_000, 50, "poisson", script("peers.py", "glum_cv"))
+    title = "Lasso, 10,000 x 1,000 with 100 true slopes, 10 folds; LassoCV"
+    against(title, "sparse", 10_000, 1000, "cv", script("peers.py", "sklearn_cv"))
+    against("Lasso, 50,000 rows of a 1,000-level column; our ridge", "levels", 50_000, 1, "cv", fit("ridge"))
+    if options.belgian:
+        subprocess.run(script("belgian.py", "prepare", options.belgian.resolve()), cwd=folder, check=True)
+        title = "Poisson lasso on beMTPL97 with pooled postcodes, 5 folds, 30 penalties; glum"
+        side_by_side(title, fit("belgian"), script("belgian.py", "glum_cv"), folder, options.repeats)
+        subprocess.run(script("belgian.py", "agree"), cwd=folder, check=True)
+
+
+def start(folder, options):
+    make(folder, "main", 1000, 50)
+    measure(fit("scale"), folder)
+    transform = [*SCALEBOOK, "transform", "scale.parquet", "data.parquet", "-o", "z.parquet"]
+    imports = [sys.executable, "-c", "import polars, pyarrow.parquet, numpy"]
+    side_by_side("A 1,000-row transform; importing Polars, Arrow and NumPy", transform, imports, folder, 9)
+    unhooked = [
+        sys.executable,
+        "-c",
+        "import sys, scalebook.cli; scalebook.cli.invoke(sys.argv[1:])",
+        *transform[3:],
+    ]
+    side_by_side("The same; with Pandera free to import pandas", transform, unhooked, folder, 9)
+
+
 def growth(folder, options):
-    sizes = [int(rows * options.scale) for rows in (1_000_000, 4_000_000, 10_000_000)]
-    for rows in sizes:
-        subprocess.run(script("tables.py", folder / str(rows), "main", rows, 50), check=True)
-    commands = [([*SCALEBOOK, "run", "cv.toml"], folder / str(rows)) for rows in sizes]
-    results = in_turn(commands, options.repeats, [folder / str(rows) / "out" for rows in sizes])
-    for rows, result in zip(sizes, results, strict=True):
-        print(f"| `run` with CV, {rows:,} x 50 | {cell(result)} |", flush=True)
+    for rows, layout, config in (
+        (400_000, "main", "robust"),
+        (4_000_000, "main", "robust"),
+        (4_000_000, "counts", "poisson"),
+    ):
+        make(folder, layout, rows * options.scale, 50)
+        print(f"| A {config} fit, {rows:,} x 50 | {cell(measure(fit(config), folder))} |", flush=True)
+    for rows in (1_000_000, 10_000_000):
+        make(folder, "main", rows * options.scale, 50)
+        print(
+            f"| `run` with CV, {rows:,} x 50 | {cell(measure([*SCALEBOOK, 'run', 'cv.toml'], folder))} |",
+            flush=True,
+        )
+    for rows in (250_000, 1_000_000):
+        make(folder, "csv", rows * options.scale, 50)
+        print(f"| A fit on CSV, {rows:,} x 50 | {cell(measure(fit('scale'), folder))} |", flush=True)
+
+
+def latency(folder, options):
+    entries = int(100_000 * options.scale)
+    subprocess.run(script("latency.py", entries), cwd=folder, check=True)
+    for title, arguments in (
+        (f"`log` at {entries:,} ledger entries", ["log", "--store", "store"]),
+        (f"`trace` at {entries:,} ledger entries", ["trace", "first.csv", "--store", "store"]),
+        ("`--help`", ["--help"]),
+    ):
+        print(f"| {title} | {in_turn([([*SCALEBOOK, *arguments], folder)], 5)[0][0]:.2f} s |", flush=True)
 
 
 def main():
-    parts = [*TABLES, "growth", "latency"]
+    parts = [*TABLES, "models", "start", "growth", "latency"]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="a factor on the number of rows")
+    parser.add_argument("--belgian", type=Path, help="the file beMTPL97.parquet, from CASdatasets")
     options = parser.parse_args()
     # Peers get the fastest BLAS kernel that the processor has, and no one writes to a real store.
     for name in (
@@ -109,18 +179,22 @@ def main():
         "PYTHONDONTWRITEBYTECODE",
     ):
         os.environ.pop(name, None)
-    print("| Table | Job | scalebook | pandas, scikit-learn | Speed-up | Bare Polars | Our time over its |")
+    print("| Table | Job | scalebook | pandas, scikit-learn | Speed-up | The floor | Our time over its |")
     print("|---|---|--:|--:|--:|--:|--:|")
     for name in (name for name in TABLES if name in options.only):
         with tempfile.TemporaryDirectory() as folder:
             compare(name, Path(folder), options)
-    print("\n| Measure | Result |\n|---|--:|", flush=True)
-    with tempfile.TemporaryDirectory() as folder:
-        if "growth" in options.only:
-            growth(Path(folder), options)
-        if "latency" in options.only:
-            print(f"| `--help` | {in_turn([([*SCALEBOOK, '--help'], folder)], 9)[0][0]:.2f} s |", flush=True)
-            subprocess.run(script("latency.py", int(50_000 * options.scale)), cwd=folder, check=True)
+    for heading, parts in (
+        (
+            "| Job; peer | scalebook | Peer | Our time over its | Speed-up |\n|---|--:|--:|--:|--:|",
+            (models, start),
+        ),
+        ("| Measure | Result |\n|---|--:|", (growth, latency)),
+    ):
+        print(f"\n{heading}", flush=True)
+        for part in (part for part in parts if part.__name__ in options.only):
+            with tempfile.TemporaryDirectory() as folder:
+                part(Path(folder), options)
 
 
 if __name__ == "__main__":
