@@ -123,7 +123,7 @@ class Inverse(Operation):
                 if isinstance(design.features[index].value, nodes.IsMissing):
                     found = np.where(x[index] > 0.5, np.nan, found)
             columns[column] = pl.Series(column, found, nan_to_null=True)
-        if design.response and design.response.column in batch.frame:
+        if design.response and design.response.column in batch:
             response = design.response
             target = cell_values.number(batch, response.column) * response.scale + response.center
             columns[response.column] = pl.Series(response.column, target, nan_to_null=True)

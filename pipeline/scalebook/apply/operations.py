@@ -108,7 +108,7 @@ class Operation(ABC):
         assert response is not None
         look = batch.apart()
         target = read_target(response, look)
-        has_weights = response.weight is not None and response.weight in batch.frame
+        has_weights = response.weight is not None and response.weight in batch
         weights = cell_values.number(batch.apart(), str(response.weight)) if has_weights else None
         if look.faults:
             read_target(response, batch if weights is None else batch.pick(np.flatnonzero(weights != 0)))
@@ -217,7 +217,7 @@ class Transform(Operation):
                 feature.name, values.scaled(feature, out), nan_to_null=may_be_null
             )
         response = self.design.response
-        if response and response.column in batch.frame:
+        if response and response.column in batch:
             target = (self._weighted_target(batch)[0] - response.center) / response.scale
             columns[response.column] = pl.Series(response.column, target, nan_to_null=True)
             if self._score:

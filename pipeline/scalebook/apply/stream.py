@@ -88,10 +88,10 @@ def stream(
     design = operation.design
     width = max(len(one.schema) for one in source.inputs) + len(design.features) - len(design.numbers)
     columns = None if writer else operation.columns_looked_at
-    # A number's own text is wanted where it is written out again.
-    keep_text = bool(
-        rejects or (writer and isinstance(operation, Predict) and format_of(writer.target) == "csv")
-    )
+    # A number is wanted as it is stored where it is written out again.
+    keep_text = bool(rejects)
+    if writer and isinstance(operation, Predict):
+        keep_text |= format_of(writer.target) == "csv" or not any(one.cells for one in source.inputs)
     tasks = source.tasks(columns, task_rows(width), keep_text=keep_text, workers=execution.workers)
     totals, done = dict.fromkeys(routes, Outcome()), 0
     with in_order(work, tasks, execution.workers) as results:

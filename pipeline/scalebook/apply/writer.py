@@ -84,7 +84,7 @@ class Writer:
         def column(name: str, dtype: pl.DataType) -> pl.Series:
             if name in new:
                 return new[name]
-            if name not in batch.frame:
+            if name not in batch:
                 return pl.Series(dtype=dtype).clear(len(batch))
             own = batch.column(name)
             if own.dtype == dtype or own.dtype == pl.Null or dtype == pl.String:

@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that --help is quick."""
 
+import copy
 import gc
 import json
 import logging
@@ -59,11 +60,19 @@ def invoke(arguments: Sequence[str]) -> int:
     return error.exit_status if error else 0
 
 
+def _for(arguments: Sequence[str]) -> typer.Typer:
+    """Typer takes a few milliseconds to build each command, so it is given only the one that is named."""
+    narrowed = copy.copy(app)
+    named = [one for one in app.registered_commands if [one.name] == list(arguments[:1])]
+    narrowed.registered_commands = named or app.registered_commands
+    return narrowed
+
+
 def _outcome(arguments: Sequence[str]) -> Result | int:
     """A status is from --help or --version, which print for themselves."""
     error: ScalebookError
     try:
-        result = app(list(arguments) or ["--help"], prog_name="scalebook", standalone_mode=False)
+        result = _for(arguments)(list(arguments) or ["--help"], prog_name="scalebook", standalone_mode=False)
         if result == 130:  # Typer's answer to Ctrl-C
             raise KeyboardInterrupt
         return result if isinstance(result, Result) else int(result or 0)
@@ -131,8 +140,9 @@ def main() -> NoReturn:
     if not any(argument.startswith("--scheduler") for argument in sys.argv):
         sys.meta_path.insert(0, _WithoutUnused())
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # Looking for them reads every package's metadata.
     # Imports make many objects and no garbage. And a digest's thread should not wait 5 ms for each block.
-    gc.set_threshold(100_000)
+    gc.set_threshold(1_000_000)
     sys.setswitchinterval(0.0002)
     signal.signal(signal.SIGTERM, _terminate)
     if sys.stdout is None:

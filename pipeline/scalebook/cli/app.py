@@ -51,7 +51,7 @@ def _progress_shown() -> Iterator[None]:
     if not sys.stderr or not sys.stderr.isatty():
         yield
         return
-    from scalebook.cli.display import progress_bar
+    from scalebook.cli.layout import progress_bar
     from scalebook.parallel.threads import PROGRESS
 
     with progress_bar() as progress:
@@ -86,7 +86,7 @@ def command(panel: str, name: str | None = None) -> Callable[[Callable[..., Resu
         ]
         expanded.__signature__ = inspect.Signature([one.replace(kind=one.KEYWORD_ONLY) for one in flat])  # type: ignore[attr-defined]
         expanded.__annotations__ = {one.name: one.annotation for one in flat}
-        app.command(name, rich_help_panel=panel)(expanded)
+        app.command(name or function.__name__, rich_help_panel=panel)(expanded)
 
     return register
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from scalebook.artifact.artifact import Artifact
 from scalebook.cli import score_display
-from scalebook.cli.display import MOST_SOURCES, constants, heading, pairs, table
+from scalebook.cli.display import MOST_SOURCES, constants
+from scalebook.cli.layout import heading, pairs, table
 from scalebook.phrases import counted, figure, listed, printable
 from scalebook.reports import facts
 

@@ -196,9 +196,9 @@ class Partitions:
 
 
 def _applied(job: Callable[..., dict[str, Any]], outputs: Outputs, *groups: object) -> Result:
-    from scalebook.cli import display
+    from scalebook.cli import apply_display
 
-    show = partial(display.applied, output=outputs.output)
+    show = partial(apply_display.applied, output=outputs.output)
     try:
         return Result(job(**keywords(outputs, *groups)), show)
     except sb.ScalebookError as error:
@@ -260,14 +260,14 @@ def drift(
     assume_raw: AssumeRaw = False,
 ) -> Result:
     """Compare a batch with the training rows. Exits 5 if drift is severe."""
-    from scalebook.cli import display
+    from scalebook.cli import apply_display
 
     data = sb.drift(artifact, source, assume_raw=assume_raw, **keywords(common, thresholds, reading))
     error = sb.DriftError(
         f"severe drift in {source}: {data['reasons']}",
         "Check the batch's units and columns. If the change is real, fit again.",
     )
-    return Result(data, display.drift, error if data["severe"] else None)
+    return Result(data, apply_display.drift, error if data["severe"] else None)
 
 
 @command(_APPLY)

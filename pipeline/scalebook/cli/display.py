@@ -1,76 +1,21 @@
-"""What commands print for people."""
+"""How an artifact is printed for people."""
 
 import json
-import sys
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import polars as pl
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
 
 from scalebook.artifact.artifact import Artifact
 from scalebook.artifact.coefficients import MULTIPLIERS
 from scalebook.artifact.identity import table_of
 from scalebook.artifact.manifest import Manifest
-from scalebook.phrases import counted, figure, listed, percent, printable
+from scalebook.cli.layout import pairs, table
+from scalebook.phrases import counted, figure
 from scalebook.reports import facts
 
 MOST_SOURCES = 5
 _ROWS_AFTER_A_JOB = 40
-_PATIENCE = 0.5  # seconds of work before a progress bar appears
-
-
-def _console() -> Console:
-    # In a log or a pipe, lines stay whole.
-    return Console(width=None if sys.stdout.isatty() else 10_000, highlight=False)
-
-
-def _print(renderable: Table | Text) -> None:
-    console = _console()
-    with console.capture() as captured:
-        console.print(renderable)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
-
-
-def heading(text: str) -> None:
-    print()
-    _print(Text(printable(text), "bold"))
-
-
-def pairs(items: Iterable[tuple[str, str]]) -> None:
-    grid = Table.grid(Column(style="dim", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
-    for label, text in items:
-        grid.add_row(Text(printable(label)), Text(printable(text)))
-    _print(grid)
-
-
-def table(
-    header: Sequence[str],
-    rows: Sequence[Sequence[str]],
-    text_columns: Iterable[int] = (0,),
-    most: int | None = None,
-    more: str = "`scalebook show` lists them all.",
-) -> None:
-    """Numbers are never cut or wrapped; text gives way."""
-    left = {index % len(header) for index in text_columns}
-    used = [index for index in range(len(header)) if any(row[index] for row in rows)]
-    shown = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    for index in used:
-        justify: Any = "left" if index in left else "right"
-        shown.add_column(
-            Text(printable(header[index])), justify=justify, overflow="fold", no_wrap=index not in left
-        )
-    for row in rows[:most]:
-        shown.add_row(*(Text(printable(row[index])) for index in used))
-    print()
-    _print(shown)
-    if most and len(rows) > most:
-        print(f"... and {len(rows) - most:,} more. {more}")
 
 
 def constants(shown: Artifact, most: int | None = None) -> None:
@@ -187,97 +132,3 @@ def new_artifact(data: Mapping[str, Any]) -> None:
     if data["store"]:
         places.append(("Stored", f"{shown.config.name}@latest in {data['store']}"))
     pairs(places)
-
-
-def partition_counts(counts: Mapping[str, int]) -> str:
-    labels = {"removed": "removed", "held": "held", "expired": "kept without an input"}
-    others = [f"{counts[key]:,} {label}" for key, label in labels.items() if counts[key]]
-    return ", ".join([f"{counts['written']:,} written", f"{counts['skipped']:,} unchanged", *others])
-
-
-def applied(data: Mapping[str, Any], output: str) -> None:
-    if "plan" in data:
-        _plan(data)
-        return
-    rows = data["rows"]
-    lines = [("Artifact", data["artifact"][:12]), ("Wrote", f"{counted(rows['output'], 'row')} to {output}")]
-    if rows["rejected"]:
-        lines.append(("Rejected", f"{rows['rejected']:,} of {counted(rows['input'], 'row')}"))
-    if "partitions" in data:
-        lines.append(("Partitions", partition_counts(data["partitions"])))
-    if data.get("held"):
-        lines.append(("Held", listed(one["partition"] for one in data["held"])))
-    if data["accepted"]:
-        lines.append(("Accepted", listed(one["batch"] for one in data["accepted"])))
-    for key in ("missing", "unseen"):
-        if data[key]:
-            lines.append(
-                (key.capitalize(), ", ".join(f"{name} ({count:,})" for name, count in data[key].items()))
-            )
-    if data["drift"]:
-        where = f" in {listed(data['drifted'], 3)}" if data["drifted"] else ""
-        lines.append(("Drift", f"SEVERE{where}" if data["drift"]["severe"] else "ok"))
-    pairs(lines)
-
-
-def _plan(data: Mapping[str, Any]) -> None:
-    pairs([("Artifact", data["artifact"][:12])])
-    # Each change has a line. What is kept is summed up by its reason.
-    kept: dict[str, list[str]] = {}
-    rows = []
-    for step in data["plan"]:
-        if step["action"] == "keep":
-            kept.setdefault(step["reason"], []).append(step["partition"])
-        else:
-            rows.append([step["action"], step["partition"], step["reason"]])
-    rows += [["keep", listed(partitions, 2), reason] for reason, partitions in kept.items()]
-    table(["action", "partition", "reason"], rows, (0, 1, 2))
-    print("\nThis was a dry run. Nothing was written, and no rows were judged.")
-
-
-def drift(data: Mapping[str, Any]) -> None:
-    verdict = "BROKEN" if data["broken"] else "SEVERE" if data["severe"] else "ok"
-    pairs([("Artifact", data["artifact"][:12]), ("Rows", f"{data['rows']:,}"), ("Drift", verdict)])
-    rows = [
-        [
-            one["column"]
-            + (" (dropped)" if one["kind"] == "dropped" else "")
-            + (" !" if one["severe"] else ""),
-            "" if one["mean_shift"] is None else f"{one['mean_shift']:+z,.2f}",
-            "" if one["spread_ratio"] is None else f"{one['spread_ratio']:,.2f}",
-            *(percent(one[key]) for key in ("out_of_range", "missing", "unseen")),
-            "" if one["psi"] is None else f"{one['psi']:.3f}",
-            figure(one["prediction_shift"], 3),
-        ]
-        for one in data["columns"]
-    ]
-    table(["column", "shift", "spread", "outside", "missing", "unseen", "PSI", "effect"], rows)
-    print("\nshift: of the mean, in training scales. spread: ratio to training's.")
-    print("outside: of the training range.")
-    if data["effect_unit"]:
-        print(f"effect: on the mean prediction, in {printable(data['effect_unit'])}.")
-
-
-@contextmanager
-def progress_bar() -> Iterator[Callable[[str, int, int | None], None]]:
-    """On standard error. It leaves no trace."""
-    from rich.progress import Progress
-
-    bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-    began = time.monotonic()
-    steps: dict[str, Any] = {}
-
-    def progress(step: str, done: int, total: int | None) -> None:
-        if time.monotonic() - began > _PATIENCE:
-            if step not in steps:
-                for earlier in steps.values():
-                    bar.update(earlier, visible=False)
-                steps[step] = bar.add_task(step, total=total)
-                bar.start()
-            bar.update(steps[step], completed=done, description=step if total else f"{step}: {done:,} rows")
-
-    try:
-        yield progress
-    finally:
-        if steps:
-            bar.stop()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from scalebook.cli.display import pairs, table
+from scalebook.cli.layout import pairs, table
 from scalebook.phrases import figure
 
 Data = Mapping[str, Any]

@@ -32,7 +32,7 @@ def read_cells(design: Design, batch: Batch, more: Sequence[str] = ()) -> Cells:
     batch = with_flags(batch, [one.column for one in design.numbers if one.is_flag])
     numbers, gaps = values.numbers(batch, names, new_matrix(len(names), len(batch)))
     for one in design.numbers:
-        if dtypes[one.column] == pl.Boolean and not one.is_flag:
+        if dtypes.get(one.column) == pl.Boolean and not one.is_flag:
             problem = "has true or false, where training had other numbers than 0 and 1"
             batch.flag(one.column, batch.column(one.column).is_not_null(), problem, "Pass a number.")
     codes = []
@@ -45,7 +45,7 @@ def read_cells(design: Design, batch: Batch, more: Sequence[str] = ()) -> Cells:
 
 def with_flags(batch: Batch, names: Collection[str]) -> Batch:
     """The batch with 1 and 0 for the words true and false in these columns."""
-    texts = [name for name in names if batch.frame.get_column(name).dtype == pl.String]
+    texts = [name for name in names if name in batch.frame and batch.stored(name).dtype == pl.String]
     if not texts:
         return batch
     frame = batch.frame.clone()

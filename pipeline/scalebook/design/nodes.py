@@ -180,6 +180,8 @@ def columns_of(node: Node) -> tuple[str, ...]:
 
 def unfilled(node: Same) -> Same:
     """The same expression, but missing wherever an input is."""
+    if isinstance(node, Value | Level):
+        return node
     if isinstance(node, Fill):
         return unfilled(node.of)
     if isinstance(node, Sum):

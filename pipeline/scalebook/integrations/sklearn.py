@@ -146,7 +146,7 @@ class ScalebookScaler(_Transformer):
             features=self.features or {},
             data={"similar_levels": self.similar_levels},
         )
-        self.artifact_ = train(config, Sources.open(config, data), Execution(workers=1)).artifact
+        self.artifact_ = train(config, Sources.open(config, {}, data), Execution(workers=1), dict).artifact
         return self
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:

@@ -12,8 +12,6 @@ from scalebook.errors import ConfigError, file_access
 from scalebook.jobs.job import ArtifactLike, Job, Result, reading_with
 from scalebook.jobs.lineage import Flow
 from scalebook.jobs.one_file import to_file
-from scalebook.jobs.partitions.issue import to_folder
-from scalebook.jobs.partitions.plan import Asked
 from scalebook.jobs.request import Request, operation_for
 from scalebook.jobs.verdict import MAX_REJECTS, Policy
 from scalebook.parallel.threads import Execution
@@ -131,10 +129,14 @@ def _apply(
             rejects=locate(rejects) if rejects else None,
         )
         job.begin(Flow([where], {target: operation.made_from()}))
-        asked = Asked(prune=prune, backfill=backfill, keep_issued=keep_issued, accept=accept)
         files = [] if prune and _has_expired(where, target) else find_files([request.source], Path())
         job.files = files
         if _writes_partitions(files, os.fspath(output), target):
+            # A job on one file starts sooner without these.
+            from scalebook.jobs.partitions.issue import to_folder
+            from scalebook.jobs.partitions.plan import Asked
+
+            asked = Asked(prune=prune, backfill=backfill, keep_issued=keep_issued, accept=accept)
             return to_folder(job, request, files, target, asked, dry_run)
         if prune or keep_issued:
             raise ConfigError(

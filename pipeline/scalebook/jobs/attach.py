@@ -143,11 +143,8 @@ def _checked_on_training_rows(
     )
     sources = None
     with suppress(IntegrityError):
-        sources = (
-            Sources.open(fitted.config, None, True, recorded.recorded_files(fitted, folders))
-            if folders
-            else None
-        )
+        if folders:
+            sources = Sources.open(fitted.config, recorded.recorded_files(fitted, folders), assume_raw=True)
     if sources is None:
         return child
     operation = Evaluate(child.preparation, assume_raw=True)

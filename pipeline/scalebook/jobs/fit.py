@@ -9,7 +9,8 @@ from scalebook.config import Config
 from scalebook.jobs.job import Job, Result, input_file
 from scalebook.jobs.lineage import Flow
 from scalebook.jobs.new_artifact import check_destination, publish_artifact
-from scalebook.learn.sources import Sources
+from scalebook.learn.passes import Digests, digests_of
+from scalebook.learn.sources import Sources, find_sources
 from scalebook.learn.training import Trained, train
 from scalebook.parallel.threads import Execution
 from scalebook.reports import facts
@@ -41,7 +42,7 @@ def fit(
         if store or output:
             _fit_and_publish(job, config, data, output, assume_raw)
         else:
-            train_in_job(job, config, open_sources(job, config, data, assume_raw, []))
+            train_in_job(job, config, *open_sources(job, config, data, assume_raw, []))
             for caution in facts.cautions(job.artifact) if job.artifact else ():
                 job.warn(caution)
     assert job.artifact is not None
@@ -90,17 +91,19 @@ def use_configs_store(job: Job, config: Config, outputs: Sequence[Location]) -> 
 
 def open_sources(
     job: Job, config: Config, data: Any, assume_raw: bool, outputs: Sequence[Location]
-) -> Sources:
+) -> tuple[Sources, Digests]:
     job.name = config.name
     job.begin(Flow(source_places(config) if data is None else [], {one: {} for one in outputs}))
-    sources = Sources.open(config, data, assume_raw, execution=job.execution)
-    job.files = sources.files
+    found = find_sources(config, data is not None, bool(job.execution.scheduler))
+    job.files = [file for files in found.values() for file in files]
+    digests = job.resources.enter_context(digests_of(job.files, job.execution))
+    sources = Sources.open(config, found, data, assume_raw, job.execution)
     job.inputs = [input_file(file) for file in sources.files]
-    return sources
+    return sources, digests
 
 
-def train_in_job(job: Job, config: Config, sources: Sources) -> Trained:
-    trained = train(config, sources, job.execution)
+def train_in_job(job: Job, config: Config, sources: Sources, digests: Digests) -> Trained:
+    trained = train(config, sources, job.execution, digests)
     job.artifact = trained.artifact
     for warning in trained.warnings:
         job.warn(warning)
@@ -114,8 +117,8 @@ def _fit_and_publish(
     job: Job, config: Config, data: Any, output: PathText | None, assume_raw: bool
 ) -> Result:
     target = locate(output) if output else None
-    sources = open_sources(job, config, data, assume_raw, [target] if target else [])
-    check_destination(job, target, (file.path for file in sources.files))
-    trained = train_in_job(job, config, sources)
+    sources, digests = open_sources(job, config, data, assume_raw, [target] if target else [])
+    check_destination(job, target, sources.files)
+    trained = train_in_job(job, config, sources, digests)
     event = Made(config_folders=job.config_folders(config.folder), shared_keys=trained.shared_keys)
     return publish_artifact(job, trained.artifact, target, event) | {"shared_keys": trained.shared_keys}

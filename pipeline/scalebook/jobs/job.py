@@ -5,7 +5,7 @@ import os
 import re
 import secrets
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -33,7 +33,7 @@ def full_path(location: Location) -> str:
 
 def input_file(file: DataFile, sha256: str | None = None, role: str | None = None) -> InputFile:
     versions: dict[str, Any] = {"delta_version": file.delta_version, "version": version_of(file.path)}
-    return InputFile(path=full_path(file.path), sha256=sha256, role=role, **versions)
+    return InputFile(path=str(file.real), sha256=sha256, role=role, **versions)
 
 
 def artifact_files(artifact: ArtifactLike) -> list[Location]:
@@ -76,6 +76,7 @@ class Job:
     inputs: list[InputFile] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     files: Sequence[DataFile] = ()  # Their downloads go when the job ends.
+    resources: ExitStack = field(default_factory=ExitStack)  # closed when the job ends
     flow: lineage.Flow = field(default_factory=lineage.Flow)
     _token: str = field(default_factory=lambda: secrets.token_hex(8))
     _head: str | None = None  # the hash of this job's entry
@@ -86,6 +87,7 @@ class Job:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.resources.close()
         for file in self.files:
             drop_copy(file.path)
         stopped = error

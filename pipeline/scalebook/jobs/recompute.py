@@ -8,10 +8,12 @@ import numpy as np
 from scalebook.artifact.artifact import Artifact
 from scalebook.errors import ConfigError, IntegrityError
 from scalebook.jobs.recorded import config_folders, fitted_ancestor, recorded_files, unrecorded_folders
+from scalebook.learn.passes import digests_of
 from scalebook.learn.sources import Sources
 from scalebook.learn.training import train
 from scalebook.parallel.threads import Execution
 from scalebook.phrases import listed
+from scalebook.storage.locations import Location
 from scalebook.store.archive import Archive
 
 # BLAS rounds differently from one processor to the next, so the same bits are not demanded.
@@ -34,8 +36,7 @@ def recompute(archive: Archive | None, only: Artifact | None, execution: Executi
                 "unavailable: no ledger entry says where its sources are, and they are not here"
             )
         else:
-            sources = Sources.open(fitted.config, None, True, recorded_files(fitted, places), execution)
-            results[artifact.id] = _compare(artifact, train(fitted.config, sources, execution).artifact)
+            results[artifact.id] = _compare(artifact, _derived(fitted, places, execution))
     if all(result.startswith("unavailable") for result in results.values()):
         reasons = listed(f"{artifact_id[:12]} is {result}" for artifact_id, result in results.items())
         raise ConfigError(
@@ -44,6 +45,12 @@ def recompute(archive: Archive | None, only: Artifact | None, execution: Executi
             "Give the store that it was fitted in, or run this in the folder of its config.",
         )
     return [{"artifact": artifact_id, "result": result} for artifact_id, result in results.items()]
+
+
+def _derived(fitted: Artifact, folders: list[Location], execution: Execution) -> Artifact:
+    sources = Sources.open(fitted.config, recorded_files(fitted, folders), None, True, execution)
+    with digests_of(sources.files, execution) as digests:
+        return train(fitted.config, sources, execution, digests).artifact
 
 
 def _moved_steps(stored: Artifact, derived: Artifact, tolerance: float) -> list[str]:

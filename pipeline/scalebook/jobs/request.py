@@ -1,8 +1,9 @@
 """A request to apply an artifact to files, resolved once, and what such a job reports."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from scalebook.apply.inverse import Inverse
@@ -30,8 +31,8 @@ def operation_for(action: str, artifact: Artifact, unguarded: bool, column: str 
 
 def partition_of(path: str) -> str:
     """A partition is the deepest key=value folder above a file, or else the file itself."""
-    folders = (str(folder) for folder in PurePosixPath(path).parents if "=" in folder.name)
-    return next(folders, path)
+    found = re.match(r"(?s)(.*=[^/]*)/", path)
+    return found[1] if found else path
 
 
 def batch_of(file: DataFile) -> str:
@@ -67,7 +68,7 @@ class Request:
         return self.reading.model_dump(mode="json", exclude_defaults=True)
 
     def staging(self, files: Sequence[DataFile], drafts_in: Path | None = None) -> Staging:
-        return Staging([*artifact_files(self.reference), *(file.path for file in files)], drafts_in)
+        return Staging([*artifact_files(self.reference), *files], drafts_in)
 
     def check_file(self, target: Location, staging: Staging) -> None:
         staging.check(target)

@@ -66,10 +66,10 @@ def run(
         folder = locate(config.output, config.folder)
         use_configs_store(job, config, [folder])
         assert job.archive is not None
-        sources = open_sources(job, config, None, assume_raw, [folder])
-        staging = stack.enter_context(Staging(one.path for one in sources.files))
+        sources, digests = open_sources(job, config, None, assume_raw, [folder])
+        staging = stack.enter_context(Staging(sources.files))
         _check_places(job.archive, config, folder, staging)
-        trained = train_in_job(job, config, sources)
+        trained = train_in_job(job, config, sources, digests)
         artifact = trained.artifact
         job.flow = replace(job.flow, outputs={folder: Transform(artifact.preparation).made_from()})
         scorer = stack.enter_context(Scorer(artifact.design))

@@ -24,6 +24,7 @@ from scalebook.storage.files import DataFile
 from scalebook.storage.locations import Location
 
 Result = TypeVar("Result")
+Digests = Callable[[], dict[Location, str]]  # It waits for the files' digests.
 
 
 @contextmanager
@@ -59,10 +60,8 @@ def cluster_tasks(
 
 
 @contextmanager
-def digests_of(
-    files: Sequence[DataFile], execution: Execution
-) -> Iterator[Callable[[], dict[Location, str]]]:
-    """Gives a function that waits for the files' digests."""
+def digests_of(files: Sequence[DataFile], execution: Execution) -> Iterator[Digests]:
+    """The work starts at once, and goes on beside the caller's."""
 
     def from_workers() -> dict[Location, str]:
         assert execution.scheduler is not None

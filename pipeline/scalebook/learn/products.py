@@ -73,7 +73,8 @@ class Products:
         position = {key: index for index, key in enumerate(self.keys, 1)}
         ones, zeros = 0, len(self.keys) + 1
         own = np.array([ones] + [position.get(key, ones if key.observed else zeros) for key in keys])
-        seen = np.array([ones] + [position.get(Key(key.node, observed=True), ones) for key in keys])
+        observed = {key.node: index for index, key in enumerate(self.keys, 1) if key.observed}
+        seen = np.array([ones] + [observed.get(key.node, ones) if observed else ones for key in keys])
         step = np.concatenate([[0], origin]) - np.concatenate([[0], self.origin, [0]])[own]
         padded = np.zeros((zeros + 1, zeros + 1))
         padded[:-1, :-1] = self.matrix
@@ -81,6 +82,13 @@ class Products:
         rows -= step[:, None] * (padded[seen] if seen.any() else padded[ones])
         moved: Floats = np.take(rows, own, axis=1)
         moved -= (np.take(rows, seen, axis=1) if seen.any() else rows[:, :1]) * step
+        return moved
+
+    def _shifted(self, origin: Floats) -> Floats:
+        """`about` for this matrix's own keys, where none has gaps. It gives the same bits sooner."""
+        step = np.concatenate([[0], origin - self.origin])
+        moved: Floats = self.matrix - step[:, None] * self.matrix[0]
+        moved -= moved[:, :1] * step
         return moved
 
     def renamed(self, names: Mapping[Key, Key]) -> "Products":
@@ -96,6 +104,9 @@ class Products:
 
     def merge(self, other: "Products", origin: Floats) -> "Products":
         """`origin` is for the numbers, which both sides list first."""
+        if self.keys == other.keys and not any(key.observed for key in self.keys):
+            origin = np.concatenate([origin, np.zeros(len(self.keys) - len(origin))])
+            return Products(self.keys, origin, self._shifted(origin) + other._shifted(origin))
         keys = tuple(dict.fromkeys(self.keys + other.keys))
         origin = np.concatenate([origin, np.zeros(len(keys) - len(origin))])
         return Products(keys, origin, self.about(keys, origin) + other.about(keys, origin))

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import pairwise
 
 import numpy as np
@@ -125,6 +125,10 @@ class Scan:
     def columns(self) -> tuple[str, ...]:
         return (*self.judged, self.response.column) if self.response else self.judged
 
+    @cached_property
+    def _inputs(self) -> tuple[Value, ...]:
+        return tuple(map(Value, self.columns))
+
     def blocks(self, task: Task) -> list[Block]:
         return [block for whole in self._read(task)[1] for block in _cut(whole)]
 
@@ -136,7 +140,7 @@ class Scan:
                 self.config, {name: coded.levels for name, coded in whole.levels.items()}, len(folds)
             )
             summaries[whole.fold] = Summary.of(
-                tuple(map(Value, whole.columns)),
+                self._inputs,
                 whole.numbers,
                 whole.gaps,
                 {Level(name): coded for name, coded in whole.levels.items()},

@@ -37,6 +37,19 @@ def _uses(config: Config) -> tuple[tuple[str, Use], ...]:
     return tuple(uses)
 
 
+Found = Mapping[str, list[DataFile]]  # the files of each key of [data]
+
+
+def find_sources(config: Config, has_frame: bool = False, for_cluster: bool = False) -> Found:
+    keys = ("validation", "production") if has_frame else ("source", "validation", "production")
+    found = {key: find_files(getattr(config.data, key), config.folder) for key in keys}
+    return (
+        {key: [file.from_anywhere() for file in files] for key, files in found.items()}
+        if for_cluster
+        else found
+    )
+
+
 @dataclass(frozen=True)
 class Sources:
     main: Source
@@ -47,17 +60,13 @@ class Sources:
     def open(
         cls,
         config: Config,
+        found: Found,
         frame: Any = None,
         assume_raw: bool = False,
-        found: Mapping[str, list[DataFile]] | None = None,
         execution: Execution | None = None,
     ) -> "Sources":
-        """`found` gives the files of each key of [data], in place of a search."""
-
         def source(key: str, contract: Contract) -> Source:
-            files = found[key] if found else find_files(getattr(config.data, key), config.folder)
-            if execution and execution.scheduler:
-                files = [file.from_anywhere() for file in files]
+            files = found[key]
             with unchanged(files):
                 return checked(Source.of_files(files, contract, config.data))
 
@@ -151,9 +160,9 @@ class Sources:
 
 
 def _refuse_overlap(main: Source, validation: Source) -> None:
-    training = {file.path.resolve() for file in main.files} if validation.files else set()
+    training = {file.real for file in main.files} if validation.files else set()
     for file in validation.files:
-        if file.path.resolve() in training:
+        if file.real in training:
             raise ConfigError(
                 f"{file.location} is in both data.source and data.validation",
                 "Validation rows must be apart from the training rows. Narrow one of the two.",

@@ -20,10 +20,10 @@ from scalebook.learn.evidence import Evidence
 from scalebook.learn.folds import Folds, plan_folds
 from scalebook.learn.models import least_squares
 from scalebook.learn.models.cross_validation import Fit
-from scalebook.learn.passes import cluster_tasks, digests_of, over_tasks
+from scalebook.learn.passes import Digests, cluster_tasks, over_tasks
 from scalebook.learn.plan import plans
 from scalebook.learn.result import artifact_of
-from scalebook.learn.rows import Block, ClusterRows, RereadRows, Rows, SpooledRows
+from scalebook.learn.rows import MEMORY, Block, ClusterRows, RereadRows, Rows, SpooledRows
 from scalebook.learn.scaling import Scaled, quartile_wishes, scaled
 from scalebook.learn.scan import Scan, Scanned, check_limits
 from scalebook.learn.sources import Sources
@@ -47,12 +47,11 @@ class Trained:
     shared_keys: int | None
 
 
-def train(config: Config, sources: Sources, execution: Execution) -> Trained:
+def train(config: Config, sources: Sources, execution: Execution, digests: Digests) -> Trained:
     # One BLAS thread per task: more would oversubscribe the cores, and make the bits depend on their number.
     with ExitStack() as stack:
         stack.enter_context(unchanged(sources.files))
         stack.enter_context(threadpool_limits(1, "blas"))
-        digests = stack.enter_context(digests_of(sources.files, execution))
         folds = plan_folds(config, sources.main, execution)
         response = sources.response(config, execution)
         is_gaussian = bool(config.model and config.model.family == "gaussian")
@@ -111,7 +110,8 @@ def _first_pass(
     spooled = stack.enter_context(SpooledRows[Block](execution.workers))
     scanned = Scanned(np.zeros(len(PARTITIONS), np.int64))
     # Squared error needs its rows again only to count negative predictions, so it keeps them while they fit.
-    scan.keeps_blocks = (needs_rows or bool(config.model)) and not execution.scheduler
+    may_fit = 8 * len(scan.columns) * (source.height or 0) < MEMORY
+    scan.keeps_blocks = (needs_rows or (bool(config.model) and may_fit)) and not execution.scheduler
     with over_tasks(scan, source, names, size, execution) as parts:
         for part in parts:
             scanned = scanned.merge(part)

@@ -15,6 +15,8 @@ from scalebook.read import values
 from scalebook.read.batch import Batch
 from scalebook.read.table import has_text
 
+_LONG_COLUMN = 2**14  # rows, from which a call for each edge costs less than counting bits
+
 
 @dataclass(frozen=True)
 class Measures:
@@ -48,10 +50,14 @@ def thresholds(references: Sequence[Reference]) -> Floats:
 def measure(baseline: Baseline, edges: Floats, cells: Cells, batch: Batch) -> Measures:
     numbers = cells.numbers[: len(edges)]
     above = np.zeros(edges.shape, np.int64)
-    # Comparing and counting bits is several times as fast as a search or a histogram.
-    for block in cached_blocks(numbers):
-        bits = np.packbits(numbers[block, None, :] > edges[block, :, None], axis=-1)
-        above[block] = np.bitwise_count(bits).sum(axis=-1, dtype=np.uint32)
+    # Comparing and counting is several times as fast as a search or a histogram.
+    if numbers.shape[1] >= _LONG_COLUMN:
+        for row, own, counts in zip(numbers, edges.tolist(), above, strict=True):
+            counts[:] = [np.count_nonzero(row > edge) for edge in own]
+    else:
+        for block in cached_blocks(numbers):
+            bits = np.packbits(numbers[block, None, :] > edges[block, :, None], axis=-1)
+            above[block] = np.bitwise_count(bits).sum(axis=-1, dtype=np.uint32)
     levels = []
     for category, codes in zip(baseline.categories, cells.codes, strict=True):
         size = len(category.counts) + 2

@@ -13,7 +13,10 @@ Mask = NDArray[np.bool_]
 
 def new_matrix(columns: int, rows: int) -> Floats:
     """Not initialised. Arrow reuses memory, where NumPy would have the system clear it for each task."""
-    return np.frombuffer(pa.allocate_buffer(8 * columns * rows)).reshape(columns, rows)
+    size = 8 * columns * rows
+    # Tasks differ a little in their rows. Buffers of one size fit each other's places.
+    buffer = pa.allocate_buffer(size + -size % 2**23 if size > 2**23 else size)
+    return np.frombuffer(buffer, count=columns * rows).reshape(columns, rows)
 
 
 def cached_blocks(matrix: Floats) -> Iterator[slice]:

@@ -17,6 +17,7 @@ from scalebook.numerics.arrays import Floats, Integers
 
 _KEPT_VALUES = 2**21  # over all brackets in one pass
 _FEWEST_KEPT = 2**10
+_THINNING = 7  # a prime, so that a period in the data seldom lines up with it
 Part = Any  # Hashable, as the name of a stream is.
 
 
@@ -35,15 +36,28 @@ class Brackets:
 
     def note(self, values: Floats, part: Part, salt: int) -> "Noted":
         """`salt` differs from block to block, so that the errors of their samples cancel."""
-        ordered = np.sort(values)  # NaN goes last, beyond every end.
-        below = np.searchsorted(ordered, self.ends, "left")
-        up_to = np.searchsorted(ordered, self.ends, "right")
         shift = salt * 0.6180339887498949 % 1
+        if _is_thinned(self.ends, self.strides[part][0]):
+            return self._skimmed(values, int(self.strides[part][0]), shift)
+        ordered = np.sort(values)  # NaN goes last, beyond every end.
+        below = ordered.searchsorted(self.ends, "left")
+        up_to = ordered.searchsorted(self.ends, "right")
         spans = zip(up_to[::2].tolist(), below[1::2].tolist(), self.strides[part].tolist(), strict=True)
         kept = [
             [ordered[start + int(shift * stride) : stop : stride].copy()] for start, stop, stride in spans
         ]
         return Noted(below, up_to, kept)
+
+    def _skimmed(self, values: Floats, stride: int, shift: float) -> "Noted":
+        """A first look only has to come near, so it sorts a fraction of the block."""
+        ordered = np.sort(values[int(shift * 1e6) % _THINNING :: _THINNING])
+        places = np.arange(shift * stride, _THINNING * ordered.searchsorted(np.inf), stride) // _THINNING
+        counts = np.array([0, np.count_nonzero(values == values)])
+        return Noted(counts, counts, [[ordered[places.astype(np.int64)]]])
+
+
+def _is_thinned(ends: Floats, stride: int) -> bool:
+    return stride >= 2 * _THINNING and ends[0] == -math.inf and ends[1] == math.inf
 
 
 @dataclass
@@ -97,7 +111,7 @@ def order_statistics(
                 else:
                     found[target] = outcome
                     del searches[target]
-        budget += budget // 2  # Many brackets may chain into a wide one. A growing sample always ends that.
+        budget *= 2  # Many brackets may chain into a wide one. A growing sample always ends that.
     return found
 
 
@@ -156,7 +170,12 @@ class _Sample:
         if self._strides[used].max() == 1:
             return float(self._values[np.searchsorted(ranks, target.rank, "right")])
         # A block's count is off by at most a stride, and those errors are independent.
-        errors = self._strides * (2 * np.sqrt(self._blocks) + 1)
+        errors = self._strides * (1.1 * np.sqrt(self._blocks) + 1)
+        # A thinned sample is off as a random one is: by half the root of its size, times the thinning.
+        thinned = [
+            _is_thinned(np.array([self._low, self._high]), stride) for stride in self._strides.tolist()
+        ]
+        errors = np.hypot(errors, 1.8 * np.sqrt(_THINNING * self._ends[:, 2]) * thinned)
         margin = math.hypot(*errors[used])
         first, last = np.searchsorted(ranks, [target.rank - margin, target.rank + margin]) + np.array([-1, 0])
         low = float(self._values[first]) if first >= 0 else self._low
@@ -164,7 +183,7 @@ class _Sample:
         within = slice(
             np.searchsorted(self._values, low, "right"), np.searchsorted(self._values, high, "left")
         )
-        sampled = np.bincount(self._owners[within], minlength=len(self._parts)) * self._strides + errors
+        sampled = np.bincount(self._owners[within], minlength=len(self._parts)) * self._strides + errors / 3
         expected = np.minimum(sampled, self._ends[:, 2] - self._ends[:, 1])
         return _Search(
             low, high, dict.fromkeys(counts, 0.0) | dict(zip(self._parts, expected.tolist(), strict=True))

@@ -1,6 +1,6 @@
 """Rows in memory, and what is wrong with them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -36,6 +36,15 @@ class Batch:
     # Small files share a batch. These are its tables, each with the position of its first row.
     parts: Sequence[tuple[int, Table]] = ()
     passed: tuple[PassedOver, ...] = ()
+    # Columns of Float64 that are not in the frame. Each is decoded as it is used, and so is never held long.
+    later: Mapping[str, Callable[[], pl.Series]] = field(default_factory=dict)
+
+    def __contains__(self, column: str) -> bool:
+        return column in self.later or column in self.frame
+
+    def stored(self, name: str) -> pl.Series:
+        """All of the frame's rows, picked or not."""
+        return unnamed(self.later[name]() if name in self.later else self.frame.get_column(name))
 
     def __len__(self) -> int:
         return len(self.places if self.picked is None else self.picked)
@@ -56,8 +65,7 @@ class Batch:
         return self.first_row + self.positions()
 
     def column(self, name: str) -> pl.Series:
-        series = unnamed(self.frame.get_column(name))
-        return series if self.picked is None else series.gather(self.picked)
+        return self.stored(name) if self.picked is None else self.stored(name).gather(self.picked)
 
     def flag(self, column: str, where: Mask | pl.Series, problem: str, remedy: str) -> None:
         """Record a fault. A cell keeps only its first, which is the cause of any others."""
@@ -78,7 +86,7 @@ class Batch:
         return f"{self.table.place} {self.places[row]:,}"
 
     def cell(self, column: str, row: int) -> str:
-        value = self.frame.get_column(column)[row] if column in self.frame else None
+        value = self.stored(column)[row] if column in self else None
         return "empty" if value is None else quoted(value)
 
     def describe(self, fault: Fault) -> str:

@@ -30,22 +30,22 @@ def whole_lines(pieces: Iterable[bytes], name: str) -> Iterator[tuple[bytes, Int
     """Runs of lines, each with the places of its line feeds and its first line's number."""
     rest, line = b"", 1
     for piece in pieces:
-        data = rest + piece
-        if b"\r" in data:
+        if b"\r" in piece or rest.endswith(b"\r"):
             # A carriage return alone ends a line too. The last byte waits for the one that follows it.
-            codes = np.frombuffer(data, np.uint8)
+            rest, piece = b"", rest + piece
+            codes = np.frombuffer(piece, np.uint8)
             if (codes[np.flatnonzero(codes[:-1] == _CR) + 1] != _LF).any():
-                data = re.sub(rb"\r(?=[^\n])", b"\n", data)
-        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == _LF)
-        if (ends[0] if len(ends) else len(data)) > limits.LINE_BYTES:
+                piece = re.sub(rb"\r(?=[^\n])", b"\n", piece)
+        ends = np.flatnonzero(np.frombuffer(piece, np.uint8) == _LF) + len(rest)
+        if (ends[0] if len(ends) else len(rest) + len(piece)) > limits.LINE_BYTES:
             raise DataError(
                 f"{name}, line {line:,} is longer than the limit of {limits.LINE_BYTES // 2**20} MB",
                 "Check that this is a delimited text file with one row per line.",
             )
-        stop = int(ends[-1]) + 1 if len(ends) else 0
+        stop = piece.rfind(b"\n") + 1
         if stop:
-            yield data[:stop], ends, line
-        rest, line = data[stop:], line + len(ends)
+            yield b"".join([rest, memoryview(piece)[:stop]]), ends, line
+        rest, line = piece[stop:] if stop else rest + piece, line + len(ends)
     if rest:
         yield rest + b"\n", np.array([len(rest)]), line
 

@@ -18,6 +18,7 @@ from scalebook.read.table import Chunk, Part, Selection, Table, loaded, recut
 from scalebook.storage.locations import Location, open_input
 
 _POLARS_PANICS_ON = re.compile(r"(^|[ <])(decimal256|\w+_interval|run_end_encoded|\w*list_view|\w+_union)\b")
+_LONG_COLUMN, _COLUMNS_AT_ONCE = 2**15, 7  # Columns of this many rows are decoded a few at a time.
 _FIXED_OFFSET = re.compile(r"([+-])([0-9]{2}):?([0-9]{2})")
 
 
@@ -99,11 +100,14 @@ class _ArrowFile(Table):
 class ParquetTable(_ArrowFile):
     def __init__(self, path: Location, name: str) -> None:
         self.name, self._path, self._metadata = name, path, None
-        with self._open() as file:
-            self._metadata, self.height = file.metadata, file.metadata.num_rows
-            self._footer = dict(file.metadata.metadata or {})
-            self._sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
-            self._describe(file.schema_arrow)
+        with self._open() as reader:
+            self._metadata = metadata = reader.metadata
+            self.height, self._footer = metadata.num_rows, dict(metadata.metadata or {})
+            self._sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+            self._describe(reader.schema_arrow)
+            # For each stored column, the table's column that it is a part of.
+            is_flat = metadata.num_columns == len(self.schema) - len(self._index)
+            self._owners = list(self.schema) if is_flat else [path[0] for path in reader.column_paths]
 
     def seeks(self, rows: int) -> bool:
         return max(self._sizes, default=0) <= rows
@@ -112,12 +116,13 @@ class ParquetTable(_ArrowFile):
         return self._footer
 
     def chunks(self, selection: Selection) -> Iterator[Chunk]:
-        columns, rows = self._stored(selection.columns), selection.rows
+        wanted, rows = set(self._stored(selection.columns)), selection.rows
+        columns = [index for index, name in enumerate(self._owners) if name in wanted]
         groups: list[int] = []
         start = stop = 1
         for group, size in enumerate(self._sizes):
             if stop > start and stop - start + size > rows:
-                yield Chunk(range(start, stop), partial(self._read, groups, columns, start))
+                yield self._chunk(groups, columns, range(start, stop), selection.numbers)
                 groups, start = [], stop
             stop += size
             if size > rows:
@@ -128,27 +133,44 @@ class ParquetTable(_ArrowFile):
             elif size:
                 groups.append(group)
         if groups:
-            yield Chunk(range(start, stop), partial(self._read, groups, columns, start), whole=start == 1)
+            yield self._chunk(groups, columns, range(start, stop), selection.numbers if start > 1 else ())
+
+    def _chunk(self, groups: list[int], columns: list[int], places: range, numbers: Sequence[str]) -> Chunk:
+        floats = {name for name in numbers if self.schema[name] == pl.Float64 and len(places) >= _LONG_COLUMN}
+        later = [index for index in columns[1:] if self._owners[index] in floats]
+
+        @lru_cache(maxsize=1)
+        def run_of_columns(first: int) -> pl.DataFrame:
+            return from_arrow(self._read(groups, later[first : first + _COLUMNS_AT_ONCE], 1))
+
+        def column(place: int) -> pl.Series:
+            return run_of_columns(place - place % _COLUMNS_AT_ONCE).to_series(place % _COLUMNS_AT_ONCE)
+
+        load = partial(self._read, groups, sorted(set(columns) - set(later)), places.start)
+        loads = {self._owners[index]: partial(column, place) for place, index in enumerate(later)}
+        return Chunk(places, load, len(places) == self.height, later=loads)
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
         with readable(self.name, "Parquet"), open_input(self._path) as handle:
-            yield pq.ParquetFile(
+            reader = pq.ParquetReader()  # ParquetFile would add a third to the time for a small file.
+            reader.open(
                 handle,
                 metadata=self._metadata,
-                pre_buffer=False,
                 buffer_size=2**16,  # Page by page stays in the processor's cache.
                 page_checksum_verification=True,
+                arrow_extensions_enabled=True,
                 coerce_int96_timestamp_unit="us",  # Spark's year 9999 would wrap in nanoseconds.
             )
+            yield reader
 
-    def _read(self, groups: list[int], columns: list[str], start: int) -> Any:
-        with self._open() as file:
-            return self._indexed(file.read_row_groups(groups, columns, use_threads=False), start)
+    def _read(self, groups: list[int], columns: list[int], start: int) -> Any:
+        with self._open() as reader:
+            return self._indexed(reader.read_row_groups(groups, columns, use_threads=False), start)
 
-    def _stream(self, group: int, columns: list[str], rows: int) -> Iterator[Any]:
-        with self._open() as file:
-            yield from file.iter_batches(rows, [group], columns, use_threads=False)
+    def _stream(self, group: int, columns: list[int], rows: int) -> Iterator[Any]:
+        with self._open() as reader:
+            yield from reader.iter_batches(rows, [group], columns, use_threads=False)
 
 
 class IpcTable(_ArrowFile):

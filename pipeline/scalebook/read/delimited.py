@@ -28,7 +28,8 @@ from scalebook.read.spelling import Spelling, as_text, marker_texts
 from scalebook.read.table import Chunk, Part, Selection, Table, recut
 from scalebook.storage.locations import Location, open_input
 
-_FIRST_BLOCK, _BLOCK = 2**16, 2**21  # A small first block keeps a look at the top of a file cheap.
+_FIRST_BLOCK, _BLOCK = 2**16, 2**22  # A small first block keeps a look at the top of a file cheap.
+_CACHED_BYTES = 2**19  # Arrow is quickest on this much at a time. A longer line takes the strict path.
 
 
 class DelimitedTable(Table):
@@ -106,9 +107,9 @@ class DelimitedTable(Table):
         if numbers:
             with suppress(pa.ArrowInvalid):
                 # Until the file has shown its decimal mark, only whole numbers are quick.
-                table = self._tokenised(block, numbers, decimal or "\x01", None)
-                ends = [end.as_py() or 0 for name in numbers for end in pc.min_max(table[name]).values()]
-                if not any(abs(end) >= limits.EXACT_INTEGERS for end in ends):
+                table = self._tokenised(block, numbers, decimal or "\x01", None).combine_chunks()
+                found = np.asarray(table.select(numbers).to_batches()[0].to_tensor(True, row_major=False))
+                if not ((found >= limits.EXACT_INTEGERS).any() or (found <= -limits.EXACT_INTEGERS).any()):
                     return self._trimmed(table, block.lines)
         self._decoded(block.data, int(block.lines[0]))
         odd: list[Any] = []
@@ -131,7 +132,7 @@ class DelimitedTable(Table):
             pyarrow.csv.ReadOptions(
                 column_names=names,
                 use_threads=False,
-                block_size=len(block.data) + 2,
+                block_size=_CACHED_BYTES if numbers else len(block.data) + 2,
                 skip_rows=int(block.data.startswith(codecs.BOM_UTF8)),
             ),
             pyarrow.csv.ParseOptions(
@@ -150,13 +151,14 @@ class DelimitedTable(Table):
 
     def _trimmed(self, table: Any, lines: Any) -> Part:
         """Without the unnamed columns at the end, and with null for an empty cell."""
-        frame, named = pl.DataFrame(table), len(self.schema)
+        frame, named = pl.DataFrame(table.to_reader()), len(self.schema)
         for number, extra in enumerate(frame.get_columns()[named:], named + 1):
             for row in np.flatnonzero(~blank(extra))[:1].tolist():
                 text = self.dialect.separator.join(str(cell or "") for cell in frame.row(row))
                 raise self._ragged(lines[row], number, named, text)
         frame = frame[:, :named] if frame.width > named else frame
-        return frame.with_columns(pl.col(pl.String).replace("", None)), lines
+        has_gaps = any(pc.any(pc.equal(one, "")).as_py() for one in table.columns if one.type == pa.string())
+        return frame.with_columns(pl.col(pl.String).replace("", None)) if has_gaps else frame, lines
 
     def _with_notes(self, frame: pl.DataFrame, lines: Any, odd: dict[int, Any]) -> Part:
         """A row of another width is refused, unless it is blank or may be a note below the table."""
@@ -187,6 +189,8 @@ class DelimitedTable(Table):
 
 def _joined(spelling: Spelling, frames: list[pl.DataFrame]) -> pl.DataFrame:
     """Beside a block that took the strict path, numbers go back to text."""
-    if any(frame.dtypes != frames[0].dtypes for frame in frames):
-        frames = [pl.DataFrame([as_text(cells, spelling.decimal or ".") for cells in one]) for one in frames]
-    return pl.concat(frames)
+    with suppress(pl.exceptions.SchemaError):
+        return pl.concat(frames)
+    return pl.concat(
+        pl.DataFrame([as_text(cells, spelling.decimal or ".") for cells in one]) for one in frames
+    )

@@ -59,7 +59,7 @@ class Input:
 
     def chunks(self, selection: Selection, first_row: int = 0, keep_text: bool = False) -> Iterator[Chunk]:
         self._first_row = first_row
-        if self.table.cells and not keep_text:
+        if not keep_text:
             numbers = set(self._numeric) & set(selection.columns) - self.contract.used_as(
                 "category", "key", "time"
             )
@@ -178,4 +178,5 @@ def joined(pieces: Sequence[Piece]) -> Batch:
         places = np.concatenate([np.arange(len(one.chunk.places)) + one.chunk.places[0] for one in pieces])
     starts = [(piece.first_row - pieces[0].first_row, piece.input.table) for piece in pieces]
     batch = Batch(frame, first.table, first.spelling, first.is_day_first, places, pieces[0].first_row)
-    return replace(batch, parts=starts, passed=pieces[0].chunk.passed)
+    later = {first.name_of[header]: load for header, load in pieces[0].chunk.later.items()}
+    return replace(batch, parts=starts, passed=pieces[0].chunk.passed, later=later)

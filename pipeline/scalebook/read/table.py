@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ class Selection:
 
     columns: Sequence[str]
     rows: int
-    numbers: Sequence[str] = ()  # columns of text that may come as numbers, since their text is not wanted
+    numbers: Sequence[str] = ()  # columns that are wanted once, as numbers, and never as they are stored
     spelling: Any = None  # of those numbers
     workers: int | None = 1
 
@@ -57,6 +57,9 @@ class Chunk:
     load: Callable[[], Any]  # gives a Polars frame or an Arrow table
     whole: bool = False  # The table has no other rows.
     last: bool = False
+    later: Mapping[str, Callable[[], pl.Series]] = field(
+        default_factory=dict
+    )  # columns that `load` leaves out
     passed: tuple[PassedOver, ...] = ()
 
 

@@ -12,7 +12,6 @@ from scalebook.read.batch import Batch
 from scalebook.read.dates import read_times
 from scalebook.read.names import folded
 from scalebook.read.spelling import Misreading
-from scalebook.read.table import unnamed
 
 
 def numbers(batch: Batch, names: Sequence[str], out: Floats | None = None) -> tuple[Floats, Mask]:
@@ -22,7 +21,7 @@ def numbers(batch: Batch, names: Sequence[str], out: Floats | None = None) -> tu
     if not len(batch):
         return matrix, gaps
     for index, (name, values) in enumerate(zip(names, matrix, strict=True)):
-        series = unnamed(batch.frame.get_column(name))
+        series = batch.stored(name)
         # Picking rows is far quicker among numbers than among texts.
         if series.dtype == pl.String and (plain := batch.spelling.plain_numbers(series)) is not None:
             series = plain

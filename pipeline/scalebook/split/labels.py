@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, time, timedelta
 
 import numpy as np
 import polars as pl
-import polars_hash
+import stringzilla
 from numpy.typing import NDArray
 
 from scalebook.config import PARTITIONS, Split
@@ -18,6 +18,7 @@ from scalebook.read.contract import Use
 from scalebook.split.keys import key_text
 
 TRAIN, VALIDATION, PRODUCTION = range(3)
+_KEYS_AT_ONCE = 2**15
 Hashes = NDArray[np.uint64]
 
 
@@ -80,9 +81,12 @@ class Splitter:
         text = f"{self.rule.seed}:" + parts[0]
         for part in parts[1:]:
             text = text + "\x1f" + part
-        digest = polars_hash.col("key").chash.sha2_256()
-        start = text.to_frame("key").select(digest).to_series().str.slice(0, 16)
-        return start.str.to_integer(base=16, dtype=pl.UInt64).to_numpy()
+        keys = stringzilla.Strs(text.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest()), view=True)
+        digests = np.empty((len(text), 32), np.uint8)
+        for start in range(0, len(text), _KEYS_AT_ONCE):
+            some = keys[start : start + _KEYS_AT_ONCE]
+            stringzilla.Sha256s(len(some)).update(some).digest(out=digests[start : start + len(some)])
+        return digests.view(">u8")[:, 0].astype(np.uint64)
 
 
 def _times(batch: Batch, rule: Split) -> Floats:

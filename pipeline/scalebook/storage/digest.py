@@ -30,8 +30,9 @@ class RunningDigest:
         self._position = 0
 
     def catch_up(self, stop: threading.Event | None = None) -> str:
-        buffer = memoryview(bytearray(2**20))
         with file_access("read", self._path), open_input(self._path) as file:
+            # Each block waits twice for the interpreter's lock, so blocks are large.
+            buffer = memoryview(bytearray(min(max(file.size() - self._position, 1), 2**23)))
             file.seek(self._position)
             while not (stop and stop.is_set()) and (size := file.readinto(buffer)):
                 self._hash.update(buffer[:size])

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
@@ -43,6 +43,11 @@ class DataFile:
             with file_access("read", self.path):
                 object.__setattr__(self, "path", replace(self.path, listed=self.path.stat()))
         object.__setattr__(self, "state", self.state or state_of(self.path))
+
+    @cached_property
+    def real(self) -> Location:
+        """With any links followed."""
+        return self.path.resolve()
 
     def from_anywhere(self) -> "DataFile":
         """The same file, for a cluster's workers."""
@@ -81,11 +86,9 @@ def find_files(patterns: Sequence[str], folder: Location, delta_version: int | N
             problem = "holds no data files" if is_there(where, as_folder=True) else "matches no file"
             raise InputOutputError(f"{where} {problem}", "Check the path, or wait for the data.")
         for file in files:
-            linked = isinstance(file.path, Path) and file.path.is_symlink()
+            linked = bool(file.partition) and isinstance(file.path, Path) and file.path.is_symlink()
             # A file counts once, unless links put it in two partitions.
-            found.setdefault(
-                (file.path.resolve(), *(one.item() for one in file.partition.values() if linked)), file
-            )
+            found.setdefault((file.real, *(one.item() for one in file.partition.values() if linked)), file)
     return sorted(found.values(), key=lambda file: file.location)
 
 
@@ -159,7 +162,7 @@ def is_hidden(name: str) -> bool:
 
 
 def hive_values(path: PurePosixPath) -> dict[str, pl.Series]:
-    pairs = [map(unquote, part.split("=", 1)) for part in path.parent.parts if "=" in part]
+    pairs = [map(unquote, part.split("=", 1)) for part in path.parts[:-1] if "=" in part]
     return {
         name: pl.Series(name, [None if value == "__HIVE_DEFAULT_PARTITION__" else value], pl.String)
         for name, value in pairs

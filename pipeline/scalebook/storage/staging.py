@@ -12,6 +12,7 @@ from typing import Self
 
 from scalebook.errors import ConfigError, file_access
 from scalebook.storage.drafts import new_draft, sweep, sync_folder
+from scalebook.storage.files import DataFile
 from scalebook.storage.locations import Location
 from scalebook.storage.remote import Remote
 from scalebook.storage.turns import Guard, exclusive
@@ -22,8 +23,8 @@ _UPLOADS_AT_ONCE = 8
 class Staging:
     """Files that appear on `publish`. Leaving the block without it leaves nothing behind."""
 
-    def __init__(self, inputs: Iterable[Location] = (), drafts_in: Path | None = None) -> None:
-        self._inputs = {path.resolve() for path in inputs}
+    def __init__(self, inputs: Iterable[Location | DataFile] = (), drafts_in: Path | None = None) -> None:
+        self._inputs = {one.real if isinstance(one, DataFile) else one.resolve() for one in inputs}
         self._drafts_in = drafts_in
         self._drafts: dict[Location, Path] = {}
         self._stale: list[Location] = []

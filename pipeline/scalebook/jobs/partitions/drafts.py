@@ -7,7 +7,7 @@ from scalebook.apply.operations import PREDICTION, Operation
 from scalebook.apply.outcome import Outcome
 from scalebook.config import Reading
 from scalebook.errors import ConfigError, DataError, InputOutputError, ScalebookError
-from scalebook.jobs.job import Job, full_path
+from scalebook.jobs.job import Job
 from scalebook.jobs.partitions.data_set import DataSet, Holdings
 from scalebook.jobs.partitions.delivery import key_folders
 from scalebook.jobs.partitions.listing import Issued
@@ -100,7 +100,7 @@ class Drafts:
                 action=self.job.action,
                 column=self.request.column if order.policy else next(iter(step.earlier.values())).column,
                 reading=order.reading.model_dump(mode="json", exclude_defaults=True),
-                input=full_path(file.input.path),
+                input=str(file.input.real),
                 input_sha256=step.delivery.digests[name],
             )
             if file.rejects and result.rejected:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import PurePosixPath
 
-from scalebook.jobs.job import full_path
 from scalebook.jobs.partitions.delivery import Delivery, key_folders
 from scalebook.jobs.partitions.listing import Issued
 from scalebook.phrases import listed
@@ -35,7 +34,7 @@ class Overlaps:
             if parent in self._staying:
                 yield f"its rows may already be issued in {parent}"
         for name, file in delivery.files.items():
-            if other := self._from_input.get((full_path(file.path), delivery.digests[name])):
+            if other := self._from_input.get((str(file.real), delivery.digests[name])):
                 yield f"{file.location} is already issued in {other}"
         if is_file:
             from_delta = delivery.files[partition].delta_version is not None
@@ -46,7 +45,7 @@ class Overlaps:
 
 
 def of_redelivered(delivery: Delivery, earlier: Mapping[str, Issued]) -> Iterator[str]:
-    paths = {full_path(file.path) for file in delivery.files.values()}
+    paths = {str(file.real) for file in delivery.files.values()}
     first = min(paths)
     from_delta = any(file.delta_version is not None for file in delivery.files.values())
     for before in sorted({one.input for one in earlier.values() if one.input} - paths):

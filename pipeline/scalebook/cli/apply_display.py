@@ -1,0 +1,76 @@
+"""What transform, predict and drift print for people."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from scalebook.cli.layout import pairs, table
+from scalebook.phrases import counted, figure, listed, percent, printable
+
+
+def _partition_counts(counts: Mapping[str, int]) -> str:
+    labels = {"removed": "removed", "held": "held", "expired": "kept without an input"}
+    others = [f"{counts[key]:,} {label}" for key, label in labels.items() if counts[key]]
+    return ", ".join([f"{counts['written']:,} written", f"{counts['skipped']:,} unchanged", *others])
+
+
+def applied(data: Mapping[str, Any], output: str) -> None:
+    if "plan" in data:
+        _plan(data)
+        return
+    rows = data["rows"]
+    lines = [("Artifact", data["artifact"][:12]), ("Wrote", f"{counted(rows['output'], 'row')} to {output}")]
+    if rows["rejected"]:
+        lines.append(("Rejected", f"{rows['rejected']:,} of {counted(rows['input'], 'row')}"))
+    if "partitions" in data:
+        lines.append(("Partitions", _partition_counts(data["partitions"])))
+    if data.get("held"):
+        lines.append(("Held", listed(one["partition"] for one in data["held"])))
+    if data["accepted"]:
+        lines.append(("Accepted", listed(one["batch"] for one in data["accepted"])))
+    for key in ("missing", "unseen"):
+        if data[key]:
+            lines.append(
+                (key.capitalize(), ", ".join(f"{name} ({count:,})" for name, count in data[key].items()))
+            )
+    if data["drift"]:
+        where = f" in {listed(data['drifted'], 3)}" if data["drifted"] else ""
+        lines.append(("Drift", f"SEVERE{where}" if data["drift"]["severe"] else "ok"))
+    pairs(lines)
+
+
+def _plan(data: Mapping[str, Any]) -> None:
+    pairs([("Artifact", data["artifact"][:12])])
+    # Each change has a line. What is kept is summed up by its reason.
+    kept: dict[str, list[str]] = {}
+    rows = []
+    for step in data["plan"]:
+        if step["action"] == "keep":
+            kept.setdefault(step["reason"], []).append(step["partition"])
+        else:
+            rows.append([step["action"], step["partition"], step["reason"]])
+    rows += [["keep", listed(partitions, 2), reason] for reason, partitions in kept.items()]
+    table(["action", "partition", "reason"], rows, (0, 1, 2))
+    print("\nThis was a dry run. Nothing was written, and no rows were judged.")
+
+
+def drift(data: Mapping[str, Any]) -> None:
+    verdict = "BROKEN" if data["broken"] else "SEVERE" if data["severe"] else "ok"
+    pairs([("Artifact", data["artifact"][:12]), ("Rows", f"{data['rows']:,}"), ("Drift", verdict)])
+    rows = [
+        [
+            one["column"]
+            + (" (dropped)" if one["kind"] == "dropped" else "")
+            + (" !" if one["severe"] else ""),
+            "" if one["mean_shift"] is None else f"{one['mean_shift']:+z,.2f}",
+            "" if one["spread_ratio"] is None else f"{one['spread_ratio']:,.2f}",
+            *(percent(one[key]) for key in ("out_of_range", "missing", "unseen")),
+            "" if one["psi"] is None else f"{one['psi']:.3f}",
+            figure(one["prediction_shift"], 3),
+        ]
+        for one in data["columns"]
+    ]
+    table(["column", "shift", "spread", "outside", "missing", "unseen", "PSI", "effect"], rows)
+    print("\nshift: of the mean, in training scales. spread: ratio to training's.")
+    print("outside: of the training range.")
+    if data["effect_unit"]:
+        print(f"effect: on the mean prediction, in {printable(data['effect_unit'])}.")
