@@ -100,11 +100,17 @@ CELLS = st.sampled_from(
 TEXTS = st.sampled_from(["a", "", '"b,c"', '"d\ne"', ' "f" ', '"g""h"', '5" pipe', "é", "\ufeffz"])
 
 
-@settings(max_examples=80)
+@settings(max_examples=120)
 @given(st.data())
 def test_the_quick_and_the_strict_path_agree_wherever_blocks_are_cut(tmp_path, monkeypatch, data):
+    # Without quotes and markers, a block goes to another library.
+    plain = (
+        st.sampled_from(["a", "", " ", "x^", "NA", "\ufeffz"]),
+        st.sampled_from(["", " ", "\t2", "+1.", "nan"]),
+    )
+    texts, cells = data.draw(st.sampled_from([(TEXTS, CELLS), plain]))
     rows = data.draw(
-        st.lists(st.tuples(TEXTS, st.floats(-1e9, 1e9).map(repr) | CELLS), min_size=1, max_size=150)
+        st.lists(st.tuples(texts, st.floats(-1e9, 1e9).map(repr) | cells), min_size=1, max_size=150)
     )
     ending = data.draw(st.sampled_from(["\n", "\r\n", "\r", "\n\n"]))
     path = tmp_path / write("d.csv", ending.join(["c,x,id", "a,0.5,0", *(f"{c},{x},1" for c, x in rows)]))

@@ -19,7 +19,7 @@ from scalebook.learn.distribution import sample_size
 from scalebook.learn.folds import Fold, Folds
 from scalebook.learn.rows import Block
 from scalebook.learn.summary import Summary
-from scalebook.numerics.arrays import Floats, Integers, Mask, new_matrix
+from scalebook.numerics.arrays import Floats, Integers, Mask, copied, new_matrix
 from scalebook.numerics.moments import Moments
 from scalebook.numerics.sample import NO_BOUND, Sample
 from scalebook.read import values
@@ -133,9 +133,9 @@ class Scan:
         return [block for whole in self._read(task)[1] for block in _cut(whole)]
 
     def __call__(self, task: Task) -> Scanned:
-        scanned, folds, row_numbers = self._read(task)
-        summaries, samples, unweighted = {}, [], []
-        for whole, numbers in zip(folds, row_numbers, strict=True):
+        scanned, folds = self._read(task)
+        summaries, unweighted = {}, []
+        for whole in folds:
             check_limits(
                 self.config, {name: coded.levels for name, coded in whole.levels.items()}, len(folds)
             )
@@ -148,20 +148,17 @@ class Scan:
                 whole.column(self.config.columns.exposure),
                 self.with_products,
             )
-            judged = whole.numbers[: len(self.judged)]
-            samples.append(Sample.of(judged, numbers, sample_size(len(judged)), self.sample_bound))
             if whole.weights is not None:
-                unweighted.append(Moments.of(judged, None, whole.gaps))
+                unweighted.append(Moments.of(whole.numbers[: len(self.judged)], None, whole.gaps))
         return replace(
             scanned,
             folds=summaries,
-            sample=Sample.joined(samples) if samples else None,
             unweighted=reduce(Moments.merge, unweighted) if unweighted else None,
             blocks=[block for whole in folds for block in _cut(whole)] if self.keeps_blocks else [],
         )
 
-    def _read(self, task: Task) -> tuple[Scanned, list[Block], list[Integers]]:
-        """The counts, then each fold's rows and their numbers."""
+    def _read(self, task: Task) -> tuple[Scanned, list[Block]]:
+        """The counts and the sample, then each fold's rows."""
         counts, picks = np.zeros(3, np.int64), []
         for batch in batches(task):
             labels = self.splitter.label(batch)
@@ -203,7 +200,9 @@ class Scan:
             )
             for fold, rows in members.items()
         ]
-        return scanned, folds, [row_numbers[rows] for rows in members.values()]
+        judged = matrix[: len(self.judged)]
+        sample = Sample.of(judged, row_numbers, sample_size(len(judged)), self.sample_bound)
+        return replace(scanned, sample=sample), folds
 
     def _training_rows(self, batch: Batch, labels: Labels) -> _Picked:
         """Rows that count for nothing are left out first, so that nothing else in them is a fault."""
@@ -317,7 +316,7 @@ def _cut(whole: Block) -> list[Block]:
     return [
         replace(
             whole,
-            numbers=whole.numbers[:, start:stop].copy(),
+            numbers=copied(whole.numbers[:, start:stop]),
             levels={
                 name: Coded(one.levels, one.codes[start:stop].astype(np.int32))
                 for name, one in whole.levels.items()

@@ -19,6 +19,12 @@ def new_matrix(columns: int, rows: int) -> Floats:
     return np.frombuffer(buffer, count=columns * rows).reshape(columns, rows)
 
 
+def copied(matrix: Floats) -> Floats:
+    copy = new_matrix(*matrix.shape)
+    copy[:] = matrix
+    return copy
+
+
 def cached_blocks(matrix: Floats) -> Iterator[slice]:
     """Runs of the matrix's rows that stay in the processor's cache over several passes."""
     step = max(2**16 // max(matrix.shape[1], 1), 1)

@@ -1,6 +1,5 @@
 """A bounded sample of rows, chosen by row number alone, so that it is the same under any batching."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -38,11 +37,6 @@ class Sample:
     def bound(self) -> int:
         """No row of a higher rank can enter."""
         return int(self.ranks.max()) if len(self.ranks) == self.size else NO_BOUND
-
-    @classmethod
-    def joined(cls, parts: Sequence["Sample"]) -> "Sample":
-        ranks = np.concatenate([part.ranks for part in parts])
-        return cls(parts[0].size, ranks, np.hstack([part.values for part in parts]))._lowest(len(ranks))
 
     def merge(self, other: "Sample") -> "Sample":
         enters = other.ranks <= self.bound

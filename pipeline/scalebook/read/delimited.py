@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import re
 import zlib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
@@ -12,7 +13,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
 from scalebook import limits
@@ -30,11 +30,13 @@ from scalebook.storage.locations import Location, open_input
 
 _FIRST_BLOCK, _BLOCK = 2**16, 2**22  # A small first block keeps a look at the top of a file cheap.
 _CACHED_BYTES = 2**19  # Arrow is quickest on this much at a time. A longer line takes the strict path.
+_MAGIC = re.compile(rb"[^ -~]|x[\x01^\x80-\xff]|\(\xb5")  # Polars would drop a BOM, or try to decompress.
 
 
 class DelimitedTable(Table):
     place = "line"
     cells = True
+    _is_plain = True  # until a block shows otherwise
     errors = frozenset(["#REF!", "#DIV/0!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"])
 
     def __init__(self, path: Location, name: str, wanted: Collection[str], reading: Reading) -> None:
@@ -104,13 +106,18 @@ class DelimitedTable(Table):
 
     def _parsed(self, numbers: Collection[str], decimal: str | None, block: Block) -> Part:
         """The quick path, and then the strict one, which keeps each cell's text and can name it."""
-        if numbers:
-            with suppress(pa.ArrowInvalid):
+        with suppress(pa.ArrowInvalid):
+            frame = self._plain(block, numbers) if numbers and decimal == "." and self._is_plain else None
+            if numbers and frame is None:
                 # Until the file has shown its decimal mark, only whole numbers are quick.
-                table = self._tokenised(block, numbers, decimal or "\x01", None).combine_chunks()
-                found = np.asarray(table.select(numbers).to_batches()[0].to_tensor(True, row_major=False))
-                if not ((found >= limits.EXACT_INTEGERS).any() or (found <= -limits.EXACT_INTEGERS).any()):
-                    return self._trimmed(table, block.lines)
+                frame = self._trimmed(self._tokenised(block, numbers, decimal or "\x01", None), block.lines)[
+                    0
+                ]
+            if (
+                frame is not None
+                and not (np.abs(frame[list(numbers)].to_numpy()) >= limits.EXACT_INTEGERS).any()
+            ):
+                return frame, block.lines
         self._decoded(block.data, int(block.lines[0]))
         odd: list[Any] = []
 
@@ -121,6 +128,17 @@ class DelimitedTable(Table):
         table = self._tokenised(block, (), ".", set_aside)
         frame, lines = self._trimmed(table, np.delete(block.lines, [row.number - 1 for row in odd]))
         return self._with_notes(frame, lines, {int(block.lines[row.number - 1]): row for row in odd})
+
+    def _plain(self, block: Block, numbers: Collection[str]) -> pl.DataFrame | None:
+        """Polars is the quickest. But it knows no markers, and pads short rows."""
+        separator, data, rows = self.dialect.separator, block.data, len(block.lines)
+        fields = np.count_nonzero(np.frombuffer(data, np.uint8) == ord(separator)) + rows
+        if fields == rows * len(self.schema) and b'"' not in data and not _MAGIC.match(data):
+            schema = {**self.schema, **dict.fromkeys(numbers, pl.Float64())}
+            with suppress(pl.exceptions.PolarsError):
+                return pl.read_csv(data, has_header=False, separator=separator, schema=schema)
+        self._is_plain = False
+        return None
 
     def _tokenised(
         self, block: Block, numbers: Collection[str], decimal: str, on_ragged: Callable[[Any], str] | None
@@ -151,14 +169,13 @@ class DelimitedTable(Table):
 
     def _trimmed(self, table: Any, lines: Any) -> Part:
         """Without the unnamed columns at the end, and with null for an empty cell."""
-        frame, named = pl.DataFrame(table.to_reader()), len(self.schema)
+        frame, named = pl.DataFrame(table), len(self.schema)
         for number, extra in enumerate(frame.get_columns()[named:], named + 1):
             for row in np.flatnonzero(~blank(extra))[:1].tolist():
                 text = self.dialect.separator.join(str(cell or "") for cell in frame.row(row))
                 raise self._ragged(lines[row], number, named, text)
         frame = frame[:, :named] if frame.width > named else frame
-        has_gaps = any(pc.any(pc.equal(one, "")).as_py() for one in table.columns if one.type == pa.string())
-        return frame.with_columns(pl.col(pl.String).replace("", None)) if has_gaps else frame, lines
+        return frame.with_columns(pl.col(pl.String).replace("", None)), lines
 
     def _with_notes(self, frame: pl.DataFrame, lines: Any, odd: dict[int, Any]) -> Part:
         """A row of another width is refused, unless it is blank or may be a note below the table."""
