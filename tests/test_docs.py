@@ -14,7 +14,7 @@ import pytest
 import scalebook as sb
 from scalebook.artifact import artifact
 from scalebook.config import base, whole
-from support import ROOT, feast_python
+from support import ROOT, case, feast_python, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -40,7 +40,46 @@ def test_the_code_runs(page, request, monkeypatch):
         request.getfixturevalue("s3")
     elif page.stem == "cluster":
         monkeypatch.setenv("SCHEDULER", request.getfixturevalue("cluster")[0])
-    monkeypatch.setenv("PATH", str(Path(python).parent), prepend=os.pathsep)
+    run_page(page, python, monkeypatch)
+
+
+# Each command starts in an empty folder, and cp and mkdir stand in for the AWS command line.
+ON_S3 = {
+    "scalebook": '#!/bin/sh\ncd "$(mktemp -d -p .)" && {python} -m scalebook "$@" && test -z "$(ls -A)"',
+    "mkdir": "#!/bin/sh",
+    "cp": "#!{python}\nimport sys\nfrom scalebook.storage.locations import locate\n"
+    "from scalebook.storage.staging import write_file\n"
+    "write_file(locate(sys.argv[2]), locate(sys.argv[1]).read_bytes())",
+}
+
+
+@pytest.mark.parametrize("name", ["nightly", "audit"])
+def test_the_pages_about_jobs_run_in_empty_folders_against_s3(name, s3, monkeypatch):
+    for program, text in ON_S3.items():
+        Path(write(f"bin/{program}", text.format(python=sys.executable))).chmod(0o755)
+    monkeypatch.setenv("LAKE", "s3://lake/motor")
+    run_page(ROOT / f"docs/{name}.md", sys.executable, monkeypatch, Path("bin").resolve())
+    assert sb.Store("s3://lake/motor/store").verify()["entries"] >= 5
+
+
+def test_the_tutorials_configs_work_on_a_real_portfolio(cli):
+    names = {"policy": "id", "age": "ageph", "vehicle_age": "agec", "district": "postcode", "years": "expo"}
+    names |= {"claims": "nclaims", "average_cost": "average"}
+    for _, name, code in BLOCK.findall((ROOT / "docs/pricing.md").read_text("utf-8")):
+        if name.endswith(".toml"):
+            renamed = re.sub(r"\w+", lambda word: names.get(word[0], word[0]), code)
+            source = case("insurance/beMTPL97.parquet").as_posix()
+            scores = cli("run", write(name, renamed.replace("policies.csv", source)), "--json").json[
+                "metrics"
+            ]
+            assert scores["validation"]["fitted"] == pytest.approx(scores["validation"]["observed"], rel=0.15)
+            assert scores["train"]["deviance"] < scores["train"]["null_deviance"]
+    assert Path("frequency/rating_table.csv").exists()
+
+
+def run_page(page, python, monkeypatch, *first_on_the_path):
+    path = os.pathsep.join(map(str, [*first_on_the_path, Path(python).parent]))
+    monkeypatch.setenv("PATH", path, prepend=os.pathsep)
     command = ["bash", "-euo", "pipefail", "-c", script_of(page)]
     ran = subprocess.run(command, capture_output=True, text=True, timeout=200)
     assert ran.returncode == 0, ran.stderr
@@ -62,7 +101,9 @@ def test_the_readme_shows_what_the_demo_prints(cli):
 
 
 def test_every_config_key_is_described():
-    text = "".join((ROOT / "docs" / name).read_text("utf-8") for name in ("config.md", "drift.md"))
+    text = "".join(
+        (ROOT / "docs" / name).read_text("utf-8") for name in ("config.md", "drift.md", "steps.md")
+    )
     sections = [sb.Config, *base.sections_of(sb.Config).values()]
     assert [key for one in sections for key in one.model_fields if not re.search(rf"`\[?{key}\b", text)] == []
 

@@ -1,7 +1,6 @@
 """A seeded, synthetic motor insurance portfolio, and a config for it."""
 
 import io
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -9,7 +8,7 @@ import polars as pl
 from scalebook.errors import ConfigError, file_access
 from scalebook.jobs.job import Result
 from scalebook.jobs.run import run
-from scalebook.storage.locations import PathText, local_path
+from scalebook.storage.locations import Location, PathText, locate
 from scalebook.storage.staging import write_file
 
 CONFIG = """\
@@ -80,22 +79,22 @@ def demo(
     scheduler: str | None = None,
 ) -> Result:
     """Write the portfolio and its config into a folder, then run it."""
-    config = _write_files(local_path(folder))
+    config = str(_write_files(locate(folder)))
     return run(config, store=store, run_id=run_id, note=note, workers=workers, scheduler=scheduler)
 
 
-def _write_files(folder: Path) -> Path:
+def _write_files(folder: Location) -> Location:
     """Gives the config's path."""
     portfolio().write_parquet(data := io.BytesIO())
     files = {folder / "policies.parquet": data.getvalue(), folder / "motor.toml": CONFIG.encode()}
     with file_access("write", folder):
         for path, content in files.items():
-            if path.exists() and path.read_bytes() != content:
+            if path.is_file() and path.read_bytes() != content:
                 raise ConfigError(
                     f"{path} exists and is not the demo's own, so it is left alone",
                     "Name another folder. To run an edited config, use `scalebook run`.",
                 )
-        if not (folder / "motor.toml").exists() and (folder / "out").exists():
+        if not (folder / "motor.toml").is_file() and (folder / "out").is_dir():
             raise ConfigError(
                 f"{folder / 'out'} exists, and the demo would write over it", "Name another folder."
             )
