@@ -1,33 +1,20 @@
 """The docs' code runs as it is typed, and what they say matches the product."""
 
 import doctest
-import os
 import re
-import shlex
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 import scalebook as sb
+from pages import BLOCK, run_page, script_of
 from scalebook.artifact import artifact
 from scalebook.config import base, whole
 from support import ROOT, case, feast_python, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-
-
-def script_of(page):
-    steps = []
-    for language, name, code in BLOCK.findall(page.read_text(encoding="utf-8")):
-        if name:
-            steps.append(f"printf %s {shlex.quote(code)} > {name}")
-        elif language in ("sh", "python"):
-            steps.append(code if language == "sh" else f"printf %s {shlex.quote(code)} >> page.py")
-    return steps and "\n".join([*steps, "[ ! -e page.py ] || python page.py"])
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES[1:] if script_of(page)], ids=lambda page: page.stem)
@@ -75,14 +62,6 @@ def test_the_tutorials_configs_work_on_a_real_portfolio(cli):
             assert scores["validation"]["fitted"] == pytest.approx(scores["validation"]["observed"], rel=0.15)
             assert scores["train"]["deviance"] < scores["train"]["null_deviance"]
     assert Path("frequency/rating_table.csv").exists()
-
-
-def run_page(page, python, monkeypatch, *first_on_the_path):
-    path = os.pathsep.join(map(str, [*first_on_the_path, Path(python).parent]))
-    monkeypatch.setenv("PATH", path, prepend=os.pathsep)
-    command = ["bash", "-euo", "pipefail", "-c", script_of(page)]
-    ran = subprocess.run(command, capture_output=True, text=True, timeout=200)
-    assert ran.returncode == 0, ran.stderr
 
 
 @pytest.mark.parametrize("module", [artifact, whole])

@@ -3,10 +3,11 @@
 import os
 import subprocess
 import sys
+import tempfile
+from contextlib import chdir
 from pathlib import Path
 
-import pytest
-
+from pages import run_page
 from support import ROOT, require
 
 
@@ -16,7 +17,7 @@ def run(*command, status=0):
     return ran.stdout + ran.stderr
 
 
-def test_from_a_wheel_and_from_git():
+def test_from_a_wheel_and_from_git(monkeypatch):
     require(
         os.environ.get("SCALEBOOK_TEST_EVERYTHING"), "SCALEBOOK_TEST_EVERYTHING, since it downloads packages"
     )
@@ -26,9 +27,12 @@ def test_from_a_wheel_and_from_git():
         run("base/bin/pip", "uninstall", "-y", "scalebook")
         run("base/bin/pip", "install", source)
         assert "(Intercept)" in run("base/bin/scalebook", "demo", folder)
+        with chdir(tempfile.mkdtemp(dir=".")):
+            run_page(ROOT / "docs/pricing.md", Path("../base/bin/python").absolute(), monkeypatch)
+            assert Path("frequency/rating_table.csv").exists()
     installed = {line.partition("==")[0].lower() for line in run("base/bin/pip", "freeze").splitlines()}
     assert "polars" in installed
-    assert not installed & {"pandas", "scikit-learn", "scipy", "dask", "distributed", "deltalake", "feast"}
+    assert not installed & {"pandas", "scikit-learn", "dask", "distributed", "deltalake", "feast"}
 
     artifact = "git/out/artifact.parquet"
     for kind in ("html", "xlsx", "md", "csv", "parquet"):
@@ -38,20 +42,3 @@ def test_from_a_wheel_and_from_git():
         assert f"pip install {package}" in run(
             "base/bin/python", "-c", f"import scalebook.{module}", status=1
         )
-
-
-@pytest.mark.parametrize(
-    ("arguments", "unused"),
-    [
-        (["--help"], {"polars", "numpy", "pandera"}),
-        (
-            ["transform", "out/artifact.parquet", "policies.parquet", "-o", "z.csv"],
-            {"matplotlib", "jinja2", "sqlglot"},
-        ),
-    ],
-)
-def test_a_command_imports_only_what_it_needs(cli, process, arguments, unused):
-    cli("demo", ".")
-    ran = process(*arguments, PYTHONPROFILEIMPORTTIME="1")
-    imported = {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}
-    assert (ran.returncode, "typer" in imported, imported & unused) == (0, True, set())

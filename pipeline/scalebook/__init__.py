@@ -1,4 +1,4 @@
-"""Split first, learn scaling constants, and keep them in a self-verifying Parquet file."""
+"""Split first, learn features and a model, and keep them in a self-verifying Parquet file."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -94,3 +94,18 @@ def test_other_spellings_of_missing():
     assert artifact.transform_record({"x": Decimal.from_float(41.1)}) == artifact.transform_record(
         {"x": 41.1}
     )
+
+
+@pytest.mark.parametrize("change", [{"age": np.int64(41)}, {"age": np.float32(41)}, {"region": "west"}])
+def test_everyday_values_need_no_frame(monkeypatch, change):
+    artifact = fit(policies(), unseen="reference", model={"penalty": 0.1}, **OPTIONS)
+    expected = artifact.predict(pl.DataFrame([PLAIN | change]))["prediction"][0]
+    monkeypatch.setattr("scalebook.apply.records.apply_to_frame", None)
+    assert artifact.predict_record(PLAIN | change) == expected
+
+
+def test_true_is_a_number_only_where_training_had_flags():
+    artifact = fit({"x": [1, 5], "flag": [True, False]}, numeric=["x", "flag"])
+    assert artifact.transform_record({"x": 1, "flag": True}) == artifact.transform_record({"x": 1, "flag": 1})
+    with pytest.raises(sb.DataError, match="in the record, column x"):
+        artifact.transform_record({"x": True, "flag": True})

@@ -58,6 +58,17 @@ def test_the_id_is_of_values_not_of_bytes(artifact):
     assert sb.load("a.parquet") == artifact == pickle.loads(pickle.dumps(artifact))
 
 
+def test_a_new_config_key_with_a_default_changes_no_id(artifact, monkeypatch):
+    class Later(sb.Config):
+        new_key: int = 7
+
+    monkeypatch.setattr("scalebook.artifact.storing.Config", Later)
+    refitted = sb.fit(Later.load("job.toml"))
+    assert refitted.manifest.config["new_key"] == sb.load("a.parquet").config.new_key == 7
+    assert refitted.id == sb.load("a.parquet").id == artifact.id
+    assert sb.fit(Later.load(motor_job(new_key=8))).id != artifact.id
+
+
 def test_it_cannot_be_changed_in_memory(artifact):
     artifact.constants[0, "scale"] = 5.0
     assert artifact.constants.equals(sb.load("a.parquet").constants)

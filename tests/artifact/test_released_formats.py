@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from typing import get_args
 
 import polars as pl
 import pyarrow.parquet as pq
@@ -10,13 +11,30 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import scalebook as sb
+from scalebook.design import nodes
+from scalebook.store.events import Event
 from support import ROOT, ledger
 
+# Each output, and what made it. A logarithm or an exponential may differ in its last bit between processors.
+OUTPUTS = {
+    1: [
+        ("transform", "artifact.parquet", "scaled.csv", 0),
+        ("predict", "motor@production", "priced.csv", 0),
+        ("predict", "motor@latest", "frequency.csv", 1e-15),
+    ],
+    2: [
+        ("transform", "artifact.parquet", "scaled.csv", 1e-14),
+        ("predict", "cost@production", "priced.csv", 0),
+        ("predict", "motor@production", "frequency.csv", 1e-14),
+    ],
+}
 
-@pytest.fixture(autouse=True, params=[1], ids="format-{}".format)
-def _released(request, monkeypatch, tmp_path):
+
+@pytest.fixture(autouse=True, params=OUTPUTS, ids="format-{}".format)
+def version(request, monkeypatch, tmp_path):
     shutil.copytree(ROOT / f"tests/fixtures/format-{request.param}", tmp_path, dirs_exist_ok=True)
     monkeypatch.setenv("SCALEBOOK_STORE", "store")
+    return request.param
 
 
 def holds(found, stored):
@@ -29,33 +47,34 @@ def holds(found, stored):
 
 
 def test_each_artifact_opens_whole(cli):
-    paths = [Path("artifact.parquet"), *Path("store/artifacts").iterdir()]
-    assert len(paths) == 4
-    for path in paths:
+    origins = set()
+    for path in [Path("artifact.parquet"), *Path("store/artifacts").iterdir()]:
         artifact, stored = sb.load(path), json.loads(pq.read_metadata(path).metadata[b"scalebook"])
         assert artifact.id == stored.pop("id")
         del stored["checksum"]
         assert holds(artifact.manifest.model_dump(mode="json"), stored)
         assert artifact.constants.equals(pl.read_parquet(path))
         cli("report", path, "-o", "report.html")
+        origins.add(stored["model"]["origin"] if stored["model"] else stored["origin"])
+    assert origins == {"solved", "attached", "imported"}
 
 
-@pytest.mark.parametrize(
-    ("action", "artifact", "output"),
-    [
-        ("transform", "artifact.parquet", "scaled.csv"),
-        ("predict", "motor@production", "priced.csv"),
-        ("predict", "motor@latest", "frequency.csv"),
-    ],
-)
-def test_it_gives_the_numbers_that_it_gave(cli, action, artifact, output):
-    made_by = cli(action, artifact, "policies.csv", "-o", "again.csv", "--gate", "--json").json["artifact"]
-    # Only the exponential may differ between processors.
-    exact = output != "frequency.csv"
-    assert_frame_equal(
-        pl.read_csv("again.csv"), pl.read_csv(output), check_exact=exact, rel_tol=1e-15, abs_tol=0
-    )
-    assert cli("trace", output, "--json").json["artifact"] == made_by
+def test_it_gives_the_numbers_that_it_gave(cli, version):
+    for action, artifact, output, tolerance in OUTPUTS[version]:
+        again = cli(action, artifact, "policies.csv", "-o", f"again-{output}", "--gate", "--json").json
+        assert_frame_equal(
+            pl.read_csv(f"again-{output}"),
+            pl.read_csv(output),
+            check_exact=not tolerance,
+            rel_tol=tolerance,
+            abs_tol=tolerance * (action == "transform"),
+        )
+        assert cli("trace", output, "--json").json["artifact"] == again["artifact"]
+
+
+def test_its_constants_can_be_derived_again(cli):
+    found = cli("verify", "artifact.parquet", "--recompute", "--json").json
+    assert found["recomputed"]
 
 
 def test_the_ledger_verifies_and_grows(cli):
@@ -66,3 +85,14 @@ def test_the_ledger_verifies_and_grows(cli):
     found = cli("verify", "--head", Path("head.txt").read_text(), "--json").json
     assert (found["head_found_at"], found["entries"]) == (len(entries), len(entries) + 1)
     assert sb.load("motor@production") == sb.load("artifact.parquet")
+
+
+@pytest.mark.parametrize("version", [max(OUTPUTS)], indirect=True)
+def test_the_newest_fixture_has_every_kind_of_node_and_event(cli):
+    features = sb.load("artifact.parquet").design.features
+    used = {type(node) for feature in features for node in nodes.walk(feature.scaled)}
+    assert used == {kind for union in (nodes.Number, nodes.Code) for kind in get_args(get_args(union)[0])}
+    events = {kind.model_fields["event"].default for kind in get_args(Event)}
+    assert {entry["event"] for entry in ledger()} == events
+    assert {key for entry in ledger() for key in entry} >= {"held", "accepted", "removed", "loosened"}
+    cli("verify", "--trust", "signer.pub")

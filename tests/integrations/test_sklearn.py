@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from sklearn.base import clone
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -61,3 +62,15 @@ def test_a_stored_artifact_is_never_refitted():
         assert pipeline[0].artifact_ == artifact
     with pytest.raises(sb.DataError, match="binds columns by name"):
         StoredScaler(artifact).transform(expected)
+
+
+def test_names_pass_through_an_imputer():
+    X = policies()["age", "mileage"].to_pandas()
+    pipeline = make_pipeline(SimpleImputer(), ScalebookScaler()).fit(X)
+    assert list(pipeline.get_feature_names_out()) == ["age", "mileage"]
+
+
+def test_another_artifact_replaces_the_stored_one():
+    first, second = (fit(policies(seed=seed), numeric=["age"]) for seed in (0, 1))
+    scaler = StoredScaler(first).fit(policies()).set_params(artifact=second)
+    assert (scaler.transform(policies()) == second.transform(policies())[["age"]].to_numpy()).all()

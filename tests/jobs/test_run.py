@@ -145,11 +145,11 @@ def test_show_keeps_users_text_as_text(cli):
         (["--help"], ["polars", "numpy", "pydantic", "pandera"]),
         (
             ["fit", "job.toml"],
-            ["matplotlib", "jinja2", "pandas", "sklearn", "sqlglot", "openpyxl", "xlsxwriter"],
+            ["jinja2", "pandas", "sklearn", "sqlglot", "openpyxl", "xlsxwriter"],
         ),
         (
             ["transform", "a.parquet", "policies.parquet", "-o", "z.parquet"],
-            ["scalebook.learn", "matplotlib", "jinja2"],
+            ["scalebook.learn", "jinja2", "sqlglot", "scipy", "obstore", "cryptography"],
         ),
     ],
 )
@@ -162,7 +162,7 @@ def test_commands_import_only_what_they_use(process, arguments, unwanted):
 
 
 def test_progress_shows_on_a_terminal_only():
-    slow = "import scalebook.cli.display as d, scalebook.cli as c; d._PATIENCE = 0; c.main()"
+    slow = "import scalebook.cli.layout as d, scalebook.cli as c; d._PATIENCE = 0; c.main()"
     ours, theirs = pty.openpty()
     environment = os.environ | {"TERM": "xterm"}
     subprocess.run(

@@ -8,11 +8,12 @@ import polars as pl
 import pytest
 
 import scalebook as sb
+from portfolios import EVERY_STEP, claims
 from scalebook.parallel.cluster import on_cluster
 from scalebook.parallel.threads import Execution
 from scalebook.read.columnar import ParquetTable
 from scalebook.read.delimited import DelimitedTable
-from support import motor_job, policies, snapshot, write
+from support import fit, motor_job, policies, snapshot, write
 
 
 def test_the_cluster_equals_one_process_even_when_a_worker_is_killed(cli, cluster, monkeypatch):
@@ -50,6 +51,17 @@ def test_the_cluster_equals_one_process_even_when_a_worker_is_killed(cli, cluste
     assert cli("fit", job, "--scheduler", address, "--json").json["id"] == alone[1].id
     assert workers[0].wait() == -9
     assert done[0] < max(done) / 10
+
+
+def test_steps_and_families_on_a_cluster(cluster):
+    for part in range(3):
+        write(f"data/{part}.parquet", claims(40_000, part))
+    options = {"target": "claims", "exposure": "years", "split": {"method": "key", "key": "id"}}
+    alone = fit("data", model={"family": "poisson", "folds": 3}, **options, **EVERY_STEP)
+    assert sb.fit(alone.config, scheduler=cluster[0]) == alone
+    sb.predict(alone, "data", "here")
+    sb.predict(alone, "data", "there", scheduler=cluster[0])
+    assert pl.read_parquet("there").equals(pl.read_parquet("here"))
 
 
 def test_without_dask(monkeypatch):

@@ -67,6 +67,7 @@ def test_the_page_has_the_parts_that_apply(cli):
         *(
             "Equation in original units",
             "Each column's effect",
+            "Fit on the validation rows",
             "Coefficients",
             "Standardized effects",
             "Choice of penalty",
@@ -74,7 +75,7 @@ def test_the_page_has_the_parts_that_apply(cli):
         ),
         *("Constants", "Drift", "Prediction check", "Method", "Lineage"),
     ]
-    assert Path("out/report.html").read_text().count("<svg") == 2
+    assert Path("out/report.html").read_text().count("<svg") == 8
     assert re.search(r"\+1 year of age: -\d\.\d\d EUR", text_of("out/report.html"))
     assert "p-value" not in text_of("out/report.html")
     cli("report", "out/artifact.parquet", "-o", "again.html")

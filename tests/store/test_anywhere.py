@@ -172,7 +172,12 @@ def test_overlapping_jobs_do_not_mix_their_files(proxy):
     proxy.fault = lambda method, path: chance.choice(["delay", "repeat", None])
 
     def job(artifact):
-        sb.predict(artifact, "s3://lake/in", "s3://lake/out", backfill=True, store=STORE)
+        try:
+            sb.predict(artifact, "s3://lake/in", "s3://lake/out", backfill=True, store=STORE)
+        except sb.InputOutputError as error:
+            if "another job changed" not in str(error):
+                raise
+            job(artifact)  # Its plan was overtaken, and a scheduler would try again.
 
     with ThreadPoolExecutor(4) as jobs:
         list(jobs.map(job, models))

@@ -14,7 +14,7 @@ from typer import Argument, Option
 from scalebook.errors import ConfigError, ScalebookError
 
 app = typer.Typer(
-    help="Split first, learn scaling constants, and prove which constants made which file.",
+    help="Split first, learn features and a model from the training rows, and prove what made each file.",
     epilog="Start with: scalebook demo",
     add_completion=False,
     pretty_exceptions_enable=False,
