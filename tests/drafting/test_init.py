@@ -185,6 +185,13 @@ def test_the_family_and_the_exposure_are_drafted(cli, target, family, exposure):
     assert (config["model"].get("family"), config["columns"].get("exposure")) == (family, exposure)
 
 
+@pytest.mark.parametrize(("factor", "exposure"), [(1, "years"), (30, None)])
+def test_a_time_is_the_exposure_if_it_is_part_of_one_year(cli, factor, exposure):
+    data = claims(500).select("power", "claims", pl.col("years") * factor)
+    config, _ = drafted(cli, write("d.csv", data), "--target", "claims")
+    assert config["columns"].get("exposure") == exposure
+
+
 def test_steps_are_suggested_with_their_evidence_and_run_when_taken(cli):
     data = claims(500).select("mileage", "brand", "cost", region=pl.col("region").shuffle(0))
     data[0, "region"] = "North"

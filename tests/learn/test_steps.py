@@ -230,6 +230,15 @@ def test_the_inverse_undoes_what_it_can_and_names_the_rest(caplog):
         assert loss in caplog.text
 
 
+def test_terms_that_cannot_move_alone_say_so():
+    options = {"numeric": ["value", "power", "size"], "categorical": ["region"], "target": "cost"}
+    options |= {"interactions": [["power", "region"]], "features": {"value": {"spline": "cubic", "knots": 3}}}
+    notes = dict(fit(claims(), model={"penalty": 0}, **options).coefficients()["term", "note"].rows())
+    assert [term for term, note in notes.items() if "only move together" in note] == list(notes)[1:3]
+    interacting = [term for term, note in notes.items() if "before any interaction" in note]
+    assert interacting == ["power", "region=north", "region=south"]
+
+
 def test_steps_work_in_every_job(cli):
     def run(rows, edge):
         steps = EVERY_STEP["features"] | {"age": {"bands": [25, edge]}}

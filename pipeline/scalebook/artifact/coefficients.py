@@ -9,6 +9,7 @@ from scalebook.artifact.manifest import Manifest
 from scalebook.config import INTERCEPT
 from scalebook.design.design import Design, Feature
 from scalebook.design.effects import original_slopes
+from scalebook.design.nodes import Hinge, IsMissing, Product, columns_of, walk
 from scalebook.errors import DataError
 from scalebook.phrases import figure
 
@@ -34,12 +35,18 @@ def coefficient_table(design: Design, manifest: Manifest) -> pl.DataFrame:
     rows: list[tuple[Any, ...]] = [
         (INTERCEPT, model.intercept, model.original_intercept, unit, None, None, note)
     ]
+    curved = _inputs_of(design, Hinge)
+    interacting = _inputs_of(design, Product)
     for one, standardized, slope in zip(
         design.features, equation.slopes, original_slopes(design).tolist(), strict=True
     ):
         own_unit = design.unit_of(one)
         # "For" keeps a spreadsheet from taking +1 for a formula.
         sentence = f"For {_step(one, own_unit, references)}: {_effect(slope, model.link, unit)}"
+        if one.column in curved and one.level is None and not isinstance(one.value, IsMissing):
+            sentence = f"One term of the spline of {one.column}. Its terms only move together"
+        elif one.column in interacting and not isinstance(one.value, Product | IsMissing):
+            sentence += ", before any interaction"
         rows.append((one.name, standardized, slope, own_unit, one.center, one.scale, sentence))
     schema = {name: column.dtype.type for name, column in COEFFICIENTS.columns.items() if column.required}
     table = pl.DataFrame(rows, schema, orient="row")
@@ -59,6 +66,12 @@ def coefficient_table(design: Design, manifest: Manifest) -> pl.DataFrame:
             f"the coefficient table is not valid: {error}", "Fit or attach the model again."
         ) from None
     return table
+
+
+def _inputs_of(design: Design, kind: type) -> set[str]:
+    """The columns that pass through a node of this kind."""
+    used = (node for feature in design.features for node in walk(feature.value))
+    return {column for node in used if isinstance(node, kind) for column in columns_of(node)}
 
 
 def _factor(slope: float) -> float | None:

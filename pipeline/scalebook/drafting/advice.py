@@ -14,6 +14,8 @@ from scalebook.phrases import counted, figure, listed
 _FEWEST_ROWS = 8
 THIN_LEVEL = 30
 _EXPOSURE_NAME = re.compile(r"(?i)^(earned[\W_]?)?(expo(sure)?s?([\W_].*)?|(policy|person|risk)[\W_]?years)$")
+_TIME_NAME = re.compile(r"(?i)(^|[\W_])(years?|duration|period|term)($|[\W_])")
+_CODE_NAME = re.compile(r"(?i)(district|zone|region|class|group|type|category)$")
 _COUNT_NAME = re.compile(r"(?i)count|freq|claims|^n(b|um|o)?[\W_]|[\W_]n$|nb$|^n(b|um)")
 _YES = ("yes", "true", "y", "t", "1", "ja", "oui", "positive")
 
@@ -65,8 +67,18 @@ def positive_level(target: Column) -> str:
 
 
 def exposure_among(numbers: Sequence[Column]) -> Column | None:
-    named = (column for column in numbers if _EXPOSURE_NAME.match(column.name))
-    return next((column for column in named if column.training_range[0] >= 0 and not column.missing), None)
+    """One that is named so, or else a time that is a part of one year."""
+    usable = [column for column in numbers if column.training_range[0] >= 0 and not column.missing]
+    named = [column for column in usable if _EXPOSURE_NAME.match(column.name)]
+    times = [column for column in usable if _TIME_NAME.search(column.name) and column.distinct > 2]
+    # A leap year is a little more than 1.
+    return next(iter(named + [column for column in times if column.training_range[1] <= 1.01]), None)
+
+
+def may_be_code(column: Column, rows: int) -> bool:
+    """Of a column of numbers: does it take few values, or is it whole and named like a category?"""
+    is_named = bool(_CODE_NAME.search(column.name)) and not (np.nan_to_num(column.sample) % 1).any()
+    return column.distinct > 2 and (is_named or column.distinct <= min(10, rows / 10))
 
 
 def family_for(target: Column, has_exposure: bool) -> tuple[FamilyName, str]:

@@ -105,13 +105,9 @@ def _columns(draft: Draft) -> Iterator[str]:
     if units:
         yield _comment("These units are typed in the cells.")
         yield _entry("units", units)
-    codes = [
-        one.name for one in draft.features("number") if 2 < one.distinct <= min(10, sum(draft.rows) / 10)
-    ]
+    codes = [one.name for one in draft.features("number") if advice.may_be_code(one, sum(draft.rows))]
     if codes:
-        yield _comment(
-            f"These numbers take few values. If they are codes, list them as categorical: {listed(codes)}"
-        )
+        yield _comment(f"If these numbers are codes, list them as categorical: {listed(codes)}")
     for column in draft.columns:
         if column.kind not in ("number", "category"):
             yield _comment(f"Not a feature: {column.name}, since {column.why.removesuffix('.')}.")

@@ -176,6 +176,6 @@ def _compared(
     plot.backdrop(np.arange(len(names) + 1) - 0.5, [one["exposure"] for one in totals])
     if joined:
         plot.line(places, fitted, _FITTED)
-    plot.dots(places - 0.08, fitted, _FITTED)
-    plot.dots(places + 0.08, observed, _OBSERVED)
+    plot.dots(places, fitted, _FITTED)
+    plot.dots(places + 0.1, observed, _OBSERVED)
     return plot.svg()

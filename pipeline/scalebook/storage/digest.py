@@ -30,11 +30,15 @@ class RunningDigest:
         self._position = 0
 
     def catch_up(self, stop: threading.Event | None = None) -> str:
+        """Takes in what the file holds now. What is added meanwhile is left for the next call."""
         with file_access("read", self._path), open_input(self._path) as file:
+            end = file.size()
             # Each block waits twice for the interpreter's lock, so blocks are large.
-            buffer = memoryview(bytearray(min(max(file.size() - self._position, 1), 2**23)))
+            buffer = memoryview(bytearray(min(max(end - self._position, 0), 2**23)))
             file.seek(self._position)
-            while not (stop and stop.is_set()) and (size := file.readinto(buffer)):
+            while self._position < end and not (stop and stop.is_set()):
+                if not (size := file.readinto(buffer)):
+                    break  # It was cut short, which the job finds when it checks its sources.
                 self._hash.update(buffer[:size])
                 self._position += size
         return self._hash.hexdigest()

@@ -14,7 +14,7 @@ from scalebook.learn.evidence import TrainingSet
 from scalebook.learn.scan import check_levels
 from scalebook.learn.steps.column import reference_of
 from scalebook.learn.summary import ROWS, Tally
-from scalebook.phrases import counted, listed, number_text, quoted
+from scalebook.phrases import counted, listed, natural_order, number_text, quoted
 
 
 def merged_spellings(config: Config, name: str, tally: Tally) -> dict[str, str]:
@@ -66,7 +66,7 @@ def learn(name: str, spellings: Mapping[str, str], training: TrainingSet) -> Cat
         tally[OTHER_LEVEL] = sum((tally.pop(level) for level in thin[1:]), tally.pop(thin[0]))
         words.append(
             f"{counted(len(thin), 'level')} with fewer than {number_text(round(fewest, 6))} training rows "
-            f"become {OTHER_LEVEL}: {', '.join(thin)}."
+            f"become {OTHER_LEVEL}: {listed(natural_order(thin), 20)}."
         )
     # Unless levels are pooled, every fold has the same ones, so that one pass serves them all.
     known = tally if steps.pool_below else training.evidence.sets[0].summary.tallies[code]
