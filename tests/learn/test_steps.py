@@ -1,5 +1,7 @@
 """Each step learns what NumPy, scikit-learn and statsmodels would, from the training rows alone."""
 
+from itertools import product
+
 import numpy as np
 import polars as pl
 import pytest
@@ -228,6 +230,40 @@ def test_the_inverse_undoes_what_it_can_and_names_the_rest(caplog):
     assert set(back["age"]) == {"(-inf,25)", "[25,35)", "[35,60)", "[60,inf)", None}
     for loss in ("age was cut into bands", "mileage was clipped", "pooled levels of brand"):
         assert loss in caplog.text
+
+
+@pytest.mark.parametrize("steps", [{}, {"function": "log"}, {"bands": [30, 50]}])
+def test_an_interaction_multiplies_the_filled_features(steps):
+    options = {"numeric": ["age"], "categorical": ["region"], "interactions": [["age", "region"]]}
+    options |= {"missing": "mean", "method": "none", "dummies": "none", "features": {"age": steps}}
+    artifact = fit(claims(), weight="w", **options)
+    rows = scaled(artifact, age=[None] * 3, region=["city", "north", "south"]).to_dicts()
+    for row, name in product(rows, (name for name in artifact.features if ":" in name)):
+        left, right = name.split(":")
+        assert row[name] == pytest.approx(row[left] * row[right], rel=1e-14)
+    assert all(value > 0 for name, value in rows[1].items() if name.endswith(":region=north"))
+
+
+def test_an_empty_band_is_refused_or_joins_its_neighbour():
+    options = {"numeric": ["age"], "missing": "median", "features": {"age": {"bands": [5, 30, 60, 90]}}}
+    with pytest.raises(sb.DataError, match="would be constant"):
+        fit(claims(), **options)
+    artifact = fit(claims(), constant="drop", **options)
+    assert artifact.features == ("age=[30,60)", "age=[60,inf)")
+    assert "not at 5, 90" in " ".join(artifact.manifest.steps["age"])
+
+
+def test_the_rating_table_says_what_its_numbers_are_of():
+    steps = {"debt": {"by": "region"}, "value": {"function": "log", "bands": [10]}}
+    options = {"numeric": ["debt", "value"], "target": "claims", "features": steps}
+    artifact = fit(claims(), model={"family": "poisson", "penalty": 0}, **options)
+    assert artifact.rating_table()["factor", "level"].rows()[1:] == [
+        ("debt", "per scale within region"),
+        ("log(value)", "(-inf,10)"),
+        ("log(value)", "[10,inf)"),
+    ]
+    assert artifact.rating_table()["exposure"][2:].sum() == 1000
+    assert "+1 scale of debt within its region" in artifact.coefficients()["note"][1]
 
 
 def test_terms_that_cannot_move_alone_say_so():

@@ -81,6 +81,8 @@ def _factor(slope: float) -> float | None:
 def _step(feature: Feature, unit: str | None, references: dict[str, str]) -> str:
     if feature.level is not None:
         return f"{feature.column} {feature.level} instead of {references[feature.column]}"
+    if feature.group:
+        return f"+1 scale of {feature.name} within its {feature.group}"
     if unit:
         return f"+1 {unit[:-1] if unit in _PLURALS.split() else unit} of {feature.name}"
     return f"+1 in {feature.name}"

@@ -53,7 +53,8 @@ def rates(design: Design, manifest: Manifest) -> list[Rate]:
         )
     slopes, found = original_slopes(design).tolist(), {}
     for index, feature in enumerate(design.features):
-        rate = Rate(feature.name, PER_UNIT, slopes[index], feature=index)
+        per = f"per scale within {feature.group}" if feature.group else PER_UNIT
+        rate = Rate(feature.name, per, slopes[index], feature=index)
         found[index] = [
             rate,
             *(
@@ -96,12 +97,14 @@ def rating_table(design: Design, manifest: Manifest) -> pl.DataFrame:
     scores = manifest.model.scores if manifest.model else None
     totals = {(one["factor"], one["level"]): one for one in scores["by_level"]} if scores else {}
     totals[BASE_RATE, None] = scores or {}
+    # The edges of bands are on the scale that the column has by then, so they go under log(x) and not x.
+    labels = {one.column: one.name.removesuffix(f"={one.level}") for one in design.features if one.level}
     rows = []
     for rate in found:
         own = totals.get((rate.factor, rate.level), {})
         rows.append(
             (
-                rate.factor,
+                labels.get(rate.factor, rate.factor),
                 rate.level,
                 rate.is_base,
                 *map(own.get, ("exposure", "observed", "fitted")),

@@ -6,7 +6,7 @@ from functools import cached_property
 from scalebook.config import FamilyName, Reading
 from scalebook.design.families import Family, Link, family_of
 from scalebook.design.levels import LevelInput
-from scalebook.design.nodes import Affine, Code, Constant, Number, columns_of, may_be_missing
+from scalebook.design.nodes import Affine, Code, Constant, Fill, Number, columns_of, may_be_missing
 from scalebook.errors import ConfigError
 from scalebook.read.contract import Use
 
@@ -40,6 +40,12 @@ class Feature:
     @property
     def scaled(self) -> Affine:
         return Affine(self.value, Constant(self.center), Constant(self.scale))
+
+    @property
+    def group(self) -> str | None:
+        """The column whose levels each give it a center and a scale. Its value is then in those scales."""
+        value = self.value.of if isinstance(self.value, Fill) else self.value
+        return columns_of(value.scale)[0] if isinstance(value, Affine) else None
 
 
 @dataclass(frozen=True)

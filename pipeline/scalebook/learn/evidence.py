@@ -182,6 +182,11 @@ def _band_tally(band: nodes.Band, labels: tuple[str, ...], exposure: str | None,
     return tally_of(Coded([*labels, None], codes), block.weights, block.column(exposure))
 
 
+def _moments(numbers: tuple[nodes.Number, ...], block: Block) -> Moments:
+    rows = block.values()
+    return Moments.of(np.array([rows.number(node) for node in numbers]), block.weights)
+
+
 def _by_group(node: nodes.Number, group: LevelInput, block: Block) -> Moments:
     rows = block.values([group])
     return Moments.by_group(rows.number(node), rows.codes[group.column], len(group.levels), block.weights)
@@ -211,6 +216,11 @@ class TrainingSet:
 
     def quantiles(self, node: nodes.Number, shares: Iterable[float]) -> list[float]:
         return self.evidence.quantiles((self, Stream(nodes.unfilled(node)), share) for share in shares)
+
+    def means(self, numbers: tuple[nodes.Number, ...]) -> list[float]:
+        """Of expressions of numeric inputs, where they are not missing."""
+        moments = self.evidence.answer(partial(_moments, numbers), Moments.merge)[self.index]
+        return [mean + 0.0 for mean in moments.origin.tolist()]
 
     def next_above(self, node: nodes.Number, value: float) -> float:
         """Infinity if there is none."""

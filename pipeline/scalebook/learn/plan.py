@@ -64,6 +64,8 @@ def _plan(training: TrainingSet, spellings: Mapping[str, Mapping[str, str]]) -> 
         for step in NUMERIC_STEPS:
             column = step.learn(column, training)
         parts[name] = column.terms
+        if steps.missing == "mean" and any(name in names for names in columns.interactions):
+            parts[name] = interactions.filled(column.terms, training)
         if steps.by:
             column = groups.learn(column, learned[steps.by].input, training)
             plan.categories[steps.by] = learned[steps.by]
@@ -95,7 +97,7 @@ def _plan(training: TrainingSet, spellings: Mapping[str, Mapping[str, str]]) -> 
         )
         plan.terms += interactions.terms_of([parts[name] for name in names])
         plan.words[":".join(names)] = (
-            f"Each feature of {' is multiplied by each of '.join(names)}, before scaling.",
+            f"Each feature of {' is multiplied by each of '.join(names)}, after filling and before scaling.",
         )
     if training.is_whole:
         _check(plan, config)

@@ -115,12 +115,11 @@ def _statistics(found: Scaled, design: Design, missing_levels: dict[str, int]) -
 def _steps(found: Scaled, design: Design) -> dict[str, tuple[str, ...]]:
     """A column that is only filled with its mean and scaled has all that in its row of the table."""
     steps = {name: list(words) for name, words in found.plan.words.items()}
+    config = found.plan.training.config
     fills: dict[str, list[str]] = {}
     for feature in design.features:
         match feature.value:
-            case nodes.Fill(of, nodes.Constant(mean)) if found.plan.training.config.steps_of(
-                feature.column
-            ).missing == "mean" or isinstance(of, nodes.Product):
+            case nodes.Fill(_, nodes.Constant(mean)) if config.steps_of(feature.column).missing == "mean":
                 if steps.get(feature.column) or mean != feature.center:
                     fills.setdefault(feature.column, []).append(f"{feature.name} becomes {number_text(mean)}")
     for column, own in fills.items():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import TypeVar
@@ -74,7 +75,7 @@ class Source:
     def files(self) -> list[DataFile]:
         return [one.file for one in self.inputs if one.file]
 
-    @property
+    @cached_property
     def height(self) -> int | None:
         heights = [one.table.height for one in self.inputs]
         return None if None in heights else sum(filter(None, heights))

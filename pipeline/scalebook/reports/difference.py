@@ -78,7 +78,10 @@ def difference(a: Artifact, b: Artifact) -> dict[str, Any]:
 
 
 def _relativities(a: Artifact, b: Artifact) -> list[dict[str, Any]]:
-    """Of the levels that both have, on a common base: A's reference level, if B has it too."""
+    """Of the levels that both have, on a common base: A's reference level, if B has it too.
+
+    A column in an interaction has no one relativity for a level, so it is left out.
+    """
     if not all(side.manifest.model and side.model.link == "log" for side in (a, b)):
         return []
     old, new = (
@@ -89,7 +92,8 @@ def _relativities(a: Artifact, b: Artifact) -> list[dict[str, Any]]:
         for side in (a, b)
     )
     found = []
-    for factor in a.design.factors:
+    interacting = {name for side in (a, b) for names in side.config.columns.interactions for name in names}
+    for factor in (one for one in a.design.factors if one.name not in interacting):
         before, after = old[factor.name], new.get(factor.name, {})
         shared = [level for level in levels_in_order(factor, a.manifest) if level in after]
         base = (

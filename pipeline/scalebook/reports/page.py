@@ -64,6 +64,7 @@ def _model_parts(artifact: Artifact, metrics: Mapping[str, Any]) -> dict[str, An
         scores, scored_on = metrics["validation"], "the validation rows"
     parts = {
         "coefficients": facts.coefficients(artifact).to_dicts(),
+        "groups": {feature.name: feature.group for feature in design.features if feature.group},
         "multiplier": MULTIPLIERS.get(model.link),
         "rating": artifact.rating_table().to_dicts() if model.link == "log" else None,
         "effects": [(design.names[index], slopes[index]) for index in ranked if slopes[index]],

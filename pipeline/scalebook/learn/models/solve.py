@@ -218,10 +218,13 @@ def _on_face(
         directions[:, sizes * CONDITION_LIMIT <= max(sizes[-1], sizes[0] * CONDITION_LIMIT)]
     ).sum(axis=1)
     names = [problem.names[index] for index in face[share > 1e-4 * share.max()]]
+    remedy = "Remove the redundant ones, or raise model.penalty."
+    if any(":" in name for name in names):
+        remedy += " If a level never occurs with an interaction's reference level, choose another reference."
     raise Unsolvable(
         f"the model cannot be solved accurately at penalty {penalty:g}: these features are collinear, or "
         f"outnumber the rows (condition number above {CONDITION_LIMIT:.0e}): {listed(names)}",
-        "Remove the redundant ones, or raise model.penalty.",
+        remedy,
     )
 
 

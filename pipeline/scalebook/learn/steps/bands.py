@@ -20,11 +20,16 @@ def learn(column: Column, training: TrainingSet) -> Column:
     if asked is None:
         return column
     edges = _of_equal_size(column, training) if isinstance(asked, int) else asked
+    # Without a dummy, an empty band would be priced as the reference, however far away that is.
+    if not isinstance(asked, int) and (training.config.scaling.constant == "drop" or not training.is_whole):
+        edges = _without_empty_bands(edges, column, training)
     band, labels = Band(column.value, edges), _labels(edges)
     factor = Factor(
         column.name, band, labels, reference_of(column.name, labels, training.tally(band, labels), training)
     )
     origin = f", the training quantiles for {asked} bands of equal size" if isinstance(asked, int) else ""
+    if not isinstance(asked, int) and (unused := [edge for edge in asked if edge not in edges]):
+        origin = f", and not at {numbers_text(unused)}, which would leave a band without training rows"
     sentence = f"It is cut into bands at {numbers_text(edges)}{origin}. An edge is in the band above it."
     return column.then(sentence, factor=factor, made=dummies(factor, column.label, training.config))
 
@@ -38,10 +43,17 @@ def _of_equal_size(column: Column, training: TrainingSet) -> tuple[float, ...]:
         # An edge at the lowest value would have nothing below it, so it moves up to the next value.
         above = training.next_above(column.value, lowest)
         edges |= {above} if above < min(edges, default=math.inf) else set()
-    ordered = tuple(sorted(edges)) or (lowest,)
-    tally = training.tally(Band(column.value, ordered), _labels(ordered))
-    labels = _labels(ordered)
-    return tuple(edge for edge, above in zip(ordered, labels[1:], strict=True) if above in tally) or ordered
+    return _without_empty_bands(tuple(sorted(edges)) or (lowest,), column, training)
+
+
+def _without_empty_bands(
+    edges: tuple[float, ...], column: Column, training: TrainingSet
+) -> tuple[float, ...]:
+    """An empty band joins the one below it, and the lowest joins the one above."""
+    labels = _labels(edges)
+    tally = training.tally(Band(column.value, edges), labels)
+    starts = [start for start, label in zip((-math.inf, *edges), labels, strict=True) if label in tally]
+    return tuple(starts[1:]) or edges
 
 
 def _labels(edges: tuple[float, ...]) -> tuple[str, ...]:

@@ -1,11 +1,25 @@
 """Multiply the features of two or more columns, before any of them is scaled."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from itertools import product
 
-from scalebook.design.nodes import Number, Product
+from scalebook.design.nodes import Constant, Fill, Number, Product
+from scalebook.learn.evidence import TrainingSet
 from scalebook.learn.steps.column import Term
+
+
+def filled(terms: Sequence[Term], training: TrainingSet) -> tuple[Term, ...]:
+    """A numeric column's features, each with its mean in its gaps.
+
+    They are filled before they are multiplied. A product's own mean would give a row with a gap some of the
+    effect of levels that it does not have.
+    """
+    means = training.means(tuple(term.value for term in terms))
+    return tuple(
+        replace(term, value=Fill(term.value, Constant(mean))) for term, mean in zip(terms, means, strict=True)
+    )
 
 
 def terms_of(columns: Sequence[Sequence[Term]]) -> list[Term]:
