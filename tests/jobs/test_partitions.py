@@ -273,3 +273,50 @@ def test_what_the_first_release_issued_stays(nightly):
     promote_another()
     assert nightly(command="predict") == {"skipped": 5}
     assert snapshot("out") == before
+
+
+def test_a_day_under_another_spelling_is_held(nightly):
+    nightly()
+    os.rename("in/day=1", "in/day=01")
+    assert nightly(status=2) == {"skipped": 4, "held": 1, "expired": 1}
+    assert nightly("--prune") == {"written": 1, "skipped": 4, "removed": 1}
+    assert len(ids()) == len(set(ids())) == 150
+
+
+def test_a_copy_within_a_partition_is_pointed_out(nightly):
+    shutil.copytree("in/day=1", "in/day=6")
+    nightly()
+    assert "twice" not in nightly.err
+    shutil.copy("in/day=1/a.parquet", "in/day=1/b.parquet")
+    nightly()
+    assert "there twice: day=1/b.parquet" in nightly.err
+
+
+def test_a_file_that_has_lost_its_rows_holds_its_partition(nightly):
+    write("in/day=1/b.parquet", policies(30, 9))
+    nightly()
+    write("in/day=1/b.parquet", policies(30, 9).clear())
+    assert nightly(status=3) == {"skipped": 4, "held": 1}
+    assert len(ids()) == 180
+
+
+def test_lost_rejects_are_named_and_can_be_had_again(nightly):
+    rows = policies(30, 2)
+    rows[0, "age"] = None
+    write("in/day=2/a.parquet", rows)
+    options = "--rejects", "r.csv", "--max-rejects", "0.5"
+    nightly(*options)
+    os.remove("r.csv")
+    nightly(*options)
+    assert "rejected from day=2" in nightly.err
+    shutil.rmtree("out/day=2")
+    nightly(*options)
+    assert pl.read_csv("r.csv")["id"].to_list() == [60]
+
+
+def test_a_named_pipe_is_refused(nightly):
+    os.mkfifo("in/day=1/b.csv")
+    nightly(status=6)
+    assert "pipe" in nightly.err
+    nightly(source="in/day=1/b.csv", output="z.csv", status=3)
+    assert "pipe" in nightly.err

@@ -75,7 +75,10 @@ def test_a_last_record_without_numbers_is_no_note(rows):
     assert fit(write("d.csv", HEADER + rows), missing="mean").manifest.rows.train == 13
 
 
-@pytest.mark.parametrize("rows", [ROWS + "s13\n", ROWS + "s13,1\n", "Source: own survey\n" + ROWS])
+@pytest.mark.parametrize(
+    "rows",
+    [ROWS + "s13\n", ROWS + "s13,1\n", "Source: own survey\n" + ROWS, ROWS + ROWS.replace(",", "\t")],
+)
 def test_a_row_that_is_cut_short_is_no_note(rows):
     with pytest.raises(sb.DataError, match="ragged row"):
         fit(write("d.csv", HEADER + rows), missing="mean")

@@ -1,10 +1,16 @@
 """Long Parquet columns are decoded a few at a time, which must change nothing."""
 
+from pathlib import Path
+
 import numpy as np
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import scalebook as sb
+from scalebook.read.columnar import ParquetTable
+from scalebook.read.table import Selection
 from support import constants, fit, write
 
 NAMES = [f"x{number}" for number in range(17)]
@@ -48,3 +54,12 @@ def test_a_bad_value_in_a_late_column_is_named_or_set_aside(table, value):
     sb.transform(artifact, "long.parquet", "scaled.parquet", rejects="rejects.parquet")
     assert pl.read_parquet("rejects.parquet")["id", "x3"].equals(table[70_000]["id", "x3"])
     assert pl.read_parquet("scaled.parquet").equals(artifact.transform(table.filter(pl.col("id") != 70_000)))
+
+
+def test_a_huge_row_group_is_not_held_in_memory():
+    rows = 2**21
+    table = pa.table({"x": np.random.default_rng(0).normal(size=rows)})
+    pq.write_table(table, "huge.parquet", row_group_size=rows, use_dictionary=False)
+    before, file = pa.total_allocated_bytes(), ParquetTable(Path("huge.parquet"), "huge.parquet")
+    held = [pa.total_allocated_bytes() - before for _ in file.chunks(Selection(["x"], 2**14))]
+    assert max(held) < table.nbytes / 2

@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import polars as pl
+import pytest
 
 import scalebook as sb
 from support import fit, ledger, motor_job, policies, snapshot, write
@@ -83,3 +84,29 @@ def test_a_whole_job_in_s3(cli, s3, monkeypatch):
     assert ledger()[0]["inputs"][0]["path"] == "s3://lake/days/day=1/part.parquet"
     assert not any(b"dummy-" in content for content in snapshot("store").values())
     assert snapshot("scratch") == {}
+
+
+@pytest.mark.parametrize(
+    "verb",
+    [
+        lambda artifact, rows: sb.transform(artifact, rows, "out.parquet"),
+        lambda artifact, rows: sb.drift(artifact, rows),
+        lambda artifact, rows: sb.evaluate(artifact, rows),
+        lambda artifact, rows: sb.init(rows, target="absent"),
+        lambda artifact, rows: sb.attach(artifact, rows, output="out.parquet"),
+        lambda artifact, rows: sb.Store("store").diff(artifact, artifact, data=rows),
+        lambda artifact, rows: sb.Store("store").trace(rows),
+        lambda artifact, rows: sb.fit(motor_job(rows)),
+        lambda artifact, rows: sb.run(motor_job(rows)),
+        lambda artifact, rows: sb.show(rows),
+    ],
+)
+def test_an_error_that_is_kept_keeps_no_download(s3, monkeypatch, verb):
+    artifact = sb.fit(motor_job(write("rows.parquet", policies(300))), store="store")
+    rows = Path(write("bad.parquet", policies(30).drop("age")))
+    s3.put_object(Bucket="lake", Key="bad.parquet", Body=rows.read_bytes())
+    Path("scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(Path("scratch").resolve()))
+    with pytest.raises(sb.ScalebookError) as kept:
+        verb(artifact, "s3://lake/bad.parquet")
+    assert snapshot("scratch") == {}, kept.value

@@ -104,3 +104,9 @@ def test_a_key_is_never_repeated(cli, monkeypatch):
         said += cli("transform", "scalebook@production", "in.csv", "-o", "unsigned.csv", status=2).err
     assert not Path("unsigned.csv").exists()
     assert secret[:40].encode() not in said.encode() + b"".join(snapshot("store").values())
+
+
+def test_a_repeated_key_is_an_edit(cli):
+    path = Path("store/ledger/000000000002.json")
+    path.write_text(path.read_text().replace(' "user":', ' "user": "someone-else",\n "user":'))
+    assert "entry 2 has been edited" in cli("verify", status=4).err

@@ -130,7 +130,6 @@ def _apply(
         )
         job.begin(Flow([where], {target: operation.made_from()}))
         files = [] if prune and _has_expired(where, target) else find_files([request.source], Path())
-        job.files = files
         if _writes_partitions(files, os.fspath(output), target):
             # A job on one file starts sooner without these.
             from scalebook.jobs.partitions.issue import to_folder

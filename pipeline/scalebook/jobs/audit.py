@@ -61,12 +61,13 @@ class Store:
         limit: int | None = 1000,
     ) -> Result:
         """The newest `limit` entries that pass the filters, oldest first. None gives them all."""
-        job = Job("log", self._existing(), records=False)
-        return log(job, name, artifact, run_id, since, until, limit)
+        with Job("log", self._existing(), records=False) as job:
+            return log(job, name, artifact, run_id, since, until, limit)
 
     def trace(self, file: PathText) -> Result:
         """The job, the constants and the training data behind a file, which is found by its digest."""
-        return trace(Job("trace", self._existing(), records=False), file)
+        with Job("trace", self._existing(), records=False) as job:
+            return trace(job, file)
 
     def diff(
         self,
@@ -80,11 +81,12 @@ class Store:
         """Which constants, coefficients and settings moved from `a` to `b`; and with `data`, which
         predictions.
         """
-        job = Job("diff", Archive.given(self._address), Execution.of_job(workers, None), records=False)
-        old, new = job.load(a), job.load(b)
-        return job.result(
-            difference(old, new) | ({"predictions": movement(job, old, new, data, reading)} if data else {})
-        )
+        with Job("diff", Archive.given(self._address), Execution.of_job(workers, None), records=False) as job:
+            old, new = job.load(a), job.load(b)
+            return job.result(
+                difference(old, new)
+                | ({"predictions": movement(job, old, new, data, reading)} if data else {})
+            )
 
     def verify(
         self,
@@ -100,11 +102,7 @@ class Store:
     ) -> Result:
         """Check the ledger and every artifact. A check that fails raises IntegrityError."""
         needs_store = artifact is None or head or outputs or trust or self._address
-        job = Job(
-            "verify",
-            self._existing() if needs_store else None,
-            Execution.of_job(workers, scheduler),
-            records=False,
-        )
-        files = [trust] if isinstance(trust, str | os.PathLike) else trust or ()
-        return verify(job, artifact, head, files, outputs, under, recompute)
+        archive = self._existing() if needs_store else None
+        with Job("verify", archive, Execution.of_job(workers, scheduler), records=False) as job:
+            files = [trust] if isinstance(trust, str | os.PathLike) else trust or ()
+            return verify(job, artifact, head, files, outputs, under, recompute)

@@ -29,27 +29,27 @@ def drift(
     **reading: Any,
 ) -> Result:
     """Compare files with the training rows. Nothing is written or recorded; see `severe` in the result."""
-    job = Job("drift", Archive.given(store), Execution.of_job(None, None), records=False)
-    locate(source)
-    loaded = job.load(artifact)
-    loaded.preparation.require_training_rows()
-    operation = operation_for("drift", loaded, assume_raw)
-    policy = Policy.of(loaded.config.drift, None, threshold)
-    request = Request(
-        artifact, loaded, os.fspath(source), operation, reading_with(operation.reading, reading), policy
-    )
-    files = find_files([request.source], Path())
-    with unchanged(files):
-        outcome, verdicts = apply_and_judge(
-            request, checked(Source.of_files(files, operation.contract, request.reading)), job.execution
+    with Job("drift", Archive.given(store), Execution.of_job(None, None), records=False) as job:
+        locate(source)
+        loaded = job.load(artifact)
+        loaded.preparation.require_training_rows()
+        operation = operation_for("drift", loaded, assume_raw)
+        policy = Policy.of(loaded.config.drift, None, threshold)
+        request = Request(
+            artifact, loaded, os.fspath(source), operation, reading_with(operation.reading, reading), policy
         )
-    warn_of_rows(job, outcome, request.source)
-    report = pooled_drift(operation, outcome, policy, verdicts)
-    if report is None:
-        problem = f"{request.source} has no rows to compare with the training rows"
-        raise DataError(problem, "Check the export that made it.")
-    found = {"artifact": loaded.id, **report.as_json(), "reasons": report.reasons()}
-    return job.result(found | {"effect_unit": _effect_unit(loaded)})
+        files = find_files([request.source], Path())
+        with unchanged(files):
+            outcome, verdicts = apply_and_judge(
+                request, checked(Source.of_files(files, operation.contract, request.reading)), job.execution
+            )
+        warn_of_rows(job, outcome, request.source)
+        report = pooled_drift(operation, outcome, policy, verdicts)
+        if report is None:
+            problem = f"{request.source} has no rows to compare with the training rows"
+            raise DataError(problem, "Check the export that made it.")
+        found = {"artifact": loaded.id, **report.as_json(), "reasons": report.reasons()}
+        return job.result(found | {"effect_unit": _effect_unit(loaded)})
 
 
 def _effect_unit(loaded: Artifact) -> str | None:

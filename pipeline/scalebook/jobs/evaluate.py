@@ -30,12 +30,12 @@ def evaluate(
     **reading: Any,
 ) -> Result:
     """Score a model on raw rows whose outcomes are known. Nothing is written or recorded."""
-    job = Job("evaluate", Archive.given(store), Execution.of_job(workers, None), records=False)
-    locate(source)
-    loaded = job.load(artifact)
-    files = find_files([os.fspath(source)], Path())
-    scores = scores_on(job, loaded, files, os.fspath(source), reading, assume_raw, accept)
-    return job.result({"artifact": loaded.id, "family": loaded.model.family, **scores})
+    with Job("evaluate", Archive.given(store), Execution.of_job(workers, None), records=False) as job:
+        locate(source)
+        loaded = job.load(artifact)
+        files = find_files([os.fspath(source)], Path())
+        scores = scores_on(job, loaded, files, os.fspath(source), reading, assume_raw, accept)
+        return job.result({"artifact": loaded.id, "family": loaded.model.family, **scores})
 
 
 def scores_on(

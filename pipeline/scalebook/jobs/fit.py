@@ -95,8 +95,8 @@ def open_sources(
     job.name = config.name
     job.begin(Flow(source_places(config) if data is None else [], {one: {} for one in outputs}))
     found = find_sources(config, data is not None, bool(job.execution.scheduler))
-    job.files = [file for files in found.values() for file in files]
-    digests = job.resources.enter_context(digests_of(job.files, job.execution))
+    every_file = [file for files in found.values() for file in files]
+    digests = job.resources.enter_context(digests_of(every_file, job.execution))
     sources = Sources.open(config, found, data, assume_raw, job.execution)
     job.inputs = [input_file(file) for file in sources.files]
     return sources, digests

@@ -19,22 +19,25 @@ def init(
     data: PathText, *, target: str | None = None, output: PathText | None = None, **reading: Any
 ) -> Result:
     """Draft a commented config from a file, a folder or a glob. Its text is the result's `config`."""
-    job, where = Job("init", records=False), locate(data)
-    path = local_path(output) if output else None
-    if path and path.exists():
-        raise ConfigError(f"{path} exists, and may hold your edits", "Delete it first, or name another file.")
-    source = str(where)
-    if isinstance(where, Path):
-        # A config's paths are relative to its own folder, which is not known when it is only printed.
-        source = os.path.abspath(where)
+    with Job("init", records=False) as job:
+        where = locate(data)
+        path = local_path(output) if output else None
+        if path and path.exists():
+            raise ConfigError(
+                f"{path} exists, and may hold your edits", "Delete it first, or name another file."
+            )
+        source = str(where)
+        if isinstance(where, Path):
+            # A config's paths are relative to its own folder, which is not known when it is only printed.
+            source = os.path.abspath(where)
+            if path:
+                source = Path(os.path.relpath(source, path.resolve().parent)).as_posix()
+        files = find_files([os.fspath(data)], Path())
+        draft = draft_for(files, os.fspath(data), target, reading_with(Reading(), reading))
+        name = re.sub(r"\W+", "-", where.name.partition(".")[0]).strip("-").lower() or "data"
+        text = config_text(draft, name, source)
+        for warning in draft.warnings:
+            job.warn(warning)
         if path:
-            source = Path(os.path.relpath(source, path.resolve().parent)).as_posix()
-    files = find_files([os.fspath(data)], Path())
-    draft = draft_for(files, os.fspath(data), target, reading_with(Reading(), reading))
-    name = re.sub(r"\W+", "-", where.name.partition(".")[0]).strip("-").lower() or "data"
-    text = config_text(draft, name, source)
-    for warning in draft.warnings:
-        job.warn(warning)
-    if path:
-        write_file(path, text.encode())
-    return job.result({"config": text})
+            write_file(path, text.encode())
+        return job.result({"config": text})

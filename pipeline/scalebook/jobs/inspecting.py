@@ -19,8 +19,8 @@ from scalebook.store.archive import Archive
 
 def show(artifact: ArtifactLike, *, store: PathText | None = None) -> Result:
     """The artifact's manifest, constants and coefficients, as plain values."""
-    job = Job("show", Archive.given(store), records=False)
-    return job.result(facts.as_json(job.load(artifact)))
+    with Job("show", Archive.given(store), records=False) as job:
+        return job.result(facts.as_json(job.load(artifact)))
 
 
 def export(
@@ -35,27 +35,27 @@ def export(
     store: PathText | None = None,
 ) -> Result:
     """A SELECT that scales, or predicts, inside a database. Its text is the result's `sql`."""
-    job = Job("export", Archive.given(store), records=False)
-    loaded = job.load(artifact)
-    sql = loaded.to_sql(dialect, table, from_=from_, predict=predict, as_=as_, keep=keep or ())
-    return job.result({"artifact": loaded.id, "sql": sql})
+    with Job("export", Archive.given(store), records=False) as job:
+        loaded = job.load(artifact)
+        sql = loaded.to_sql(dialect, table, from_=from_, predict=predict, as_=as_, keep=keep or ())
+        return job.result({"artifact": loaded.id, "sql": sql})
 
 
 def report(
     artifact: ArtifactLike, output: PathText, *, rating: bool = False, store: PathText | None = None
 ) -> Result:
     """Write a report, in the format of the output's extension. With `rating`, a table is the rating table."""
-    job = Job("report", Archive.given(store), records=False)
-    target = locate(output)
-    loaded, inputs = job.load(artifact), artifact_files(artifact)
-    Staging(inputs).check(target)
-    places.check_file(target, loaded)
-    # Metrics and drift belong to a run. The ledger's are sealed; run.json is for where there is no store.
-    run = _last_run(job.archive, loaded.id) if job.archive else None
-    if inputs and run is None:
-        run = _run_beside(inputs[0], loaded.id)
-    write_file(target, render(loaded, target.name, run, rating), inputs)
-    return job.result({"artifact": loaded.id, "output": os.fspath(output)})
+    with Job("report", Archive.given(store), records=False) as job:
+        target = locate(output)
+        loaded, inputs = job.load(artifact), artifact_files(artifact)
+        Staging(inputs).check(target)
+        places.check_file(target, loaded)
+        # Metrics and drift belong to a run. The ledger's are sealed; run.json is for where there is no store.
+        run = _last_run(job.archive, loaded.id) if job.archive else None
+        if inputs and run is None:
+            run = _run_beside(inputs[0], loaded.id)
+        write_file(target, render(loaded, target.name, run, rating), inputs)
+        return job.result({"artifact": loaded.id, "output": os.fspath(output)})
 
 
 def _last_run(archive: Archive, artifact_id: str) -> dict[str, Any] | None:

@@ -4,7 +4,7 @@ import logging
 import os
 import re
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +16,8 @@ from scalebook.errors import InputOutputError, ScalebookError
 from scalebook.jobs import lineage
 from scalebook.parallel.threads import Execution
 from scalebook.storage.files import DataFile
-from scalebook.storage.locations import Location, PathText, drop_copy, locate, version_of
+from scalebook.storage.locations import Location, PathText, locate, version_of
+from scalebook.storage.remote import downloads
 from scalebook.storage.staging import Staging, uninterrupted
 from scalebook.store.archive import Archive, is_reference, load_from
 from scalebook.store.events import Applied, Heading, InputFile, Made, Outcome, Promoted, Stopped
@@ -75,7 +76,6 @@ class Job:
     name: str | None = None
     inputs: list[InputFile] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    files: Sequence[DataFile] = ()  # Their downloads go when the job ends.
     resources: ExitStack = field(default_factory=ExitStack)  # closed when the job ends
     flow: lineage.Flow = field(default_factory=lineage.Flow)
     _token: str = field(default_factory=lambda: secrets.token_hex(8))
@@ -84,12 +84,11 @@ class Job:
     _has_ended: bool = False
 
     def __enter__(self) -> Self:
+        self.resources.enter_context(downloads())
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.resources.close()
-        for file in self.files:
-            drop_copy(file.path)
         stopped = error
         if isinstance(error, OSError):
             error = InputOutputError(str(error), "Check the paths and their permissions, then try again.")

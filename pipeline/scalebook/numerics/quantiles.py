@@ -17,6 +17,7 @@ from scalebook.numerics.arrays import Floats, Integers
 
 _KEPT_VALUES = 2**21  # over all brackets in one pass
 _FEWEST_KEPT = 2**10
+_FEW_BRACKETS = 4  # Up to this many, comparing with their ends is quicker than sorting a block.
 _THINNING = 7  # a prime, so that a period in the data seldom lines up with it
 Part = Any  # Hashable, as the name of a stream is.
 
@@ -39,14 +40,25 @@ class Brackets:
         shift = salt * 0.6180339887498949 % 1
         if _is_thinned(self.ends, self.strides[part][0]):
             return self._skimmed(values, int(self.strides[part][0]), shift)
-        ordered = np.sort(values)  # NaN goes last, beyond every end.
+        is_narrow = len(self.ends) <= 2 * _FEW_BRACKETS and self.strides[part].max() == 1
+        # NaN sorts last, beyond every end.
+        ordered, passed = self._within(values) if is_narrow else (np.sort(values), 0)
         below = ordered.searchsorted(self.ends, "left")
         up_to = ordered.searchsorted(self.ends, "right")
         spans = zip(up_to[::2].tolist(), below[1::2].tolist(), self.strides[part].tolist(), strict=True)
         kept = [
             [ordered[start + int(shift * stride) : stop : stride].copy()] for start, stop, stride in spans
         ]
-        return Noted(below, up_to, kept)
+        return Noted(below + passed, up_to + passed, kept)
+
+    def _within(self, values: Floats) -> tuple[Floats, Integers]:
+        """The values in the brackets, in order; and for each end, how many of the others lie below it."""
+        lows, highs = self.ends[::2], self.ends[1::2]
+        below = values < lows[:, None]
+        within = (values <= highs[:, None]) ^ below
+        ordered = np.sort(values[within.any(axis=0)])
+        passed = np.array([np.count_nonzero(row) for row in below]) - ordered.searchsorted(lows, "left")
+        return ordered, passed.repeat(2)
 
     def _skimmed(self, values: Floats, stride: int, shift: float) -> "Noted":
         """A first look only has to come near, so it sorts a fraction of the block."""

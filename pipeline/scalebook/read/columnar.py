@@ -151,13 +151,15 @@ class ParquetTable(_ArrowFile):
         return Chunk(places, load, len(places) == self.height, later=loads)
 
     @contextmanager
-    def _open(self) -> Iterator[Any]:
+    def _open(self, streams: bool = False) -> Iterator[Any]:
         with readable(self.name, "Parquet"), open_input(self._path) as handle:
             reader = pq.ParquetReader()  # ParquetFile would add a third to the time for a small file.
             reader.open(
                 handle,
                 metadata=self._metadata,
                 buffer_size=2**16,  # Page by page stays in the processor's cache.
+                # Reading whole columns ahead spares requests, but a huge row group would fill the memory.
+                pre_buffer=getattr(self._path, "by_ranges", False) and not streams,
                 page_checksum_verification=True,
                 arrow_extensions_enabled=True,
                 coerce_int96_timestamp_unit="us",  # Spark's year 9999 would wrap in nanoseconds.
@@ -169,7 +171,7 @@ class ParquetTable(_ArrowFile):
             return self._indexed(reader.read_row_groups(groups, columns, use_threads=False), start)
 
     def _stream(self, group: int, columns: list[int], rows: int) -> Iterator[Any]:
-        with self._open() as reader:
+        with self._open(streams=True) as reader:
             yield from reader.iter_batches(rows, [group], columns, use_threads=False)
 
 

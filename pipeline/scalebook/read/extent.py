@@ -36,7 +36,8 @@ def empty_rows(frame: pl.DataFrame) -> Mask:
 
 def may_be_note(cells: Sequence[str]) -> bool:
     """Words with no figure beside them, or anything that starts as notes do."""
-    texts = filled(cells)
+    # A record from a file with another separator arrives as one cell.
+    texts = filled([part for cell in cells for part in re.split(r"\t| {2,}", cell)])
     return bool(texts) and (bool(re.match(_NOTE, texts[0])) or not any(map(is_figure, texts)))
 
 

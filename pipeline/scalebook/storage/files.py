@@ -94,7 +94,8 @@ def find_files(patterns: Sequence[str], folder: Location, delta_version: int | N
 
 def _matches(typed: str, where: Location, delta_version: int | None) -> Iterator[DataFile]:
     # The part of a path that exists is literal, whatever brackets it holds.
-    is_file = where.is_file()
+    # A pipe counts as a file here, so that opening it says what is wrong.
+    is_file = where.is_file() or (isinstance(where, Path) and where.is_fifo())
     root = where if is_file else next((one for one in (where, *ancestors(where)) if one.is_dir()), where)
     pattern = PurePosixPath(str(where)).relative_to(str(root)).parts
     shown = str(root) if "://" in typed else Path(*Path(typed).parts[: -len(pattern) or None]).as_posix()

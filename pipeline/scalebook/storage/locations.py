@@ -4,6 +4,7 @@ import errno
 import os
 import posixpath
 import re
+import stat
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -136,8 +137,11 @@ def open_input(location: Location) -> Any:
         if location.by_ranges:
             return pa.PythonFile(location.ranges(), "r")
         location = location.downloaded()
-    if location.is_dir():
+    mode = location.stat().st_mode
+    if stat.S_ISDIR(mode):
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+    if not stat.S_ISREG(mode):  # Opening a named pipe would wait for a writer, for ever.
+        raise OSError("it is a pipe or a device, not a file")
     return pa.OSFile(os.fsencode(location))
 
 

@@ -6,6 +6,8 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cache
@@ -26,15 +28,39 @@ class Stat:
 
 
 class _Copy:
-    """A local copy of an object. It is removed with the last reference to it."""
+    """A local copy of an object. It goes with its last reference, or at the end of `downloads`."""
 
     def __init__(self, version: str | None = None) -> None:
         self.version, self.lock = version, threading.Lock()
         self.path: Path | None = None
         self.remove: Any = None
+        # Noted now, since the thread that downloads it does not share this context.
+        self.owner = _DOWNLOADS.get()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Copy, (self.version,)
+
+    def drop(self) -> None:
+        with self.lock:
+            if self.path is not None:
+                self.remove()
+                self.path = None
+
+
+_DOWNLOADS: ContextVar[weakref.WeakSet[_Copy] | None] = ContextVar("downloads", default=None)
+
+
+@contextmanager
+def downloads() -> Iterator[None]:
+    """Objects that are located in this block leave no copy after it, though an error may refer to them."""
+    copies = weakref.WeakSet[_Copy]()
+    token = _DOWNLOADS.set(copies)
+    try:
+        yield
+    finally:
+        _DOWNLOADS.reset(token)
+        for copy in list(copies):
+            copy.drop()
 
 
 @dataclass(frozen=True)
@@ -146,6 +172,8 @@ class Remote:
                     copy.remove()
                     raise
                 copy.path = path
+                if copy.owner is not None:
+                    copy.owner.add(copy)
             return copy.path
 
     def _download(self, path: Path) -> str | None:
@@ -162,10 +190,7 @@ class Remote:
         return {"if_match": self.listed.etag} if self.listed else {}
 
     def drop_copy(self) -> None:
-        with self._copy.lock:
-            if self._copy.path is not None:
-                self._copy.remove()
-                self._copy.path = None
+        self._copy.drop()
 
     def ranges(self) -> io.BufferedReader:
         return io.BufferedReader(_Ranges(replace(self, listed=self.stat())), _RANGE_BYTES)

@@ -27,6 +27,14 @@ def hash_of(entry: Stored) -> str:
     return digest.of_value({key: value for key, value in entry.items() if key != "hash"})
 
 
+def _without_repeats(pairs: list[tuple[str, Any]]) -> Stored:
+    """The hash covers only the last value of a repeated key, and another reader may take the first."""
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        raise ValueError("a key is repeated")
+    return found
+
+
 def broken_link(earlier: int, later: int) -> IntegrityError:
     problem = (
         f"ledger entry {earlier} or {later} has been rewritten: {later} does not hold the hash of {earlier}"
@@ -89,7 +97,7 @@ class Chain:
 
     def parsed(self, number: int, content: bytes) -> Stored:
         try:
-            entry: Stored = json.loads(content)
+            entry: Stored = json.loads(content, object_pairs_hook=_without_repeats)
             is_intact = hash_of(entry) == entry["hash"]
             version = int(entry["format_version"])
             own_number = entry["number"]

@@ -1,6 +1,6 @@
 """Have the planned partitions written aside, and decide which of them may be published."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from scalebook.apply.operations import PREDICTION, Operation
@@ -16,7 +16,7 @@ from scalebook.jobs.partitions.rejects import Rejected
 from scalebook.jobs.partitions.worker import FileOrder, Order, Written, write_all
 from scalebook.jobs.request import Request, operation_for
 from scalebook.jobs.verdict import Review, Verdict
-from scalebook.phrases import counted
+from scalebook.phrases import counted, listed
 from scalebook.storage import digest
 from scalebook.storage.files import check_unchanged
 from scalebook.storage.staging import Staging
@@ -107,7 +107,7 @@ class Drafts:
                 rejected.append(Rejected(step.partition, result.rejected, file.rejects))
         verdict = written.verdict
         if order.policy and verdict.objection is None:
-            verdict = replace(verdict, objection=_emptied(step, written) or step.error)
+            verdict = replace(verdict, objection=_emptied(step, verdict.batch, files) or step.error)
         error = self._strays(step, files) or self.review.objection(
             verdict, step.delivery.contents, holdings.listing.accepted
         )
@@ -144,11 +144,16 @@ class Drafts:
         return settled
 
 
-def _emptied(step: Step, written: Written) -> DataError | None:
-    before = sum(one.rows for one in step.earlier.values())
-    if not before or written.outcome.rows:
+def _emptied(step: Step, batch: str, files: Mapping[str, Issued]) -> DataError | None:
+    """Objects if the partition, or one of its files, has no rows where it had some."""
+    lost = step.earlier
+    if any(one.rows for one in files.values()):
+        lost = {name: one for name, one in lost.items() if name in files and not files[name].rows}
+        batch = listed(lost)
+    before = sum(one.rows for one in lost.values())
+    if not before:
         return None
     return DataError(
-        f"{written.verdict.batch} has no rows, and would replace {counted(before, 'issued row')}",
+        f"{batch} has no rows, and would replace {counted(before, 'issued row')}",
         "Check the export that should have filled it. If it is meant to be empty, pass --accept.",
     )

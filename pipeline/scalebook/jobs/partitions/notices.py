@@ -6,6 +6,7 @@ from scalebook.errors import ScalebookError
 from scalebook.jobs.job import Job, Result
 from scalebook.jobs.partitions import plan
 from scalebook.jobs.partitions.data_set import Holdings
+from scalebook.jobs.partitions.delivery import key_folders
 from scalebook.jobs.partitions.plan import Step
 from scalebook.phrases import counted, listed
 
@@ -37,6 +38,20 @@ def warn_of_plan(job: Job, steps: Sequence[Step], holdings: Holdings) -> None:
             notices.setdefault(notice, []).append(step.partition)
     for notice, partitions in notices.items():
         job.warn(f"in {listed(partitions)}, the {notice}")
+    if copies := _copies(steps):
+        job.warn(f"these inputs have the bytes of another, so their rows are there twice: {listed(copies)}")
+
+
+def _copies(steps: Sequence[Step]) -> list[str]:
+    """Files that are written now. In another key=value folder, the same bytes are other rows."""
+    seen, found = set(), []
+    for step in sorted(steps, key=lambda step: step.writes):
+        for name, sha256 in step.delivery.digests.items() if step.delivery else ():
+            content = key_folders(name), sha256
+            if step.writes and content in seen:
+                found.append(name)
+            seen.add(content)
+    return found
 
 
 def held_error(held: Sequence[Step], result: Result) -> ScalebookError:

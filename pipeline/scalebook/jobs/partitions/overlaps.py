@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import PurePosixPath
+from urllib.parse import unquote
 
 from scalebook.jobs.partitions.delivery import Delivery, key_folders
 from scalebook.jobs.partitions.listing import Issued
@@ -11,6 +12,11 @@ from scalebook.storage.locations import locate
 
 # Spark and Delta give a file a new name like this each time that they write its rows again.
 _ENGINE_NAME = re.compile(r"(^|/)(part-)?\d+-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}[^/]*$")
+
+
+def _as_values(partition: str) -> str:
+    """Engines read day=01 and day=1 as one value."""
+    return re.sub(r"(?<=[=-])0+(?=[0-9]+(-|/|$))", "", unquote(partition))
 
 
 class Overlaps:
@@ -24,12 +30,15 @@ class Overlaps:
             for one in files.values()
             if one.input and key_folders(one.input)
         }
+        self._by_value = {_as_values(name): name for name in staying}
         self._files = [name for name in in_scope if name in staying and name in staying[name]]
 
     def of_new(self, partition: str, delivery: Delivery) -> Iterator[str]:
         if partition in self._below:
             yield f"its rows may already be issued in {self._below[partition]}"
         is_file = partition in delivery.files
+        if not is_file and (same := self._by_value.get(_as_values(partition))):
+            yield f"its rows may already be issued in {same}"
         for parent in () if is_file else map(str, PurePosixPath(partition).parents):
             if parent in self._staying:
                 yield f"its rows may already be issued in {parent}"

@@ -12,6 +12,7 @@ from scalebook.design.checks import stamp_of
 from scalebook.errors import file_access
 from scalebook.jobs.job import Job, full_path
 from scalebook.jobs.partitions.listing import RejectsFile
+from scalebook.phrases import listed
 from scalebook.read.columnar import IpcTable
 from scalebook.storage import digest
 from scalebook.storage.locations import Location, read_bytes
@@ -44,6 +45,13 @@ def update_rejects(
     kept = [(partition, rows) for partition, rows in before if partition not in replaced]
     if found and not fresh and kept == before:
         return None
+    if earlier is None:
+        noted = (pair for one in recorded if one.path == full_path(target) for pair in one.partitions)
+        if lost := dict.fromkeys(partition for partition, _ in noted if partition not in replaced):
+            job.warn(
+                f"{target} was removed or changed, so it starts again without the rows that were rejected "
+                f"from {listed(lost)}. To set them aside again, delete those outputs"
+            )
     parts = list(_kept_rows(target, before, replaced)) if kept else []
     parts += [pl.scan_ipc(one.path, glob=False) for one in fresh]
     parts = parts or [pl.LazyFrame(schema=dict.fromkeys(REJECT_COLUMNS, pl.String))]
