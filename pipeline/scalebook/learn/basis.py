@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, reduce
 from typing import cast
 
 import numpy as np
@@ -14,7 +14,7 @@ from scalebook.learn.evidence import Evidence
 from scalebook.learn.folds import Fold
 from scalebook.learn.plan import Plan
 from scalebook.learn.products import Key
-from scalebook.learn.rows import Block
+from scalebook.learn.rows import RUN_ROWS, Block
 from scalebook.learn.steps.column import Term
 from scalebook.learn.summary import Summary
 
@@ -81,6 +81,9 @@ def _summary(
     with_products: bool,
     block: Block,
 ) -> Summary:
+    if len(block) > RUN_ROWS:  # The features may be many times as wide as the inputs.
+        summarise = partial(_summary, categories, numbers, factors, with_products)
+        return reduce(Summary.merge, map(summarise, block.runs()))
     values = block.values(categories)
     matrix = np.array([values.number(node) for node in numbers]).reshape(len(numbers), len(block))
     codes = {

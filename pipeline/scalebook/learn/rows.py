@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -14,13 +15,14 @@ from scalebook.design.evaluate import Values
 from scalebook.design.levels import Coded, LevelInput
 from scalebook.learn.folds import Fold
 from scalebook.learn.passes import over_tasks
-from scalebook.numerics.arrays import Floats, Mask
+from scalebook.numerics.arrays import Floats, Mask, copied
 from scalebook.parallel.cluster import results
 from scalebook.parallel.threads import Execution, in_order
 from scalebook.read.source import Source, Task
 from scalebook.storage.spool import Spool
 
 MEMORY = 2**26  # bytes of rows that stay in memory
+RUN_ROWS = 2**14
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -42,6 +44,21 @@ class Block:
 
     def column(self, name: str | None) -> Floats | None:
         return None if name is None else self.numbers[self.columns.index(name)]
+
+    def runs(self) -> Iterator["Block"]:
+        """Copies, of a size that stays in the processor's cache while the steps are evaluated."""
+        pieces = -(-len(self) // RUN_ROWS)
+        for start, stop in pairwise(len(self) * piece // pieces for piece in range(pieces + 1)):
+            yield replace(
+                self,
+                numbers=copied(self.numbers[:, start:stop]),
+                levels={
+                    name: Coded(one.levels, one.codes[start:stop].astype(np.int32))
+                    for name, one in self.levels.items()
+                },
+                weights=None if self.weights is None else self.weights[start:stop].copy(),
+                first_row=self.first_row + start,
+            )
 
     def values(self, categories: Sequence[LevelInput] = ()) -> Values:
         codes = {}

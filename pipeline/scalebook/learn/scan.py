@@ -19,7 +19,7 @@ from scalebook.learn.distribution import sample_size
 from scalebook.learn.folds import Fold, Folds
 from scalebook.learn.rows import Block
 from scalebook.learn.summary import Summary
-from scalebook.numerics.arrays import Floats, Integers, Mask, copied, new_matrix
+from scalebook.numerics.arrays import Floats, Integers, Mask, new_matrix
 from scalebook.numerics.moments import Moments
 from scalebook.numerics.sample import NO_BOUND, Sample
 from scalebook.read import values
@@ -28,8 +28,6 @@ from scalebook.read.source import Task, batches
 from scalebook.read.table import PassedOver
 from scalebook.scoring.scores import flag_unfit_targets
 from scalebook.split.labels import TRAIN, Labels, Splitter
-
-_BLOCK_ROWS = 2**14
 
 
 @dataclass(frozen=True)
@@ -130,7 +128,11 @@ class Scan:
         return tuple(map(Value, self.columns))
 
     def blocks(self, task: Task) -> list[Block]:
-        return [block for whole in self._read(task)[1] for block in _cut(whole)]
+        return self._to_keep(self._read(task)[1])
+
+    def _to_keep(self, folds: list[Block]) -> list[Block]:
+        """A model's passes are quickest on short runs of rows, and those for quantiles on long ones."""
+        return [run for whole in folds for run in whole.runs()] if self.config.model else folds
 
     def __call__(self, task: Task) -> Scanned:
         scanned, folds = self._read(task)
@@ -154,7 +156,7 @@ class Scan:
             scanned,
             folds=summaries,
             unweighted=reduce(Moments.merge, unweighted) if unweighted else None,
-            blocks=[block for whole in folds for block in _cut(whole)] if self.keeps_blocks else [],
+            blocks=self._to_keep(folds) if self.keeps_blocks else [],
         )
 
     def _read(self, task: Task) -> tuple[Scanned, list[Block]]:
@@ -307,22 +309,3 @@ def _members(picks: list[_Picked]) -> dict[Fold, slice | Integers]:
         else np.concatenate([np.arange(*run) for run in runs])
         for name, runs in spans.items()
     }
-
-
-def _cut(whole: Block) -> list[Block]:
-    """Copies, of a size that stays in the processor's cache while the steps are evaluated."""
-    pieces = -(-len(whole) // _BLOCK_ROWS)
-    ends = [len(whole) * piece // pieces for piece in range(pieces + 1)]
-    return [
-        replace(
-            whole,
-            numbers=copied(whole.numbers[:, start:stop]),
-            levels={
-                name: Coded(one.levels, one.codes[start:stop].astype(np.int32))
-                for name, one in whole.levels.items()
-            },
-            weights=None if whole.weights is None else whole.weights[start:stop].copy(),
-            first_row=whole.first_row + start,
-        )
-        for start, stop in pairwise(ends)
-    ]

@@ -58,14 +58,19 @@ class Gate:
     def _suspects(self, profile: Profile) -> list[int]:
         """A quick look at all columns at once. No rule can find fault with those that it clears."""
         values = profile.sample.values
-        outside = np.count_nonzero(
-            (values < self.ranges[0, :, None]) | (values > self.ranges[1, :, None]), axis=1
-        )
+        outside = np.zeros(len(values), np.int64)
+        beyond = np.flatnonzero(profile.lowest.count + profile.highest.count)
+        lows, highs = self.ranges[:, beyond, None]
+        outside[beyond] = np.count_nonzero((values[beyond] < lows) | (values[beyond] > highs), axis=1)
         with np.errstate(all="ignore"):
-            sizes = np.abs(values, dtype=np.float32, casting="same_kind")
-            counted = (values != 0) & (values == values)
-            nonzero = np.count_nonzero(counted, axis=1)
-            typical = np.log(sizes if counted.all() else np.where(counted, sizes, 1)).sum(axis=1) / nonzero
+            logs = np.log(np.abs(values, dtype=np.float32, casting="same_kind"))
+            total = logs.sum(axis=1)
+            nonzero = np.full(len(values), values.shape[1])
+            if (gappy := np.flatnonzero(~np.isfinite(total))).size:  # with zeros or missing values
+                counted = np.abs(values[gappy]) > 0
+                total[gappy] = np.where(counted, logs[gappy], 0).sum(axis=1)
+                nonzero[gappy] = np.count_nonzero(counted, axis=1)
+            typical = total / nonzero
         clear = (self._usual_sizes[0] <= typical) & (typical <= self._usual_sizes[1])
         clear &= (outside < _FEWEST_STRAYS) & (5 * outside < nonzero)
         for sign, extremes in ((1, profile.lowest), (-1, profile.highest)):

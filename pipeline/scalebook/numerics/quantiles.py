@@ -165,9 +165,11 @@ class _Sample:
         self._strides = np.array([brackets.strides[part][index] for part in notes])
         self._blocks = np.array([len(one.kept[index]) for one in notes.values()])
         kept = [np.concatenate(one.kept[index]) for one in notes.values()]
-        order = np.argsort(np.concatenate(kept))
-        self._values = np.concatenate(kept)[order]
-        self._owners = np.repeat(np.arange(len(kept)), list(map(len, kept)))[order]
+        self._values = np.sort(np.concatenate(kept))
+        self._owners = np.repeat(np.arange(len(kept)), list(map(len, kept)))
+        if len(kept) > 1:
+            self._owners = self._owners[np.argsort(np.concatenate(kept))]
+        self._ranks: dict[tuple[Part, ...], Integers] = {}  # of the values, among those of some parts
 
     def narrowed(self, target: Target, counts: Mapping[Part, int]) -> float | _Search:
         used = np.array([part in target.parts for part in self._parts])
@@ -178,7 +180,9 @@ class _Sample:
             return _Search(self._high, math.inf, dict(counts))
         if not up_to_low <= target.rank < below_high:
             return float(self._low if target.rank < up_to_low else self._high)
-        ranks = up_to_low + np.cumsum((self._strides * used)[self._owners])
+        if target.parts not in self._ranks:
+            self._ranks[target.parts] = up_to_low + np.cumsum((self._strides * used)[self._owners])
+        ranks = self._ranks[target.parts]
         if self._strides[used].max() == 1:
             return float(self._values[np.searchsorted(ranks, target.rank, "right")])
         # A block's count is off by at most a stride, and those errors are independent.
