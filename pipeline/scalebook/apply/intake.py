@@ -90,27 +90,23 @@ class Intake:
         design = self.preparation.design
         cells = read_cells(design, batch, [one.column for one in self._references[len(design.numbers) :]])
         if len(batch.parts) < 2 or batch.picked is not None:
-            return cells, Outcome(
-                len(batch), profile=self._profile(cells, batch), measures=self._measured(cells, batch)
-            )
+            return cells, self._outcome(cells, batch, self._measured(cells, batch))
         parts = []
         for start, stop in pairwise([*(start for start, _ in batch.parts), len(batch)]):
             own = cells.between(start, stop)
-            rows = batch.pick(np.arange(start, stop))
             own = replace(own, numbers=np.ascontiguousarray(own.numbers))
-            parts.append(
-                Outcome(stop - start, profile=self._profile(own, rows), measures=self._measured(own, rows))
-            )
+            rows = batch.pick(np.arange(start, stop))
+            parts.append(self._outcome(own, rows, self._measured(own, rows)))
         measured = [part.measures for part in parts if part.measures]
         merged = reduce(Measures.merge, measured) if measured else None
-        return cells, Outcome(
-            len(batch), profile=self._profile(cells, batch), measures=merged, parts=tuple(parts)
-        )
+        return cells, replace(self._outcome(cells, batch, merged), parts=tuple(parts))
 
-    def _profile(self, cells: Cells, batch: Batch) -> Profile:
+    def _outcome(self, cells: Cells, batch: Batch, measures: Measures | None) -> Outcome:
         categories = zip(self.preparation.design.categories, cells.codes, strict=True)
         absent = Counter({one.column: int(np.count_nonzero(codes == MISSING)) for one, codes in categories})
-        return Profile.of(cells.numbers, self.gate.ranges, batch.row_numbers(), absent)
+        moments = measures.moments if measures else None
+        profile = Profile.of(cells.numbers, self.gate.ranges, batch.row_numbers(), absent, moments)
+        return Outcome(len(batch), profile=profile, measures=measures)
 
     def _measured(self, cells: Cells, batch: Batch) -> Measures | None:
         baseline = self.preparation.baseline

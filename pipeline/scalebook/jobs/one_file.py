@@ -78,7 +78,10 @@ def apply_and_judge(
         ""
     ]
     each.finish()
-    whole = judge(request.operation, outcome, request.source, request.policy)
+    # Only a refusal needs every column's measures from this verdict.
+    whole = judge(
+        request.operation, outcome, request.source, request.policy, brief=not request.policy.drift.gate
+    )
     return outcome, [*each.verdicts, whole]
 
 

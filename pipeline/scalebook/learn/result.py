@@ -17,7 +17,7 @@ from scalebook.design import nodes
 from scalebook.design.design import Design, Equation, NumberInput
 from scalebook.design.evaluate import predictions
 from scalebook.design.levels import MISSING_LEVEL
-from scalebook.learn.distribution import distribution
+from scalebook.learn.distribution import distributions
 from scalebook.learn.models.cross_validation import Fit
 from scalebook.learn.rows import Block
 from scalebook.learn.scaling import Scaled, response_constants
@@ -138,6 +138,7 @@ def _training(found: Scaled, scan: Scan, scanned: Scanned, design: Design) -> Tr
     assert scanned.sample is not None
     whole, dropped = found.plan.training.summary, {one.column for one in found.plan.dropped}
     plain, ddof = scanned.unweighted or whole.moments, scan.config.scaling.ddof
+    kept = {index: name for index, name in enumerate(scan.judged) if name not in dropped}
     return Training(
         weight=whole.weight,
         target_mean=whole.moments.origin[-1] if design.response else None,
@@ -146,16 +147,7 @@ def _training(found: Scaled, scan: Scan, scanned: Scanned, design: Design) -> Tr
         else None,
         column_order=design.columns,
         distributions=tuple(
-            distribution(
-                name,
-                scanned.sample.values[index],
-                whole.rows,
-                whole.moments.taken([index]),
-                plain.taken([index]),
-                ddof,
-            )
-            for index, name in enumerate(scan.judged)
-            if name not in dropped
+            distributions(kept, scanned.sample.values, whole.rows, whole.moments, plain, ddof)
         ),
     )
 

@@ -64,11 +64,8 @@ def train(config: Config, sources: Sources, execution: Execution, digests: Diges
         evidence = Evidence(config, rows, scanned.folds, folds.scheme if folds else None, scanned.lowest)
         found, fit = _learn(evidence, spellings, folds, execution)
         shared_keys = sources.shared_keys(execution)
-        order = [
-            name
-            for name in sources.main.inputs[0].schema
-            if name in {*found.plan.numeric, *found.plan.categories}
-        ]
+        used = {*found.plan.numeric, *found.plan.categories}
+        order = [name for name in sources.main.inputs[0].schema if name in used]
         artifact = artifact_of(
             found, fit, scan, scanned, order, rows=counts, sources=_lineage(config, sources, digests())
         )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from scalebook.numerics.arrays import Floats, Integers, cached_blocks
+from scalebook.numerics.moments import Moments
 from scalebook.numerics.sample import Sample
 
 
@@ -41,13 +42,16 @@ class Profile:
         ranges: Floats,
         row_numbers: Integers,
         missing_levels: Counter[str],
+        moments: Moments | None = None,
     ) -> "Profile":
-        """`ranges` has the training minima, and then the maxima."""
-        lowest = np.empty(len(numbers))
-        highest = np.empty(len(numbers))
-        for block in cached_blocks(numbers):
-            lowest[block] = np.fmin.reduce(numbers[block], axis=1, initial=np.inf)
-            highest[block] = np.fmax.reduce(numbers[block], axis=1, initial=-np.inf)
+        """`ranges` has the training minima, and then the maxima. `moments` of the numbers only save work."""
+        if moments and len(moments.count) == len(numbers):
+            lowest, highest = moments.minimum, moments.maximum
+        else:
+            lowest, highest = np.empty((2, len(numbers)))
+            for block in cached_blocks(numbers):
+                lowest[block] = np.fmin.reduce(numbers[block], axis=1, initial=np.inf)
+                highest[block] = np.fmax.reduce(numbers[block], axis=1, initial=-np.inf)
         size = min(max(2**16 // max(len(numbers), 1), 128), 1024)
         return cls(
             len(row_numbers),

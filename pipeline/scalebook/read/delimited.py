@@ -107,17 +107,10 @@ class DelimitedTable(Table):
     def _parsed(self, numbers: Collection[str], decimal: str | None, block: Block) -> Part:
         """The quick path, and then the strict one, which keeps each cell's text and can name it."""
         with suppress(pa.ArrowInvalid):
-            frame = self._plain(block, numbers) if numbers and decimal == "." and self._is_plain else None
-            if numbers and frame is None:
-                # Until the file has shown its decimal mark, only whole numbers are quick.
-                frame = self._trimmed(self._tokenised(block, numbers, decimal or "\x01", None), block.lines)[
-                    0
-                ]
-            if (
-                frame is not None
-                and not (np.abs(frame[list(numbers)].to_numpy()) >= limits.EXACT_INTEGERS).any()
-            ):
-                return frame, block.lines
+            if numbers:
+                frame = self._quick(block, numbers, decimal)
+                if not (np.abs(frame[list(numbers)].to_numpy()) >= limits.EXACT_INTEGERS).any():
+                    return frame, block.lines
         self._decoded(block.data, int(block.lines[0]))
         odd: list[Any] = []
 
@@ -129,16 +122,18 @@ class DelimitedTable(Table):
         frame, lines = self._trimmed(table, np.delete(block.lines, [row.number - 1 for row in odd]))
         return self._with_notes(frame, lines, {int(block.lines[row.number - 1]): row for row in odd})
 
-    def _plain(self, block: Block, numbers: Collection[str]) -> pl.DataFrame | None:
-        """Polars is the quickest. But it knows no markers, and pads short rows."""
-        separator, data, rows = self.dialect.separator, block.data, len(block.lines)
-        fields = np.count_nonzero(np.frombuffer(data, np.uint8) == ord(separator)) + rows
-        if fields == rows * len(self.schema) and b'"' not in data and not _MAGIC.match(data):
+    def _quick(self, block: Block, numbers: Collection[str], decimal: str | None) -> pl.DataFrame:
+        separator, data = self.dialect.separator, block.data
+        # Polars is the quickest. But it knows no markers, and pads short rows.
+        if decimal == "." and self._is_plain and b'"' not in data and not _MAGIC.match(data):
+            separators = np.count_nonzero(np.frombuffer(data, np.uint8) == ord(separator))
             schema = {**self.schema, **dict.fromkeys(numbers, pl.Float64())}
             with suppress(pl.exceptions.PolarsError):
-                return pl.read_csv(data, has_header=False, separator=separator, schema=schema)
-        self._is_plain = False
-        return None
+                if separators == len(block.lines) * (len(schema) - 1):
+                    return pl.read_csv(data, has_header=False, separator=separator, schema=schema)
+            self._is_plain = False
+        # Until the file has shown its decimal mark, only whole numbers are quick.
+        return self._trimmed(self._tokenised(block, numbers, decimal or "\x01", None), block.lines)[0]
 
     def _tokenised(
         self, block: Block, numbers: Collection[str], decimal: str, on_ragged: Callable[[Any], str] | None

@@ -48,9 +48,8 @@ def best_header(rows: Sequence[Row], wanted: Collection[str]) -> Rank:
     for position, (index, row, cells) in enumerate(used):
         matches, numbers = len(names.intersection(map(folded, cells))), sum(map(is_figure, cells))
         below = [other for _, other, _ in used[position + 1 : position + 6]]
-        fits = 2 * sum(len(other) >= _width(row) and _width(other) <= len(row) for other in below) >= len(
-            below
-        )
+        fitting = sum(len(other) >= _width(row) and _width(other) <= len(row) for other in below)
+        fits = 2 * fitting >= len(below)
         named = len(set(cells))
         if not numbers:
             # A header may repeat a name. R leaves that of the row names empty, or gives it no field.

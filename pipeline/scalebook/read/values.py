@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from scalebook import limits
-from scalebook.numerics.arrays import Floats, Mask
+from scalebook.numerics.arrays import Floats, Mask, cached_blocks
 from scalebook.read.batch import Batch
 from scalebook.read.dates import read_times
 from scalebook.read.names import folded
@@ -20,28 +20,34 @@ def numbers(batch: Batch, names: Sequence[str], out: Floats | None = None) -> tu
     gaps = np.zeros(len(names), bool)
     if not len(batch):
         return matrix, gaps
-    for index, (name, values) in enumerate(zip(names, matrix, strict=True)):
-        series = batch.stored(name)
-        # Picking rows is far quicker among numbers than among texts.
-        if series.dtype == pl.String and (plain := batch.spelling.plain_numbers(series)) is not None:
-            series = plain
-        if series.dtype == pl.String:
-            parsed, misreadings = batch.spelling.numbers(batch.column(name), name)
-            _flag(batch, name, misreadings)
-            values[:] = parsed.to_numpy()
-        elif batch.picked is None:
-            values[:] = _floats(series)
-        else:
-            np.take(_floats(series), batch.picked, out=values, mode="clip")  # "raise" would copy twice.
-        if markers := batch.spelling.marker_numbers:
-            # A Float32 column holds -999.9 to its own precision.
-            stored = pl.Series(markers).cast(series.dtype if series.dtype.is_float() else pl.Float64)
-            values[np.isin(values, stored.to_numpy())] = np.nan
+    for block in cached_blocks(matrix):
+        for name, values in zip(names[block], matrix[block], strict=True):
+            _read(batch, name, values)
         # One comparison clears most columns: it fails for NaN, infinity and large values alike.
-        if not max(values.max(), -values.min()) < limits.EXACT_INTEGERS:
-            _check_large(batch, name, values)
-            gaps[index] = np.isnan(values).any()
+        is_plain = np.maximum(matrix[block].max(axis=1), -matrix[block].min(axis=1)) < limits.EXACT_INTEGERS
+        for index in block.start + np.flatnonzero(~is_plain):
+            _check_large(batch, names[index], matrix[index])
+            gaps[index] = np.isnan(matrix[index]).any()
     return matrix, gaps
+
+
+def _read(batch: Batch, name: str, values: Floats) -> None:
+    series = batch.stored(name)
+    # Picking rows is far quicker among numbers than among texts.
+    if series.dtype == pl.String and (plain := batch.spelling.plain_numbers(series)) is not None:
+        series = plain
+    if series.dtype == pl.String:
+        parsed, misreadings = batch.spelling.numbers(batch.column(name), name)
+        _flag(batch, name, misreadings)
+        values[:] = parsed.to_numpy()
+    elif batch.picked is None:
+        values[:] = _floats(series)
+    else:
+        np.take(_floats(series), batch.picked, out=values, mode="clip")  # "raise" would copy twice.
+    if markers := batch.spelling.marker_numbers:
+        # A Float32 column holds -999.9 to its own precision.
+        stored = pl.Series(markers).cast(series.dtype if series.dtype.is_float() else pl.Float64)
+        values[np.isin(values, stored.to_numpy())] = np.nan
 
 
 def number(batch: Batch, name: str) -> Floats:

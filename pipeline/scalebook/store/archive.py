@@ -59,9 +59,11 @@ class Archive:
         """Keep the artifact, unless it is here already. Gives the SHA-256 of the stored file."""
         if artifact.id not in self._digests:
             content = artifact.to_bytes()
-            if not self.has(artifact.id) and self.blobs.put_if_absent(_name_of(artifact.id), content):
+            name = _name_of(artifact.id)
+            stored = self.blobs.get(name)
+            if stored == content or (stored is None and self.blobs.put_if_absent(name, content)):
                 return digest.of_bytes(content)
-            self.load(artifact.id)
+            self.load(artifact.id)  # Other bytes may hold the same artifact, as from another version.
         return self._digests[artifact.id]
 
     def load(self, artifact_id: str) -> Artifact:
