@@ -7,6 +7,7 @@ from pathlib import Path
 
 import deltalake
 import openpyxl
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -203,3 +204,54 @@ def test_a_delta_table_is_read_at_a_recorded_version(cli, monkeypatch):
     assert "the same to the bit" in cli("verify", "--recompute", "--store", "store").out
     monkeypatch.setitem(sys.modules, "deltalake", None)
     assert "pip install deltalake" in cli("fit", "job.toml", status=2).err
+
+
+@pytest.mark.parametrize("name", ["d.parquet.gzip", "part-00000-ab.c000", "d.parq", "stream.arrow"])
+def test_the_first_bytes_tell_the_format(name):
+    table = pa.table({"x": [1.0, 3.0]})
+    with (pa.ipc.new_stream if "stream" in name else pq.ParquetWriter)(name, table.schema) as writer:
+        writer.write_table(table)
+    assert constants(fit(name))["x"][0] == 2
+
+
+def test_a_note_beside_the_columns_of_a_sheet():
+    assert (
+        fit(workbook(data=[["x"], [1], [3], [], [None, None, "Source: own survey"]])).manifest.rows.train == 2
+    )
+
+
+def test_an_index_in_the_footer_of_a_cut_table_is_not_believed(cli):
+    whole = pa.Table.from_pandas(pd.DataFrame({"x": [1, 2, 3, 4]}, pd.RangeIndex(101, 105, name="id")))
+    fit({"x": [1, 4]}).save("a.parquet")
+    for table, columns in ((whole, ["id", "x"]), (whole[2:], ["x"])):
+        with pa.ipc.new_file("d.arrow", table.schema) as writer:
+            writer.write_table(table)
+        cli("transform", "a.parquet", "d.arrow", "-o", "z.csv")
+        assert pl.read_csv("z.csv").columns == columns
+
+
+def test_json_in_the_place_of_a_day_is_not_passed_over():
+    for name in ("2027-01-01.json", "README", "schema.json"):
+        write(f"d/{name}", "{}")
+    write("d/2027-01-01.csv", "x\n1\n3\n")
+    assert fit("d").manifest.rows.train == 2
+    write("d/2027-01-02.json", '{"x": 5}')
+    with pytest.raises(sb.ConfigError, match=r"02\.json"):
+        fit("d")
+
+
+def test_links_neither_rename_a_partition_nor_hide_a_table():
+    write("d/day=1/a.csv", "x\n1\n3\n")
+    for name in ("a", "latest", "zzz"):
+        Path("d", name).symlink_to("day=1")
+    assert [one.location for one in fit("d").manifest.sources] == ["d/day=1/a.csv"]
+    deltalake.write_deltalake("t", pa.table({"day": [2], "x": [5]}), partition_by=["day"])
+    Path("d/day=2").symlink_to("../t/day=2")
+    with pytest.raises(sb.DataError, match="Delta"):
+        fit("d")
+
+
+def test_an_endless_date_is_not_written_to_csv(cli):
+    fit({"x": [1, 4]}).save("a.parquet")
+    pq.write_table(pa.table({"x": [2], "until": pa.array([2**31 - 1], pa.date32())}), "d.parquet")
+    assert "a date in until" in cli("transform", "a.parquet", "d.parquet", "-o", "z.csv", status=3).err

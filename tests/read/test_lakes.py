@@ -169,3 +169,5 @@ def test_other_workbook_formats(kind, tmp_path):
         [program("soffice"), profile, "--convert-to", kind, "d.csv"], check=True, capture_output=True
     )
     assert center(f"d.{kind}") == 3
+    with pytest.raises(sb.DataError, match="does not tell 32% from"):
+        fit(f"d.{kind}", units={"x": "%"})

@@ -202,3 +202,25 @@ def test_a_repeated_header():
 def test_two_cells_show_the_thousands_mark():
     path = write("d.csv", 'id,x\n1,"1.234,5"\n2,"2.000"\n3,"3.100,5"\n')
     assert constants(fit(path))["x"][0] == pytest.approx(6335 / 3)
+
+
+def test_a_failed_lookup_is_no_level():
+    path = write("d.csv", "c\na\nb\n#N/A\n")
+    with pytest.raises(sb.DataError, match="spreadsheet's error"):
+        fit(path, categorical=["c"])
+    assert (
+        "c=#N/A"
+        not in fit(path, categorical=["c"], missing="mean", reading={"missing_values": ["#N/A"]}).features
+    )
+
+
+def test_a_marker_with_a_decimal_comma_matches_by_value():
+    path = write("d.csv", "id;x\n1;1,5\n2;999,90\n3;2,5\n")
+    assert constants(fit(path, missing="mean", reading={"missing_values": ["999,9"]}))["x"][0] == 2
+
+
+@pytest.mark.parametrize("reading", [{}, {"date_format": "%Y-%m-%dT%H:%M:%S%z"}])
+def test_a_time_split_goes_by_the_wall_clock(reading):
+    path = write("d.csv", "t,x\n" + "".join(f"2024-0{x}-01T02:00:00+05:30,{x}\n" for x in (1, 2, 3)))
+    split = {"method": "time", "column": "t", "validation_from": "2024-03-01"}
+    assert constants(fit(path, split=split, reading=reading))["x"][0] == 1.5

@@ -14,6 +14,7 @@ BY_KEY = {"method": "key", "key": "k"}
 HOURS = pl.Series([datetime(2024, 1, 1) + timedelta(hours=7 * step) for step in range(90)])
 DAYS = pl.Series([datetime(2024, 1, 1) + timedelta(step) for step in range(90)])
 NUMBERS = pl.Series(range(90))
+NANOSECONDS = (HOURS.dt.epoch("ns") + 1234).cast(pl.Datetime("ns"))
 UTC = HOURS.dt.replace_time_zone("UTC")
 PARIS = UTC.dt.convert_time_zone("Europe/Paris")
 
@@ -29,6 +30,8 @@ def two_files(first, second, suffix):
     [
         (HOURS, HOURS, ".csv"),
         (HOURS, HOURS.dt.to_string("%F %R"), ".csv"),
+        (HOURS, HOURS.dt.to_string("%F %-H:%M"), ".csv"),
+        (NANOSECONDS, NANOSECONDS, ".csv"),
         (UTC, PARIS, ".parquet"),
         (UTC, PARIS, ".csv"),
         (DAYS.dt.date(), DAYS, ".parquet"),
@@ -44,11 +47,28 @@ def test_one_side(first, second, suffix):
 
 @pytest.mark.parametrize(
     ("first", "second"),
-    [(NUMBERS, NUMBERS.cast(str).str.zfill(3)), (UTC, HOURS), (DAYS, DAYS.dt.to_string("%d/%m/%Y"))],
+    [
+        (NUMBERS, NUMBERS.cast(str).str.zfill(3)),
+        (UTC, HOURS),
+        *((DAYS, DAYS.dt.to_string(form)) for form in ("%d/%m/%Y", "%Y%m%d", "%d-%b-%Y")),
+        *(
+            (DAYS.dt.to_string("%d/%m/%Y"), DAYS.dt.to_string(form))
+            for form in ("%-d/%-m/%Y", "%d.%m.%Y", "%m/%d/%Y")
+        ),
+        (NUMBERS.cast(str).str.zfill(8), NUMBERS.cast(str).str.zfill(6)),
+        *((NUMBERS + 1000, [form.format(n + 1000) for n in NUMBERS]) for form in ("{:,}", '="{}"')),
+    ],
 )
 def test_spellings_that_may_or_may_not_be_one_key(first, second):
     with pytest.raises(sb.DataError, match="both sides of the split"):
         fit(two_files(first, second, ".csv"), split=BY_KEY)
+
+
+def test_other_keys_in_each_file_are_no_other_spelling():
+    first, second = (
+        [f"{a}-{b:02}" for a in numbers for b in range(10)] for numbers in (range(9), range(5, 14))
+    )
+    assert fit(two_files(first, second, ".csv"), split=BY_KEY).manifest.rows.validation
 
 
 def test_two_sources_with_the_same_bytes():

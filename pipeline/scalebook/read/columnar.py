@@ -19,6 +19,7 @@ from scalebook.storage.locations import Location, open_input
 
 _POLARS_PANICS_ON = re.compile(r"(^|[ <])(decimal256|\w+_interval|run_end_encoded|\w*list_view|\w+_union)\b")
 _LONG_COLUMN, _COLUMNS_AT_ONCE = 2**15, 7  # Columns of this many rows are decoded a few at a time.
+_NOTHING = Selection([], 2**16)
 _FIXED_OFFSET = re.compile(r"([+-])([0-9]{2}):?([0-9]{2})")
 
 
@@ -84,7 +85,8 @@ class _ArrowFile(Table):
             for index in json.loads(self.footer()[b"pandas"])["index_columns"]:
                 if isinstance(index, dict) and index["name"] and str(index["name"]) not in self.schema:
                     steps = range(index["start"], index["stop"], index["step"])
-                    if self.height in (None, len(steps)):
+                    # A table that was cut or partitioned keeps the footer of the whole.
+                    if len(steps) == (self.height or sum(len(one.places) for one in self.chunks(_NOTHING))):
                         self._index[str(index["name"])] = steps.start, steps.step
                         self.schema = pl.Schema([*self.schema.items(), (str(index["name"]), pl.Int64())])
 
@@ -176,10 +178,10 @@ class ParquetTable(_ArrowFile):
 
 
 class IpcTable(_ArrowFile):
-    """An Arrow IPC file (Feather version 2), or a stream when its name ends in .arrows."""
+    """An Arrow IPC file (Feather version 2) or stream."""
 
     def __init__(self, path: Location, name: str) -> None:
-        self.name, self._path, self._is_stream = name, path, path.suffix.lower() == ".arrows"
+        self.name, self._path = name, path
         with self._open() as reader:
             self._footer = dict(reader.schema.metadata or {})
             self._describe(reader.schema)
@@ -193,14 +195,15 @@ class IpcTable(_ArrowFile):
     @contextmanager
     def _open(self) -> Iterator[Any]:
         with readable(self.name, "Arrow IPC"), open_input(self._path) as handle:
-            yield pa.ipc.open_stream(handle) if self._is_stream else pa.ipc.open_file(handle)
+            is_file = handle.read(6) == b"ARROW1"
+            handle.seek(0)
+            yield pa.ipc.open_file(handle) if is_file else pa.ipc.open_stream(handle)
 
     def _parts(self, columns: list[str]) -> Iterator[Part]:
         start = 1
         with self._open() as reader:
-            for data in (
-                reader if self._is_stream else map(reader.get_batch, range(reader.num_record_batches))
-            ):
+            is_file = isinstance(reader, pa.ipc.RecordBatchFileReader)
+            for data in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
                 data.validate(full=True)  # Polars trusts the buffers, and a damaged one would crash it.
                 places = np.arange(start, start + len(data))
                 yield from_arrow(self._indexed(data.select(columns), start)), places

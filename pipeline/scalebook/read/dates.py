@@ -65,12 +65,10 @@ def _by_shape(text: pl.Series, is_day_first: Callable[[], bool | None]) -> pl.Da
     hour, half = part("hour").cast(pl.Int64), part("half").str.to_uppercase()
     hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * (half == "PM")).fill_null(0)
     seconds = (part("minute").cast(pl.Int64) * 60).fill_null(0) + part("second").cast(float).fill_null(0)
-    zone = part("zone").str.replace("(?i)Z|UTC", "+00").str.replace(":", "").str.pad_end(5, "0")
-    minutes = zone.str.slice(1, 2).cast(pl.Int64) * 60 + zone.str.slice(3).cast(pl.Int64)
     wall = date.dt.epoch("us") + ((hour * 3600 + seconds) * 1e6 + 1e-3).cast(pl.Int64)
     return pl.DataFrame({"day": days, "clock": text.str.extract_groups(_CLOCK)}).select(
         wall=pl.when(hour < 24).then(wall),
-        offset=pl.when(zone.str.starts_with("-")).then(-minutes).otherwise(minutes) * 60_000_000,
+        offset=_offset(part("zone")),
         doubtful=(day_first != month_first) & (order is None),
     )
 
@@ -91,7 +89,14 @@ def _by_format(text: pl.Series, form: str) -> pl.DataFrame:
     except pl.exceptions.PolarsError as error:
         problem = f"the date format {form!r} cannot be used: {str(error).splitlines()[0]}"
         raise ConfigError(problem, 'Use strftime codes, such as "%d/%m/%Y %H:%M".') from None
-    wall = pl.when(read.dt.year() >= 1000).then(read.dt.epoch("us"))
-    return pl.select(
-        wall=wall, offset=pl.lit(0 if re.search("%[:#]?z", form) else None, pl.Int64), doubtful=False
-    )
+    # Polars gives the instant in UTC, so the offset is read again from the text.
+    zone = pl.lit(text).str.extract(r"(Z|[+-][0-9]{2}(?::?[0-9]{2})?)(?: [^:+-]*)?$")
+    offset = _offset(zone) if re.search("%[:#]?z", form) else pl.lit(None, pl.Int64)
+    wall = pl.when(read.dt.year() >= 1000).then(read.dt.epoch("us") + offset.fill_null(0))
+    return pl.select(wall=wall, offset=offset, doubtful=False)
+
+
+def _offset(zone: pl.Expr) -> pl.Expr:
+    zone = zone.str.replace("(?i)Z|UTC", "+00").str.replace(":", "").str.pad_end(5, "0")
+    minutes = zone.str.slice(1, 2).cast(pl.Int64) * 60 + zone.str.slice(3).cast(pl.Int64)
+    return pl.when(zone.str.starts_with("-")).then(-minutes).otherwise(minutes) * 60_000_000

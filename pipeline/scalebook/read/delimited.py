@@ -25,7 +25,7 @@ from scalebook.read.dialect import ALIGNED, dialect_of
 from scalebook.read.extent import blank, may_be_note
 from scalebook.read.header import SEARCHED_ROWS
 from scalebook.read.spelling import Spelling, as_text, marker_texts
-from scalebook.read.table import Chunk, Part, Selection, Table, recut
+from scalebook.read.table import SPREADSHEET_ERRORS, Chunk, Part, Selection, Table, recut
 from scalebook.storage.locations import Location, open_input
 
 _FIRST_BLOCK, _BLOCK = 2**16, 2**22  # A small first block keeps a look at the top of a file cheap.
@@ -37,7 +37,7 @@ class DelimitedTable(Table):
     place = "line"
     cells = True
     _is_plain = True  # until a block shows otherwise
-    errors = frozenset(["#REF!", "#DIV/0!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"])
+    errors = SPREADSHEET_ERRORS
 
     def __init__(self, path: Location, name: str, wanted: Collection[str], reading: Reading) -> None:
         self.name, self._path, self._reading = name, path, reading

@@ -10,13 +10,16 @@ import polars as pl
 from scalebook.config import Reading
 from scalebook.errors import DataError
 from scalebook.numerics.arrays import Mask
+from scalebook.phrases import quoted
 from scalebook.read.batch import Batch
 from scalebook.read.header import filled, is_figure
 from scalebook.read.table import TAIL, Chunk, unnamed
 from scalebook.read.values import numbers
 
 _SPACE = " \t\u00a0\x1a"
-_NOTE = r"(?i)^\s*((sources?|notes?|footnotes?|quellen?|bron|fuente|hinweis)\b|[*©†]|# |[^0-9]+:(\s|$))"
+_HEADING = r"(?i)^\s*(sources?|notes?|footnotes?|quellen?|bron|fuente|hinweis)\b"
+_NOTE = rf"{_HEADING}|^\s*([*©†]|# |[^0-9]+:(\s|$))"
+_SURE_NOTE = rf"{_HEADING}[ 0-9]*:|^(?!.*(total|sum)).*:\s*$"
 
 
 def blank(cells: pl.Series) -> Mask:
@@ -49,12 +52,22 @@ def first_note(batch: Batch, empty: Mask, numeric: Sequence[str]) -> int:
             name: str(cell) for name, cell in batch.frame.row(row, named=True).items() if cell is not None
         }
         name, text = next((name, text) for name, text in cells.items() if text.strip(_SPACE))
-        announced, texts = bool(re.match(_NOTE, text)), filled(list(cells.values()))
-        if len(texts) > max(width - 1 if announced else width // 2, 1) or not may_be_note(texts):
+        texts, is_sure = filled(list(cells.values())), bool(re.match(_SURE_NOTE, text))
+        if not is_sure and (len(texts) > max(width // 2, 1) or not may_be_note(texts)):
             break
         # A record may lack its numbers too, so the first note must stand out from the cells above it.
         above, words = batch.column(name).head(row).cast(pl.String), len(text.split())
-        if announced and not above.str.contains(_NOTE).any():
+        announced = bool(re.match(_NOTE, text)) and not above.str.contains(_NOTE).any()
+        if not np.isnan(numbers(batch.pick(np.array([row])).apart(), numeric)[0]).all():
+            if not (is_sure and announced):
+                break
+            raise DataError(
+                f"in {batch.table.name}, {batch.place(row)} starts like a note, with {quoted(text)}, but has "
+                "a number where the records have one",
+                "If it is a note, delete it or put all of it in one cell. If it is a record, "
+                "reword that cell.",
+            )
+        if announced:
             start = row
         elif words > 2 or (words == 2 and width > 2 and name not in numeric):
             set_apart = width > 1 and batch.places[row] > batch.places[before] + 1
@@ -97,22 +110,22 @@ def is_units_row(top: Batch, numeric: Sequence[str], reading: Reading) -> bool:
 
 def header_rows(batch: Batch) -> Mask:
     """Files that were joined end to end repeat their header."""
-    names = list(batch.table.schema)
-    same = np.full(len(batch), len(names) > 1 and pl.Float64 not in batch.frame.dtypes)
-    for index, name in reversed(list(enumerate(names))):
-        if not same.any():
-            break
+    names = [re.sub(r" \(column \d+\)$|^column_\d+$", "", name) for name in batch.table.schema]
+    found = np.full(len(batch), len(names) > 1 and pl.Float64 not in batch.frame.dtypes)
+    texts = []
+    for cells in batch.frame.get_columns()[: len(names)]:
+        if not found.any():
+            return found
         # After a BOM, the quotes around the first name are part of its text.
-        text = unnamed(batch.frame.to_series(index)).cast(pl.String).str.strip_chars(' "\ufeff')
-        same &= (
-            (text == name.removesuffix(f" (column {index + 1})"))
-            .fill_null(name == f"column_{index + 1}")
-            .to_numpy()
-        )
-    if same.any() and batch.table.titles:
-        raise DataError(
-            f"in {batch.table.name}, {batch.place(int(np.argmax(same)))} repeats the header, so a title may "
-            "repeat too",
-            "Delete what is repeated, or keep each export as its own file in one folder.",
-        )
-    return np.asarray(same)
+        texts.append(unnamed(cells).cast(pl.String).str.strip_chars(' "\ufeff').fill_null(""))
+        found &= texts[-1].is_in([*names, *batch.table.schema]).to_numpy()
+    for row in np.flatnonzero(found).tolist():
+        own = [re.sub(r"^column_\d+$", "", text[row]) for text in texts]
+        found[row] = sorted(own) == sorted(names)
+        if found[row] and (own != names or batch.table.titles):
+            cause = ", so a title may repeat too" if own == names else " in another order"
+            raise DataError(
+                f"in {batch.table.name}, {batch.place(row)} repeats the header{cause}",
+                "Keep each export as its own file, in one folder.",
+            )
+    return found

@@ -21,9 +21,10 @@ def open_table(file: DataFile, contract: Contract, reading: Reading) -> Table:
     if not file.state[0]:
         problem = f"{file.location} is empty, or is a pipe"
         raise DataError(problem, "Check the export that should have filled it.")
-    if not file.path.suffix:  # Hive writes Parquet and text under names such as 000000_0.
+    if not file.path.suffix or suffix not in PARQUET + IPC + _TEXT + _WORKBOOK:
+        # Hive and Spark write Parquet under names such as 000000_0 and part-0.c000.
         with file_access("read", file.location), open_input(file.path) as start:
-            suffix = {b"PAR1": ".parquet", b"ARRO": ".arrow"}.get(start.read(4), "")
+            suffix = {b"PAR1": ".parquet", b"ARRO": ".arrow"}.get(start.read(4), suffix)
     if suffix in PARQUET:
         return ParquetTable(file.path, file.location)
     if suffix in (*IPC, ".arrows"):

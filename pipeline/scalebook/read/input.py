@@ -96,9 +96,11 @@ class Input:
         if not self.table.cells:
             yield from self._stored(selection)
             return
-        for chunk in self._trimmed(selection):
+        for number, chunk in enumerate(self._trimmed(selection)):
             batch = next(self._batches(iter([chunk])))
-            if self.reading.totals_row != "keep" and may_have_totals(batch, self._numeric, chunk.last):
+            if self.reading.totals_row != "keep" and may_have_totals(
+                batch, self._numeric, not number, chunk.last
+            ):
                 totals = self._totals.among(batch, drop=self.reading.totals_row == "drop")
                 chunk = self._without(chunk, totals, "totals row")
             yield chunk

@@ -34,7 +34,8 @@ def marker_texts(reading: Reading) -> list[str]:
 def marker_numbers(reading: Reading) -> list[float]:
     """Markers that are numbers match by value, however a file spells them."""
     number = re.compile(r"[+-]?[0-9]*\.?[0-9]+([eE][+-]?[0-9]+)?")
-    return [float(text) for text in marker_texts(reading) if number.fullmatch(text)]
+    texts = [re.sub(r",(?![0-9]{3}$)", ".", text) for text in marker_texts(reading)]
+    return [float(text) for text in texts if number.fullmatch(text)]
 
 
 def as_text(cells: pl.Series, decimal: str) -> pl.Series:

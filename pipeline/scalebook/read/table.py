@@ -14,6 +14,7 @@ from scalebook.phrases import counted
 
 # A table of cells ends in a chunk of at least this many rows, so its last rows can be compared with others.
 TAIL = 64
+SPREADSHEET_ERRORS = frozenset("#N/A #REF! #DIV/0! #VALUE! #NAME? #NUM! #NULL! #SPILL! #CALC!".split())  # noqa: SIM905
 Part = tuple[pl.DataFrame, Integers]  # rows, and the line or row number of each
 
 

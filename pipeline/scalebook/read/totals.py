@@ -2,24 +2,28 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 
 from scalebook.errors import DataError
-from scalebook.numerics.arrays import Floats, Mask
+from scalebook.numerics.arrays import Floats, Integers, Mask
 from scalebook.phrases import quoted
 from scalebook.read.batch import Batch
 from scalebook.read.values import numbers
 
-_SUM = "(sub-? ?|grand |sous-)?total(s|e|en)?|totaal|(zwischen)?summe|somme|gesamt(summe|ergebnis)?|insgesamt"
+_SUM = (
+    "(sub-? ?|grand |sous-)?total(s|e|en|t)?|totaal|(zwischen)?summe|somme|gesamt(summe|ergebnis)?|insgesamt"
+    "|итого|合计|合計|总计"
+)
 _WORD = f"({_SUM}|suma?|ergebnis|average|mean)"
-_LABEL = rf"(?i)^\W*{_WORD}\b|\b{_WORD}\W*$|^(合计|合計)"
+_LABEL = rf"(?i)^\W*{_WORD}\b|\b{_WORD}\W*$|^(合计|合計)|^\W*(all|overall)\W*$"
 _CERTAIN = r"(?i)\W*(sub-? ?total|grand total|zwischensumme|sous-total)"
-_BARE = rf"(?i)[\W\d]*({_SUM}|合计|合計)[\W\d]*"
+_BARE = rf"(?i)^[\W\d]*({_SUM})[\W\d]*$"
 _ROUNDED, _EXACT = 1e-2, 1e-4  # A labelled row may be rounded for display. One without a label may not.
 _EXAMINED = 5_000  # labelled rows; those after them follow the others of their column
+_PATTERNS = 64  # of blank and labelled cells, in one batch
 _FEW_ROWS = 10  # So few rows can look like anything by chance.
 
 
@@ -59,24 +63,61 @@ def _refusal(batch: Batch, place: int, column: str, label: object, remedy: str) 
     return DataError(f"{where} looks like a totals row: column {column} has {quoted(label)}", remedy)
 
 
-def _labelled(batch: Batch, name: str) -> Mask:
+def _labelled(batch: Batch, name: str, label: str = _LABEL) -> Mask:
     cells = batch.column(name)
-    return (
-        cells.str.contains(_LABEL).fill_null(False).to_numpy()
-        if cells.dtype == pl.String
-        else np.zeros(len(cells), bool)
-    )
+    if cells.dtype != pl.String:
+        return np.zeros(len(cells), bool)
+    return cells.str.contains(label).fill_null(False).to_numpy()
 
 
-def may_have_totals(batch: Batch, numeric: Sequence[str], last: bool) -> bool:
+def may_have_totals(batch: Batch, numeric: Sequence[str], first: bool, last: bool) -> bool:
     """Only then is the table worth reading again. A sum without a label stands out from its parts."""
     if any(_labelled(batch, name).any() for name, dtype in batch.frame.schema.items() if dtype == pl.String):
         return True
-    if not last or len(batch) < 4:
+    if len(batch) < 4:
         return False
-    foot = replace(batch.apart(), frame=batch.frame.tail(200), places=batch.places[-200:])
-    sizes = np.nan_to_num(np.abs(numbers(foot, numeric)[0]))
-    return bool((sizes[:, -1] > sizes[:, :-1].max(axis=1)).sum() >= _needed(batch, numeric))
+
+    def columns_led(rows: Integers) -> int:
+        sizes = np.nan_to_num(np.abs(numbers(batch.pick(rows).apart(), numeric)[0]))
+        return int((sizes[:, 0] > sizes[:, 1:].max(axis=1)).sum())
+
+    top = np.arange(min(len(batch), 200))
+    if first and None in batch.frame.row(0) and 2 * columns_led(top) >= max(len(numeric), 1):
+        return True
+    needed = 1 if None in batch.frame.row(-1) else 2 if len(batch) > _FEW_ROWS else np.inf
+    return last and columns_led(len(batch) - 1 - top) >= max(len(numeric) // 2, needed)
+
+
+@dataclass
+class _Margins:
+    """Rows by which of their cells are blank or say only "Total", as in a pivot table or a ROLLUP."""
+
+    sums: dict[bytes, Floats] = field(default_factory=dict)  # of each column; then the counts
+    places: dict[bytes, list[Integers]] = field(default_factory=dict)
+
+    def add(self, batch: Batch, numeric: Sequence[str], values: Floats, marked: Mask) -> None:
+        marks = np.zeros((len(batch), batch.frame.width), np.uint8)
+        for index, name in enumerate(batch.frame.columns):
+            if name not in numeric:
+                marks[:, index] = batch.column(name).is_null().to_numpy() + 2 * _labelled(batch, name, _BARE)
+        rows = np.flatnonzero(~marked | (marks == 2).any(axis=1))
+        patterns, owners = np.unique(marks[rows].view(f"V{marks.shape[1]}").ravel(), return_inverse=True)
+        for index, pattern in enumerate(map(bytes, patterns[:_PATTERNS])):
+            own = rows[owners == index]
+            found = np.array([np.nansum(values[:, own], axis=1), (~np.isnan(values[:, own])).sum(axis=1)])
+            self.sums[pattern] = self.sums.get(pattern, 0) + found
+            self.places.setdefault(pattern, []).append(np.asarray(batch.places)[own if any(pattern) else []])
+
+    def totals(self, whole: Floats) -> Iterator[int]:
+        """The places of each kind of row that sums up the records, in fewer rows than they are."""
+        complete = next((sums for pattern, sums in self.sums.items() if not any(pattern)), 0 * whole)
+        for pattern, (sums, counts) in self.sums.items():
+            is_labelled = 2 in pattern
+            parts, rows = whole if is_labelled and 1 not in pattern else complete
+            tolerance = _ROUNDED / np.sqrt(np.maximum(counts, 1)) if is_labelled else _EXACT
+            fits = np.isclose(sums, parts, tolerance, 0) & (sums != 0) & (1.5 * counts <= rows)
+            if fits.any() and 2 * fits.sum() >= np.count_nonzero(counts):
+                yield from np.concatenate(self.places[pattern]).tolist()
 
 
 def _needed(batch: Batch, numeric: Sequence[str]) -> float:
@@ -88,11 +129,12 @@ def _needed(batch: Batch, numeric: Sequence[str]) -> float:
 
 def find_totals(batches: Iterable[Batch], numeric: Sequence[str], categories: Collection[str]) -> Totals:
     rows: list[_Row] = []
-    whole, height = np.zeros((2, len(numeric))), 0
+    whole, height, margins = np.zeros((2, len(numeric))), 0, _Margins()
     for batch in filter(len, batches):
         labels = {name: mask for name in batch.frame.columns if (mask := _labelled(batch, name)).any()}
         marked = np.any([np.zeros(len(batch), bool), *labels.values()], axis=0)
         values = numbers(batch, numeric)[0]
+        margins.add(batch, numeric, values, marked)
         counted = ~np.isnan(values) & ~marked
         running = whole[..., None] + np.cumsum([np.where(counted, values, 0), counted], axis=-1)
         del rows[_EXAMINED:]
@@ -111,21 +153,29 @@ def find_totals(batches: Iterable[Batch], numeric: Sequence[str], categories: Co
     for index, one in enumerate(rows):
         for key in ((one.column, one.label), (one.column, None)):
             verdicts.setdefault(key, []).append(any(_adds_up(one, run) for run in _runs(rows, index, whole)))
-    places = set()
+    places = set(margins.totals(whole))
+    unexplained = []
     for one in rows:
-        fits, at_edge = verdicts[one.column, one.label], one.number in (0, height - 1)
-        alone = len(fits) == 1 and (height > _FEW_ROWS or one.blanks > 0)
-        bare = alone and re.fullmatch(_BARE, one.label) and (at_edge or one.column not in categories)
-        if np.mean(fits) >= 0.9 or bare or re.match(_CERTAIN, one.label):
+        fits, is_bare = verdicts[one.column, one.label], bool(re.match(_BARE, one.label))
+        # Among a few totals, one may be off for a part that was left blank.
+        enough = 0.5 if is_bare and len(fits) <= _FEW_ROWS else 0.9
+        if np.mean(fits) >= enough or re.match(_CERTAIN, one.label):
             places.add(one.place)
-        elif alone and one.number == height - 1 and re.match(rf"(?i)({_SUM})\b", one.label):
-            # Total Logistics Ltd may be a customer. With no record below it, nothing tells.
+        elif len(fits) == 1 and (height > _FEW_ROWS or one.blanks > 0) and one.place not in places:
+            unexplained.append(one)
+    has_true_totals = bool(places)
+    for one in unexplained:
+        at_edge = one.number in (0, height - 1)
+        is_bare = bool(re.match(_BARE, one.label)) and (at_edge or one.column not in categories)
+        if is_bare and (at_edge or not has_true_totals):
+            places.add(one.place)
+        elif is_bare or (one.number == height - 1 and re.match(rf"(?i)({_SUM})\b", one.label)):
+            # Somme may be a place, and Total Logistics Ltd a customer.
             remedy = 'It does not add up. Delete it or, if it is data, set data.totals_row = "keep".'
             raise _refusal(batch, one.place, one.column, one.label, remedy)
     last = values[:, -1]
-    if not marked[-1] and (np.isclose(last, whole[0] - last, _EXACT, 0) & (last != 0)).sum() >= _needed(
-        batch, numeric
-    ):
+    sums = (np.isclose(last, whole[0] - last, _EXACT, 0) & (last != 0)).sum()
+    if not marked[-1] and sums >= _needed(batch, numeric):
         places.add(int(batch.places[-1]))
     columns = [key[0] for key, fits in verdicts.items() if key[1] is None and np.mean(fits) >= 0.9]
     return Totals(places, columns if len(rows) >= _EXAMINED else ())

@@ -96,7 +96,7 @@ def weights(batch: Batch, name: str, noun: str = "weight") -> Floats:
 
 
 def flag_errors(batch: Batch, name: str, where: Mask | pl.Series) -> None:
-    remedy = "Correct the formula, or open the workbook in a spreadsheet and save it to calculate it."
+    remedy = "Correct it or calculate the workbook. If it means missing, declare it in data.missing_values."
     batch.flag(name, where, "has a spreadsheet's error or formula", remedy)
 
 

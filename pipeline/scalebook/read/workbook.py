@@ -20,10 +20,11 @@ from scalebook.config import Reading
 from scalebook.errors import ConfigError, DataError, ScalebookError
 from scalebook.phrases import listed, number_text, quoted
 from scalebook.read.contract import Contract
+from scalebook.read.extent import may_be_note
 from scalebook.read.header import SEARCHED_ROWS, best_header, header_names
 from scalebook.read.names import folded
 from scalebook.read.spelling import as_text
-from scalebook.read.table import Chunk, Selection, Table, recut
+from scalebook.read.table import SPREADSHEET_ERRORS, Chunk, Selection, Table, recut
 from scalebook.storage.locations import Location, read_bytes
 
 Rows = list[list[Any]]
@@ -41,16 +42,18 @@ class WorkbookTable(Table):
             sheet, rows, index = _sheet(content, name, contract.names, reading.sheet)
             percent = {folded(column) for column, unit in contract.units.items() if unit == "%"}
             columns = [at for at, cell in enumerate(rows[index]) if folded(_text(cell)) in percent]
-            formulas = (
-                _mend(content, sheet.name, rows, columns) if path.suffix.lower() in (".xlsx", ".xlsm") else []
-            )
-            merged = () if path.suffix.lower() == ".ods" else sheet.merged_cell_ranges or ()
+            is_xlsx = b"xl/workbook.xml" in content
+            formulas = _mend(content, sheet.name, rows, columns) if is_xlsx else []
+            merged = sheet.merged_cell_ranges or () if _has_merges(content) else ()
         except ScalebookError:
             raise
         except Exception as error:  # Zip, XML and Calamine each fail in their own way.
             problem = f"{name} is not a readable workbook: {error}"
             raise DataError(problem, "Save it again as .xlsx, without a password.") from None
         self.name = f"{name}, sheet {sheet.name}"
+        if not is_xlsx and any(type(row[at]) is float and row[at] % 1 for row in rows for at in columns):
+            problem = f"{self.name} has a column in %, and its format does not tell 32% from 0.32"
+            raise DataError(problem, "Save it as .xlsx or as CSV.")
         top = [list(map(_text, row)) for row in rows[:SEARCHED_ROWS]]
         below = [row for row in top[index + 1 :] if any(row)]
         names = header_names(top[:index], top[index], below, contract.names, self.name, f"row {index + 1}")
@@ -62,7 +65,9 @@ class WorkbookTable(Table):
         body = rows[index + 1 :]
         for place, row in enumerate(body, index + 2):
             strays = [cell for cell in row[len(names) :] if _text(cell).strip()]
-            if strays:
+            if strays and not any(map(_text, row[: len(names)])) and may_be_note(list(map(_text, strays))):
+                row[0] = strays[0]
+            elif strays:
                 problem = f"{self.name}, row {place:,} has a value under no header: {quoted(strays[0])}"
                 raise DataError(problem, "Name that column, or clear the cell.")
         decimal = reading.decimal or ("," if reading.thousands == "." else ".")
@@ -72,13 +77,16 @@ class WorkbookTable(Table):
             for one, own in zip(names, cells, strict=False)
         )
         self._places, self.titles = np.arange(len(body)) + index + 2, sum(map(any, top[:index]))
-        self.errors = frozenset(
-            [*formulas, *(cell.value for row in body for cell in row if type(cell) is CellError)]
-        )
+        failures = [cell.value for row in body for cell in row if type(cell) is CellError]
+        self.errors = SPREADSHEET_ERRORS.union(formulas, failures)
         self.schema = self._frame.schema
 
     def chunks(self, selection: Selection) -> Iterator[Chunk]:
         return recut([(self._frame, self._places)], selection.rows)
+
+
+def _has_merges(content: bytes) -> bool:
+    return b"opendocument" not in content[:100]  # Calamine does not read those of an .ods file.
 
 
 def _sheet(content: bytes, name: str, wanted: Collection[str], chosen: str | None) -> tuple[Any, Rows, int]:
@@ -92,14 +100,13 @@ def _sheet(content: bytes, name: str, wanted: Collection[str], chosen: str | Non
             "Save the sheet as CSV or Parquet, which stream.",
         )
     book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-    merges = b"opendocument" not in content[:100]  # Calamine does not read those of an .ods file.
     titles = [one.name for one in book.sheets_metadata if one.typ == SheetTypeEnum.WorkSheet]
     if chosen is not None and chosen not in titles:
         raise ConfigError(
             f"{name} has no sheet {quoted(chosen)}; it has {listed(map(quoted, titles))}", _CHOOSE
         )
     sheets = {
-        title: book.get_sheet_by_name(title, load_merged_cells=merges)
+        title: book.get_sheet_by_name(title, load_merged_cells=_has_merges(content))
         for title in ([chosen] if chosen else titles)
     }
     heads = {title: sheet.to_python(False, SEARCHED_ROWS) for title, sheet in sheets.items()}

@@ -13,7 +13,7 @@ from scalebook.read.input import Input, Piece, joined
 from scalebook.read.table import Selection
 from scalebook.read.values import flag_errors
 
-_TIMESTAMP = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}"
+_TIMESTAMP = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{1,2}:[0-9]{2}"
 _ISO = "%Y-%m-%dT%H:%M:%S%.f"
 
 
@@ -51,6 +51,9 @@ def _as_written(cells: pl.Series, typed_by_people: bool) -> pl.Series:
 
 def _canonical(cells: pl.Series, text: pl.Series) -> pl.Series:
     """Trimmed and in form NFC. An instant is in UTC, and midnight without a time zone is its date."""
+    if getattr(cells.dtype, "time_unit", None) == "ns":  # Text is read to the microsecond.
+        cells = cells.dt.cast_time_unit("us")
+        text = _as_written(cells, False)
     text = text.str.strip_chars()
     if text.str.len_bytes().sum() != text.str.len_chars().sum():
         text = text.str.normalize("NFC")
@@ -76,12 +79,16 @@ class _Sample:
         return next(iter(self.keys.filter(self.keys.str.contains(pattern))), None)
 
 
+_SAMPLED_KEYS = 2**18  # over all files
+_ISO_DAY, _PAST_12 = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(T|$)", "(1[3-9]|2[0-9]|3[01])"
 # Two spellings that may or may not name the same keys, so that no side can be chosen for them.
 _AMBIGUOUS = (
     (r"^[0-9]{4}-.*\+00:00$", r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(T[0-9:.]+)?$"),
+    (_ISO_DAY, r"^([0-9]{1,2}[-/.]([0-9]{1,2}|[A-Za-z]{3})[-/.][0-9]{2,4}|[0-9]{4}/[0-9/]{3,5})( |$)"),
+    (_ISO_DAY, r"^(19|20)[0-9]{2}[01][0-9][0-3][0-9]$"),
     (
-        r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(T|$)",
-        r"^([0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{2,4}|[0-9]{4}/[0-9/]{3,5})( |$)",
+        rf"^{_PAST_12}[-/.][0-9]{{1,2}}[-/.][0-9]{{4}}( |$)",
+        rf"^[0-9]{{1,2}}[-/.]{_PAST_12}[-/.][0-9]{{4}}( |$)",
     ),
     (r"^[0-9a-f]{8}-[0-9a-f-]{27}$", r"^[0-9A-F]{8}-[0-9A-F-]{23}[0-9A-F]*[A-F][0-9]*$"),
 )
@@ -109,9 +116,29 @@ def refuse_mixed_spellings(inputs: Sequence[Input], names: Sequence[str]) -> Non
             a = next((sample for sample in samples if sample.first(left)), None)
             b = a and next((one for one in samples if one.first(right) and not one.first(left)), None)
             if a and b:
-                raise DataError(
-                    f"the key {name} is spelled {quoted(a.first(left))} in {a.file} but "
-                    f"{quoted(b.first(right))} "
-                    f"in {b.file}, so one key could fall on both sides of the split",
-                    "Export it in one form in every file.",
-                )
+                raise _two_spellings(name, (a.first(left), a.file), (b.first(right), b.file))
+        if samples:
+            _refuse_respelled(name, samples)
+
+
+def _refuse_respelled(name: str, samples: Sequence[_Sample]) -> None:
+    """Keys that differ between files, and never within one, only by padding, marks or a sheet's quotes."""
+    rows = max(_SAMPLED_KEYS // len(samples), 64)
+    keys = pl.concat(
+        one.keys.head(rows).to_frame("key").with_columns(file=pl.lit(one.file)) for one in samples
+    ).unique(maintain_order=True)
+    bare = pl.col("key").str.replace_all(r'^="|"$|\.0+$|,', "").str.replace_all("[/.]", "-")
+    groups = keys.group_by(bare.str.replace_all(r"\b0+([0-9])", "$1").alias("bare"), maintain_order=True)
+    found = groups.agg("key", "file").filter(pl.col("key").list.n_unique() > 1)
+    is_per_file = found["file"].list.n_unique() == found["file"].list.len()
+    if found.height > 2 and is_per_file.all():
+        first, second, *_ = dict(zip(found["key"][0], found["file"][0], strict=True)).items()
+        raise _two_spellings(name, first, second)
+
+
+def _two_spellings(name: str, a: tuple[str | None, str], b: tuple[str | None, str]) -> DataError:
+    return DataError(
+        f"the key {name} is spelled {quoted(a[0])} in {a[1]} but {quoted(b[0])} in {b[1]}, "
+        "so one key could fall on both sides of the split",
+        "Export it in one form in every file.",
+    )

@@ -24,7 +24,9 @@ from scalebook.storage.locations import (
 )
 
 # Beside data in a folder these are passed over. Anything else that cannot be read is an error, not lost rows.
-_NOT_DATA = (".json", ".md", ".toml", ".yaml", ".yml", ".html", ".pdf", ".log", ".crc", ".sha256", ".ini")
+_NOT_DATA = re.compile(
+    r"(?i)\.(json|md|toml|ya?ml|html|pdf|log|crc|sha256|ini)$|^(readme|license)(\.txt)?$|^thumbs\.db$"
+)
 
 
 @dataclass(frozen=True)
@@ -122,14 +124,20 @@ def _matches(typed: str, where: Location, delta_version: int | None) -> Iterator
     elif not pattern or re.search(r"[*?\[]", "".join(pattern)):
         names = files_under(root, partial(_may_lead_to, pattern))
         found = [PurePosixPath(name) for name in names if _fits(name.split("/"), pattern)]
-        found = [name for name in found if _is_data(name)]
+        found = _data_among(found)
         above = {str(folder) for name in found for folder in name.parents}
         for text in names:
             mark = re.search(r"(^|/)(_delta_log|\.hoodie|_spark_metadata|metadata)/", text)
             if mark and (text[: mark.start()] or ".") in above:
                 tables.refuse_tables(root / text[: mark.start()] if mark.start() else root, [text])
-        for name in found:
-            yield DataFile(names[str(name)], prefix + str(name), str(name), hive_values(name))
+        files = [DataFile(names[str(one)], prefix + str(one), str(one), hive_values(one)) for one in found]
+        real_root = root.resolve()
+        linked = {file.location: file for file in files if file.real != real_root / str(file.inner)}
+        for folder in {file.real.parent for file in linked.values()}:
+            if linked_table := tables.enclosing_table(folder):
+                tables.refuse_tables(linked_table, ["_delta_log/"])
+        # A file is known by its first name. Its own outlasts one through a link such as `latest`.
+        yield from sorted(files, key=lambda file: (file.location in linked, file.location))
 
 
 def _may_lead_to(pattern: Sequence[str], folder: Sequence[str]) -> bool:
@@ -150,12 +158,22 @@ def _fits(parts: Sequence[str], pattern: Sequence[str]) -> bool:
     return fnmatchcase(parts[0], pattern[0]) and _fits(parts[1:], pattern[1:])
 
 
-def _is_data(inner: PurePosixPath) -> bool:
-    if any(map(is_hidden, inner.parts)):
-        return False
-    # JSON may be a note about the data. Under an engine's name, it is data that we cannot read.
-    engine_json = inner.suffix == ".json" and ("=" in inner.parent.name or inner.name.startswith("part-"))
-    return engine_json or inner.suffix.lower() not in _NOT_DATA
+def _data_among(names: Sequence[PurePosixPath]) -> list[PurePosixPath]:
+    names = [name for name in names if not any(map(is_hidden, name.parts))]
+    data = [name for name in names if not _NOT_DATA.search(name.name)]
+    stems = {name.name.partition(".")[0] for name in data}
+    series = {re.sub("[0-9]+", "0", stem) for stem in stems}
+
+    def is_rows(name: PurePosixPath) -> bool:
+        """JSON may be a note.
+
+        Under an engine's name, or in the place of a day, it is data that we cannot read.
+        """
+        stem = name.name.partition(".")[0]
+        is_in_series = stem not in stems and re.sub("[0-9]+", "0", stem) in series
+        return is_in_series or "=" in name.parent.name or stem.startswith("part-")
+
+    return data + [name for name in names if name.suffix == ".json" and is_rows(name)]
 
 
 def is_hidden(name: str) -> bool:
