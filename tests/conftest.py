@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -49,6 +50,13 @@ class Ran:
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def caplog(caplog):
+    """PySpark puts a JSON formatter on every handler, which would escape the text for later tests."""
+    caplog.handler.setFormatter(logging.Formatter())
+    return caplog
 
 
 @pytest.fixture

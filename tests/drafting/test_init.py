@@ -202,3 +202,25 @@ def test_steps_are_suggested_with_their_evidence_and_run_when_taken(cli):
     taken = re.sub(r"(?m)^# (?=\[features|\w+ = )", "", text)
     features = sb.fit(write("taken.toml", taken)).features
     assert {"log(mileage)", "brand=(other)"} <= set(features)
+
+
+@pytest.mark.parametrize("target", ["price_index", "claim_number"])
+def test_a_target_is_no_id_whatever_its_name(cli, target):
+    random = np.random.default_rng(0)
+    values = random.integers(900, 1100, 400) if "price" in target else random.poisson(1, 400)
+    config, _ = drafted(
+        cli, write("d.csv", pl.DataFrame({"x": random.normal(size=400), target: values})), "--target", target
+    )
+    assert config["columns"]["target"] == target
+
+
+def test_an_exposure_with_a_gap_is_no_feature(cli):
+    random = np.random.default_rng(0)
+    rows = {
+        "x": random.normal(size=400),
+        "exposure": [None, *random.random(399)],
+        "claims": random.poisson(1, 400),
+    }
+    ran = cli("init", write("d.csv", pl.DataFrame(rows)), "--target", "claims")
+    assert tomllib.loads(ran.out)["columns"]["exposure"] == "exposure"
+    assert "some rows have no exposure" in ran.err

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+import statsmodels.api as sm
 from sklearn import metrics
 
 import scalebook as sb
@@ -121,3 +122,52 @@ def test_what_cannot_be_evaluated_or_rated():
         squared.evaluate(claims().drop("cost"))
     with pytest.raises(sb.DataError, match="no row has a target"):
         squared.evaluate(claims().with_columns(cost=None))
+
+
+def test_an_offset_counts_in_the_ranking():
+    random = np.random.default_rng(0)
+    x, offset = random.normal(size=(2, 1000))
+    rows = pl.DataFrame({"x": x, "o": 2 * offset, "y": random.logistic(0.3 * x + 2 * offset) > 0})
+    artifact = fit(rows, target="y", offset="o", model={"family": "binomial", "penalty": 0})
+    expected = metrics.roc_auc_score(rows["y"], artifact.predict(rows)["prediction"])
+    assert artifact.evaluate(rows)["auc"] == pytest.approx(expected, rel=1e-9)
+
+
+def test_rows_without_exposure_change_no_score():
+    rows = claims(1500)
+    artifact = fit(rows, **RATED)
+    idle = rows.with_columns(pl.col("years", "claims") * 0)
+    before, after = artifact.evaluate(rows), artifact.evaluate(pl.concat([rows, idle]))
+    for key in ("rows", "deviance", "rmse", "mae", "r2"):
+        assert after[key] == pytest.approx(before[key], rel=1e-12)
+
+
+def test_the_rows_of_a_diff_pass_the_gate(cli):
+    rows = pl.DataFrame({"x": range(100, 200), "y": range(100)})
+    artifact = fit(rows, target="y", model={"penalty": 0})
+    artifact.save("a.parquet")
+    diff = "diff", "a.parquet", "a.parquet", "--data"
+    assert "already scaled" in cli(*diff, write("z.csv", artifact.transform(rows)), status=3).err
+    cli(*diff, write("cents.csv", rows * 100), status=5)
+    cli(*diff, "cents.csv", "--accept")
+
+
+def test_totals_of_other_rows_stay_out_of_the_rating_table():
+    rows = pl.DataFrame({"x": [1, 2, 3, 4], "y": [1, 1, 1, 1]})
+    attached = fit(rows, target="y").with_coefficients({"const": 0, "x": 0}, link="log", data=rows[:3])
+    assert attached.rating_table()["observed"].count() == 0
+
+
+@pytest.mark.parametrize("ours", [True, False])
+def test_an_estimator_and_its_artifact_agree_on_the_exposure(ours):
+    rows = pl.DataFrame({"x": [1, 2, 3, 4], "y": [0, 1, 1, 3], "e": [0.5, 1, 0.5, 1]})
+    artifact = fit(rows, target="y", exposure="e" if ours else None)
+    features = sm.add_constant(artifact.transform(rows)["x"].to_numpy())
+
+    def result(has_one):
+        exposure = rows["e"].to_numpy() if has_one else None
+        return sm.GLM(rows["y"].to_numpy(), features, sm.families.Poisson(), exposure=exposure).fit()
+
+    assert artifact.with_coefficients(result(ours)).predict(rows)["prediction"].sum() == pytest.approx(5)
+    with pytest.raises(sb.ConfigError, match="an exposure or an offset"):
+        artifact.with_coefficients(result(not ours))

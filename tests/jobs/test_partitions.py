@@ -320,3 +320,12 @@ def test_a_named_pipe_is_refused(nightly):
     assert "pipe" in nightly.err
     nightly(source="in/day=1/b.csv", output="z.csv", status=3)
     assert "pipe" in nightly.err
+
+
+def test_starting_afresh_records_what_has_gone(nightly, cli):
+    nightly()
+    shutil.rmtree("in/day=1")
+    shutil.rmtree("out")
+    assert nightly() == {"written": 4}
+    assert cli("verify", "--outputs", "--json").json["outputs"] == 4
+    assert "the folder was deleted: day=1" in " ".join(cli("log").out.split())

@@ -6,6 +6,7 @@ import json
 import shutil
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from unittest.mock import Mock
 
 import polars as pl
 import pytest
@@ -261,3 +262,31 @@ def test_a_reports_metrics_come_from_the_ledger(cli):
     for artifact in ("motor@latest", "out/artifact.parquet"):
         cli("report", artifact, "-o", "r.html", "--store", "store")
         assert sorted(Path("r.html").read_bytes().splitlines()) == sorted(original.splitlines())
+
+
+def test_a_damaged_artifact_can_be_rolled_back_from(cli, history):
+    old, new = history
+    Path(f"store/artifacts/{old}.parquet").write_bytes(b"PAR1")
+    assert "cannot be compared" in cli("promote", new, "production").err
+    assert sb.load("motor@production").id == new
+    assert "delete it" in cli("fit", motor_job(), status=4).err
+
+
+def test_a_mistyped_store_is_not_made(cli, history):
+    cli("promote", "motor@latest", "production", "--store", "stoer", status=2)
+    assert not Path("stoer").exists()
+
+
+def test_an_output_that_was_cut_short_is_unknown(cli, history):
+    cli("predict", "motor@latest", "policies.parquet", "-o", "cut.parquet")
+    write("cut.parquet", Path("cut.parquet").read_bytes()[:500])
+    cli("trace", "cut.parquet", status=4)
+
+
+def test_a_wrong_clock_hides_no_entry_from_the_log(cli, history, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            "scalebook.store.ledger.datetime", Mock(now=lambda zone: datetime(2020, 1, 1, tzinfo=zone))
+        )
+        cli("promote", "motor@latest", "production")
+    assert len(cli("log", "--since", "2021-01-01", "--json").json["entries"]) == 5

@@ -82,6 +82,12 @@ class Inverse(Operation):
             if _is_reversible(design.features[index].value)
         }
         self._references = [one for one in preparation.baseline.numbers if one.scaling]
+        self._fills = np.array([self._scaled_fill(one.column) for one in self._references]).reshape(-1, 1)
+
+    def _scaled_fill(self, column: str) -> float:
+        feature = self.design.features[self._carriers[column]]
+        gap = Values(1, {column: np.array([np.nan])}, {})
+        return np.nan if feature.group else float(gap.number(feature.scaled)[0])
 
     def admit(self, one: Input) -> None:
         stamp = stamp_of(one.table)
@@ -105,6 +111,7 @@ class Inverse(Operation):
         z = cell_values.numbers(batch, self.design.names)[0]
         ranges = np.array([[-np.inf], [np.inf]]).repeat(len(self._references), axis=1)
         named = z[[self._carriers[one.column] for one in self._references]]
+        named[np.isclose(named, self._fills)] = np.nan  # A fill may lie far from the observed values.
         profile = Profile.of(named, ranges, batch.row_numbers(), Counter())
         x = z * np.array([[one.scale] for one in design.features]) + [[one.center] for one in design.features]
         codes = {factor.name: self._codes(batch, factor, x) for factor in design.factors}
@@ -119,10 +126,11 @@ class Inverse(Operation):
         columns = {factor.name: self._names(factor, codes[factor.name]) for factor in design.factors}
         for column, carrier in self._carriers.items():
             found = _undone(design.features[carrier].value, x[carrier], levels)
-            for index in design.features_of[column]:
-                if isinstance(design.features[index].value, nodes.IsMissing):
-                    found = np.where(x[index] > 0.5, np.nan, found)
             columns[column] = pl.Series(column, found, nan_to_null=True)
+        for feature, flags in zip(design.features, x, strict=True):
+            if isinstance(feature.value, nodes.IsMissing) and feature.column in columns:
+                gaps = np.flatnonzero(flags > 0.5)
+                columns[feature.column] = columns[feature.column].clone().scatter(gaps, None)
         if design.response and design.response.column in batch:
             response = design.response
             target = cell_values.number(batch, response.column) * response.scale + response.center

@@ -126,7 +126,11 @@ class Operation(ABC):
         flag_unfit_targets(self.design.model, self.design.response.column, batch, target, weights, extra)
         predicted = self._predicted(batch, values, extra)
         batch.raise_faults()
-        errors = Errors.of(target, predicted, self.preparation.baseline.target_mean, weights)
+        counted = extra != 0 if extra is not None and self.design.model.exposure else slice(None)
+        mean = self.preparation.baseline.target_mean
+        errors = Errors.of(
+            target[counted], predicted[counted], mean, None if weights is None else weights[counted]
+        )
         return errors, scored(self.design, values, target, weights, extra) if ranks else None
 
 
@@ -283,12 +287,13 @@ class Predict(Operation):
         predicted = self._predicted(batch, values, cells.numbers[-1] if self._has_extra else None)
         return columns | {self.column: pl.Series(self.column, predicted)}, outcome
 
-    def with_levels(self, batch: Batch) -> tuple[Floats, list[Integers]]:
+    def with_levels(self, batch: Batch) -> tuple[Floats, list[Integers], Outcome]:
         """The predictions, and each factor's codes."""
-        cells, values, _ = self._admitted(batch)
+        cells, values, outcome = self._admitted(batch)
         predicted = self._predicted(batch, values, cells.numbers[-1] if self._has_extra else None)
         batch.raise_faults()
-        return predicted, [values.code(factor.code) for factor in self.design.factors]
+        codes = [values.code(factor.code) for factor in self.design.factors]
+        return predicted, codes, replace(outcome, passed=batch.passed)
 
     def changes(self, schema: Schema) -> tuple[set[str], dict[str, pl.DataType]]:
         return set(), {self.column: pl.Float64()}

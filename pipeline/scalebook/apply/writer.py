@@ -23,6 +23,7 @@ from scalebook.storage.digest import RunningDigest
 from scalebook.storage.locations import Location
 
 FORMATS = dict.fromkeys(PARQUET, "parquet") | dict.fromkeys(IPC, "ipc") | {".csv": "csv"}
+_DAYS = 250_000 * 365  # from 1970. Polars panics when it spells a date much further off.
 
 
 def format_of(path: Location) -> str:
@@ -106,6 +107,10 @@ class Writer:
             # Parquet writes a required column three times as fast as one that may hold nulls.
             fields = [field.with_nullable(field.name not in self._never_null) for field in table.schema]
             return pa.Table.from_arrays(table.columns, schema=pa.schema(fields))
+        for column in frame:
+            if column.dtype in (pl.Date, pl.Datetime) and (unnamed(column).dt.epoch("d").abs() > _DAYS).any():
+                problem = f"CSV cannot hold a date in {column.name} that is endless, or nearly so"
+                raise DataError(problem, "Write Parquet or Arrow instead.")
         text = io.BytesIO()
         frame.write_csv(text, include_header=False)
         return text.getbuffer()

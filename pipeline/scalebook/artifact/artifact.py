@@ -18,7 +18,7 @@ from scalebook.artifact import attaching, file, format1, identity, storing
 from scalebook.artifact.baseline import baseline_of
 from scalebook.artifact.coefficients import coefficient_table
 from scalebook.artifact.conversion import with_equation
-from scalebook.artifact.estimator import equation_of
+from scalebook.artifact.estimator import check_offset, equation_of
 from scalebook.artifact.manifest import Fitted, Manifest
 from scalebook.artifact.rating import rating_table
 from scalebook.config import Config
@@ -207,12 +207,14 @@ class Artifact:
         `coefficients` maps terms to estimates, or is a fitted linear model, whose link is found. With `data`,
         a frame of raw rows, coefficients that do clearly worse than a constant are refused.
         """
-        if not hasattr(coefficients, "keys"):
+        estimator = None if hasattr(coefficients, "keys") else coefficients
+        if estimator is not None:
             coefficients, found = equation_of(coefficients, self.features)
             if link not in (None, found):
                 raise ConfigError(f"the estimator's link is {found}, not {link}", "Leave the link out.")
             link = found
         facts = attaching.model_facts(self._design, self.config, link or "identity", offset)
+        check_offset(estimator, facts["exposure"] or facts["offset"])
         equation = attaching.intercept_and_slopes(self._design, coefficients, absent_as_zero)
         manifest = self._manifest.model_copy(update={"parent": self.id})
         child = Artifact.sealed(*with_equation(self._table, manifest, *equation, **facts))

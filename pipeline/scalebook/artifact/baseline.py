@@ -8,7 +8,7 @@ import numpy as np
 from scalebook.artifact.manifest import Category, Distribution, Manifest
 from scalebook.design.design import Design
 from scalebook.design.effects import level_effects, original_slopes
-from scalebook.design.levels import MISSING_LEVEL, LevelInput
+from scalebook.design.levels import LevelInput
 from scalebook.design.nodes import Constant, Fill, Level, Value, columns_of
 from scalebook.monitor.baseline import Baseline, LevelReference, Reference, Size
 
@@ -69,8 +69,7 @@ def _levels(category: LevelInput, counted: Category, design: Design) -> LevelRef
         design.features[index].column == category.column for index in design.features_of[category.column]
     )
     effects = level_effects(design, factor) if factor and is_alone and design.equation else None
-    filled = isinstance(category.missing, int) and category.levels[category.missing] == MISSING_LEVEL
-    missing_level = category.levels.index(MISSING_LEVEL) if filled else None
+    missing_level = category.missing if isinstance(category.missing, int) else None
     return LevelReference(
         category.column, np.array(counted.counts, np.float64), counted.missing, missing_level, effects
     )

@@ -53,6 +53,24 @@ def equation_of(estimator: Any, features: Sequence[str]) -> tuple[dict[str, floa
     )
 
 
+def check_offset(estimator: Any, expected: str | None) -> None:
+    """A statsmodels result knows if it had one. `expected` is the artifact's exposure or offset column."""
+    model = getattr(estimator, "model", None)
+    if not hasattr(model, "offset") and not hasattr(model, "exposure") and not hasattr(model, "family"):
+        return
+    has_one = any(np.any(getattr(model, key, None)) for key in ("offset", "exposure"))
+    if has_one and not expected:
+        raise ConfigError(
+            "the model was fitted with an exposure or an offset, which the artifact would leave out",
+            "Fit the artifact with columns.exposure, or name a column on the link's scale with offset=.",
+        )
+    if expected and not has_one and np.all(np.asarray(model.endog) % 1 == 0):  # A rate needs none.
+        raise ConfigError(
+            f"the model was fitted without an exposure or an offset, and the artifact would apply {expected}",
+            f"Fit the model with {expected}, or the artifact without it.",
+        )
+
+
 def _from_statsmodels(result: Any, features: Sequence[str]) -> tuple[dict[str, float], Link]:
     model = result.model
     kind = type(model.family.link if hasattr(model, "family") else model).__name__.lower()

@@ -34,7 +34,7 @@ class Rate:
 
     @property
     def relativity(self) -> float | None:
-        return math.exp(self.effect) if self.effect < 709 else None
+        return math.exp(self.effect) if abs(self.effect) < 708 else None
 
 
 def levels_in_order(factor: Factor, manifest: Manifest) -> list[str]:
@@ -94,7 +94,7 @@ def _fills(design: Design, feature: Feature) -> list[float]:
 
 def rating_table(design: Design, manifest: Manifest) -> pl.DataFrame:
     found = rates(design, manifest)
-    scores = manifest.model.scores if manifest.model else None
+    scores = manifest.model.scores if manifest.model and manifest.model.scored_on != "other rows" else None
     totals = {(one["factor"], one["level"]): one for one in scores["by_level"]} if scores else {}
     totals[BASE_RATE, None] = scores or {}
     # The edges of bands are on the scale that the column has by then, so they go under log(x) and not x.

@@ -186,7 +186,9 @@ def difference(data: Data) -> None:
         if (one["center_a"], one["scale_a"]) != (one["center_b"], one["scale_b"])
     ]:
         table(["feature", "center A", "center B", "in scales", "scale A", "scale B", "ratio"], rows)
-    else:
+    if regrouped := [one["feature"] for one in moved if one["groups_changed"]]:
+        print(printable(f"\nThe centers or scales within groups differ for {listed(regrouped)}."))
+    elif not rows:
         print("\nThe centers and scales are the same.")
     if rows := [
         [

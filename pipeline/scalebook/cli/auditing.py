@@ -7,6 +7,7 @@ from typer import Argument, Option
 import scalebook as sb
 from scalebook.cli.app import (
     ArtifactName,
+    AssumeRaw,
     Common,
     ReadingOptions,
     Recorded,
@@ -79,13 +80,17 @@ def diff(
     data: Annotated[
         str | None, Option(metavar="INPUT", help="Also show how these rows' predictions move.")
     ] = None,
+    assume_raw: AssumeRaw = False,
+    accept: Annotated[bool, Option("--accept", metavar="", help="Use rows that look broken.")] = False,
     workers: Workers = None,
 ) -> Result:
     """Show which constants, coefficients and settings moved."""
     from scalebook.cli import audit_display
 
     return Result(
-        sb.Store(common.store).diff(a, b, data=data, workers=workers, **keywords(reading)),
+        sb.Store(common.store).diff(
+            a, b, data=data, assume_raw=assume_raw, accept=accept, workers=workers, **keywords(reading)
+        ),
         audit_display.difference,
     )
 

@@ -132,7 +132,7 @@ class Config(Section):
     def _step_problems(self) -> Iterator[str]:
         columns = self.columns
         for name in self.features:
-            if name not in (*columns.numeric, *columns.categorical):
+            if name not in (*columns.numeric, *columns.categorical, *self.groups):
                 hint = nearest(name, columns.numeric + columns.categorical, cutoff=0)
                 yield f"features.{name} is not listed under numeric or categorical; the nearest is {hint}"
         for name, steps in self.features.items():
@@ -147,7 +147,7 @@ class Config(Section):
         if self.scaling.unseen == "other" and not any(steps.pool_below for steps in self.features.values()):
             yield 'scaling.unseen = "other" needs a column with pool_below, which makes that level'
         for name in () if columns.reference == "largest" else columns.reference:
-            if name not in columns.categorical and not self.steps_of(name).bands:
+            if name not in (*columns.categorical, *self.groups) and not self.steps_of(name).bands:
                 yield f"columns: reference names {name}, not listed under categorical"
         if self.split.stratify and self.split.stratify in self.split.key:
             yield "split.stratify cannot be the key, since each of its levels is then one key"

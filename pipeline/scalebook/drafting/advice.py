@@ -68,7 +68,7 @@ def positive_level(target: Column) -> str:
 
 def exposure_among(numbers: Sequence[Column]) -> Column | None:
     """One that is named so, or else a time that is a part of one year."""
-    usable = [column for column in numbers if column.training_range[0] >= 0 and not column.missing]
+    usable = [column for column in numbers if column.training_range[0] >= 0]
     named = [column for column in usable if _EXPOSURE_NAME.match(column.name)]
     times = [column for column in usable if _TIME_NAME.search(column.name) and column.distinct > 2]
     # A leap year is a little more than 1.

@@ -95,6 +95,8 @@ def _choose_family(draft: Draft, target: Column) -> None:
     if exposure is None or draft.family not in ("poisson", "tweedie"):
         return
     draft.exposure = exposure
+    if exposure.missing:
+        draft.warnings.append(f"some rows have no {exposure.name}, so the fit will name them and stop.")
     if ((exposure.sample == 0) & (target.sample > 0)).any():
         draft.warnings.append(
             f"some rows have a {target.name} above 0 and no {exposure.name}. No rate explains that, so the "
@@ -125,15 +127,7 @@ def _classified(source: Source, target: str | None) -> list[Column]:
         problem = f"{source.files[0].location} has a header but no rows"
         raise DataError(problem, "Check the export that should have filled it.")
     batch = joined([piece])
-    columns = [survey.classify(batch, name, name in piece.input.cells) for name in shared]
-    for column in columns:
-        if (
-            column.name == target
-            and column.kind == "id"
-            and batch.column(target).cast(float, strict=False).count()
-        ):
-            column.kind = "number"
-    return columns
+    return [survey.classify(batch, name, name in piece.input.cells, name == target) for name in shared]
 
 
 def _surveyed(files: list[DataFile], target: str | None, reading: Reading) -> Draft:

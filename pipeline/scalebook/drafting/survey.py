@@ -55,7 +55,7 @@ class Column:
     sample: Floats = field(default_factory=lambda: np.empty(0))
 
 
-def classify(batch: Batch, name: str, parsed: bool) -> Column:
+def classify(batch: Batch, name: str, parsed: bool, is_target: bool) -> Column:
     """From the first rows. `parsed` tells whether text in this column may hold numbers."""
     cells = batch.column(name)
     dtype = cells.dtype
@@ -91,10 +91,11 @@ def classify(batch: Batch, name: str, parsed: bool) -> Column:
     numeric = dtype.is_numeric() or (parsed and _share(text, _NUMBER_AND_UNIT) >= 0.8)
     column = Column(name, "category", distinct=distinct, repeats=distinct < len(text))
     few = distinct <= MOST_LEVELS and (distinct <= len(text) / 2 or distinct <= 5)
-    if numeric and whole and _counts_rows(name, text):
+    may_be_id = not (is_target and numeric)
+    if may_be_id and numeric and whole and _counts_rows(name, text):
         return replace(column, kind="id", why="it numbers the rows", key_worthy=bool(_ID_NAME.search(name)))
     coded = whole and _share(text, r"^0[0-9]") > 0
-    if coded or (_ID_NAME.search(name) and (whole or not numeric)):
+    if may_be_id and (coded or (_ID_NAME.search(name) and (whole or not numeric))):
         if few and distinct <= len(text) / 10:
             return column
         return replace(column, kind="id", why="it is an id", key_worthy=distinct >= min(20, len(cells)))

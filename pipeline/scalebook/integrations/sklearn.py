@@ -13,6 +13,7 @@ from scalebook.errors import DataError, extra
 from scalebook.learn.sources import Sources
 from scalebook.learn.training import train
 from scalebook.parallel.threads import Execution
+from scalebook.phrases import listed
 from scalebook.read import frames
 from scalebook.storage.locations import PathText
 from scalebook.store.archive import load
@@ -31,7 +32,11 @@ def _is_named(data: Any) -> bool:
 
 
 def _named(array: Any, names: Sequence[str]) -> pl.DataFrame:
-    return pl.DataFrame([pl.Series(name, column) for name, column in zip(names, array.T, strict=True)])
+    # An array of objects has numbers in some columns and text in others.
+    columns = (one.tolist() if one.dtype == object else one for one in array.T)
+    return pl.DataFrame(
+        [pl.Series(name, one, strict=False) for name, one in zip(names, columns, strict=True)]
+    )
 
 
 def _weights(given: Any, rows: int) -> Any:
@@ -63,6 +68,9 @@ class _Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def inverse_transform(self, X: Any) -> Any:
         check_is_fitted(self)
         artifact = self.artifact_
+        if artifact.design.groups and not _is_named(X):
+            problem = f"the scaled features alone do not tell a row's {listed(artifact.design.groups)}"
+            raise DataError(problem, "Pass a frame that has that column too.")
         frame = (
             X if _is_named(X) else _named(check_array(X, ensure_all_finite="allow-nan"), artifact.features)
         )
@@ -79,7 +87,8 @@ class _Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 class ScalebookScaler(_Transformer):
     """Learns an artifact, `artifact_`, from the rows given to `fit`. The parameters are the config's keys.
 
-    Columns not listed under `categorical` are numeric. The columns of an array are named x0, x1 and so on.
+    Columns not listed under `categorical`, or named by `by`, are numeric. The columns of an array are named
+    x0, x1 and so on.
     """
 
     def __init__(
@@ -111,6 +120,17 @@ class ScalebookScaler(_Transformer):
         )
         return tags
 
+    @property
+    def _categorical(self) -> list[str]:
+        return [self.categorical] if isinstance(self.categorical, str) else list(self.categorical)
+
+    @property
+    def _levels(self) -> list[str]:
+        return [
+            *self._categorical,
+            *(steps["by"] for steps in (self.features or {}).values() if "by" in steps),
+        ]
+
     def _frame(self, X: Any, reset: bool = False) -> Any:
         if _is_named(X) and (reset or hasattr(self, "feature_names_in_")):
             if reset:
@@ -118,7 +138,10 @@ class ScalebookScaler(_Transformer):
                 self.n_features_in_ = len(self.feature_names_in_)
             return X
         finite = "allow-nan" if self.__sklearn_tags__().input_tags.allow_nan else True
-        array = validate_data(self, X, reset=reset, ensure_all_finite=finite, ensure_min_samples=1 + reset)
+        dtype = None if self._levels else "numeric"
+        array = validate_data(
+            self, X, reset=reset, dtype=dtype, ensure_all_finite=finite, ensure_min_samples=1 + reset
+        )
         return _named(
             array, getattr(self, "feature_names_in_", [f"x{index}" for index in range(array.shape[1])])
         )
@@ -129,12 +152,11 @@ class ScalebookScaler(_Transformer):
         data = frames.as_table(frame, names).frame
         if sample_weight is not None:
             data = data.with_columns(pl.Series(_WEIGHT, _weights(sample_weight, len(data))))
-        categorical = [self.categorical] if isinstance(self.categorical, str) else list(self.categorical)
         config = Config(
             split={"method": "none"},
             columns={
-                "numeric": [name for name in names if name not in categorical],
-                "categorical": categorical,
+                "numeric": [name for name in names if name not in self._levels],
+                "categorical": self._categorical,
                 "reference": self.reference or {},
                 "interactions": list(self.interactions),
                 "weight": None if sample_weight is None else _WEIGHT,

@@ -8,7 +8,7 @@ from typing import Any
 from scalebook.errors import ConfigError
 from scalebook.jobs.job import ArtifactLike, Job, Result
 from scalebook.jobs.log import log
-from scalebook.jobs.movement import movement
+from scalebook.jobs.movement import Portfolio, movement
 from scalebook.jobs.promote import promote
 from scalebook.jobs.trace import trace
 from scalebook.jobs.verify import verify
@@ -75,6 +75,8 @@ class Store:
         b: ArtifactLike,
         *,
         data: PathText | None = None,
+        assume_raw: bool = False,
+        accept: bool = False,
         workers: int | None = None,
         **reading: Any,
     ) -> Result:
@@ -83,10 +85,11 @@ class Store:
         """
         with Job("diff", Archive.given(self._address), Execution.of_job(workers, None), records=False) as job:
             old, new = job.load(a), job.load(b)
-            return job.result(
-                difference(old, new)
-                | ({"predictions": movement(job, old, new, data, reading)} if data else {})
-            )
+            found = difference(old, new)
+            if data:
+                portfolio = Portfolio(os.fspath(data), reading, assume_raw, accept)
+                found["predictions"] = movement(job, old, new, portfolio)
+            return job.result(found)
 
     def verify(
         self,

@@ -7,8 +7,9 @@ from scalebook.errors import ConfigError
 from scalebook.jobs.job import ArtifactLike, Job, Result
 from scalebook.store.archive import is_reference
 
-# Entries are in order of time, as far as their machines' clocks agree.
-_CLOCK_ERROR = timedelta(days=1)
+# Entries are in order of time only as far as their machines' clocks agree. So the search ends after this many
+# in a row that are a day too old.
+_OLD_ENTRIES, _CLOCK_ERROR = 250, timedelta(days=1)
 
 
 def log(
@@ -25,8 +26,10 @@ def log(
     end = _moment(until or date.max, "--until", time.max)
     prefix = _id_prefix(job, artifact)
     found: list[dict[str, Any]] = []
+    old = 0
     for entry in job.archive.history(*([text] for text in (run_id, name) if text), start=prefix):
-        if start - datetime.fromisoformat(entry.time) > _CLOCK_ERROR:
+        old = old + 1 if start - datetime.fromisoformat(entry.time) > _CLOCK_ERROR else 0
+        if old == _OLD_ENTRIES:
             break
         if name not in (None, entry.name) or run_id not in (None, entry.run_id):
             continue

@@ -1,65 +1,80 @@
 """How the predictions for a portfolio move from one artifact to another."""
 
-import os
 from collections.abc import Iterator, Mapping
-from itertools import pairwise
+from dataclasses import dataclass
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from scalebook.apply.operations import Predict
+from scalebook.apply.outcome import Outcome
 from scalebook.artifact.artifact import Artifact
 from scalebook.artifact.rating import levels_in_order
 from scalebook.design.checks import checked
 from scalebook.design.levels import MISSING_LEVEL
 from scalebook.errors import DataError
 from scalebook.jobs.job import Job, reading_with
+from scalebook.monitor.gate import broken
 from scalebook.numerics.arrays import Floats, Integers
 from scalebook.parallel.threads import in_order
 from scalebook.read.source import Source, Task, batches, task_rows
+from scalebook.read.table import mentions
 from scalebook.storage.files import DataFile, find_files, unchanged
-from scalebook.storage.locations import PathText
 from scalebook.storage.spool import Spool
 
 _CHANGES = (-0.5, -0.25, -0.1, -0.05, -0.02, 0.02, 0.05, 0.1, 0.25, 0.5)
 
 
-def _priced(
-    job: Job, artifact: Artifact, files: list[DataFile], reading: Mapping[str, Any]
-) -> Iterator[tuple[Floats, list[Integers]]]:
-    """Each batch's predictions, and its levels."""
-    operation = Predict(artifact.preparation)
-    source = checked(Source.of_files(files, operation.contract, reading_with(operation.reading, reading)))
+@dataclass(frozen=True)
+class Portfolio:
+    source: str
+    reading: Mapping[str, Any]
+    assume_raw: bool
+    accept: bool
 
-    def work(task: Task) -> list[tuple[Floats, list[Integers]]]:
+
+def _priced(
+    job: Job, artifact: Artifact, files: list[DataFile], portfolio: Portfolio
+) -> Iterator[tuple[Floats, list[Integers]]]:
+    """Each batch's predictions, and its levels. After the last, the rows pass the gate."""
+    operation = Predict(artifact.preparation, portfolio.assume_raw)
+    reading = reading_with(operation.reading, portfolio.reading)
+    source = checked(Source.of_files(files, operation.contract, reading))
+
+    def work(task: Task) -> list[tuple[Floats, list[Integers], Outcome]]:
         return [operation.with_levels(batch) for batch in batches(task)]
 
-    tasks = source.tasks(
-        operation.contract.names, task_rows(len(operation.contract.names)), workers=job.execution.workers
-    )
+    names, whole = operation.contract.names, Outcome()
+    tasks = source.tasks(names, task_rows(len(names)), workers=job.execution.workers)
     with in_order(work, tasks, job.execution.workers) as results:
-        yield from (part for parts in results for part in parts)
+        for predicted, levels, outcome in chain.from_iterable(results):
+            whole = whole.merge(outcome)
+            yield predicted, levels
+    for mention in mentions(whole.passed):
+        job.warn(mention)
+    findings = operation.findings(whole.profile, portfolio.source) if whole.profile else []
+    if findings and not portfolio.accept:
+        raise broken(portfolio.source, findings)
 
 
-def movement(
-    job: Job, old: Artifact, new: Artifact, data: PathText, reading: Mapping[str, Any]
-) -> dict[str, Any]:
+def movement(job: Job, old: Artifact, new: Artifact, portfolio: Portfolio) -> dict[str, Any]:
     """Each artifact reads the rows in its own way, so A's predictions wait in a spool for B's."""
-    files = find_files([os.fspath(data)], Path())
+    files = find_files([portfolio.source], Path())
     factors = new.design.factors
     bins = np.zeros((3, len(_CHANGES) + 1))
     by_level = [np.zeros((3, len(one.levels) + 1)) for one in factors]
     with unchanged(files), Spool[Floats](2**25) as spool:
-        for predicted, _ in _priced(job, old, files, reading):
+        for predicted, _ in _priced(job, old, files, portfolio):
             spool.append(predicted)
         waiting, earlier = np.empty(0), iter(spool)
-        for after, levels in _priced(job, new, files, reading):
+        for after, levels in _priced(job, new, files, portfolio):
             while len(waiting) < len(after) and (more := next(earlier, None)) is not None:
                 waiting = np.concatenate([waiting, more])
             before, waiting = waiting[: len(after)], waiting[len(after) :]
             if len(before) < len(after):
-                raise _other_rows(data)
+                raise _other_rows(portfolio.source)
             with np.errstate(divide="ignore", invalid="ignore"):
                 change = np.where(after == before, 0, (after - before) / np.abs(before))
             for table, codes in zip(
@@ -69,7 +84,7 @@ def movement(
                     np.bincount(codes % table.shape[1], one, table.shape[1]) for one in (None, before, after)
                 ]
         if len(waiting) or any(map(len, earlier)):
-            raise _other_rows(data)
+            raise _other_rows(portfolio.source)
     levels_found = []
     for factor, table in zip(factors, by_level, strict=True):
         totals = dict(zip((*factor.levels, None), table.T, strict=True))
@@ -95,5 +110,5 @@ def _totals(sums: Floats) -> dict[str, Any]:
     }
 
 
-def _other_rows(data: PathText) -> DataError:
+def _other_rows(data: str) -> DataError:
     return DataError(f"the two artifacts find different rows in {data}", "Remove its empty rows and totals.")

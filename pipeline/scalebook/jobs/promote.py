@@ -2,7 +2,7 @@
 
 import re
 
-from scalebook.errors import ConfigError
+from scalebook.errors import ConfigError, IntegrityError
 from scalebook.jobs.job import ArtifactLike, Job, Result, reference_text
 from scalebook.reports.difference import contract_changes
 from scalebook.storage.staging import Staging
@@ -21,9 +21,11 @@ def promote(job: Job, artifact: ArtifactLike, alias: str) -> Result:
             "by itself.",
         )
     before = job.archive.ledger.aliases().targets.get(f"{name}@{alias}")
-    # A promotion must still be able to replace an artifact that has been lost.
-    comparable = before is not None and job.archive.has(before)
-    changes = contract_changes(job.archive.load(str(before)), loaded) if comparable else None
+    changes = None
+    try:
+        changes = contract_changes(job.archive.load(before), loaded) if before else None
+    except IntegrityError as error:  # A promotion must be able to replace a lost or damaged artifact.
+        job.warn(f"the artifact that it replaces cannot be compared: {error.problem}")
     job.publish(Staging(), Promoted(reference=reference_text(artifact)), alias)
     return job.result(
         {"alias": f"{name}@{alias}", "artifact": loaded.id, "previous": before, "changes": changes}

@@ -125,7 +125,9 @@ def _metrics(artifact: Artifact, outcomes: Mapping[str, Outcome], validation: Sc
     metrics: dict[str, Any] = {name: one.errors.metrics() for name, one in outcomes.items() if one.errors}
     if "train" in metrics:
         errors = metrics["train"]
-        squared = {"deviance": errors["rmse"] ** 2, "null_deviance": errors["baseline"]["rmse"] ** 2}
+        squared = {"deviance": errors["rmse"] ** 2}
+        if not artifact.model.offset:  # Beside an offset, the best constant is not the target's mean.
+            squared["null_deviance"] = errors["baseline"]["rmse"] ** 2
         metrics["train"] |= {
             key: value
             for key, value in (artifact.model.scores or squared).items()

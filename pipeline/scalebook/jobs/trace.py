@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 
 from scalebook.config import Reading
 from scalebook.design.checks import stamp_of
-from scalebook.errors import ConfigError, IntegrityError
+from scalebook.errors import ConfigError, DataError, IntegrityError
 from scalebook.jobs.job import Job, Result, full_path
 from scalebook.read.contract import Contract
 from scalebook.read.formats import IPC, PARQUET, open_table
@@ -110,8 +111,9 @@ def _superseded(archive: Archive, match: _Match) -> dict[str, Any] | None:
 def _unknown(archive: Archive, where: Location) -> IntegrityError:
     claim = ""
     if where.suffix.lower() in PARQUET + IPC:
-        stamp = stamp_of(open_table(DataFile(where, str(where)), Contract(()), Reading()))
-        claim = f", though its footer names artifact {stamp['artifact'][:12]}" if stamp else ""
+        with suppress(DataError):
+            stamp = stamp_of(open_table(DataFile(where, str(where)), Contract(()), Reading()))
+            claim = f", though its footer names artifact {stamp['artifact'][:12]}" if stamp else ""
     return IntegrityError(
         f"no job in {archive.folder} wrote a file with the contents of {where}{claim}",
         "It has been changed or rewritten since, or its job used another store or none. "

@@ -34,6 +34,8 @@ def verify(
     found: Result = {"artifact": only.id} if only else {}
     if job.archive:
         found |= _ledger_and_artifacts(job.archive, head, Trust.of(trust))
+        if not found["entries"]:
+            job.warn("the ledger has no entries: its first job was stopped, or they have all been deleted")
         for one in found["backwards"][:5]:
             job.warn(
                 f"ledger entry {one['number']} is dated {one['time']}, before the last one's {one['after']}"

@@ -97,6 +97,7 @@ def _plan(training: TrainingSet, spellings: Mapping[str, Mapping[str, str]]) -> 
         )
         plan.terms += interactions.terms_of([parts[name] for name in names])
         plan.words[":".join(names)] = (
+            *plan.words.get(":".join(names), ()),  # A column may have that name.
             f"Each feature of {' is multiplied by each of '.join(names)}, after filling and before scaling.",
         )
     if training.is_whole:

@@ -53,7 +53,8 @@ def artifact_of(
 def _design(found: Scaled, scan: Scan, order: Sequence[str]) -> Design:
     plan, config, training = found.plan, scan.config, found.plan.training
     features, moments = found.features(), training.summary.moments
-    is_flag = dict(zip(scan.columns, ((moments.minimum == 0) & (moments.maximum == 1)).tolist(), strict=True))
+    ends_are_flags = np.isin([moments.minimum, moments.maximum], [0, 1]).all(axis=0)
+    is_flag = dict(zip(scan.columns, ends_are_flags.tolist(), strict=True))
     with_dummies = {feature.column for feature in features if feature.level is not None}
     response = scan.response
     if response:

@@ -52,7 +52,7 @@ class LevelReference:
     column: str
     counts: Floats  # at each level
     missing: int
-    missing_level: int | None  # the level that stands for missing, if there is one
+    missing_level: int | None  # the level that missing values count under, alone or pooled with others
     effects: Floats | None  # of each level on the prediction, where they depend on no other column
 
 

@@ -179,15 +179,14 @@ class _Tests:
     def categorical(self, known: LevelReference, counts: Integers) -> ColumnDrift:
         usual = known.counts
         now = counts[:UNSEEN].astype(np.float64)
-        real = np.ones(len(known.counts), bool)
-        if known.missing_level is not None:
-            real[known.missing_level] = False
-            now[known.missing_level] += counts[MISSING]
+        takes_missing = np.arange(len(usual)) == known.missing_level
         rows, unseen = self._measures.rows, float(counts[UNSEEN])
         found = self._missing(known.column, "categorical", int(counts[MISSING]), known.missing)
         if known.effects is not None:
-            moved = now / rows - usual / self._trained
+            moved = (now + takes_missing * counts[MISSING]) / rows - usual / self._trained
             found = replace(found, prediction_shift=float(known.effects @ moved) + 0.0)
+        usual = usual - takes_missing * known.missing
+        real = ~takes_missing | (usual > 0)
         now, usual = now[real], usual[real]
         seen = float(now.sum()) + unseen
         if not seen:

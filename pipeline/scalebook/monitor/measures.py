@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from scalebook.design.cells import Cells
-from scalebook.design.levels import LOOKALIKE, MISSING_LEVEL, UNSEEN, read_levels
+from scalebook.design.levels import LOOKALIKE, MISSING_LEVEL, OTHER_LEVEL, UNSEEN, read_levels
 from scalebook.monitor.baseline import Baseline, Reference
 from scalebook.numerics.arrays import Floats, Integers, cached_blocks
 from scalebook.numerics.moments import Moments
@@ -69,7 +69,7 @@ def measure(baseline: Baseline, edges: Floats, cells: Cells, batch: Batch) -> Me
 def _varied(batch: Batch, column: str, constant: float | str | None) -> tuple[int, int]:
     """A dropped column is not part of the contract, so nothing in it is an error."""
     dtype = batch.frame.schema.get(column)
-    if dtype is None or not has_text(dtype):
+    if dtype is None or not has_text(dtype) or constant == OTHER_LEVEL:
         return 0, 0
     apart = batch.apart()
     if not isinstance(constant, str) and (dtype.is_numeric() or dtype in (pl.String, pl.Boolean)):

@@ -98,7 +98,7 @@ def _curve(artifact: Artifact, known: Reference) -> str:
     unit = design.units.get(known.column)
     plot = Plot(x, y, unit or "", label)
     ends = np.array([known.minimum, *known.edges, known.maximum])
-    if known.counts:
+    if known.counts and low < high:
         plot.backdrop(ends, np.array(known.counts) / np.maximum(np.diff(ends), (high - low) / 60))
     plot.line(x, y, _FITTED)
     return plot.svg()

@@ -12,6 +12,8 @@ from scalebook.design.effects import level_effects
 
 def _rows(artifact: Artifact) -> dict[str, dict[str, Any]]:
     rows = {row["feature"]: row for row in artifact.constants.iter_rows(named=True)}
+    for feature in artifact.design.features:
+        rows[feature.name] |= {"value": feature.value, "group": feature.group}
     if model := artifact.manifest.model:
         intercept = {"coefficient": model.intercept, "original_coefficient": model.original_intercept}
         return {INTERCEPT: intercept} | rows
@@ -49,9 +51,12 @@ def _change(name: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[s
             f"{label}_b": b,
             f"{label}_change": None if None in (a, b) else new[column] - a,
         }
-    both = change["scale_change"] is not None
-    moved = any(old.get(column) != new.get(column) for column in labels)
+    # A feature that is scaled within groups has its centers and scales in its expression.
+    by_group = bool(old.get("group") or new.get("group")) and old.get("value") != new.get("value")
+    both = change["scale_change"] is not None and not by_group
+    moved = by_group or any(old.get(column) != new.get(column) for column in labels)
     return change | {
+        "groups_changed": by_group,
         "center_shift": change["center_change"] / old["scale"] if both else None,
         "scale_ratio": new["scale"] / old["scale"] if both else None,
         "status": "added" if not old else "removed" if not new else "changed" if moved else "same",

@@ -124,7 +124,10 @@ class Scorer(ExitStack):
         (rows, exposure, observed, fitted, deviance, squares, negative) = self._sums.tolist()
 
         def parts() -> Any:
-            return ((part[3], _totals(equation.link, *part)) for part in self._rows)
+            # Under a log link the offset is the exposure, and rows rank by their rate.
+            for target, weight, offset, linear in self._rows:
+                rank = linear if equation.link == "log" else linear + offset
+                yield rank, _totals(equation.link, target, weight, offset, linear)
 
         gini, auc, deciles = ranked(parts, int(rows), exposure, observed)
         found = {

@@ -63,7 +63,11 @@ class Archive:
             stored = self.blobs.get(name)
             if stored == content or (stored is None and self.blobs.put_if_absent(name, content)):
                 return digest.of_bytes(content)
-            self.load(artifact.id)  # Other bytes may hold the same artifact, as from another version.
+            try:
+                self.load(artifact.id)  # Other bytes may hold the same artifact, as from another version.
+            except IntegrityError as error:
+                remedy = "Restore that file from a backup. Or delete it, and this job will write it again."
+                raise IntegrityError(error.problem, remedy) from None
         return self._digests[artifact.id]
 
     def load(self, artifact_id: str) -> Artifact:

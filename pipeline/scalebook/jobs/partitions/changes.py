@@ -21,6 +21,12 @@ class Changes:
     removed: dict[str, Removal] = field(default_factory=dict)
     rejects: RejectsFile | None = None
 
+    def __post_init__(self) -> None:
+        for name in self.holdings.deleted:
+            path = str(self.data_set.top / name)
+            reason = "the folder was deleted"
+            self.removed[name] = Removal(path=path, sha256=None, reason=reason, partition=partition_of(name))
+
     def add(self, step: Step, written: Mapping[str, Issued]) -> None:
         """Replace all of the step's earlier files with these."""
         self.written |= written

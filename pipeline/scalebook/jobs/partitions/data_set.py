@@ -59,7 +59,7 @@ class DataSet:
         # Deleting the whole folder is the way to start afresh.
         listing = read_listing(self.marker)
         if listing.complete and not names and not is_there(self.top, as_folder=True):
-            listing = EMPTY
+            return Holdings(EMPTY, {}, {}, deleted=tuple(listing.files))
         issued = dict(listing.files)
         unknown = present.keys() - {name for name, one in issued.items() if one.input_sha256}
         if archive and unknown:
@@ -103,6 +103,7 @@ class Holdings:
     listing: Listing
     issued: dict[str, Issued]  # by the file's path within the data set
     present: Mapping[str, Location]  # the data files that are there, issued or not
+    deleted: tuple[str, ...] = ()  # issued files that went with the whole folder
 
     @cached_property
     def partitions(self) -> dict[str, dict[str, Issued]]:

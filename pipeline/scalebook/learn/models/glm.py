@@ -1,29 +1,26 @@
 """Fit a Poisson, gamma, Tweedie or binomial model, with its penalty chosen by cross-validation."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 
-from scalebook.design.design import Factor
 from scalebook.design.families import family_of, linked
-from scalebook.design.levels import LevelInput
 from scalebook.errors import DataError
 from scalebook.learn.basis import Basis, summaries
 from scalebook.learn.evidence import Evidence, TrainingSet
 from scalebook.learn.folds import Folds
 from scalebook.learn.models.cross_validation import Fit, chosen_fit, grid_of
+from scalebook.learn.models.divergence import refuse_divergence, refuse_lost_curvature
 from scalebook.learn.models.likelihood import Layout
 from scalebook.learn.models.newton import INFINITE_PENALTY, MOST_PASSES, Model, Problem, Solver
 from scalebook.learn.models.solve import KKT_LIMIT, Unsolvable, checked_residual, solve
-from scalebook.learn.rows import Block
 from scalebook.learn.scaling import scaled
 from scalebook.numerics.arrays import Floats
 from scalebook.parallel.threads import Execution
-from scalebook.phrases import listed
 
 _STAGES = 8  # A path is followed in about this many stages, each a few penalties wide.
 _HESSIAN_CELLS = 2**24  # over the models of one stage
@@ -77,13 +74,15 @@ def _start(
         nulls.append(Model(Problem(found, layout.standardizer(found)), INFINITE_PENALTY, 1.0, theta, theta))
     for one in nulls[1:] if len(nulls) > 2 and summary.rows > 10**5 else ():
         one.wants_hessian = False
-    solver.converge(nulls, 1e-9, [one for one in nulls if one.wants_hessian])
+    check = partial(refuse_divergence, solver) if request.unpenalised else None
+    solver.converge(nulls, 1e-9, [one for one in nulls if one.wants_hessian], check)
     if not all(math.isfinite(one.loss) for one in nulls):
         raise DataError(
             "the model's mean overflows before any feature enters it",
             "Check that the offset is on the link's scale: log exposure, not exposure.",
         )
     for one in nulls:
+        refuse_lost_curvature(one)
         one.problem.needs_own_hessian = False
     return solver, nulls
 
@@ -148,13 +147,15 @@ def _final(solver: Solver, null: Model, model: Model) -> Fit:
         if not model.take(solver.evaluate([model]), 0):
             continue
         model.propose()
-        _refuse_divergence(solver, null, model)
+        refuse_divergence(solver, model)
         size = model.step_size / math.sqrt(max(deviance, 1e-8 * model.size))
         if size <= 1e-11 or before / 2 <= size <= 1e-8:
             break
         before = size
     else:
+        refuse_lost_curvature(model)
         raise _stuck(model)
+    refuse_lost_curvature(model)
     quadratic = model.quadratic(max(deviance, 1e-8 * model.size))
     penalty = model.penalty / model.size
     residual = checked_residual(quadratic, model.theta, penalty, model.l1_ratio, 10 * KKT_LIMIT)
@@ -173,56 +174,6 @@ def _covariance(solver: Solver, model: Model) -> Floats | None:
         return None
     dispersion = sums.pearson / freedom if solver.family.has_dispersion else 1.0
     return np.asarray(dispersion * np.linalg.inv(model.problem.hessian(sums.hessians[0])), np.float64)
-
-
-def _refuse_divergence(solver: Solver, null: Model, model: Model) -> None:
-    """Without a finite optimum, the steps go on in a direction where the loss has lost its curvature."""
-    step = model.trial - model.theta
-    free = (model.problem.factors == 0) | (model.penalty == 0)
-    first_curvature = float(step @ null.hessian @ step)
-    if model.step_size**2 > 1e-8 * first_curvature or first_curvature < 1e-12 * null.size:
-        return
-    moving = np.abs(step) > 1e-3 * np.abs(step).max()
-    if not free[moving].all():
-        return
-    names = [name for name, moves in zip(model.problem.names[1:], moving[1:], strict=True) if moves]
-    causes = list(_settled_levels(model.problem, solver)) or [
-        f"{listed(names)} {'separates' if len(names) == 1 else 'separate'} the outcomes"
-    ]
-    raise Unsolvable(
-        f"the model has no finite optimum without a penalty: {listed(causes, 5)}",
-        "Give model.penalty a value above 0 and leave that column penalised, pool thin levels, "
-        "or remove the column.",
-    )
-
-
-def _outcomes(
-    categories: Sequence[LevelInput], factors: Sequence[Factor], target: str, block: Block
-) -> Floats:
-    """For each level in turn: its rows, and the sum of its targets."""
-    values, found = block.values(categories), []
-    for factor in factors:
-        codes = values.code(factor.code) % (len(factor.levels) + 1)
-        size = len(factor.levels) + 1
-        found.append([np.bincount(codes, one, size)[:-1] for one in (None, values.numbers[target])])
-    return np.hstack([np.empty((2, 0)), *found])
-
-
-def _settled_levels(problem: Problem, solver: Solver) -> Iterator[str]:
-    """Levels in which the target is always at the edge of what the family allows."""
-    plan, config = problem.scaled.plan, problem.training.config
-    assert config.model is not None
-    target = str(config.columns.target)
-    factors = [
-        one for one in plan.factors if not config.model.penalty or one.name in config.model.unpenalised
-    ]
-    count = partial(_outcomes, [one.input for one in plan.categories.values()], factors, target)
-    totals = reduce(np.add, problem.training.evidence.rows.map(count)).T
-    for (name, level), (rows, total) in zip(
-        [(one.name, level) for one in factors for level in one.levels], totals, strict=True
-    ):
-        if rows and (total == 0 or (solver.family.link == "logit" and total == rows)):
-            yield f"{target} is always {total / rows:g} in the level {name}={level}"
 
 
 def _stuck(model: Model) -> Unsolvable:

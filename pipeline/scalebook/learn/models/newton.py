@@ -5,7 +5,7 @@ exact, so a borrowed Hessian affects only the speed. Models share one until thei
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -32,6 +32,8 @@ class Problem:
     scaled: Scaled
     standardizer: Any
     needs_own_hessian: bool = False
+    first_hessian: Floats | None = None  # with only the intercept
+    suspicion: str | None = None  # why it may have no finite optimum
 
     def __post_init__(self) -> None:
         self.training = self.scaled.plan.training
@@ -87,10 +89,12 @@ class Model:
         gram = self.hessian / self.size
         cross = gram @ self.theta - self.gradient / self.size
         return Quadratic(
-            gram, cross, self.problem.factors, math.sqrt(deviance / self.size), self.problem.names
+            gram, cross, self.problem.factors, math.sqrt(deviance / self.size), self.problem.names, self.size
         )
 
     def propose(self) -> None:
+        if self.problem.first_hessian is None:
+            self.problem.first_hessian = self.hessian
         if self._faces[0] is not self.hessian:
             self._faces = self.hessian, Faces()
         quadratic = self.quadratic()
@@ -154,9 +158,13 @@ class Solver:
             list(done)
 
     def converge(
-        self, models: Sequence[Model], tolerance: float, leaders: Sequence[Model] = ()
+        self,
+        models: Sequence[Model],
+        tolerance: float,
+        leaders: Sequence[Model] = (),
+        check: Callable[[Model], None] | None = None,
     ) -> list[Model]:
-        """Gives those that did not.
+        """Gives those that did not. `check` sees each step before it is taken.
 
         After the first pass, the others take the Hessian of their leader, or of the first.
         """
@@ -173,6 +181,8 @@ class Solver:
             leaders = ()
             self.propose(moved)
             for model in moved:
+                if check:
+                    check(model)
                 if model.step_size <= tolerance * math.sqrt(2 * max(model.loss, 1e-8 * model.size)):
                     active.remove(model)
                 model.wants_hessian = model.step_size > self.slow * before[model]

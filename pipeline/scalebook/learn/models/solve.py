@@ -32,6 +32,7 @@ class Quadratic:
     factors: Floats  # on the penalty of each coefficient; 0 leaves it free
     deviation: float  # of the response, which the optimality residual is measured in
     names: Sequence[str]
+    unit: float = 1.0  # The user's penalty is this many times the one that is solved for.
 
     def weights(self, penalty: float, l1_ratio: float) -> tuple[Floats, Floats]:
         return penalty * l1_ratio * self.factors, penalty * (1 - l1_ratio) * self.factors**2
@@ -222,8 +223,8 @@ def _on_face(
     if any(":" in name for name in names):
         remedy += " If a level never occurs with an interaction's reference level, choose another reference."
     raise Unsolvable(
-        f"the model cannot be solved accurately at penalty {penalty:g}: these features are collinear, or "
-        f"outnumber the rows (condition number above {CONDITION_LIMIT:.0e}): {listed(names)}",
+        f"the model cannot be solved accurately at penalty {penalty * problem.unit:g}: these features are "
+        f"collinear, or outnumber the rows (condition number above {CONDITION_LIMIT:.0e}): {listed(names)}",
         remedy,
     )
 
@@ -238,8 +239,8 @@ def checked_residual(
     residual = float(breach.max(initial=0)) / (problem.deviation or 1)
     if not residual <= limit:
         raise Unsolvable(
-            f"the model cannot be solved accurately at penalty {penalty:g}: its optimality residual stays at "
-            f"{residual:.1e}, most of all for {problem.names[int(np.argmax(breach))]}",
+            f"the model cannot be solved accurately at penalty {penalty * problem.unit:g}: its optimality "
+            f"residual stays at {residual:.1e}, most of all for {problem.names[int(np.argmax(breach))]}",
             "Remove nearly collinear features, or raise the penalty.",
         )
     return residual

@@ -3,11 +3,15 @@
 import math
 from itertools import pairwise
 
+import numpy as np
+
 from scalebook.config import Steps
 from scalebook.design.design import Factor
-from scalebook.design.nodes import Band
+from scalebook.design.evaluate import FUNCTIONS
+from scalebook.design.nodes import DOMAINS, Band, Function, Number, Sum
 from scalebook.learn.evidence import TrainingSet
 from scalebook.learn.steps.column import Column, dummies, numbers_text, reference_of
+from scalebook.limits import LARGEST_VALUE
 from scalebook.phrases import number_text
 
 
@@ -23,7 +27,7 @@ def learn(column: Column, training: TrainingSet) -> Column:
     # Without a dummy, an empty band would be priced as the reference, however far away that is.
     if not isinstance(asked, int) and (training.config.scaling.constant == "drop" or not training.is_whole):
         edges = _without_empty_bands(edges, column, training)
-    band, labels = Band(column.value, edges), _labels(edges)
+    band, labels = _band(column.value, edges), _labels(edges)
     factor = Factor(
         column.name, band, labels, reference_of(column.name, labels, training.tally(band, labels), training)
     )
@@ -32,6 +36,27 @@ def learn(column: Column, training: TrainingSet) -> Column:
         origin = f", and not at {numbers_text(unused)}, which would leave a band without training rows"
     sentence = f"It is cut into bands at {numbers_text(edges)}{origin}. An edge is in the band above it."
     return column.then(sentence, factor=factor, made=dummies(factor, column.label, training.config))
+
+
+def _band(value: Number, edges: tuple[float, ...]) -> Band:
+    """A logarithm's last bit differs between engines and processors, and an edge may be a common value's.
+
+    So the function's input is compared with the edges' own inputs. The function still refuses what it should.
+    """
+    if not isinstance(value, Function):
+        return Band(value, edges)
+    return Band(Sum((1.0, 0.0), (value.of, value)), tuple(_least_input(value.name, edge) for edge in edges))
+
+
+def _least_input(function: str, edge: float) -> float:
+    """The smallest float at which the function reaches the edge, by bisection."""
+    low, high = DOMAINS[function][0], LARGEST_VALUE
+    with np.errstate(divide="ignore"):
+        if FUNCTIONS[function](low) >= edge:
+            return low
+    while low < (middle := low / 2 + high / 2) < high:
+        low, high = (low, middle) if FUNCTIONS[function](middle) >= edge else (middle, high)
+    return high
 
 
 def _of_equal_size(column: Column, training: TrainingSet) -> tuple[float, ...]:

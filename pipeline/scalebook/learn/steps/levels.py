@@ -2,7 +2,7 @@
 reference.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from scalebook.config import Config
@@ -72,6 +72,8 @@ def learn(name: str, spellings: Mapping[str, str], training: TrainingSet) -> Cat
     known = tally if steps.pool_below else training.evidence.sets[0].summary.tallies[code]
     levels = _in_order([level for level in known if level is not None], steps.order)
     check_levels(name, len(levels))
+    if training.is_whole:
+        _check_order(name, steps.order, levels, thin)
     reference = reference_of(name, levels, tally, training) if levels else 0
     position = {level: index for index, level in enumerate(levels)} | dict.fromkeys(thin, len(levels) - 1)
     aliases = {level: position[level] for level in thin} | {
@@ -96,5 +98,26 @@ def learn(name: str, spellings: Mapping[str, str], training: TrainingSet) -> Cat
 
 def _in_order(levels: list[str], order: tuple[str, ...]) -> tuple[str, ...]:
     """Those that the config orders, then the others by code point, then the pooled level."""
-    rank = {level_text(level): index for index, level in enumerate(order)}
-    return tuple(sorted(levels, key=lambda level: (level == OTHER_LEVEL, rank.get(level, len(rank)), level)))
+    exact = {level_text(level): index for index, level in enumerate(order)}
+    alike = {likeness(level): index for level, index in exact.items()}
+
+    def rank(level: str) -> int:
+        return exact.get(level, alike.get(likeness(level), len(order)))
+
+    return tuple(sorted(levels, key=lambda level: (level == OTHER_LEVEL, rank(level), level)))
+
+
+def _check_order(name: str, order: Sequence[str], levels: Sequence[str], pooled: Sequence[str]) -> None:
+    """Training may lack a level. Beside one that the order lacks, that is more likely a slip."""
+    known = set(map(likeness, [*levels, *pooled]))
+    ordered = {likeness(level_text(one)) for one in order}
+    unknown = [one for one in order if likeness(level_text(one)) not in known]
+    left_out = [
+        one for one in levels if likeness(one) not in ordered and one not in (OTHER_LEVEL, MISSING_LEVEL)
+    ]
+    if unknown and left_out:
+        raise DataError(
+            f"features.{name}.order has {listed(map(quoted, unknown))}, which no training row has, "
+            f"and lacks {listed(map(quoted, left_out))}",
+            "Spell the levels as the data does, or list all of them.",
+        )
