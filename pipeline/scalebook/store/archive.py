@@ -27,6 +27,7 @@ class Archive:
         self.blobs = Blobs(self.folder)
         self.ledger = Ledger(self.blobs)
         self._digests: dict[str, str] = {}  # of the artifacts' files that were opened and found whole
+        self._known_failures: tuple[int, dict[int, Stopped]] = 0, {}
 
     @classmethod
     def given(cls, folder: PathText | None) -> "Archive | None":
@@ -100,7 +101,7 @@ class Archive:
             if is_search
             else self.ledger.newest_first()
         )
-        failures = dict(_retractions(self.ledger.mentioning(["retracts"]))) if is_search else {}
+        failures = self._failures() if is_search else {}
         unconfirmed = set(self.blobs.list("publishing"))
         for entry in entries:
             failures.update(_retractions([entry]))
@@ -111,6 +112,14 @@ class Archive:
                 yield entry.model_copy(update=outcome | {"stored": entry.stored | outcome})
             else:
                 yield entry
+
+    def _failures(self) -> dict[int, Stopped]:
+        """By the entry that each retracts. Only entries that are new since the last call are searched."""
+        searched, found = self._known_failures
+        length = self.ledger.chain.length()
+        found |= _retractions(self.ledger.mentioning(["retracts"], after=searched))
+        self._known_failures = length, found
+        return dict(found)
 
     def resolve_for_run(self, alias: str, action: str, run_id: str, remember: bool) -> str:
         """What the alias named when this run first asked, even if that try was killed before any entry."""
