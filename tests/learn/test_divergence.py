@@ -78,3 +78,11 @@ def test_an_unpenalised_number_that_separates_is_named():
     rows = {"x": range(6), "z": [1, 3, 2, 2, 1, 4], "y": [0, 0, 0, 1, 1, 1]}
     with pytest.raises(sb.DataError, match="x separates the outcomes"):
         fit(rows, numeric=["x", "z"], target="y", model=LOGISTIC | {"penalty": 0.1, "unpenalised": ["x"]})
+
+
+@pytest.mark.parametrize("penalty", [0, 1e-4])
+def test_an_optimum_whose_prediction_overflows_names_the_column(penalty):
+    x = np.append(np.linspace(0, 4, 4000), 900)
+    rows = {"x": x, "y": np.exp(np.minimum(2 * x, 8))}
+    with pytest.raises(sb.DataError, match=r"more than Float64 can hold .* of x"):
+        fit(rows, target="y", model={"family": "gamma", "penalty": penalty})

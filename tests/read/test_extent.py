@@ -32,8 +32,12 @@ def rows_and_center(artifact):
         (BY_KIND + "2024,,30\n2025,,70\n,,100\n", (4, 25)),
         ("kind,x\n" + "north,10\nTotal,50\nwest,40\n" * 200, (400, 25)),
         ("kind,x\na,10\nb,20\nTotal,31\na,30\nb,40\nTotal,70\n", (4, 25)),
+        (HEADER + ROWS + TOTAL + "Avg,65,54\nMin,10,1\nMax,120,144\n", (12, 65)),
         (HEADER + ",780,650\n" + ROWS, (12, 65)),
-        *((HEADER + ROWS + f"{label},780,650\n", (12, 65)) for label in ("All", "Total:", "Итого")),
+        *(
+            (HEADER + ROWS + f"{label},780,650\n", (12, 65))
+            for label in ("All", "All shops", "Total:", "Итого")
+        ),
         ("x,label\n10,a\n20,b\n30,c\n60,Sum\n", (3, 20)),
     ],
 )
@@ -52,9 +56,10 @@ def test_more_subtotals_than_are_examined(monkeypatch):
     assert rows_and_center(fit(write("d.csv", f"g,x\n{groups}"), reading=DROP)) == (200, 2)
 
 
-def test_a_label_that_does_not_add_up_is_not_dropped_with_one_that_does():
+@pytest.mark.parametrize("total", [TOTAL, "Total,710,601\n"])
+def test_a_label_that_does_not_add_up_is_not_dropped_with_a_total(total):
     with pytest.raises(sb.DataError, match=r"(?s)line 8 .*'Somme'.*does not add up"):
-        fit(write("d.csv", HEADER + ROWS.replace("s7", "Somme") + "Total,710,601\n"), reading=DROP)
+        fit(write("d.csv", HEADER + ROWS.replace("s7", "Somme") + total), reading=DROP)
 
 
 def test_a_level_called_total_that_has_half_of_the_rows_is_data():

@@ -55,6 +55,7 @@ def test_one_side(first, second, suffix):
             (DAYS.dt.to_string("%d/%m/%Y"), DAYS.dt.to_string(form))
             for form in ("%-d/%-m/%Y", "%d.%m.%Y", "%m/%d/%Y")
         ),
+        ("ab" + NUMBERS.cast(str), "AB" + NUMBERS.cast(str)),
         (NUMBERS.cast(str).str.zfill(8), NUMBERS.cast(str).str.zfill(6)),
         *((NUMBERS + 1000, [form.format(n + 1000) for n in NUMBERS]) for form in ("{:,}", '="{}"')),
     ],

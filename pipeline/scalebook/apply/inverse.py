@@ -53,7 +53,11 @@ def losses(design: Design) -> Iterator[str]:
     for one in design.numbers:
         carriers = [design.features[index].value for index in design.features_of[one.column]]
         steps = [node for carrier in filter(_is_reversible, carriers) for node in nodes.walk(carrier)]
-        if any(factor.name == one.column for factor in design.factors):
+        if not any(map(_is_reversible, carriers)) and all(
+            factor.name != one.column for factor in design.factors
+        ):
+            yield f"the features of {one.column} were constant and were dropped, so it does not come back"
+        elif any(factor.name == one.column for factor in design.factors):
             yield f"{one.column} was cut into bands, so it comes back as their names"
         elif any(isinstance(step, nodes.Clip) for step in steps):
             yield f"{one.column} was clipped, so values beyond its bounds come back as the bounds"

@@ -17,6 +17,7 @@ from scalebook.design import nodes
 from scalebook.design.design import Design, Equation, NumberInput
 from scalebook.design.evaluate import predictions
 from scalebook.design.levels import MISSING_LEVEL
+from scalebook.errors import DataError
 from scalebook.learn.distribution import distributions
 from scalebook.learn.models.cross_validation import Fit
 from scalebook.learn.rows import Block
@@ -178,7 +179,7 @@ def _model(fit: Fit, design: Design) -> dict[str, Any]:
         "unique": fit.unique,
         "cv": fit.curve,
     }
-    return facts | _errors(fit, design, equation) | _scores(found, replace(design, equation=equation))
+    return facts | _scores(found, replace(design, equation=equation)) | _errors(fit, design, equation)
 
 
 def _errors(fit: Fit, design: Design, equation: Equation) -> dict[str, Any]:
@@ -210,12 +211,25 @@ def _negatives(design: Design, block: Block) -> int:
     )
 
 
+def _overflow(found: Scaled, equation: Equation) -> DataError:
+    """A gamma loss grows only as the logarithm of a high prediction, so an optimum can overflow."""
+    ends = np.array([found.moments.minimum, found.moments.maximum])
+    reach = (np.array(equation.slopes) * (ends - found.center) / found.scale).max(axis=0)
+    return DataError(
+        "the fitted model predicts more than Float64 can hold for a training row, at an extreme value of "
+        f"{found.terms[int(reach.argmax())].name}",
+        'Give that column a clip, or function = "log".',
+    )
+
+
 def _scores(found: Scaled, design: Design) -> dict[str, Any]:
     training, equation = found.plan.training, design.model
     rows = training.evidence.rows
     if equation.family_name != "gaussian":
         with Scorer(design) as scorer:
             for part in rows.map(partial(_scored, design)):
+                if not np.isfinite(part.sums).all():
+                    raise _overflow(found, equation)
                 scorer.add(part)
             return {"scores": scorer.scores(), "scored_on": "the training rows"}
     # No row can be predicted lower than with every feature at its worse end.

@@ -18,7 +18,8 @@ _SUM = (
     "|итого|合计|合計|总计"
 )
 _WORD = f"({_SUM}|suma?|ergebnis|average|mean)"
-_LABEL = rf"(?i)^\W*{_WORD}\b|\b{_WORD}\W*$|^(合计|合計)|^\W*(all|overall)\W*$"
+_STATISTIC = r"^\W*(average|avg|mean|median|min(imum)?|max(imum)?|count|std|st ?dev)\W*$"
+_LABEL = rf"(?i)^\W*{_WORD}\b|\b{_WORD}\W*$|^(合计|合計)|^\W*(all( \w+s)?|overall)\W*$|{_STATISTIC}"
 _CERTAIN = r"(?i)\W*(sub-? ?total|grand total|zwischensumme|sous-total)"
 _BARE = rf"(?i)^[\W\d]*({_SUM})[\W\d]*$"
 _ROUNDED, _EXACT = 1e-2, 1e-4  # A labelled row may be rounded for display. One without a label may not.
@@ -163,16 +164,23 @@ def find_totals(batches: Iterable[Batch], numeric: Sequence[str], categories: Co
             places.add(one.place)
         elif len(fits) == 1 and (height > _FEW_ROWS or one.blanks > 0) and one.place not in places:
             unexplained.append(one)
-    has_true_totals = bool(places)
+    has_others = bool(places) or sum(bool(re.match(_BARE, one.label)) for one in unexplained) > 1
     for one in unexplained:
         at_edge = one.number in (0, height - 1)
         is_bare = bool(re.match(_BARE, one.label)) and (at_edge or one.column not in categories)
-        if is_bare and (at_edge or not has_true_totals):
+        if is_bare and (at_edge or not has_others):
             places.add(one.place)
         elif is_bare or (one.number == height - 1 and re.match(rf"(?i)({_SUM})\b", one.label)):
             # Somme may be a place, and Total Logistics Ltd a customer.
             remedy = 'It does not add up. Delete it or, if it is data, set data.totals_row = "keep".'
             raise _refusal(batch, one.place, one.column, one.label, remedy)
+    for one in rows:  # Other statistics need not add up, if they follow a total.
+        if (
+            one.place - 1 in places
+            and re.match(f"(?i){_STATISTIC}", one.label)
+            and height - one.number < _FEW_ROWS
+        ):
+            places.add(one.place)
     last = values[:, -1]
     sums = (np.isclose(last, whole[0] - last, _EXACT, 0) & (last != 0)).sum()
     if not marked[-1] and sums >= _needed(batch, numeric):

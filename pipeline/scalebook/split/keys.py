@@ -122,12 +122,15 @@ def refuse_mixed_spellings(inputs: Sequence[Input], names: Sequence[str]) -> Non
 
 
 def _refuse_respelled(name: str, samples: Sequence[_Sample]) -> None:
-    """Keys that differ between files, and never within one, only by padding, marks or a sheet's quotes."""
+    """Keys that differ between files, and never within one, only by case, padding, marks or quotes."""
     rows = max(_SAMPLED_KEYS // len(samples), 64)
     keys = pl.concat(
         one.keys.head(rows).to_frame("key").with_columns(file=pl.lit(one.file)) for one in samples
     ).unique(maintain_order=True)
-    bare = pl.col("key").str.replace_all(r'^="|"$|\.0+$|,', "").str.replace_all("[/.]", "-")
+    key = pl.col("key")
+    # In a file that mixes cases, the case may be part of a key.
+    folded = pl.when((key == key.str.to_uppercase()).all().over("file")).then(key.str.to_lowercase())
+    bare = folded.otherwise(key).str.replace_all(r'^="|"$|\.0+$|,', "").str.replace_all("[/.]", "-")
     groups = keys.group_by(bare.str.replace_all(r"\b0+([0-9])", "$1").alias("bare"), maintain_order=True)
     found = groups.agg("key", "file").filter(pl.col("key").list.n_unique() > 1)
     is_per_file = found["file"].list.n_unique() == found["file"].list.len()
