@@ -21,7 +21,7 @@ from back_ends import ENGINES, recalculated
 from portfolios import EVERY_STEP, belgian, claims, designs
 from scalebook.design import nodes
 from scalebook.sklearn import StoredScaler
-from support import ROOT, case, feast_python, fit, write
+from support import ROOT, case, feast_python, fit, require_everything, write
 
 NUMERIC = ['a "b"', "größe (m²)", "select", "it's `x` {x}", "^t$"]
 LEVELS = ["", "O'Brien", "o'brian", "back\\slash", "é; DROP TABLE t --", "NA", "20", "${env:HOME}", "?"]
@@ -258,6 +258,8 @@ def test_sql_agrees_with_a_batch(engine, table):
 
 @pytest.mark.parametrize("table", TABLES)
 def test_the_workbook_agrees_with_a_batch(table):
+    if table == "awkward":
+        require_everything()
     count = {"awkward": None, "drawn": 1, "belgian": 2}[table]
     cases = [
         (artifact, record, price)
