@@ -12,13 +12,15 @@ import scalebook as sb
 from pages import BLOCK, run_page, script_of
 from scalebook.artifact import artifact
 from scalebook.config import base, whole
-from support import ROOT, case, feast_python, write
+from support import ROOT, case, feast_python, require_everything, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES[1:] if script_of(page)], ids=lambda page: page.stem)
 def test_the_code_runs(page, request, monkeypatch):
+    if page.stem not in ("nightly", "python"):
+        require_everything()
     python = sys.executable
     if page.stem == "feast":
         python = feast_python()

@@ -126,6 +126,7 @@ sys.exit(max(statuses))
 
 
 def test_eight_writers_at_once(cli):
+    require_everything()
     for me in range(8):
         shutil.move(
             motor_job(name=f"m{me}", model=None, split={"method": "random", "seed": me}), f"{me}.toml"
