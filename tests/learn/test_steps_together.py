@@ -44,6 +44,8 @@ def test_an_order_finds_its_levels_or_says_so():
     assert ordered.features == ("c=mid", "c=high")
     with pytest.raises(sb.DataError, match="'lo', which no training row has, and lacks 'low'"):
         fit(rows, categorical=["c"], features={"c": {"order": ["lo", "mid", "high"]}})
+    with pytest.raises(sb.DataError, match="has '', which no training row has"):
+        fit(rows, categorical=["c"], features={"c": {"order": ["", "mid", "high"]}})
 
 
 def test_thin_groups_can_be_pooled_and_diff_sees_their_constants(cli):

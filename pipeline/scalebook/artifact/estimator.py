@@ -55,7 +55,7 @@ def equation_of(estimator: Any, features: Sequence[str]) -> tuple[dict[str, floa
 
 def check_offset(estimator: Any, expected: str | None) -> None:
     """A statsmodels result knows if it had one. `expected` is the artifact's exposure or offset column."""
-    model = getattr(estimator, "model", None)
+    model: Any = getattr(estimator, "model", None)
     if not hasattr(model, "offset") and not hasattr(model, "exposure") and not hasattr(model, "family"):
         return
     has_one = any(np.any(getattr(model, key, None)) for key in ("offset", "exposure"))

@@ -55,7 +55,7 @@ def _design(found: Scaled, scan: Scan, order: Sequence[str]) -> Design:
     plan, config, training = found.plan, scan.config, found.plan.training
     features, moments = found.features(), training.summary.moments
     ends_are_flags = np.isin([moments.minimum, moments.maximum], [0, 1]).all(axis=0)
-    is_flag = dict(zip(scan.columns, ends_are_flags.tolist(), strict=True))
+    is_flag = dict(zip(scan.columns, np.asarray(ends_are_flags).tolist(), strict=True))
     with_dummies = {feature.column for feature in features if feature.level is not None}
     response = scan.response
     if response:

@@ -1,6 +1,7 @@
 """Refuse a model that has no finite optimum, and name the level or the column that is the cause."""
 
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -85,7 +86,7 @@ def _settled_levels(problem: Problem, solver: Solver) -> Iterator[str]:
     if not factors:
         return
     count = partial(_outcomes, [one.input for one in plan.categories.values()], factors, target)
-    by_fold = training.evidence.by_fold(count, np.add)
+    by_fold = training.evidence.by_fold(count, operator.add)
     totals = np.sum([by_fold[fold] for fold in training.folds], axis=0).T
     levels = [f"{one.name}={level}" for one in factors for level in one.levels]
     for level, (rows, total) in zip(levels, totals, strict=True):

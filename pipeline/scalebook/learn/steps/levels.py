@@ -96,9 +96,14 @@ def learn(name: str, spellings: Mapping[str, str], training: TrainingSet) -> Cat
     return Categorical(found, Factor(name, code, levels, reference), tally, tuple(words))
 
 
+def _spelled(level: str) -> str:
+    """A level from the config, as the data would spell it. A blank one matches none."""
+    return level_text(level) or level
+
+
 def _in_order(levels: list[str], order: tuple[str, ...]) -> tuple[str, ...]:
     """Those that the config orders, then the others by code point, then the pooled level."""
-    exact = {level_text(level): index for index, level in enumerate(order)}
+    exact = {_spelled(level): index for index, level in enumerate(order)}
     alike = {likeness(level): index for level, index in exact.items()}
 
     def rank(level: str) -> int:
@@ -110,8 +115,8 @@ def _in_order(levels: list[str], order: tuple[str, ...]) -> tuple[str, ...]:
 def _check_order(name: str, order: Sequence[str], levels: Sequence[str], pooled: Sequence[str]) -> None:
     """Training may lack a level. Beside one that the order lacks, that is more likely a slip."""
     known = set(map(likeness, [*levels, *pooled]))
-    ordered = {likeness(level_text(one)) for one in order}
-    unknown = [one for one in order if likeness(level_text(one)) not in known]
+    ordered = {likeness(_spelled(one)) for one in order}
+    unknown = [one for one in order if likeness(_spelled(one)) not in known]
     left_out = [
         one for one in levels if likeness(one) not in ordered and one not in (OTHER_LEVEL, MISSING_LEVEL)
     ]
