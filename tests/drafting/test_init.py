@@ -224,3 +224,26 @@ def test_an_exposure_with_a_gap_is_no_feature(cli):
     ran = cli("init", write("d.csv", pl.DataFrame(rows)), "--target", "claims")
     assert tomllib.loads(ran.out)["columns"]["exposure"] == "exposure"
     assert "some rows have no exposure" in ran.err
+
+
+@pytest.mark.parametrize("kept", ["all rows", "only rows with a claim", "no total"])
+def test_an_average_is_weighted_by_its_count_and_its_total_is_no_feature(cli, kept):
+    rows = claims(3000).select("id", "power", "region", "claims", "amount")
+    rows = rows.with_columns(average=(pl.col("amount") / pl.col("claims")).round(2).fill_nan(None))
+    rows = {"only rows with a claim": rows.drop_nulls(), "no total": rows.drop("amount")}.get(kept, rows)
+    config, _ = drafted(cli, write("d.csv", rows), "--target", "average")
+    assert (config["columns"]["numeric"], config["columns"]["weight"]) == (["power"], "claims")
+
+
+def test_the_factors_of_a_product_are_no_features(cli):
+    rows = claims().select("id", "power", "years", "cost", total=pl.col("years") * pl.col("cost"))
+    config, text = drafted(cli, write("d.csv", rows), "--target", "total")
+    assert config["columns"]["numeric"] == ["power"]
+    assert "the target is years * cost" in text
+
+
+def test_a_rate_is_weighted_by_its_exposure_and_not_multiplied_by_it(cli):
+    rows = claims(3000).select("id", "power", "claims", "amount", exposure="years")
+    rows = rows.with_columns(pl.col("claims", "amount").truediv("exposure").name.suffix("_rate"))
+    columns = drafted(cli, write("d.csv", rows), "--target", "claims_rate")[0]["columns"]
+    assert (columns["numeric"], columns["weight"], columns.get("exposure")) == (["power"], "exposure", None)

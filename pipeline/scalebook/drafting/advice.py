@@ -1,4 +1,4 @@
-"""What a sample of the training rows suggests: columns that leak, a family, an exposure and steps."""
+"""What a sample of the training rows suggests: leaks, a family, an exposure, a weight and steps."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -12,6 +12,7 @@ from scalebook.phrases import counted, figure, listed
 
 # With fewer rows on either side, two columns can agree by chance.
 _FEWEST_ROWS = 8
+_COMPARED_ROWS, _MOST_COMPARED = 500, 500  # rows and columns, in the search for a formula
 THIN_LEVEL = 30
 _EXPOSURE_NAME = re.compile(r"(?i)^(earned[\W_]?)?(expo(sure)?s?([\W_].*)?|(policy|person|risk)[\W_]?years)$")
 _TIME_NAME = re.compile(r"(?i)(^|[\W_])(years?|duration|period|term)($|[\W_])")
@@ -31,9 +32,41 @@ def leaks(features: Sequence[Column], target: Column) -> dict[str, str]:
                 found[column.name] = f"it is 0 or missing exactly where the target is {nothing}"
             elif _settles(column, is_zero):
                 found[column.name] = f"its value tells exactly where the target is {nothing}"
-    parts = _parts([one for one in features if one.kind == "number" and one.name not in found], target)
+    numbers = [one for one in features if one.kind == "number" and one.name not in found]
+    for left, sign, right in _formulas(numbers, target):
+        found |= dict.fromkeys((left.name, right.name), f"the target is {left.name} {sign} {right.name}")
+    parts = _parts(numbers, target)
     reason = "it equals the target" if len(parts) == 1 else f"the target is the sum of {listed(parts, 3)}"
     return found | dict.fromkeys(parts, reason)
+
+
+def weight_among(numbers: Sequence[Column], target: Column) -> Column | None:
+    """What the target is an average over: a count or an exposure that divides it, or is 0 without it."""
+    divisors = [right for _, sign, right in _formulas(numbers, target) if sign == "/"]
+    gaps = target.missing_in_training
+    companions = [column for column in numbers if column.zeros_without_target == gaps >= _FEWEST_ROWS]
+    for column in divisors + companions:
+        is_count = _COUNT_NAME.search(column.name) and not (column.sample % 1).any()
+        if (is_count or exposure_among([column])) and (column.sample > 0).all():
+            return column
+    return None
+
+
+def _formulas(numbers: Sequence[Column], target: Column) -> Iterator[tuple[Column, str, Column]]:
+    """The pairs of columns whose product or quotient is the target, where that is above 0."""
+    rows = np.flatnonzero(target.sample > 0)[:_COMPARED_ROWS]
+    # A column of ones would complete any other that equals the target.
+    usable = [one for one in numbers if (one.sample[rows] > 0).all() and (one.sample[rows] != 1).any()]
+    if target.kind != "number" or len(rows) < 2 * _FEWEST_ROWS or not 1 < len(usable) <= _MOST_COMPARED:
+        return
+    logs, goal = np.log([column.sample[rows] for column in usable]), np.log(target.sample[rows])
+    for at, left in enumerate(usable):
+        for sign, combined in (("*", logs[at] + logs), ("/", logs[at] - logs)):
+            # An average that was rounded to cents is a little off.
+            agrees = (np.abs(combined - goal) < 1e-3).mean(axis=1) >= 0.99
+            for other in np.flatnonzero(agrees).tolist():
+                if sign == "/" or other > at:
+                    yield left, sign, usable[other]
 
 
 def _outcome(target: Column) -> Floats:
@@ -51,7 +84,9 @@ def _settles(column: Column, is_zero: Mask) -> bool:
 
 def _parts(numbers: Sequence[Column], target: Column) -> list[str]:
     """The columns that add up to the target, if any do."""
-    if target.kind != "number" or not 0 < len(numbers) <= min(500, len(target.sample) / _FEWEST_ROWS):
+    if target.kind != "number" or not 0 < len(numbers) <= min(
+        _MOST_COMPARED, len(target.sample) / _FEWEST_ROWS
+    ):
         return []
     matrix = np.nan_to_num(np.column_stack([column.sample for column in numbers]))
     is_part = np.abs(np.linalg.lstsq(matrix, target.sample)[0] - 1) < 0.05

@@ -88,6 +88,7 @@ def _count_numbers(batch: Batch, column: Column, used: Mask, training: Mask) -> 
     absent = np.isnan(numbers)
     column.missing += int(absent.sum())
     column.missing_in_training += int((absent & training).sum())
+    column.zeros_without_target += int((numbers[training & ~used] == 0).sum())
     column.training_range = _widened(column.training_range, numbers[used])
     suspect = np.isin(numbers, _SENTINELS)
     column.sentinels.update(numbers[suspect].tolist())

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 
@@ -38,14 +38,12 @@ class Draft:
     family: FamilyName = "gaussian"
     family_evidence: str = ""
     exposure: Column | None = None
+    weight: Column | None = None
     warnings: list[str] = field(default_factory=list)
 
     def features(self, *kinds: str) -> list[Column]:
-        return [
-            column
-            for column in self.columns
-            if column.kind in (kinds or _USES) and column is not self.target and column is not self.exposure
-        ]
+        taken = {column.name for column in (self.target, self.exposure, self.weight) if column}
+        return [one for one in self.columns if one.kind in (kinds or _USES) and one.name not in taken]
 
 
 def varies(column: Column) -> bool:
@@ -70,8 +68,10 @@ def draft_for(files: list[DataFile], name: str, target: str | None, reading: Rea
             f"{target} is neither a number nor yes or no, so the config only scales, and passes it through."
         )
     if draft.target and varies(draft.target):
+        candidates = draft.features()
+        draft.weight = advice.weight_among(draft.features("number"), draft.target)
         _choose_family(draft, draft.target)
-        _leave_out_leaks(draft, draft.target)
+        _leave_out_leaks(draft, advice.leaks(candidates, draft.target))
     if not any(map(varies, draft.features())):
         reasons = [f"{one.name}: {one.why or 'it is constant, or the target'}" for one in draft.columns[:8]]
         raise DataError(f"{name} has no column that could be a feature", "\n".join(reasons))
@@ -104,14 +104,13 @@ def _choose_family(draft: Draft, target: Column) -> None:
         )
 
 
-def _leave_out_leaks(draft: Draft, target: Column) -> None:
-    features = draft.features()
-    reasons = advice.leaks(features, target)
-    for column in features:
-        if column.name in reasons:
-            column.kind, column.why = "other", f"it gives the target away: {reasons[column.name]}"
-    if reasons:
-        draft.warnings.append(f"left out of the features, for giving the target away: {listed(reasons)}")
+def _leave_out_leaks(draft: Draft, reasons: Mapping[str, str]) -> None:
+    leaking = [column for column in draft.features() if column.name in reasons]
+    for column in leaking:
+        column.kind, column.why = "other", f"it gives the target away: {reasons[column.name]}"
+    if leaking:
+        names = listed(column.name for column in leaking)
+        draft.warnings.append(f"left out of the features, for giving the target away: {names}")
 
 
 def _classified(source: Source, target: str | None) -> list[Column]:

@@ -43,6 +43,7 @@ class Column:
     # The rest is counted over the whole file.
     missing: int = 0
     missing_in_training: int = 0
+    zeros_without_target: int = 0  # in the training rows
     markers: Counter[str] = field(default_factory=Counter)
     problem: str = ""
     remedy: str = ""

@@ -101,6 +101,9 @@ def _columns(draft: Draft) -> Iterator[str]:
     if draft.exposure:
         yield _comment("The model is of a rate: a prediction is in proportion to this column.")
         yield _entry("exposure", draft.exposure.name)
+    if draft.weight:
+        yield _comment("The target is an average over this column, so a row counts in proportion to it.")
+        yield _entry("weight", draft.weight.name)
     units = {column.name: column.unit for column in draft.columns if column.kind == "number" and column.unit}
     if units:
         yield _comment("These units are typed in the cells.")

@@ -1,5 +1,6 @@
 """Choose the reader for a file."""
 
+import re
 from pathlib import PurePosixPath
 
 from scalebook.config import Reading
@@ -14,6 +15,8 @@ PARQUET = (".parquet", ".pq")
 IPC = (".arrow", ".ipc", ".feather")
 _TEXT = (".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".data", "")
 _WORKBOOK = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+# Engines write Parquet under names such as 000000_0 and part-0.c000. In a folder, a.parquet.bak is no data.
+_ENGINES_SUFFIX = re.compile(r"(\.(c[0-9]+|parq|pqt|snappy|gzip|zstd?|lz4))?")
 
 
 def open_table(file: DataFile, contract: Contract, reading: Reading) -> Table:
@@ -21,8 +24,8 @@ def open_table(file: DataFile, contract: Contract, reading: Reading) -> Table:
     if not file.state[0]:
         problem = f"{file.location} is empty, or is a pipe"
         raise DataError(problem, "Check the export that should have filled it.")
-    if not file.path.suffix or suffix not in PARQUET + IPC + _TEXT + _WORKBOOK:
-        # Hive and Spark write Parquet under names such as 000000_0 and part-0.c000.
+    is_named = file.inner is None and suffix not in PARQUET + IPC + _TEXT + _WORKBOOK
+    if is_named or _ENGINES_SUFFIX.fullmatch(file.path.suffix.lower()):
         with file_access("read", file.location), open_input(file.path) as start:
             suffix = {b"PAR1": ".parquet", b"ARRO": ".arrow"}.get(start.read(4), suffix)
     if suffix in PARQUET:
