@@ -118,3 +118,15 @@ def test_a_dead_collector_fails_no_job(cli, monkeypatch, listens):
         ran = cli("fit", motor_job(), "--json")
     assert "OpenLineage events were not sent" in ran.json["warnings"][0]
     assert "dummy-password" not in ran.out + ran.err
+
+
+def test_a_setting_that_cannot_be_parsed_is_named_but_not_quoted(process):
+    broken = '{"type": "http", "url": "http://127.0.0.1:9", "auth": {"apiKey": "dummy-key"},}'
+    ran = process("fit", motor_job(), OPENLINEAGE__TRANSPORT=broken)
+    assert (ran.returncode, "OPENLINEAGE__TRANSPORT" in ran.stderr) == (0, True)
+    assert "dummy-key" not in ran.stdout + ran.stderr
+
+
+def test_a_parent_that_is_no_uuid_is_named(cli, events, monkeypatch):
+    monkeypatch.setenv("OPENLINEAGE_PARENT_ID", "airflow/motor.task/scheduled")
+    assert "OPENLINEAGE_PARENT_ID does not end in a UUID" in cli("fit", motor_job()).err

@@ -329,3 +329,55 @@ def test_starting_afresh_records_what_has_gone(nightly, cli):
     assert nightly() == {"written": 4}
     assert cli("verify", "--outputs", "--json").json["outputs"] == 4
     assert "the folder was deleted: day=1" in " ".join(cli("log").out.split())
+
+
+def test_a_second_source_does_not_replace_the_first(nightly):
+    nightly()
+    write("other/day=1/a.parquet", policies(30, 9))
+    before = snapshot("out")
+    assert nightly(source="other", status=2)["held"] == 1
+    assert "in/day=1/a.parquet, which is still there" in nightly.err
+    assert snapshot("out") == before
+    shutil.rmtree("in/day=1")
+    assert nightly(source="other")["written"] == 1
+    assert ids("out/day=1") == list(range(270, 300))
+
+
+@pytest.mark.parametrize("name", ["a.parquet.bak", "a.tmp", "a.parquet~", "a.parquet.1"])
+def test_a_backup_beside_a_file_doubles_no_rows(nightly, name):
+    shutil.copy("in/day=1/a.parquet", f"in/day=1/{name}")
+    nightly(status=2)
+    assert name in nightly.err
+    assert not Path("out/day=1").exists()
+
+
+def with_a_bad_row(day, folder="in"):
+    rows = policies(30, day)
+    rows[0, "age"] = None
+    write(f"{folder}/day={day}/a.parquet", rows)
+
+
+@pytest.mark.parametrize("name", ["r.csv", "r.parquet"])
+def test_rejects_outlive_a_lost_list_and_another_job(nightly, name):
+    options = "--rejects", name, "--max-rejects", "0.5"
+    with_a_bad_row(2)
+    nightly(*options)
+    os.remove("out.run.json")
+    with_a_bad_row(6)
+    nightly(*options)
+    assert "1 row whose partitions are not known" in nightly.err
+    with_a_bad_row(7, "other")
+    nightly(*options, source="other", output="other-out")
+    with_a_bad_row(8)
+    nightly(*options)
+    found = pl.read_csv(name) if name == "r.csv" else pl.read_parquet(name)
+    assert found["id"].to_list() == [60, 180, 210, 240]
+
+
+def test_starting_afresh_repeats_no_rejects(nightly):
+    options = "--rejects", "r.csv", "--max-rejects", "0.5"
+    with_a_bad_row(2)
+    nightly(*options)
+    shutil.rmtree("out")
+    nightly(*options)
+    assert pl.read_csv("r.csv")["id"].to_list() == [60]

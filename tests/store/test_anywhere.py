@@ -241,3 +241,9 @@ def test_a_services_error_is_told_without_its_text(cli, proxy, monkeypatch):
     ran = cli("log", "--store", STORE, "--json", status=6)
     assert "403 Forbidden (SignatureDoesNotMatch)" in ran.err
     assert "dummy-" not in ran.err + ran.out
+
+
+def test_a_key_that_is_no_path_is_named(cli, s3):
+    s3.put_object(Bucket="lake", Key="in//day=2/a.csv", Body=b"x\n1\n")
+    model().save("a.parquet")
+    assert "in//day=2/a.csv" in cli("predict", "a.parquet", "s3://lake/in", "-o", "out", status=6).err

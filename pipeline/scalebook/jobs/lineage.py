@@ -1,5 +1,6 @@
 """Tell an OpenLineage collector when a job starts and ends. Nothing here can fail the job."""
 
+import logging
 import os
 import queue
 import threading
@@ -16,6 +17,7 @@ from scalebook.storage.locations import Location
 from scalebook.storage.remote import Remote
 
 _SECONDS_TO_WAIT = 5
+_THREAD = "scalebook-lineage"
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,14 @@ def is_configured() -> bool:
     )
 
 
+def _without_values(record: logging.LogRecord) -> bool:
+    """The client logs a setting that it cannot parse: its name or file, and then its text with any key."""
+    if record.threadName == _THREAD and isinstance(record.args, tuple):
+        record.args = (*record.args[:1], *("(hidden)" for _ in record.args[1:]))
+        record.exc_info = None
+    return True
+
+
 class Lineage:
     """One run's events. A thread sends them, so that a dead collector holds the job up only briefly."""
 
@@ -47,7 +57,7 @@ class Lineage:
         self._name, self._run_id = job_name, str(uuid.uuid4())
         self._events: queue.SimpleQueue[tuple[str, str, Flow, dict[str, Any]]] = queue.SimpleQueue()
         self._failure: str | None = f"the collector did not answer in {_SECONDS_TO_WAIT} seconds"
-        self._sender = threading.Thread(target=self._send, daemon=True)
+        self._sender = threading.Thread(target=self._send, name=_THREAD, daemon=True)
         self._has_loaded = threading.Event()
         self._sender.start()
 
@@ -65,6 +75,7 @@ class Lineage:
             with extra("openlineage", "sending them"):
                 from openlineage.client import OpenLineageClient
             self._has_loaded.set()
+            logging.getLogger(OpenLineageClient.__module__).addFilter(_without_values)
             client, state = OpenLineageClient(), "START"
             while state == "START":
                 state, moment, flow, facts = self._events.get()
@@ -74,7 +85,9 @@ class Lineage:
         except ConfigError as error:
             self._failure = f"{error.problem}. {error.remedy}"
         except Exception as error:
-            self._failure = type(error).__name__  # Its message may quote an address with a token.
+            # Its message may quote an address with a token.
+            status = getattr(getattr(error, "response", None), "status_code", None)
+            self._failure = f"the collector answered {status}" if status else type(error).__name__
         finally:
             self._has_loaded.set()
 
@@ -92,7 +105,12 @@ class Lineage:
         parent = os.environ.get("OPENLINEAGE_PARENT_ID", "").rsplit("/", 2)
         if len(parent) == 3:
             namespace, name, run_id = parent
-            run = parent_run.Run(run_id)
+            try:
+                run = parent_run.Run(run_id)
+            except ValueError:
+                raise ConfigError(
+                    "OPENLINEAGE_PARENT_ID does not end in a UUID", "Write it as namespace/job/run id."
+                ) from None
             job = parent_run.Job(namespace, name)
             facets["parent"] = parent_run.ParentRunFacet(run, job, producer=producer)
         return events.RunEvent(

@@ -72,6 +72,8 @@ def request() -> Iterator[None]:
             raise NotADirectoryError("there is no such bucket") from None
         if isinstance(error, FileNotFoundError | exceptions.NotFoundError):
             raise FileNotFoundError(errno.ENOENT, "") from None
+        if bad_key := re.search(r'Path "(.*?)" contained (empty path segment|illegal character)', str(error)):
+            raise ServiceError(f"the key {bad_key[1]} is not a valid path; rename or delete it") from None
         status = re.search(r"status code: (\d{3}[ A-Za-z]*)", str(error))
         if status is None:
             raise ServiceError("the object store is out of reach, or its settings are incomplete") from None

@@ -59,7 +59,8 @@ class DataSet:
         # Deleting the whole folder is the way to start afresh.
         listing = read_listing(self.marker)
         if listing.complete and not names and not is_there(self.top, as_folder=True):
-            return Holdings(EMPTY, {}, {}, deleted=tuple(listing.files))
+            afresh = EMPTY.model_copy(update={"rejects": listing.rejects})
+            return Holdings(afresh, {}, {}, deleted=tuple(listing.files))
         issued = dict(listing.files)
         unknown = present.keys() - {name for name, one in issued.items() if one.input_sha256}
         if archive and unknown:

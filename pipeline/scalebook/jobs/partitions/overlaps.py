@@ -61,6 +61,5 @@ def of_redelivered(delivery: Delivery, earlier: Mapping[str, Issued]) -> Iterato
         then, now = key_folders(before)[-1:], key_folders(first)[-1:]
         if then and now and then != now and then[0].partition("=")[0] == now[0].partition("=")[0]:
             yield f"it was made from {then[0]}, and {now[0]} would replace it"
-        same_folder = PurePosixPath(before).parent == PurePosixPath(first).parent
-        if same_folder and not from_delta and locate(before).is_file():
-            yield f"it was also made from {before}, which is still there and which this job leaves out"
+        if not from_delta and locate(before).is_file():
+            yield f"it was made from {before}, which is still there and which this job leaves out"

@@ -171,10 +171,16 @@ class Planner:
         assert step.delivery is not None
         if step.earlier:
             found = overlaps.of_redelivered(step.delivery, step.earlier)
-            remedy = "Name the whole partition, with the same key=value folders in the input and in -o."
+            remedy = (
+                "Name the whole partition, with the same key=value folders in the input and in -o, "
+                "and give another source its own output."
+            )
         else:
             found = rivals.of_new(step.partition, step.delivery)
-            remedy = "Pass --prune to remove outputs whose input has gone."
+            remedy = (
+                "Give the input and -o the same key=value folders, "
+                "or pass --prune to remove outputs whose input has gone."
+            )
         problem = next(found, None)
         if problem is None:
             return step

@@ -12,8 +12,8 @@ from scalebook.design.checks import stamp_of
 from scalebook.errors import file_access
 from scalebook.jobs.job import Job, full_path
 from scalebook.jobs.partitions.listing import RejectsFile
-from scalebook.phrases import listed
-from scalebook.read.columnar import IpcTable
+from scalebook.phrases import counted, listed
+from scalebook.read.columnar import IpcTable, readable
 from scalebook.storage import digest
 from scalebook.storage.locations import Location, read_bytes
 from scalebook.storage.staging import Staging
@@ -41,13 +41,18 @@ def update_rejects(
     with file_access("read", target):
         found = digest.of_file(target) if target.is_file() else None
     earlier = next((one for one in recorded if (one.path, one.sha256) == (full_path(target), found)), None)
-    before = list(earlier.partitions) if earlier else []
+    before = list(earlier.partitions) if earlier else _unaccounted(target) if found else []
     kept = [(partition, rows) for partition, rows in before if partition not in replaced]
     if found and not fresh and kept == before:
         return None
-    if earlier is None:
+    if earlier is None and before:
+        job.warn(
+            f"{target} has {counted(before[0][1], 'row')} whose partitions are not known, so they stay "
+            "until the file is deleted"
+        )
+    elif earlier is None:
         noted = (pair for one in recorded if one.path == full_path(target) for pair in one.partitions)
-        if lost := dict.fromkeys(partition for partition, _ in noted if partition not in replaced):
+        if lost := dict.fromkeys(name for name, _ in noted if name and name not in replaced):
             job.warn(
                 f"{target} was removed or changed, so it starts again without the rows that were rejected "
                 f"from {listed(lost)}. To set them aside again, delete those outputs"
@@ -56,7 +61,8 @@ def update_rejects(
     parts += [pl.scan_ipc(one.path, glob=False) for one in fresh]
     parts = parts or [pl.LazyFrame(schema=dict.fromkeys(REJECT_COLUMNS, pl.String))]
     rows = pl.concat(parts, how="diagonal_relaxed")
-    names = [name for name in rows.collect_schema() if name not in REJECT_COLUMNS]
+    with readable(str(target), "rejects"):
+        names = [name for name in rows.collect_schema() if name not in REJECT_COLUMNS]
     schema = {name: rows.collect_schema()[name] for name in (*names, *REJECT_COLUMNS)}
     scaled = stamp_of(IpcTable(fresh[0].path, str(target)))["scaled"] if fresh else []
     stamp = {"artifact": job.artifact.id, "action": "reject", "scaled": scaled, "scalings": []}
@@ -68,15 +74,28 @@ def update_rejects(
         return RejectsFile(path=full_path(target), sha256=writer.close(), partitions=partitions)
 
 
+def _scanned(target: Location) -> pl.LazyFrame:
+    source = target if isinstance(target, Path) else read_bytes(target)
+    if format_of(target) == "csv":
+        return pl.scan_csv(source, infer_schema=False, glob=False, raise_if_empty=False)
+    scan = pl.scan_parquet if format_of(target) == "parquet" else pl.scan_ipc
+    return scan(source, glob=False, hive_partitioning=False)
+
+
+def _unaccounted(target: Location) -> list[tuple[str, int]]:
+    """Rejects that the list does not know may be nowhere else. They go under a name that no partition has."""
+    with readable(str(target), "rejects"):
+        rows = _scanned(target)
+        if not set(REJECT_COLUMNS) <= set(rows.collect_schema()):
+            return []
+        count = sum(batch.height for batch in rows.collect_batches())
+    return [("", count)] if count else []
+
+
 def _kept_rows(
     target: Location, partitions: Sequence[tuple[str, int]], replaced: Collection[str]
 ) -> Iterator[pl.LazyFrame]:
-    source = target if isinstance(target, Path) else read_bytes(target)
-    if format_of(target) == "csv":
-        rows = pl.scan_csv(source, infer_schema=False, glob=False)
-    else:
-        scan = pl.scan_parquet if format_of(target) == "parquet" else pl.scan_ipc
-        rows = scan(source, glob=False, hive_partitioning=False)
+    rows = _scanned(target)
     # Each run of kept partitions is one slice.
     start = stop = 0
     for partition, count in partitions:
