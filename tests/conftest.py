@@ -1,5 +1,4 @@
 import json
-import logging
 import os
 import subprocess
 import sys
@@ -54,10 +53,9 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def caplog(caplog):
-    """PySpark puts a JSON formatter on every handler, which would escape the text for later tests."""
-    caplog.handler.setFormatter(logging.Formatter())
-    return caplog
+def logged(caplog):
+    """Gives the messages so far. `caplog.text` will not do: once PySpark is imported, it is escaped JSON."""
+    return lambda: "\n".join(caplog.messages)
 
 
 @pytest.fixture

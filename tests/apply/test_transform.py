@@ -111,13 +111,13 @@ def test_levels_and_references():
         fit(data, categorical=["c"], reference={"c": "q"})
 
 
-def test_unseen_levels(caplog):
+def test_unseen_levels(logged):
     training, batch = {"c": ["a", "b"]}, pl.DataFrame({"c": ["a", "new", None]})
     with pytest.raises(sb.DataError, match=r"no training row had: row 2 \('new'\), row 3 \(empty\)"):
         fit(training, categorical=["c"], missing="mean").transform(batch)
     scaled = fit(training, categorical=["c"], missing="mean", unseen="reference", ddof=0).transform(batch)
     assert scaled["c=b"].to_list() == [-1, -1, -1]
-    assert "treated as the reference level: c (2)" in caplog.text
+    assert "treated as the reference level: c (2)" in logged()
 
 
 def test_missing_categories():

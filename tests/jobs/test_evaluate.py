@@ -171,3 +171,31 @@ def test_an_estimator_and_its_artifact_agree_on_the_exposure(ours):
     assert artifact.with_coefficients(result(ours)).predict(rows)["prediction"].sum() == pytest.approx(5)
     with pytest.raises(sb.ConfigError, match="an exposure or an offset"):
         artifact.with_coefficients(result(not ours))
+
+
+def test_a_difference_lists_the_levels_that_one_side_pools_or_lacks(cli):
+    changed = {"age": {"bands": [30, 35, 60], "missing": "mean"}, "brand": {"pool_below": 20}}
+    old, new = fit(claims(), **RATED), fit(claims(), **RATED | {"features": RATED["features"] | changed})
+    old.save("a.parquet")
+    new.save("b.parquet")
+    found = cli("diff", "a.parquet", "b.parquet", "--json").json
+    listed = {(one["factor"], one["level"]): one for one in found["relativities"]}
+    assert (listed["age", "[25,35)"]["b"], listed["age", "[30,35)"]["a"]) == (None, None)
+    record = claims().row(0, named=True)
+    unpooled = set(new.features) - set(old.features) - {"age=[30,35)"}
+    assert unpooled
+    for level in (name.removeprefix("brand=") for name in unpooled):
+        one = listed["brand", level]
+        for side, artifact in (("a", old), ("b", new)):
+            prices = [artifact.predict_record(record | {"brand": brand}) for brand in (level, one["base"])]
+            assert one[side] == pytest.approx(prices[0] / prices[1])
+    assert {"setting": "features.brand.pool_below", "a": 40, "b": 20} in found["settings"]
+
+
+def test_bands_of_a_logarithm_are_labelled_so(cli):
+    steps = {"power": {"function": "log", "bands": 3}}
+    model = {"family": "gamma", "penalty": 0}
+    fit(claims(), numeric=["power"], target="cost", features=steps, model=model).save("a.parquet")
+    assert "log(power)=(-inf," in cli("show", "a.parquet").out
+    scores = cli("evaluate", "a.parquet", write("book.csv", claims()), "--json").json
+    assert {one["factor"] for one in scores["by_level"]} == {"log(power)"}

@@ -165,7 +165,7 @@ def test_time_blocks_are_found_in_bounded_memory(monkeypatch):
     assert coarse[0] == pytest.approx(exact, rel=0.01)
 
 
-def test_too_few_folds_or_dates(caplog):
+def test_too_few_folds_or_dates(logged):
     data = policies(60).with_columns(fold=1, year=2000 + pl.col("id") % 4)
     with pytest.raises(sb.DataError, match="fall into 1 fold"):
         fit(data, numeric=["age"], target="cost", model={"folds": "fold"})
@@ -173,7 +173,7 @@ def test_too_few_folds_or_dates(caplog):
         split = {"method": "time", "column": "year", "validation_from": start}
         curve = fit(data, numeric=["age"], target="cost", model={"folds": 3}, split=split).model.cv
         assert (curve.scheme, curve.folds) == (scheme, folds)
-    assert "too few distinct times for folds in time, so the folds are by row" in caplog.text
+    assert "too few distinct times for folds in time, so the folds are by row" in logged()
 
 
 def test_metrics_equal_scikit_learns(cli):

@@ -158,12 +158,18 @@ def test_cross_validation_chooses_among_the_penalties_that_it_can_solve():
     assert artifact.model.kkt_residual < 1e-9
 
 
-def test_a_model_without_slopes_says_so(caplog):
+def test_a_model_without_slopes_says_so(logged):
     fit(claims(200), numeric=["power"], target="cost", model={"l1_ratio": 1, "penalty": "cv-1se"})
-    assert "cv-1se has set every slope to 0" in caplog.text
+    assert "cv-1se has set every slope to 0" in logged()
 
 
-def test_squared_error_counts_its_negative_predictions(caplog):
+def test_squared_error_counts_its_negative_predictions(logged):
     fit({"x": range(1, 7), "y": [0, 0, 0, 0, 1, 4]}, target="y", model={"penalty": 0})
-    assert "predicts below 0 for 2 training rows" in caplog.text
-    assert '"poisson" for counts' in caplog.text
+    assert "predicts below 0 for 2 training rows" in logged()
+    assert '"poisson" for counts' in logged()
+
+
+def test_a_fit_that_is_far_from_the_observed_total_says_so(logged):
+    amounts = np.random.default_rng(0).lognormal(0, 1.5, 300)
+    fit({"x": amounts, "y": amounts}, target="y", model={"family": "gamma", "penalty": 0})
+    assert "the predictions for the training rows add up to" in logged()

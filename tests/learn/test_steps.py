@@ -50,14 +50,14 @@ def test_quantiles_ignore_weights_except_those_of_zero():
     assert constants(fit(data, weight="w", method="robust")) == {"x": (3, 2)}
 
 
-def test_each_group_has_its_own_scale(caplog):
+def test_each_group_has_its_own_scale(logged):
     data, by = {"x": [1, 3, 10, 30], "g": list("AABB")}, {"x": {"by": "g"}}
     artifact = fit(data, features=by, ddof=0)
     assert artifact.transform(pl.DataFrame({"x": [30], "g": ["B"]})).row(0) == ("B", 1)
     with pytest.raises(sb.DataError, match="column g has a level that no training row had"):
         scaled(artifact, x=[500], g=["C"])
     assert scaled(fit(data, features=by, ddof=0, unseen="reference"), x=[500], g=["C"]).item() == 498
-    assert "treated as the reference level: g (1)" in caplog.text
+    assert "treated as the reference level: g (1)" in logged()
     with pytest.raises(sb.DataError, match="x has no standard scale where g is 'B'"):
         fit({"x": [1, 3, 10, 10], "g": list("AABB")}, features=by)
 
@@ -219,7 +219,7 @@ def test_the_source_is_read_once(monkeypatch):
     assert len(reads) == 1
 
 
-def test_the_inverse_undoes_what_it_can_and_names_the_rest(caplog):
+def test_the_inverse_undoes_what_it_can_and_names_the_rest(logged):
     data = claims()
     artifact = fit(data, **EVERY_STEP)
     back = artifact.inverse_transform(artifact.transform(data))
@@ -229,7 +229,7 @@ def test_the_inverse_undoes_what_it_can_and_names_the_rest(caplog):
     assert back["region"].equals(data["region"])
     assert set(back["age"]) == {"(-inf,25)", "[25,35)", "[35,60)", "[60,inf)", None}
     for loss in ("age was cut into bands", "mileage was clipped", "pooled levels of brand"):
-        assert loss in caplog.text
+        assert loss in logged()
 
 
 @pytest.mark.parametrize("steps", [{}, {"function": "log"}, {"bands": [30, 50]}])

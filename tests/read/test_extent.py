@@ -42,12 +42,12 @@ def rows_and_center(artifact):
     ],
 )
 @pytest.mark.usefixtures("small_tasks")
-def test_a_totals_label_counts_wherever_it_stands(text, expected, caplog):
+def test_a_totals_label_counts_wherever_it_stands(text, expected, logged):
     path = write("d.csv", text)
     with pytest.raises(sb.DataError, match="looks like a totals row"):
         fit(path)
     assert rows_and_center(fit(path, reading=DROP)) == expected
-    assert "totals row" in caplog.text
+    assert "totals row" in logged()
 
 
 def test_more_subtotals_than_are_examined(monkeypatch):

@@ -94,18 +94,21 @@ def model_facts(design: Design, config: Config, link: Link, offset: str | None) 
     return facts | {"exposure": columns.exposure if link == "log" and not offset else None}
 
 
+def has_wrong_total(scores: Mapping[str, Any]) -> bool:
+    """Only a target that is never below 0 has a total to go by."""
+    observed, is_amount = scores["observed"], scores["gini"] is not None
+    return is_amount and not observed / _WORSE_TOTAL <= scores["fitted"] <= observed * _WORSE_TOTAL
+
+
 def objection(scores: Mapping[str, Any], rows: str, is_training: bool) -> DataError | None:
     """Any fit with an intercept gives about the observed total on its own rows.
 
     Other rows get room for chance.
     """
     observed, fitted = scores["observed"], scores["fitted"]
-    is_amount = scores["gini"] is not None
-    wrong_total = is_amount and not observed / _WORSE_TOTAL <= fitted <= observed * _WORSE_TOTAL
     beyond_chance = is_training or abs(fitted - observed) > 2 * scores["total_error"]
-    if scores["deviance"] <= _WORSE_DEVIANCE * scores["null_deviance"] + 1e-12 and not (
-        wrong_total and beyond_chance
-    ):
+    fits = scores["deviance"] <= _WORSE_DEVIANCE * scores["null_deviance"] + 1e-12
+    if fits and not (has_wrong_total(scores) and beyond_chance):
         return None
     return DataError(
         f"the coefficients do not fit {rows}: they give a total of {figure(fitted, 4)} where "

@@ -97,14 +97,12 @@ def rating_table(design: Design, manifest: Manifest) -> pl.DataFrame:
     scores = manifest.model.scores if manifest.model and manifest.model.scored_on != "other rows" else None
     totals = {(one["factor"], one["level"]): one for one in scores["by_level"]} if scores else {}
     totals[BASE_RATE, None] = scores or {}
-    # The edges of bands are on the scale that the column has by then, so they go under log(x) and not x.
-    labels = {one.column: one.name.removesuffix(f"={one.level}") for one in design.features if one.level}
     rows = []
     for rate in found:
         own = totals.get((rate.factor, rate.level), {})
         rows.append(
             (
-                labels.get(rate.factor, rate.factor),
+                design.label_of(rate.factor),
                 rate.level,
                 rate.is_base,
                 *map(own.get, ("exposure", "observed", "fitted")),

@@ -9,7 +9,7 @@ import polars as pl
 
 from scalebook.design.design import Design, Equation, Response
 from scalebook.design.evaluate import Values
-from scalebook.design.levels import LOOKALIKE, MISSING, UNSEEN, LevelInput, read_levels
+from scalebook.design.levels import LOOKALIKE, MISSING, OTHER_LEVEL, UNSEEN, LevelInput, read_levels
 from scalebook.numerics.arrays import Floats, Integers, Mask, new_matrix
 from scalebook.phrases import listed, quoted
 from scalebook.read import values
@@ -71,13 +71,13 @@ def admitted(design: Design, batch: Batch, cells: Cells) -> tuple[Values, Counte
             strange = (found == UNSEEN) | ((found == MISSING) & (category.missing == "unseen"))
             missing[category.column] = int((found == MISSING).sum())
             unseen[category.column] = int(strange.sum())
-            codes[category.column] = _resolved(batch, category, found)
+            codes[category.column] = _resolved(design, batch, category, found)
     numbers = {one.column: row for one, row in zip(design.numbers, cells.numbers, strict=False)}
     complete = {one.column for one, has_gaps in zip(design.numbers, cells.gaps, strict=False) if not has_gaps}
     return Values(len(batch), numbers, codes, complete, batch.flag), +missing, +unseen
 
 
-def _resolved(batch: Batch, category: LevelInput, found: Integers) -> Integers:
+def _resolved(design: Design, batch: Batch, category: LevelInput, found: Integers) -> Integers:
     codes, refused = found.copy(), np.zeros(len(found), bool)
     for code in (MISSING, UNSEEN, LOOKALIKE):
         taken = category.resolved(code)
@@ -93,7 +93,11 @@ def _resolved(batch: Batch, category: LevelInput, found: Integers) -> Integers:
     problem = "has a level that no training row had"
     alike = f"{problem}, but that looks like one"
     batch.flag(name, found == LOOKALIKE, alike, f'{advice} data.similar_levels = "merge".')
-    batch.flag(name, refused, problem, f'{advice} scaling.unseen = "reference".')
+    is_pooled = OTHER_LEVEL in category.levels
+    policy = f'features.{name}.unseen = "other"' if is_pooled else 'scaling.unseen = "reference"'
+    is_weighted = design.response is not None and design.response.weight is not None
+    aside = " A row of weight 0 does not count as a training row." if is_weighted else ""
+    batch.flag(name, refused, problem, f"{advice} {policy}.{aside}")
     return codes
 
 

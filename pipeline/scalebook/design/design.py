@@ -134,6 +134,14 @@ class Design:
                 grouped[column] += positions
         return grouped
 
+    @cached_property
+    def _factor_labels(self) -> dict[str, str]:
+        """The edges of bands are on the scale that the column has by then, so x may go by log(x)."""
+        return {one.column: one.name.removesuffix(f"={one.level}") for one in self.features if one.level}
+
+    def label_of(self, factor: str) -> str:
+        return self._factor_labels.get(factor, factor)
+
     def unit_of(self, feature: Feature) -> str | None:
         """A column's unit holds for the feature that keeps its name, unless each group has its own scale."""
         keeps_unit = feature.name == feature.column and len(columns_of(feature.value)) == 1

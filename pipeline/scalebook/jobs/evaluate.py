@@ -35,6 +35,9 @@ def evaluate(
         loaded = job.load(artifact)
         files = find_files([os.fspath(source)], Path())
         scores = scores_on(job, loaded, files, os.fspath(source), reading, assume_raw, accept)
+        scores["by_level"] = [
+            one | {"factor": loaded.design.label_of(one["factor"])} for one in scores["by_level"]
+        ]
         return job.result({"artifact": loaded.id, "family": loaded.model.family, **scores})
 
 

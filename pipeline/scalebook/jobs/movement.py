@@ -88,8 +88,9 @@ def movement(job: Job, old: Artifact, new: Artifact, portfolio: Portfolio) -> di
     levels_found = []
     for factor, table in zip(factors, by_level, strict=True):
         totals = dict(zip((*factor.levels, None), table.T, strict=True))
+        label = new.design.label_of(factor.name)
         levels_found += [
-            {"factor": factor.name, "level": level or MISSING_LEVEL, **_totals(totals[level])}
+            {"factor": label, "level": level or MISSING_LEVEL, **_totals(totals[level])}
             for level in (*levels_in_order(factor, new.manifest), None)
             if totals[level][0]
         ]

@@ -129,8 +129,8 @@ def _refuse_constant(found: Scaled) -> None:
         raise DataError(
             f"{counted(len(names), 'feature')} would be constant in the "
             f"{counted(training.summary.rows, 'training row')}: {listed(names)}",
-            "Choose bounds, edges and knots within the data, flag only columns that have gaps, "
-            'or set scaling.constant = "drop".',
+            "Choose bounds, edges and knots within the data; after a function, edges and knots are on its "
+            'scale, such as logarithms. Flag only columns that have gaps. Or set scaling.constant = "drop".',
         )
 
 

@@ -1,8 +1,8 @@
 """What moved between two artifacts."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from scalebook.artifact.artifact import Artifact
 from scalebook.artifact.rating import levels_in_order
@@ -22,8 +22,10 @@ def _rows(artifact: Artifact) -> dict[str, dict[str, Any]]:
 
 def _settings(artifact: Artifact) -> dict[str, Any]:
     manifest = artifact.manifest
-    config = artifact.config.model_dump(mode="json", exclude={"store": True, "output": True})
+    config = artifact.config.model_dump(mode="json", exclude={"store", "output", "features"})
     found = {"name": config.pop("name")}
+    for column, steps in artifact.config.features.items():
+        config[f"features.{column}"] = steps.model_dump(mode="json", exclude_defaults=True)
     found |= {
         f"{section}.{key}": value for section, keys in config.items() for key, value in (keys or {}).items()
     }
@@ -83,37 +85,53 @@ def difference(a: Artifact, b: Artifact) -> dict[str, Any]:
 
 
 def _relativities(a: Artifact, b: Artifact) -> list[dict[str, Any]]:
-    """Of the levels that both have, on a common base: A's reference level, if B has it too.
+    """Of every level or band, with None where one side has no such level.
 
     A column in an interaction has no one relativity for a level, so it is left out.
     """
     if not all(side.manifest.model and side.model.link == "log" for side in (a, b)):
         return []
-    old, new = (
-        {
-            one.name: dict(zip(one.levels, level_effects(side.design, one).tolist(), strict=True))
-            for one in side.design.factors
-        }
-        for side in (a, b)
-    )
-    found = []
     interacting = {name for side in (a, b) for names in side.config.columns.interactions for name in names}
-    for factor in (one for one in a.design.factors if one.name not in interacting):
-        before, after = old[factor.name], new.get(factor.name, {})
-        shared = [level for level in levels_in_order(factor, a.manifest) if level in after]
-        base = (
-            factor.levels[factor.reference]
-            if factor.levels[factor.reference] in after
-            else next(iter(shared), "")
-        )
+    old, new = (_effects(side, interacting) for side in (a, b))
+    found = []
+    for factor in old | new:
+        before, after = (side.get(factor, _Effects([], {}, None)) for side in (old, new))
+        levels = list(dict.fromkeys([*before.levels, *after.levels]))
+        shared = [level for level in (before.reference, *levels) if level in before.of and level in after.of]
+        # With no level in common, each side keeps its own reference, whose effect is 0.
+        base = shared[0] if shared else None
         found += [
-            {"factor": factor.name, "level": level, "base": base}
-            | {
-                side: math.exp(min(effects[level] - effects[base], 709))
-                for side, effects in (("a", before), ("b", after))
-            }
-            for level in shared
+            {"factor": factor, "level": level, "base": base}
+            | {"a": before.relativity(level, base), "b": after.relativity(level, base)}
+            for level in levels
         ]
+    return found
+
+
+class _Effects(NamedTuple):
+    """Of one factor, on the link's scale."""
+
+    levels: list[str]
+    of: dict[str, float]  # each level, and each one that was pooled or merged into another
+    reference: str | None
+
+    def relativity(self, level: str, base: str | None) -> float | None:
+        if level not in self.of:
+            return None
+        return math.exp(min(self.of[level] - (0 if base is None else self.of[base]), 709))
+
+
+def _effects(artifact: Artifact, left_out: Collection[str]) -> dict[str, _Effects]:
+    design, found = artifact.design, {}
+    aliases = {one.column: one.aliases for one in design.categories}
+    for factor in (one for one in design.factors if one.name not in left_out):
+        effects = level_effects(design, factor).tolist()
+        codes = dict(aliases.get(factor.name, ())) | {level: at for at, level in enumerate(factor.levels)}
+        found[design.label_of(factor.name)] = _Effects(
+            levels_in_order(factor, artifact.manifest),
+            {level: effects[code] for level, code in codes.items()},
+            factor.levels[factor.reference],
+        )
     return found
 
 

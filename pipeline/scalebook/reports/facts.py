@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from scalebook.artifact.artifact import Artifact
+from scalebook.artifact.attaching import has_wrong_total
 from scalebook.artifact.manifest import FORMAT_VERSION
 from scalebook.artifact.rating import levels_in_order
 from scalebook.config import PARTITIONS, Split
@@ -122,12 +123,9 @@ def overview(artifact: Artifact) -> list[tuple[str, str]]:
     if manifest.model:
         facts.append(("Model", model_line(artifact)))
     if artifact.design.factors:
-        facts.append(
-            (
-                "Reference",
-                ", ".join(f"{one.name}={one.levels[one.reference]}" for one in artifact.design.factors),
-            )
-        )
+        design = artifact.design
+        references = [f"{design.label_of(one.name)}={one.levels[one.reference]}" for one in design.factors]
+        facts.append(("Reference", ", ".join(references)))
     if manifest.dropped:
         facts.append(
             ("Dropped", f"{', '.join(one.column for one in manifest.dropped)} (constant in training)")
@@ -171,6 +169,12 @@ def cautions(artifact: Artifact) -> Iterator[str]:
         yield (
             f"the attached coefficients do clearly worse than a constant on {model.scored_on}, "
             "and were accepted."
+        )
+    if model.origin != "attached" and model.scores and has_wrong_total(model.scores):
+        yield (
+            f"the predictions for the training rows add up to {figure(model.scores['fitted'])}, and the "
+            f"target to {figure(model.scores['observed'])}. A long-tailed feature does that under a log "
+            "link: clip it, or take its logarithm."
         )
     if model.negative_predictions:
         yield (
