@@ -56,14 +56,23 @@ def measure(baseline: Baseline, edges: Floats, cells: Cells, batch: Batch) -> Me
             counts[:] = [np.count_nonzero(row > edge) for edge in own]
     else:
         for block in cached_blocks(numbers):
-            bits = np.packbits(numbers[block, None, :] > edges[block, :, None], axis=-1)
-            above[block] = np.bitwise_count(bits).sum(axis=-1, dtype=np.uint32)
+            above[block] = _counted_above(numbers[block], edges[block])
     levels = []
     for category, codes in zip(baseline.categories, cells.codes, strict=True):
         size = len(category.counts) + 2
         levels.append(np.bincount(np.where(codes == LOOKALIKE, UNSEEN, codes) % size, minlength=size))
     varied = np.array([_varied(batch, *dropped) for dropped in baseline.dropped], np.int64)
     return Measures(len(batch), Moments.of(numbers, None, cells.gaps[: len(edges)]), above, levels, varied)
+
+
+def _counted_above(numbers: Floats, edges: Floats) -> Integers:
+    rows = numbers.shape[1]
+    is_above = np.zeros((*edges.shape, rows + -rows % 64), bool)  # whole words of 64 bits
+    with np.errstate():  # Leaving it restores the size of the buffer.
+        np.setbufsize(16)  # NumPy would copy short rows into a buffer, which takes longer than comparing.
+        np.greater(numbers[:, None, :], edges[:, :, None], out=is_above[..., :rows])
+    words = np.packbits(is_above, axis=-1).view(np.uint64)
+    return np.asarray(np.bitwise_count(words).sum(axis=-1, dtype=np.int64))
 
 
 def _varied(batch: Batch, column: str, constant: float | str | None) -> tuple[int, int]:
