@@ -94,7 +94,6 @@ class Intake:
         parts = []
         for start, stop in pairwise([*(start for start, _ in batch.parts), len(batch)]):
             own = cells.between(start, stop)
-            own = replace(own, numbers=np.ascontiguousarray(own.numbers))
             rows = batch.pick(np.arange(start, stop))
             parts.append(self._outcome(own, rows, self._measured(own, rows)))
         measured = [part.measures for part in parts if part.measures]
