@@ -11,7 +11,7 @@ import numpy as np
 
 from scalebook.phrases import figure
 
-_WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 380, 56, 368, 14, 190
+_WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 380, 56, 356, 14, 190
 GREY = "#dfe3e8"
 Numbers = Sequence[float] | np.ndarray
 
