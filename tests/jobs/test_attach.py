@@ -10,6 +10,7 @@ from sklearn import linear_model
 from sklearn.preprocessing import StandardScaler
 
 import scalebook as sb
+from portfolios import claims
 from support import fit, motor_job, original, policies, write
 
 GOOD = "age,1\nmileage,2\nregion=north,3\nregion=south,4\n"
@@ -217,3 +218,49 @@ def test_rs_summary_table_with_an_aliased_term(cli):
     write("c.csv", '"","Estimate","Std. Error","t value","Pr(>|t|)"\n' + rows)
     assert "region=south has no estimate" in cli("attach", "s.parquet", "c.csv", "-o", "m.parquet").err
     assert sb.load("m.parquet").coefficients()["standardized"].to_list() == [520, -50, 90, -9, 0]
+
+
+COUNTS = {"numeric": ["power", "size"], "target": "claims", "model": {"family": "poisson", "penalty": 0}}
+
+
+@pytest.mark.filterwarnings("ignore:Input array is not contiguous")
+@pytest.mark.parametrize("as_array", [False, True])
+def test_glums_terms_bind_by_name(as_array):
+    from glum import GeneralizedLinearRegressor
+
+    artifact = fit(rows := claims(), **COUNTS)
+    scaled = artifact.transform(rows).to_pandas()
+    inputs = scaled[["power", "size"]].to_numpy() if as_array else scaled[["size", "power"]]
+    model = GeneralizedLinearRegressor(family="poisson").fit(inputs, scaled["claims"])
+    found = artifact.with_coefficients(model).predict(rows)["prediction"]
+    assert found.to_numpy() == pytest.approx(model.predict(inputs))
+
+
+@pytest.mark.parametrize("positive", ["lapsed", "stayed"])
+def test_a_classifier_predicts_the_positive_level(positive):
+    rows = claims().with_columns(pl.col("lapsed").replace_strict({0: "stayed", 1: "lapsed"}))
+    model = {"family": "binomial", "penalty": 0}
+    artifact = fit(rows, numeric=["debt"], target="lapsed", positive=positive, model=model)
+    scaled = artifact.transform(rows).select("debt").to_numpy()
+    classifier = linear_model.LogisticRegression().fit(scaled, rows["lapsed"].to_numpy())
+    expected = classifier.predict_proba(scaled)[:, list(classifier.classes_).index(positive)]
+    found = artifact.with_coefficients(classifier).predict(rows)["prediction"]
+    assert found.to_numpy() == pytest.approx(expected)
+
+
+def test_a_model_with_an_exposure_and_an_offset_is_refused():
+    artifact = fit(rows := claims(), exposure="years", **COUNTS)
+    scaled = artifact.transform(rows).to_pandas()
+    terms, extras = (
+        sm.add_constant(scaled[["power", "size"]]),
+        {"exposure": scaled["years"], "offset": scaled["w"]},
+    )
+    result = sm.GLM(scaled["claims"], terms, sm.families.Poisson(), **extras).fit()
+    with pytest.raises(sb.ConfigError, match="both an exposure and an offset"):
+        artifact.with_coefficients(result)
+
+
+def test_terms_without_a_link_take_that_of_the_family():
+    artifact = fit(rows := claims(), **COUNTS)
+    again = artifact.with_coefficients(dict(artifact.coefficients().select("term", "standardized").rows()))
+    assert again.predict(rows).equals(artifact.predict(rows))

@@ -209,11 +209,11 @@ class Artifact:
         """
         estimator = None if hasattr(coefficients, "keys") else coefficients
         if estimator is not None:
-            coefficients, found = equation_of(coefficients, self.features)
+            coefficients, found = equation_of(coefficients, self._design)
             if link not in (None, found):
                 raise ConfigError(f"the estimator's link is {found}, not {link}", "Leave the link out.")
             link = found
-        facts = attaching.model_facts(self._design, self.config, link or "identity", offset)
+        facts = attaching.model_facts(self._design, self.config, link, offset)
         check_offset(estimator, facts["exposure"] or facts["offset"])
         equation = attaching.intercept_and_slopes(self._design, coefficients, absent_as_zero)
         manifest = self._manifest.model_copy(update={"parent": self.id})

@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 
 from scalebook.config import INTERCEPT
+from scalebook.design.design import Design
 from scalebook.design.families import Link
+from scalebook.design.levels import likeness
 from scalebook.errors import ConfigError, DataError
 
 
-def equation_of(estimator: Any, features: Sequence[str]) -> tuple[dict[str, float], Link]:
+def equation_of(estimator: Any, design: Design) -> tuple[dict[str, float], Link]:
+    features = design.names
     if hasattr(estimator, "params") and hasattr(estimator, "model"):
         return _from_statsmodels(estimator, features)
     if not hasattr(estimator, "coef_") or not hasattr(estimator, "intercept_"):
@@ -23,7 +26,7 @@ def equation_of(estimator: Any, features: Sequence[str]) -> tuple[dict[str, floa
         )
     slopes = np.ravel(estimator.coef_).astype(np.float64)
     intercept = np.ravel(estimator.intercept_)
-    names = [str(name) for name in getattr(estimator, "feature_names_in_", features)]
+    names = _column_names(estimator) or list(features)
     if len(slopes) != len(names) or len(intercept) != 1:
         raise DataError(
             f"the estimator has {len(slopes)} slopes and {len(intercept)} intercepts, for {len(names)} "
@@ -45,7 +48,9 @@ def equation_of(estimator: Any, features: Sequence[str]) -> tuple[dict[str, floa
         if found.dtype.kind == "f" and np.allclose(
             found, expected, rtol=1e-5, atol=1e-6 * (link == "identity")
         ):
-            return {INTERCEPT: float(intercept[0]), **dict(zip(names, slopes.tolist(), strict=True))}, link
+            sign = -1 if _predicts_other_class(estimator, design) else 1
+            estimates = (sign * np.append(intercept, slopes)).tolist()
+            return dict(zip([INTERCEPT, *names], estimates, strict=True)), link
     raise ConfigError(
         f"{type(estimator).__name__} does not predict by its coefficients under an identity, log or "
         "logit link",
@@ -53,12 +58,32 @@ def equation_of(estimator: Any, features: Sequence[str]) -> tuple[dict[str, floa
     )
 
 
+def _column_names(estimator: Any) -> list[str]:
+    """Empty if it was fitted on an array. glum then calls the columns _col_0, _col_1 and so on."""
+    found = getattr(estimator, "feature_names_in_", getattr(estimator, "feature_names_", ()))
+    return [str(name) for at, name in enumerate(found) if name != f"_col_{at}"]
+
+
+def _predicts_other_class(estimator: Any, design: Design) -> bool:
+    """A classifier models the last of its sorted classes, which need not be the artifact's positive level."""
+    classes = design.response.classes if design.response else None
+    if classes is None or not hasattr(estimator, "classes_"):
+        return False
+    return likeness(str(estimator.classes_[-1])) == likeness(classes[0])
+
+
 def check_offset(estimator: Any, expected: str | None) -> None:
     """A statsmodels result knows if it had one. `expected` is the artifact's exposure or offset column."""
     model: Any = getattr(estimator, "model", None)
     if not hasattr(model, "offset") and not hasattr(model, "exposure") and not hasattr(model, "family"):
         return
-    has_one = any(np.any(getattr(model, key, None)) for key in ("offset", "exposure"))
+    has_each = [np.any(getattr(model, key, None)) for key in ("offset", "exposure")]
+    has_one = any(has_each)
+    if all(has_each):
+        raise ConfigError(
+            "the model was fitted with both an exposure and an offset, and an artifact applies only one",
+            "Add the logarithm of the exposure to the offset, fit with that, and name it with offset=.",
+        )
     if has_one and not expected:
         raise ConfigError(
             "the model was fitted with an exposure or an offset, which the artifact would leave out",

@@ -104,7 +104,10 @@ def attach(
     common: Recorded,
     reading: ReadingOptions,
     output: ArtifactCopy = None,
-    link: Annotated[Literal["identity", "log", "logit"], Option(help="The model's link.")] = "identity",
+    link: Annotated[
+        Literal["identity", "log", "logit"] | None,
+        Option(help="The model's link. By default, that of the config's family, or else identity."),
+    ] = None,
     offset: Annotated[
         str | None, Option(metavar="COL", help="The offset's column, on the link's scale.")
     ] = None,

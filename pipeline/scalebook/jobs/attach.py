@@ -44,7 +44,7 @@ def attach(
     coefficients: PathText,
     *,
     output: PathText | None = None,
-    link: Link = "identity",
+    link: Link | None = None,
     offset: str | None = None,
     absent_as_zero: bool = False,
     data: PathText | None = None,

@@ -72,6 +72,9 @@ def _arrow(column: Any) -> Any:
         return column
     if str(getattr(column.dtype, "categories", column).dtype).startswith("interval"):  # from pandas.cut
         column = column.astype("string")
+    if str(column.dtype).startswith(("Sparse", ">")):  # Arrow takes neither sparse nor big-endian numbers.
+        column = column.to_numpy()
+        return pa.array(column.astype(column.dtype.newbyteorder("=")), from_pandas=True)
     try:
         return pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # Mixed objects. As text, the odd ones can be named.

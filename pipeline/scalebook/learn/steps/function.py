@@ -31,7 +31,7 @@ def learn(column: Column, training: TrainingSet) -> Column:
         raise ConfigError(
             f"features.{column.name} fills a missing value with {number_text(at_missing)}, "
             f"which has no {name}",
-            "Fill with another number, add a clip, or use log1p in the place of log.",
+            "Fill with another number, clip above it, or use log1p in the place of log.",
         )
     return column.then(
         f"{_WORDS[name]} is taken.", value=Function(column.value, name), label=f"{name}({column.label})"
