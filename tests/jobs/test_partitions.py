@@ -1,5 +1,6 @@
 """A folder in, a folder out: each partition is issued once, judged alone, and left as it was issued."""
 
+import gzip
 import json
 import os
 import shutil
@@ -10,7 +11,7 @@ import pytest
 
 import scalebook as sb
 from scalebook.storage import digest
-from support import ledger, motor_job, policies, snapshot, write
+from support import fit, ledger, motor_job, package, policies, snapshot, write
 
 
 @pytest.fixture
@@ -381,3 +382,67 @@ def test_starting_afresh_repeats_no_rejects(nightly):
     shutil.rmtree("out")
     nightly(*options)
     assert pl.read_csv("r.csv")["id"].to_list() == [60]
+
+
+def test_a_file_that_was_compressed_is_held(nightly):
+    first = Path(write("flat/a.csv", policies(30, 1)))
+    nightly(source="flat")
+    Path("flat/a.csv.gz").write_bytes(gzip.compress(first.read_bytes()))
+    first.unlink()
+    assert nightly(source="flat", status=2)["held"] == 1
+    nightly("--prune", source="flat")
+    assert sorted(snapshot("out")) == ["out/a.parquet"]
+
+
+def test_a_change_of_keys_is_held_and_a_moved_day_is_pointed_out(nightly):
+    nightly()
+    os.rename("in/day=1", "in/date=1")
+    assert nightly(status=2)["held"] == 1
+    assert "the keys have changed" in nightly.err
+    os.rename("in/date=1", "in/day=9")
+    nightly()
+    assert "whose output stays: day=9/a.parquet" in nightly.err
+
+
+def test_compacting_a_delta_table_reprices_nothing(nightly):
+    package("deltalake")
+    import deltalake
+
+    for part in (1, 2):
+        rows = policies(30, part).with_columns(day=1).to_arrow()
+        deltalake.write_deltalake("table", rows, partition_by="day", mode="append")
+    first = sb.load("motor@production")
+    nightly(command="predict", source="table")
+    before = pl.read_parquet("out").sort("id")
+    promote_another()
+    deltalake.DeltaTable("table").optimize.compact()
+    assert nightly(command="predict", source="table", status=2) == {"held": 1}
+    sb.predict(first, "table", "out")
+    assert nightly(command="predict", source="table") == {"skipped": 1}
+    assert pl.read_parquet("out").sort("id").equals(before)
+
+
+def test_rejects_that_cannot_be_added_to_are_not_overwritten(nightly):
+    options = "--rejects", "r.csv", "--max-rejects", "0.5"
+    with_a_bad_row(2)
+    nightly(*options)
+    nightly(*options, source="in/day=1/a.parquet", output="one.csv", status=2)
+    edited = Path("r.csv").read_text().replace(",", ";") + "called the broker\n"
+    write("r.csv", edited)
+    write("in/day=6/a.parquet", policies(30, 6))
+    assert nightly(*options)["written"] == 1
+    with_a_bad_row(7)
+    nightly(*options, status=2)
+    assert Path("r.csv").read_text() == edited
+
+
+@pytest.mark.parametrize(("source", "store"), [("in", None), ("in", "store"), ("in/a.csv", "store")])
+def test_csv_is_inverted_only_with_the_constants_that_scaled_it(source, store):
+    write("in/a.csv", policies(60))
+    scaled = "z" if source == "in" else "z.csv"
+    first, second = (fit(policies(200, seed), numeric=["age"]) for seed in (1, 2))
+    sb.transform(first, source, scaled, store=store)
+    with pytest.raises(sb.DataError, match=f"was scaled by artifact {first.id[:12]}"):
+        sb.transform(second, scaled, "raw.csv", inverse=True, store=store)
+    sb.transform(first, scaled, "raw.csv", inverse=True, store=store)
+    assert pl.read_csv("raw.csv")["age"].to_list() == pytest.approx(policies(60)["age"].to_list())

@@ -130,6 +130,10 @@ def _apply(
         )
         job.begin(Flow([where], {target: operation.made_from()}))
         files = [] if prune and _has_expired(where, target) else find_files([request.source], Path())
+        if action == "inverse" and not assume_raw:
+            from scalebook.jobs.scaled_by import refuse_other_constants
+
+            refuse_other_constants(files, loaded, job.archive)
         if _writes_partitions(files, os.fspath(output), target):
             # A job on one file starts sooner without these.
             from scalebook.jobs.partitions.issue import to_folder

@@ -19,8 +19,10 @@ from scalebook.read.input import Input
 from scalebook.read.source import Source
 from scalebook.storage import digest
 from scalebook.storage.files import DataFile, unchanged
-from scalebook.storage.locations import Location
-from scalebook.store.events import OutputFile
+from scalebook.storage.locations import Location, is_there
+from scalebook.store.archive import Archive
+from scalebook.store.events import Applied, OutputFile
+from scalebook.store.outputs import current_outputs
 
 
 @dataclass
@@ -93,6 +95,8 @@ def to_file(job: Job, request: Request, files: Sequence[DataFile], output: Locat
         for target in filter(None, (output, request.rejects)):
             format_of(target)
             request.check_file(target, staging)
+        if request.rejects and job.archive:
+            _check_not_a_folders(request.rejects, job.archive)
         if dry_run:
             return job.result({"artifact": request.artifact.id, "plan": [_planned(files, output)]})
         with unchanged(files):
@@ -130,6 +134,16 @@ def to_file(job: Job, request: Request, files: Sequence[DataFile], output: Locat
         event = request.event(outcome, drift, review, outputs)
         job.publish(staging, event)
     return job.result(request.summary(event, drift))
+
+
+def _check_not_a_folders(rejects: Location, archive: Archive) -> None:
+    """A folder job's file of rejects gathers the rows of many nights, and this job would replace it."""
+    path = full_path(rejects)
+    for entry, file in current_outputs(archive, path).get(path, ()) if is_there(rejects, False) else ():
+        if isinstance(entry.event, Applied) and entry.event.folder and file.rows:
+            raise ConfigError(
+                f"{rejects} holds the rejects of {entry.event.folder}", "Name another file with --rejects."
+            )
 
 
 def _planned(files: Sequence[DataFile], output: Location) -> dict[str, object]:

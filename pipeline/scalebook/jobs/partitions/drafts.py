@@ -107,7 +107,8 @@ class Drafts:
                 rejected.append(Rejected(step.partition, result.rejected, file.rejects))
         verdict = written.verdict
         if order.policy and verdict.objection is None:
-            verdict = replace(verdict, objection=_emptied(step, verdict.batch, files) or step.error)
+            objection = _emptied(step, verdict.batch, files) or _maybe_compacted(step, files) or step.error
+            verdict = replace(verdict, objection=objection)
         error = self._strays(step, files) or self.review.objection(
             verdict, step.delivery.contents, holdings.listing.accepted
         )
@@ -142,6 +143,23 @@ class Drafts:
             for name in delivery.files if delivery else ():
                 self.staging.discard(self.data_set.top / name)
         return settled
+
+
+def _maybe_compacted(step: Step, files: Mapping[str, Issued]) -> ConfigError | None:
+    """Delta rewrites files without changing a row. That must not let another artifact reprice them."""
+    assert step.delivery is not None
+    from_delta = all(file.delta_version is not None for file in step.delivery.files.values())
+    if step.reason != "re-delivered" or not from_delta:
+        return None
+    sides = step.earlier.values(), files.values()
+    before, after = (next(iter(side)).artifact[:12] for side in sides)
+    if before == after or len({sum(one.rows + one.rejected for one in side) for side in sides}) > 1:
+        return None
+    return ConfigError(
+        f"{step.partition} has new files with as many rows as before, as after a compaction, and "
+        f"artifact {after} would replace what {before} issued",
+        f"To keep the values, run the job once with artifact {before}. To replace them, pass --accept.",
+    )
 
 
 def _emptied(step: Step, batch: str, files: Mapping[str, Issued]) -> DataError | None:

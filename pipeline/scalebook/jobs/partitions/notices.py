@@ -40,6 +40,18 @@ def warn_of_plan(job: Job, steps: Sequence[Step], holdings: Holdings) -> None:
         job.warn(f"in {listed(partitions)}, the {notice}")
     if copies := _copies(steps):
         job.warn(f"these inputs have the bytes of another, so their rows are there twice: {listed(copies)}")
+    if moved := _moved(steps):
+        job.warn(
+            f"these inputs have the bytes of one that has gone, whose output stays: {listed(moved)}. "
+            "If they were moved, pass --prune"
+        )
+
+
+def _moved(steps: Sequence[Step]) -> list[str]:
+    gone = [one for step in steps if step.reason == plan.GONE for one in step.earlier.values()]
+    digests = {one.input_sha256 for one in gone if one.rows}
+    written = [step.delivery for step in steps if step.action == "write" and step.delivery]
+    return [name for one in written for name, sha256 in one.digests.items() if sha256 in digests]
 
 
 def _copies(steps: Sequence[Step]) -> list[str]:

@@ -19,8 +19,14 @@ def _as_values(partition: str) -> str:
     return re.sub(r"(?<=[=-])0+(?=[0-9]+(-|/|$))", "", unquote(partition))
 
 
+def _keys(partition: str) -> tuple[str, ...]:
+    return tuple(part.partition("=")[0] for part in PurePosixPath(partition).parts if "=" in part)
+
+
 class Overlaps:
-    def __init__(self, staying: Mapping[str, Mapping[str, Issued]], in_scope: Collection[str]) -> None:
+    def __init__(
+        self, staying: Mapping[str, Mapping[str, Issued]], in_scope: Collection[str], issued: Collection[str]
+    ) -> None:
         """`staying` are the issued partitions that this job has no input for, and will not remove."""
         self._staying = staying
         self._below = {str(parent): name for name in staying for parent in PurePosixPath(name).parents[:-1]}
@@ -32,6 +38,9 @@ class Overlaps:
         }
         self._by_value = {_as_values(name): name for name in staying}
         self._files = [name for name in in_scope if name in staying and name in staying[name]]
+        self._by_stem = {PurePosixPath(name).with_suffix(""): name for name in self._files}
+        self._keyed = [name for name in in_scope if name in staying and _keys(name)]
+        self._known_keys = set(map(_keys, issued))
 
     def of_new(self, partition: str, delivery: Delivery) -> Iterator[str]:
         if partition in self._below:
@@ -39,12 +48,16 @@ class Overlaps:
         is_file = partition in delivery.files
         if not is_file and (same := self._by_value.get(_as_values(partition))):
             yield f"its rows may already be issued in {same}"
+        if is_file and (same := self._by_stem.get(PurePosixPath(partition).with_suffix(""))):
+            yield f"its rows may already be issued, in another format, in {same}"
         for parent in () if is_file else map(str, PurePosixPath(partition).parents):
             if parent in self._staying:
                 yield f"its rows may already be issued in {parent}"
         for name, file in delivery.files.items():
             if other := self._from_input.get((str(file.real), delivery.digests[name])):
                 yield f"{file.location} is already issued in {other}"
+        if self._keyed and _keys(partition) not in self._known_keys:
+            yield f"the keys have changed, so its rows may already be issued in {listed(self._keyed, 2)}"
         if is_file:
             from_delta = delivery.files[partition].delta_version is not None
             if from_delta or _ENGINE_NAME.search(partition):

@@ -76,7 +76,7 @@ class Planner:
         steps += self._unfinished_removals(holdings)
         pruned = {step.partition for step in steps if step.action == "prune"}
         staying = {name: files for name, files in undelivered.items() if name not in pruned}
-        rivals = overlaps.Overlaps(staying, in_scope)
+        rivals = overlaps.Overlaps(staying, in_scope, issued)
         for name, delivery in self.delivered.items():
             step = self._delivered(name, delivery, issued.get(renamed.get(name, name), {}), holdings)
             steps.append(self._unless_overlapping(step, rivals) if step.action == "write" else step)

@@ -1,6 +1,7 @@
 """A folder job's file of rejected rows, which keeps those of the partitions that earlier jobs issued."""
 
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import polars as pl
 from scalebook.apply.stream import REJECT_COLUMNS
 from scalebook.apply.writer import Writer, format_of
 from scalebook.design.checks import stamp_of
-from scalebook.errors import file_access
+from scalebook.errors import ConfigError, file_access
 from scalebook.jobs.job import Job, full_path
 from scalebook.jobs.partitions.listing import RejectsFile
 from scalebook.phrases import counted, listed
@@ -40,7 +41,9 @@ def update_rejects(
     assert job.artifact is not None
     with file_access("read", target):
         found = digest.of_file(target) if target.is_file() else None
-    earlier = next((one for one in recorded if (one.path, one.sha256) == (full_path(target), found)), None)
+    earlier = next((one for one in recorded if one.sha256 == found), None)
+    if found and not earlier and not fresh:
+        return None
     before = list(earlier.partitions) if earlier else _unaccounted(target) if found else []
     kept = [(partition, rows) for partition, rows in before if partition not in replaced]
     if found and not fresh and kept == before:
@@ -84,12 +87,15 @@ def _scanned(target: Location) -> pl.LazyFrame:
 
 def _unaccounted(target: Location) -> list[tuple[str, int]]:
     """Rejects that the list does not know may be nowhere else. They go under a name that no partition has."""
-    with readable(str(target), "rejects"):
+    with suppress(pl.exceptions.PolarsError):
         rows = _scanned(target)
-        if not set(REJECT_COLUMNS) <= set(rows.collect_schema()):
-            return []
         count = sum(batch.height for batch in rows.collect_batches())
-    return [("", count)] if count else []
+        if not count or set(REJECT_COLUMNS) <= set(rows.collect_schema()):
+            return [("", count)] if count else []
+    raise ConfigError(
+        f"{target} is not a file of rejects as scalebook writes them, so new rows cannot be added to it",
+        "Nothing was published. Move it away, or name another file with --rejects.",
+    )
 
 
 def _kept_rows(

@@ -1,0 +1,52 @@
+"""CSV has no footer to say which constants scaled it. The ledger, or its folder's list, may know."""
+
+from collections.abc import Sequence
+
+from scalebook.artifact.artifact import Artifact
+from scalebook.errors import DataError
+from scalebook.jobs.partitions.listing import read_listing
+from scalebook.jobs.places import enclosing_data_set, marker_of
+from scalebook.storage import digest
+from scalebook.storage.files import DataFile
+from scalebook.store.archive import Archive
+from scalebook.store.events import Applied
+
+
+def refuse_other_constants(files: Sequence[DataFile], artifact: Artifact, archive: Archive | None) -> None:
+    texts = [file for file in files if file.path.suffix.lower() == ".csv"]
+    listed = _listed_makers(texts)
+    if not archive and not listed:
+        return
+    by_digest = {digest.of_file(file.path): file for file in texts}
+    makers = listed | (_recorded_makers(archive, list(by_digest)) if archive and by_digest else {})
+    alike = {artifact.id, artifact.manifest.parent}
+    for sha256, file in by_digest.items():
+        maker = makers.get(sha256, artifact.id)
+        if maker in alike:
+            continue
+        other = archive.load(maker) if archive and archive.has(maker) else None
+        if other is None or other.preparation.scaling_id != artifact.preparation.scaling_id:
+            raise DataError(
+                f"{file.location} was scaled by artifact {maker[:12]}, not by {artifact.id[:12]}",
+                "Invert it with the artifact that scaled it or, if the two have the same constants, "
+                "pass --assume-scaled.",
+            )
+        alike.add(maker)
+
+
+def _listed_makers(files: Sequence[DataFile]) -> dict[str, str]:
+    """Artifact ids, by the digests of the files that they scaled."""
+    one_in_each_folder = {file.path.parent: file.path for file in files}
+    tops = filter(None, set(map(enclosing_data_set, one_in_each_folder.values())))
+    issued = [one for top in tops for one in read_listing(marker_of(top)).files.values()]
+    return {one.sha256: one.artifact for one in issued if one.action == "transform"}
+
+
+def _recorded_makers(archive: Archive, digests: Sequence[str]) -> dict[str, str]:
+    return {
+        output.sha256: output.artifact or str(entry.artifact)
+        for entry in archive.history(digests)
+        if entry.action == "transform" and isinstance(entry.event, Applied)
+        for output in entry.event.outputs
+        if not output.rejects
+    }
