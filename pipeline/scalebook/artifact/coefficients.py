@@ -80,8 +80,7 @@ def _factor(slope: float) -> float | None:
 
 def _step(feature: Feature, unit: str | None, references: dict[str, str]) -> str:
     if feature.level is not None:
-        label = feature.name.removesuffix(f"={feature.level}")  # Bands may be of log(x), not of x.
-        return f"{label} {feature.level} instead of {references[feature.column]}"
+        return f"{feature.label} {feature.level} instead of {references[feature.column]}"
     if feature.group:
         return f"+1 scale of {feature.name} within its {feature.group}"
     if unit:

@@ -38,6 +38,11 @@ class Feature:
     level: str | None = None  # of a dummy
 
     @property
+    def label(self) -> str:
+        """Its name without a dummy's level. Bands may be of log(x), and then go by that and not by x."""
+        return self.name if self.level is None else self.name.removesuffix(f"={self.level}")
+
+    @property
     def scaled(self) -> Affine:
         return Affine(self.value, Constant(self.center), Constant(self.scale))
 
@@ -136,8 +141,7 @@ class Design:
 
     @cached_property
     def _factor_labels(self) -> dict[str, str]:
-        """The edges of bands are on the scale that the column has by then, so x may go by log(x)."""
-        return {one.column: one.name.removesuffix(f"={one.level}") for one in self.features if one.level}
+        return {one.column: one.label for one in self.features if one.level}
 
     def label_of(self, factor: str) -> str:
         return self._factor_labels.get(factor, factor)

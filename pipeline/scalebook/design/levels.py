@@ -33,6 +33,11 @@ def level_text(text: str, is_float: bool = False) -> str | None:
     return (whole if fraction and not fraction.strip("0") and WHOLE.fullmatch(whole) else text) or None
 
 
+def named_level(text: str) -> str:
+    """A level from the config, as the data would spell it. A blank one matches none."""
+    return level_text(text) or text
+
+
 def likeness(text: str) -> str:
     """What levels share that differ only in letter case, character width or a final full stop."""
     narrow = "".join(unicodedata.normalize("NFKC", one) if "\uff00" < one < "\ufff0" else one for one in text)

@@ -95,8 +95,8 @@ def to_file(job: Job, request: Request, files: Sequence[DataFile], output: Locat
         for target in filter(None, (output, request.rejects)):
             format_of(target)
             request.check_file(target, staging)
-        if request.rejects and job.archive:
-            _check_not_a_folders(request.rejects, job.archive)
+        if request.rejects and job.archive and is_there(request.rejects, as_folder=False):
+            _refuse_a_folder_jobs_rejects(request.rejects, job.archive)
         if dry_run:
             return job.result({"artifact": request.artifact.id, "plan": [_planned(files, output)]})
         with unchanged(files):
@@ -136,10 +136,10 @@ def to_file(job: Job, request: Request, files: Sequence[DataFile], output: Locat
     return job.result(request.summary(event, drift))
 
 
-def _check_not_a_folders(rejects: Location, archive: Archive) -> None:
+def _refuse_a_folder_jobs_rejects(rejects: Location, archive: Archive) -> None:
     """A folder job's file of rejects gathers the rows of many nights, and this job would replace it."""
     path = full_path(rejects)
-    for entry, file in current_outputs(archive, path).get(path, ()) if is_there(rejects, False) else ():
+    for entry, file in current_outputs(archive, path).get(path, ()):
         if isinstance(entry.event, Applied) and entry.event.folder and file.rows:
             raise ConfigError(
                 f"{rejects} holds the rejects of {entry.event.folder}", "Name another file with --rejects."

@@ -1,6 +1,6 @@
 """CSV has no footer to say which constants scaled it. The ledger, or its folder's list, may know."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from scalebook.artifact.artifact import Artifact
 from scalebook.errors import DataError
@@ -9,7 +9,7 @@ from scalebook.jobs.places import enclosing_data_set, marker_of
 from scalebook.storage import digest
 from scalebook.storage.files import DataFile
 from scalebook.store.archive import Archive
-from scalebook.store.events import Applied
+from scalebook.store.outputs import outputs_with
 
 
 def refuse_other_constants(files: Sequence[DataFile], artifact: Artifact, archive: Archive | None) -> None:
@@ -18,7 +18,7 @@ def refuse_other_constants(files: Sequence[DataFile], artifact: Artifact, archiv
     if not archive and not listed:
         return
     by_digest = {digest.of_file(file.path): file for file in texts}
-    makers = listed | (_recorded_makers(archive, list(by_digest)) if archive and by_digest else {})
+    makers = listed | (_recorded_makers(archive, by_digest) if archive and by_digest else {})
     alike = {artifact.id, artifact.manifest.parent}
     for sha256, file in by_digest.items():
         maker = makers.get(sha256, artifact.id)
@@ -42,11 +42,9 @@ def _listed_makers(files: Sequence[DataFile]) -> dict[str, str]:
     return {one.sha256: one.artifact for one in issued if one.action == "transform"}
 
 
-def _recorded_makers(archive: Archive, digests: Sequence[str]) -> dict[str, str]:
+def _recorded_makers(archive: Archive, digests: Collection[str]) -> dict[str, str]:
     return {
-        output.sha256: output.artifact or str(entry.artifact)
-        for entry in archive.history(digests)
-        if entry.action == "transform" and isinstance(entry.event, Applied)
-        for output in entry.event.outputs
-        if not output.rejects
+        one.output.sha256: one.artifact
+        for one in outputs_with(archive, digests)
+        if one.entry.action == "transform" and not one.output.rejects
     }

@@ -1,9 +1,7 @@
 """The verb trace."""
 
 import os
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -19,19 +17,10 @@ from scalebook.storage import digest
 from scalebook.storage.files import DataFile
 from scalebook.storage.locations import Location, PathText, locate
 from scalebook.store.archive import Archive
-from scalebook.store.events import Entry, Made, OutputFile, Promoted, Published
+from scalebook.store.events import Made, OutputFile, Promoted, Published
+from scalebook.store.outputs import Recorded, outputs_with
 
 _MOST_LISTED = 100  # of the jobs that wrote the same bytes, and of promotions
-
-
-@dataclass(frozen=True)
-class _Match:
-    entry: Entry
-    output: OutputFile
-
-    @property
-    def artifact(self) -> str:
-        return self.output.artifact or str(self.entry.artifact)
 
 
 def trace(job: Job, file: PathText) -> Result:
@@ -40,7 +29,8 @@ def trace(job: Job, file: PathText) -> Result:
     if isinstance(where, Path) and where.is_dir():
         raise ConfigError(f"{where} is a folder", "Name one of its files.")
     sha256 = digest.of_file(where)
-    matches = list(islice(_written(job.archive, sha256), _MOST_LISTED)) or _stored(job.archive, sha256)
+    written = (one for one in outputs_with(job.archive, [sha256]) if not one.output.skipped)
+    matches = list(islice(written, _MOST_LISTED)) or _stored(job.archive, sha256)
     if not matches:
         raise _unknown(job.archive, where)
     # Several jobs may have written these bytes. The newest that wrote them to this very path says most.
@@ -76,24 +66,16 @@ def trace(job: Job, file: PathText) -> Result:
     )
 
 
-def _written(archive: Archive, sha256: str) -> Iterator[_Match]:
-    """Newest first."""
-    for entry in archive.history([sha256]):
-        for output in entry.event.outputs if isinstance(entry.event, Published) else ():
-            if output.sha256 == sha256 and not output.skipped:
-                yield _Match(entry, output)
-
-
-def _stored(archive: Archive, sha256: str) -> list[_Match]:
+def _stored(archive: Archive, sha256: str) -> list[Recorded]:
     """The file may be a copy of an artifact in the store."""
     for entry in archive.history([sha256], after=0):
         if entry.artifact_sha256 == sha256:
             path = full_path(archive.path(str(entry.artifact)))
-            return [_Match(entry, OutputFile(path=path, sha256=sha256))]
+            return [Recorded(entry, OutputFile(path=path, sha256=sha256))]
     return []
 
 
-def _superseded(archive: Archive, match: _Match) -> dict[str, Any] | None:
+def _superseded(archive: Archive, match: Recorded) -> dict[str, Any] | None:
     """The next thing that happened at its path."""
     path, sha256 = match.output.path, match.output.sha256
     for entry in archive.history([path], after=match.entry.number):

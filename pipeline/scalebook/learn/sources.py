@@ -10,7 +10,7 @@ import numpy as np
 from scalebook.config import PARTITIONS, Config, Partition
 from scalebook.design.checks import checked
 from scalebook.design.design import Response, target_use
-from scalebook.design.levels import Coded, LevelInput, level_text, read_levels
+from scalebook.design.levels import Coded, LevelInput, named_level, read_levels
 from scalebook.errors import ConfigError, DataError
 from scalebook.learn.passes import over_tasks
 from scalebook.parallel.threads import Execution
@@ -122,7 +122,7 @@ class Sources:
     def _classes(self, target: str, positive: str, execution: Execution) -> tuple[str, str]:
         """The first two levels in the training rows. The pass itself refuses any third."""
         names = [target, *(name for name, _ in columns_used(self.splitter.rule))]
-        wanted = LevelInput(target, (level_text(positive) or positive,), "keep", "error", "keep")
+        wanted = LevelInput(target, (named_level(positive),), "keep", "error", "keep")
         seen = set[str]()
         with over_tasks(
             partial(_training_levels, self.splitter, target), self.main, names, task_rows(1), execution

@@ -24,8 +24,8 @@ def open_table(file: DataFile, contract: Contract, reading: Reading) -> Table:
     if not file.state[0]:
         problem = f"{file.location} is empty, or is a pipe"
         raise DataError(problem, "Check the export that should have filled it.")
-    is_named = file.inner is None and suffix not in PARQUET + IPC + _TEXT + _WORKBOOK
-    if is_named or _ENGINES_SUFFIX.fullmatch(file.path.suffix.lower()):
+    is_odd_and_alone = file.inner is None and suffix not in PARQUET + IPC + _TEXT + _WORKBOOK
+    if is_odd_and_alone or _ENGINES_SUFFIX.fullmatch(file.path.suffix.lower()):
         with file_access("read", file.location), open_input(file.path) as start:
             suffix = {b"PAR1": ".parquet", b"ARRO": ".arrow"}.get(start.read(4), suffix)
     if suffix in PARQUET:

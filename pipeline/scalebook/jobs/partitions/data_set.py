@@ -71,13 +71,14 @@ class DataSet:
         """The list beside the folder may be lost, as when only the folder outlives a task."""
         outputs, found = current_outputs(archive, str(self.top)), {}
         for name in names:
-            for entry, file in outputs.get(str(self.top / name), [])[:1]:
+            for recorded in outputs.get(str(self.top / name), [])[:1]:
+                entry, file = recorded
                 if isinstance(entry.event, Applied) and entry.event.folder and not file.rejects:
                     found[name] = Issued(
                         sha256=file.sha256,
                         rows=file.rows or 0,
                         rejected=file.rejected,
-                        artifact=file.artifact or str(entry.artifact),
+                        artifact=recorded.artifact,
                         action=entry.action,
                         column=entry.event.settings.get("column"),
                         reading=entry.event.settings["reading"],

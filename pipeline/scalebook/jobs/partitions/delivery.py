@@ -29,6 +29,10 @@ class Delivery:
         return first.location if alone else _folder_of(first)
 
     @property
+    def is_from_delta(self) -> bool:
+        return any(file.delta_version is not None for file in self.files.values())
+
+    @property
     def contents(self) -> tuple[str, ...]:
         """Its bytes, whatever the files are called."""
         return tuple(sorted(self.digests.values()))

@@ -148,18 +148,21 @@ class Drafts:
 def _maybe_compacted(step: Step, files: Mapping[str, Issued]) -> ConfigError | None:
     """Delta rewrites files without changing a row. That must not let another artifact reprice them."""
     assert step.delivery is not None
-    from_delta = all(file.delta_version is not None for file in step.delivery.files.values())
-    if step.reason != "re-delivered" or not from_delta:
+    if step.reason != "re-delivered" or not step.delivery.is_from_delta:
         return None
-    sides = step.earlier.values(), files.values()
-    before, after = (next(iter(side)).artifact[:12] for side in sides)
-    if before == after or len({sum(one.rows + one.rejected for one in side) for side in sides}) > 1:
+    before = next(iter(step.earlier.values())).artifact[:12]
+    after = next(iter(files.values())).artifact[:12]
+    if before == after or _input_rows(step.earlier) != _input_rows(files):
         return None
     return ConfigError(
         f"{step.partition} has new files with as many rows as before, as after a compaction, and "
         f"artifact {after} would replace what {before} issued",
         f"To keep the values, run the job once with artifact {before}. To replace them, pass --accept.",
     )
+
+
+def _input_rows(files: Mapping[str, Issued]) -> int:
+    return sum(one.rows + one.rejected for one in files.values())
 
 
 def _emptied(step: Step, batch: str, files: Mapping[str, Issued]) -> DataError | None:

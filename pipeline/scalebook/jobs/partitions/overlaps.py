@@ -59,7 +59,7 @@ class Overlaps:
         if self._keyed and _keys(partition) not in self._known_keys:
             yield f"the keys have changed, so its rows may already be issued in {listed(self._keyed, 2)}"
         if is_file:
-            from_delta = delivery.files[partition].delta_version is not None
+            from_delta = delivery.is_from_delta
             if from_delta or _ENGINE_NAME.search(partition):
                 gone = [name for name in self._files if from_delta or _ENGINE_NAME.search(name)]
                 if gone:
@@ -69,10 +69,9 @@ class Overlaps:
 def of_redelivered(delivery: Delivery, earlier: Mapping[str, Issued]) -> Iterator[str]:
     paths = {str(file.real) for file in delivery.files.values()}
     first = min(paths)
-    from_delta = any(file.delta_version is not None for file in delivery.files.values())
     for before in sorted({one.input for one in earlier.values() if one.input} - paths):
         then, now = key_folders(before)[-1:], key_folders(first)[-1:]
         if then and now and then != now and then[0].partition("=")[0] == now[0].partition("=")[0]:
             yield f"it was made from {then[0]}, and {now[0]} would replace it"
-        if not from_delta and locate(before).is_file():
+        if not delivery.is_from_delta and locate(before).is_file():
             yield f"it was made from {before}, which is still there and which this job leaves out"

@@ -103,9 +103,7 @@ class Planner:
         if not self.asked.prune:
             return Step(partition, "keep", GONE, earlier=earlier)
         # A Delta table keeps the files that it no longer lists.
-        from_delta = any(
-            file.delta_version is not None for one in self.delivered.values() for file in one.files.values()
-        )
+        from_delta = any(one.is_from_delta for one in self.delivered.values())
         if not from_delta and any(one.input and locate(one.input).is_file() for one in earlier.values()):
             return Step(partition, "keep", "its input is still there, outside this job's", earlier=earlier)
         leftovers = tuple(holdings.unfinished.get(partition, ()))

@@ -44,29 +44,22 @@ def update_rejects(
     earlier = next((one for one in recorded if one.sha256 == found), None)
     if found and not earlier and not fresh:
         return None
-    before = list(earlier.partitions) if earlier else _unaccounted(target) if found else []
+    if earlier:
+        before = list(earlier.partitions)
+    else:
+        before = _unaccounted(target) if found else []
+        _warn_of_unlisted(job, target, before, recorded, replaced)
     kept = [(partition, rows) for partition, rows in before if partition not in replaced]
-    if found and not fresh and kept == before:
+    if earlier and not fresh and kept == before:
         return None
-    if earlier is None and before:
-        job.warn(
-            f"{target} has {counted(before[0][1], 'row')} whose partitions are not known, so they stay "
-            "until the file is deleted"
-        )
-    elif earlier is None:
-        noted = (pair for one in recorded if one.path == full_path(target) for pair in one.partitions)
-        if lost := dict.fromkeys(name for name, _ in noted if name and name not in replaced):
-            job.warn(
-                f"{target} was removed or changed, so it starts again without the rows that were rejected "
-                f"from {listed(lost)}. To set them aside again, delete those outputs"
-            )
     parts = list(_kept_rows(target, before, replaced)) if kept else []
     parts += [pl.scan_ipc(one.path, glob=False) for one in fresh]
     parts = parts or [pl.LazyFrame(schema=dict.fromkeys(REJECT_COLUMNS, pl.String))]
     rows = pl.concat(parts, how="diagonal_relaxed")
     with readable(str(target), "rejects"):
-        names = [name for name in rows.collect_schema() if name not in REJECT_COLUMNS]
-    schema = {name: rows.collect_schema()[name] for name in (*names, *REJECT_COLUMNS)}
+        dtypes = rows.collect_schema()
+    names = [name for name in dtypes if name not in REJECT_COLUMNS]
+    schema = {name: dtypes[name] for name in (*names, *REJECT_COLUMNS)}
     scaled = stamp_of(IpcTable(fresh[0].path, str(target)))["scaled"] if fresh else []
     stamp = {"artifact": job.artifact.id, "action": "reject", "scaled": scaled, "scalings": []}
     with Writer(target, staging.draft(target), schema, stamp) as writer:
@@ -75,6 +68,27 @@ def update_rejects(
             writer.write(writer.encode(ordered), batch.height)
         partitions = (*kept, *((one.partition, one.rows) for one in fresh))
         return RejectsFile(path=full_path(target), sha256=writer.close(), partitions=partitions)
+
+
+def _warn_of_unlisted(
+    job: Job,
+    target: Location,
+    unaccounted: Sequence[tuple[str, int]],
+    recorded: Sequence[RejectsFile],
+    replaced: Collection[str],
+) -> None:
+    """The file is not one that the list knows, or is absent."""
+    noted = (name for one in recorded if one.path == full_path(target) for name, _ in one.partitions)
+    if unaccounted:
+        job.warn(
+            f"{target} has {counted(unaccounted[0][1], 'row')} whose partitions are not known, so they stay "
+            "until the file is deleted"
+        )
+    elif lost := dict.fromkeys(name for name in noted if name and name not in replaced):
+        job.warn(
+            f"{target} was removed or changed, so it starts again without the rows that were rejected "
+            f"from {listed(lost)}. To set them aside again, delete those outputs"
+        )
 
 
 def _scanned(target: Location) -> pl.LazyFrame:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from scalebook.config import Config
 from scalebook.design.design import Factor
-from scalebook.design.levels import MISSING_LEVEL, OTHER_LEVEL, LevelInput, level_text, likeness
+from scalebook.design.levels import MISSING_LEVEL, OTHER_LEVEL, LevelInput, likeness, named_level
 from scalebook.design.nodes import Level
 from scalebook.errors import DataError
 from scalebook.learn.evidence import TrainingSet
@@ -96,14 +96,9 @@ def learn(name: str, spellings: Mapping[str, str], training: TrainingSet) -> Cat
     return Categorical(found, Factor(name, code, levels, reference), tally, tuple(words))
 
 
-def _spelled(level: str) -> str:
-    """A level from the config, as the data would spell it. A blank one matches none."""
-    return level_text(level) or level
-
-
 def _in_order(levels: list[str], order: tuple[str, ...]) -> tuple[str, ...]:
     """Those that the config orders, then the others by code point, then the pooled level."""
-    exact = {_spelled(level): index for index, level in enumerate(order)}
+    exact = {named_level(level): index for index, level in enumerate(order)}
     alike = {likeness(level): index for level, index in exact.items()}
 
     def rank(level: str) -> int:
@@ -115,8 +110,8 @@ def _in_order(levels: list[str], order: tuple[str, ...]) -> tuple[str, ...]:
 def _check_order(name: str, order: Sequence[str], levels: Sequence[str], pooled: Sequence[str]) -> None:
     """Training may lack a level. Beside one that the order lacks, that is more likely a slip."""
     known = set(map(likeness, [*levels, *pooled]))
-    ordered = {likeness(_spelled(one)) for one in order}
-    unknown = [one for one in order if likeness(_spelled(one)) not in known]
+    ordered = {likeness(named_level(one)) for one in order}
+    unknown = [one for one in order if likeness(named_level(one)) not in known]
     left_out = [
         one for one in levels if likeness(one) not in ordered and one not in (OTHER_LEVEL, MISSING_LEVEL)
     ]
