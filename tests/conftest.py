@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from scalebook.cli import invoke
 
-pytest_plugins = ["servers"]
+pytest_plugins = ["five_days", "servers"]
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -109,9 +109,3 @@ def test_true_is_a_number_only_where_training_had_flags():
     assert artifact.transform_record({"x": 1, "flag": True}) == artifact.transform_record({"x": 1, "flag": 1})
     with pytest.raises(sb.DataError, match="in the record, column x"):
         artifact.transform_record({"x": True, "flag": True})
-
-
-@pytest.mark.parametrize("dtype", [pd.SparseDtype(float), ">f8"])
-def test_sparse_and_big_endian_numbers_are_numbers(dtype):
-    frame = pd.DataFrame({"x": [1.0, 3.0]}).astype(dtype)
-    assert fit(frame, ddof=0).transform(frame)["x"].tolist() == [-1, 1]

@@ -265,3 +265,9 @@ def test_raw_values_near_zero_are_not_mistaken_for_scaled_ones(draw, recognisabl
     if recognisable:
         with pytest.raises(sb.DataError, match="already scaled"):
             artifact.transform(scaled)
+
+
+@pytest.mark.parametrize("dtype", [pd.SparseDtype(float), ">f8"])
+def test_sparse_and_big_endian_numbers_are_numbers(dtype):
+    frame = pd.DataFrame({"x": [1.0, 3.0]}).astype(dtype)
+    assert fit(frame, ddof=0).transform(frame)["x"].tolist() == [-1, 1]

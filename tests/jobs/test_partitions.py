@@ -1,6 +1,5 @@
 """A folder in, a folder out: each partition is issued once, judged alone, and left as it was issued."""
 
-import gzip
 import json
 import os
 import shutil
@@ -10,35 +9,9 @@ import polars as pl
 import pytest
 
 import scalebook as sb
+from five_days import ids, promote_another
 from scalebook.storage import digest
-from support import fit, ledger, motor_job, package, policies, snapshot, write
-
-
-@pytest.fixture
-def nightly(cli, monkeypatch):
-    """Five days wait in `in`. Runs the job, and gives the counts of partitions that are not 0."""
-    monkeypatch.setenv("SCALEBOOK_STORE", "store")
-    cli("fit", motor_job())
-    cli("promote", "motor@latest", "production")
-    for day in range(1, 6):
-        write(f"in/day={day}/a.parquet", policies(30, day))
-
-    def run(*options, command="transform", source="in", output="out", status=0):
-        ran = cli(command, "motor@production", source, "-o", output, "--json", *options, status=status)
-        run.err = ran.err
-        return {key: count for key, count in ran.json.get("partitions", {}).items() if count}
-
-    return run
-
-
-def promote_another():
-    artifact = sb.fit(motor_job(write("more.parquet", policies(500, 77))), store="store")
-    sb.Store("store").promote(artifact, "production")
-    return artifact
-
-
-def ids(folder="out"):
-    return sorted(pl.read_parquet(folder)["id"])
+from support import ledger, policies, snapshot, write
 
 
 def test_the_layout_is_kept(cli, nightly):
@@ -106,13 +79,6 @@ def test_another_input_deletes_no_earlier_day(nightly, source):
     before = snapshot("out")
     nightly(source=source)
     assert snapshot("out").items() >= before.items()
-
-
-def test_a_day_named_without_its_folder_would_double_rows_and_is_held(nightly):
-    nightly()
-    before = snapshot("out")
-    assert nightly(source="in/day=3", status=2)["held"] == 1
-    assert snapshot("out") == before
 
 
 def test_a_promotion_changes_nothing_that_was_issued(cli, nightly):
@@ -276,43 +242,12 @@ def test_what_the_first_release_issued_stays(nightly):
     assert snapshot("out") == before
 
 
-def test_a_day_under_another_spelling_is_held(nightly):
-    nightly()
-    os.rename("in/day=1", "in/day=01")
-    assert nightly(status=2) == {"skipped": 4, "held": 1, "expired": 1}
-    assert nightly("--prune") == {"written": 1, "skipped": 4, "removed": 1}
-    assert len(ids()) == len(set(ids())) == 150
-
-
-def test_a_copy_within_a_partition_is_pointed_out(nightly):
-    shutil.copytree("in/day=1", "in/day=6")
-    nightly()
-    assert "twice" not in nightly.err
-    shutil.copy("in/day=1/a.parquet", "in/day=1/b.parquet")
-    nightly()
-    assert "there twice: day=1/b.parquet" in nightly.err
-
-
 def test_a_file_that_has_lost_its_rows_holds_its_partition(nightly):
     write("in/day=1/b.parquet", policies(30, 9))
     nightly()
     write("in/day=1/b.parquet", policies(30, 9).clear())
     assert nightly(status=3) == {"skipped": 4, "held": 1}
     assert len(ids()) == 180
-
-
-def test_lost_rejects_are_named_and_can_be_had_again(nightly):
-    rows = policies(30, 2)
-    rows[0, "age"] = None
-    write("in/day=2/a.parquet", rows)
-    options = "--rejects", "r.csv", "--max-rejects", "0.5"
-    nightly(*options)
-    os.remove("r.csv")
-    nightly(*options)
-    assert "rejected from day=2" in nightly.err
-    shutil.rmtree("out/day=2")
-    nightly(*options)
-    assert pl.read_csv("r.csv")["id"].to_list() == [60]
 
 
 def test_a_named_pipe_is_refused(nightly):
@@ -330,119 +265,3 @@ def test_starting_afresh_records_what_has_gone(nightly, cli):
     assert nightly() == {"written": 4}
     assert cli("verify", "--outputs", "--json").json["outputs"] == 4
     assert "the folder was deleted: day=1" in " ".join(cli("log").out.split())
-
-
-def test_a_second_source_does_not_replace_the_first(nightly):
-    nightly()
-    write("other/day=1/a.parquet", policies(30, 9))
-    before = snapshot("out")
-    assert nightly(source="other", status=2)["held"] == 1
-    assert "in/day=1/a.parquet, which is still there" in nightly.err
-    assert snapshot("out") == before
-    shutil.rmtree("in/day=1")
-    assert nightly(source="other")["written"] == 1
-    assert ids("out/day=1") == list(range(270, 300))
-
-
-@pytest.mark.parametrize("name", ["a.parquet.bak", "a.tmp", "a.parquet~", "a.parquet.1"])
-def test_a_backup_beside_a_file_doubles_no_rows(nightly, name):
-    shutil.copy("in/day=1/a.parquet", f"in/day=1/{name}")
-    nightly(status=2)
-    assert name in nightly.err
-    assert not Path("out/day=1").exists()
-
-
-def with_a_bad_row(day, folder="in"):
-    rows = policies(30, day)
-    rows[0, "age"] = None
-    write(f"{folder}/day={day}/a.parquet", rows)
-
-
-@pytest.mark.parametrize("name", ["r.csv", "r.parquet"])
-def test_rejects_outlive_a_lost_list_and_another_job(nightly, name):
-    options = "--rejects", name, "--max-rejects", "0.5"
-    with_a_bad_row(2)
-    nightly(*options)
-    os.remove("out.run.json")
-    with_a_bad_row(6)
-    nightly(*options)
-    assert "1 row whose partitions are not known" in nightly.err
-    with_a_bad_row(7, "other")
-    nightly(*options, source="other", output="other-out")
-    with_a_bad_row(8)
-    nightly(*options)
-    found = pl.read_csv(name) if name == "r.csv" else pl.read_parquet(name)
-    assert found["id"].to_list() == [60, 180, 210, 240]
-
-
-def test_starting_afresh_repeats_no_rejects(nightly):
-    options = "--rejects", "r.csv", "--max-rejects", "0.5"
-    with_a_bad_row(2)
-    nightly(*options)
-    shutil.rmtree("out")
-    nightly(*options)
-    assert pl.read_csv("r.csv")["id"].to_list() == [60]
-
-
-def test_a_file_that_was_compressed_is_held(nightly):
-    first = Path(write("flat/a.csv", policies(30, 1)))
-    nightly(source="flat")
-    Path("flat/a.csv.gz").write_bytes(gzip.compress(first.read_bytes()))
-    first.unlink()
-    assert nightly(source="flat", status=2)["held"] == 1
-    nightly("--prune", source="flat")
-    assert sorted(snapshot("out")) == ["out/a.parquet"]
-
-
-def test_a_change_of_keys_is_held_and_a_moved_day_is_pointed_out(nightly):
-    nightly()
-    os.rename("in/day=1", "in/date=1")
-    assert nightly(status=2)["held"] == 1
-    assert "the keys have changed" in nightly.err
-    os.rename("in/date=1", "in/day=9")
-    nightly()
-    assert "whose output stays: day=9/a.parquet" in nightly.err
-
-
-def test_compacting_a_delta_table_reprices_nothing(nightly):
-    package("deltalake")
-    import deltalake
-
-    for part in (1, 2):
-        rows = policies(30, part).with_columns(day=1).to_arrow()
-        deltalake.write_deltalake("table", rows, partition_by="day", mode="append")
-    first = sb.load("motor@production")
-    nightly(command="predict", source="table")
-    before = pl.read_parquet("out").sort("id")
-    promote_another()
-    deltalake.DeltaTable("table").optimize.compact()
-    assert nightly(command="predict", source="table", status=2) == {"held": 1}
-    sb.predict(first, "table", "out")
-    assert nightly(command="predict", source="table") == {"skipped": 1}
-    assert pl.read_parquet("out").sort("id").equals(before)
-
-
-def test_rejects_that_cannot_be_added_to_are_not_overwritten(nightly):
-    options = "--rejects", "r.csv", "--max-rejects", "0.5"
-    with_a_bad_row(2)
-    nightly(*options)
-    nightly(*options, source="in/day=1/a.parquet", output="one.csv", status=2)
-    edited = Path("r.csv").read_text().replace(",", ";") + "called the broker\n"
-    write("r.csv", edited)
-    write("in/day=6/a.parquet", policies(30, 6))
-    assert nightly(*options)["written"] == 1
-    with_a_bad_row(7)
-    nightly(*options, status=2)
-    assert Path("r.csv").read_text() == edited
-
-
-@pytest.mark.parametrize(("source", "store"), [("in", None), ("in", "store"), ("in/a.csv", "store")])
-def test_csv_is_inverted_only_with_the_constants_that_scaled_it(source, store):
-    write("in/a.csv", policies(60))
-    scaled = "z" if source == "in" else "z.csv"
-    first, second = (fit(policies(200, seed), numeric=["age"]) for seed in (1, 2))
-    sb.transform(first, source, scaled, store=store)
-    with pytest.raises(sb.DataError, match=f"was scaled by artifact {first.id[:12]}"):
-        sb.transform(second, scaled, "raw.csv", inverse=True, store=store)
-    sb.transform(first, scaled, "raw.csv", inverse=True, store=store)
-    assert pl.read_csv("raw.csv")["age"].to_list() == pytest.approx(policies(60)["age"].to_list())

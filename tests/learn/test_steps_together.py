@@ -105,7 +105,7 @@ def test_scikit_learn_takes_groups_and_arrays_of_objects():
     assert pipeline.fit_transform(rows)[:, 1].tolist() == [-1, -1, 1, 1]
 
 
-def test_a_level_that_only_rows_of_weight_zero_have_is_sent_to_the_pool():
+def test_a_level_that_only_rows_of_weight_zero_have_is_refused_with_the_pool_as_remedy():
     rows = pl.DataFrame({"c": [*"aaabcz"], "w": [1, 1, 1, 1, 1, 0], "y": range(6)})
     settings = {"categorical": ["c"], "target": "y", "weight": "w", "features": {"c": {"pool_below": 2}}}
     with pytest.raises(sb.DataError) as refusal:
