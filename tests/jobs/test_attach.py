@@ -248,6 +248,16 @@ def test_a_classifier_predicts_the_positive_level(positive):
     assert found.to_numpy() == pytest.approx(expected)
 
 
+def test_a_classifiers_class_is_spelled_as_any_level_is():
+    rows = claims().with_columns(pl.col("lapsed") + 1.0)
+    model = {"family": "binomial", "penalty": 0}
+    artifact = fit(rows, numeric=["debt"], target="lapsed", positive="1", model=model)
+    scaled = artifact.transform(rows).select("debt").to_numpy()
+    classifier = linear_model.LogisticRegression().fit(scaled, rows["lapsed"].to_numpy())
+    found = artifact.with_coefficients(classifier).predict(rows)["prediction"]
+    assert found.to_numpy() == pytest.approx(classifier.predict_proba(scaled)[:, 0])
+
+
 def test_a_model_with_an_exposure_and_an_offset_is_refused():
     artifact = fit(rows := claims(), exposure="years", **COUNTS)
     scaled = artifact.transform(rows).to_pandas()

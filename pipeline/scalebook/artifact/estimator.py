@@ -10,7 +10,7 @@ import numpy as np
 from scalebook.config import INTERCEPT
 from scalebook.design.design import Design
 from scalebook.design.families import Link
-from scalebook.design.levels import likeness
+from scalebook.design.levels import LevelInput, level_text
 from scalebook.errors import ConfigError, DataError
 
 
@@ -69,7 +69,8 @@ def _predicts_other_class(estimator: Any, design: Design) -> bool:
     classes = design.response.classes if design.response else None
     if classes is None or not hasattr(estimator, "classes_"):
         return False
-    return likeness(str(estimator.classes_[-1])) == likeness(classes[0])
+    modelled = level_text(str(estimator.classes_[-1]))
+    return LevelInput("", classes, "keep", "error", "merge").code_of(modelled) == 0
 
 
 def check_offset(estimator: Any, expected: str | None) -> None:
