@@ -58,7 +58,12 @@ def design_of(table: pl.DataFrame, manifest: Manifest) -> Design:
 def config_of(manifest: Manifest) -> Config:
     """The id covers the settings, so only the locations are taken from the full config."""
     full = manifest.config
-    data = manifest.settings["data"] | {
-        key: full["data"][key] for key in ("source", "validation", "production")
+    config = Config(**manifest.settings)
+    # These are as the fit used them, so no variable in them is looked up again.
+    sources = {key: tuple(full["data"][key]) for key in ("source", "validation", "production")}
+    places = {
+        "data": config.data.model_copy(update=sources),
+        "store": full["store"],
+        "output": full["output"],
     }
-    return Config(**manifest.settings | {"data": data, "store": full["store"], "output": full["output"]})
+    return config.model_copy(update=places)

@@ -47,7 +47,7 @@ class Config(Section):
 
     def __init__(self, /, **settings: Any) -> None:
         try:
-            super().__init__(**plain(settings))
+            super().__init__(**_with_variables(plain(settings)))
         except ValidationError as error:
             raise explained(error, Config, "the config") from None
 
@@ -191,6 +191,27 @@ class Config(Section):
     @property
     def feature_limit(self) -> int:
         return limits.MODEL_FEATURES if self.model else limits.FEATURES
+
+
+def _with_variables(settings: dict[str, Any]) -> dict[str, Any]:
+    """In the places that a config names, ${NAME} stands for an environment variable."""
+
+    def value_of(reference: re.Match[str]) -> str:
+        if not os.environ.get(reference[1]):
+            problem = f"the config uses {reference[0]}, and that environment variable is not set"
+            raise ConfigError(problem, "Set it, or write the place in full.")
+        return os.environ[reference[1]]
+
+    def expanded(key: str, value: Any) -> Any:
+        if key == "data" and isinstance(value, dict):
+            return _with_variables(value)
+        if isinstance(value, list):
+            return [expanded(key, item) for item in value]
+        if key in ("store", "output", "source", "validation", "production") and isinstance(value, str):
+            return re.sub(r"\$\{(\w+)\}", value_of, value)
+        return value
+
+    return {key: expanded(key, value) for key, value in settings.items()}
 
 
 @cache

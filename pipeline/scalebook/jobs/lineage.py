@@ -1,5 +1,6 @@
 """Tell an OpenLineage collector when a job starts and ends. Nothing here can fail the job."""
 
+import json
 import logging
 import os
 import queue
@@ -13,8 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from scalebook.errors import ConfigError, extra
-from scalebook.storage.locations import Location
-from scalebook.storage.remote import Remote
+from scalebook.storage.locations import Location, split_glob
 
 _SECONDS_TO_WAIT = 5
 _THREAD = "scalebook-lineage"
@@ -93,26 +93,17 @@ class Lineage:
 
     def _event(self, state: str, moment: str, flow: Flow, facts: dict[str, Any]) -> Any:
         from openlineage.client import event_v2 as events
-        from openlineage.client.facet_v2 import RunFacet, error_message_run, parent_run
+        from openlineage.client.facet_v2 import RunFacet, error_message_run
 
         producer = f"urn:scalebook:{version('scalebook')}"
         own = {key: value for key, value in facts.items() if key != "error"}
-        facets: dict[str, Any] = {"scalebook": RunFacet(producer=producer).with_additional_properties(**own)}
+        run_facet = RunFacet(producer=producer).with_additional_properties(**own)
+        facets: dict[str, Any] = {"scalebook_run": run_facet}
         if facts.get("error"):
             facets["errorMessage"] = error_message_run.ErrorMessageRunFacet(
                 facts["error"], "python", producer=producer
             )
-        parent = os.environ.get("OPENLINEAGE_PARENT_ID", "").rsplit("/", 2)
-        if len(parent) == 3:
-            namespace, name, run_id = parent
-            try:
-                run = parent_run.Run(run_id)
-            except ValueError:
-                raise ConfigError(
-                    "OPENLINEAGE_PARENT_ID does not end in a UUID", "Write it as namespace/job/run id."
-                ) from None
-            job = parent_run.Job(namespace, name)
-            facets["parent"] = parent_run.ParentRunFacet(run, job, producer=producer)
+        facets |= _parent_facet(producer)
         return events.RunEvent(
             eventType=events.RunState(state),
             eventTime=moment,
@@ -127,11 +118,41 @@ class Lineage:
         )
 
 
+def _parent_facet(producer: str) -> dict[str, Any]:
+    """The scheduler's run that started this job, from the newer variable or else from the older one."""
+    from openlineage.client.facet_v2 import parent_run
+
+    variable = "OPENLINEAGE_CONTEXT" if os.environ.get("OPENLINEAGE_CONTEXT") else "OPENLINEAGE_PARENT_ID"
+    text = os.environ.get(variable)
+    if not text:
+        return {}
+    try:
+        if variable == "OPENLINEAGE_CONTEXT":
+            parent = json.loads(text)["parent"]
+        else:
+            namespace, name, run_id = text.rsplit("/", 2)
+            parent = {"run": {"runId": run_id}, "job": {"namespace": namespace, "name": name}}
+        facet = parent_run.ParentRunFacet(
+            parent_run.Run(**parent["run"]), parent_run.Job(**parent["job"]), producer=producer
+        )
+        if root := parent.get("root"):
+            facet.root = parent_run.Root(parent_run.RootRun(**root["run"]), parent_run.RootJob(**root["job"]))
+    except (ValueError, LookupError, TypeError):
+        problem = f"{variable} does not name a namespace, a job and a run's UUID"
+        raise ConfigError(problem, "Write it as OpenLineage specifies.") from None
+    return {"parent": facet}
+
+
 def _data_set(location: Location) -> tuple[str, str]:
-    """Its namespace and its name, by OpenLineage's conventions."""
-    if isinstance(location, Remote):
-        return f"{location.scheme}://{location.bucket}", location.key or "/"
-    return "file", Path(location).resolve().as_posix()
+    """Its namespace and its name, by OpenLineage's conventions. A glob is named by its folder."""
+    location = split_glob(location)[0].resolve()
+    if isinstance(location, Path):
+        return "file", location.as_posix()
+    namespace = f"{location.scheme}://{location.bucket}"
+    if location.scheme == "az":
+        account = os.environ.get("AZURE_STORAGE_ACCOUNT_NAME")
+        namespace = f"abfss://{location.bucket}@{account}.dfs.core.windows.net"
+    return namespace, location.key or "/"
 
 
 def _column_lineage(columns: Mapping[str, Sequence[str]], inputs: Sequence[Location], producer: str) -> Any:

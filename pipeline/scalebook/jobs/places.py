@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from scalebook.artifact.artifact import Artifact
-from scalebook.errors import ConfigError, InputOutputError
+from scalebook.errors import ConfigError
 from scalebook.storage import digest
 from scalebook.storage.files import is_hidden
 from scalebook.storage.locations import Location, ancestors, is_there, is_within, locate
-from scalebook.storage.remote import Remote
 
 
 def marker_of(folder: Location) -> Location:
@@ -39,9 +38,6 @@ def check_file(target: Location, artifact: Artifact | None = None) -> None:
 def check_place(target: Location) -> None:
     """For a file or a folder."""
     real = target.resolve()
-    if isinstance(real, Remote) and is_there(Remote(real.scheme, real.bucket), as_folder=True) is False:
-        problem = f"cannot write {target}: there is no bucket {real.bucket}"
-        raise InputOutputError(problem, "Check the address, or create the bucket.")
     for folder in (real, *ancestors(real)):
         if is_there(folder / "_delta_log", as_folder=True):
             raise ConfigError(

@@ -38,28 +38,36 @@ def connected(scheduler: str) -> Iterator[Any]:
 
 
 def results(client: Any, futures: Iterator[Any]) -> Iterator[Any]:
-    try:
-        threads = sum(client.nthreads().values())
-    except OSError:
-        raise _lost() from None
-    for future in ahead(futures, 4 * max(threads, 1)):
+    for future in ahead(futures, 4 * max(_threads(client), 1)):
         yield _result(client, future)
 
 
 def _result(client: Any, future: Any) -> Any:
     from distributed import KilledWorker
+    from distributed.comm import CommClosedError
 
     last_seen = time.monotonic()
+    # Dask itself would wait for ever for a worker to join.
+    while True:
+        with suppress(TimeoutError, CancelledError):
+            future.exception(timeout=1)
+        if future.done():
+            break
+        if client.status == "running" and _threads(client):
+            last_seen = time.monotonic()
+        if client.status != "running" or time.monotonic() - last_seen > _SECONDS_WITHOUT_WORKERS:
+            raise _lost()
     try:
-        # Dask itself would wait for ever for a worker to join.
-        while client.status == "running" and time.monotonic() - last_seen < _SECONDS_WITHOUT_WORKERS:
-            with suppress(TimeoutError):
-                return future.result(timeout=1)
-            if future.done() or client.nthreads():
-                last_seen = time.monotonic()
-    except (KilledWorker, CancelledError, OSError) as error:
+        return future.result()
+    except (KilledWorker, CancelledError, CommClosedError) as error:
         raise _lost() from error
-    raise _lost()
+
+
+def _threads(client: Any) -> int:
+    try:
+        return sum(client.nthreads().values())
+    except OSError:
+        raise _lost() from None
 
 
 def _lost() -> InputOutputError:

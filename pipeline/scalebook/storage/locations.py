@@ -6,7 +6,8 @@ import posixpath
 import re
 import stat
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from scalebook.errors import ConfigError, file_access
@@ -79,6 +80,14 @@ def ancestors(location: Location) -> Iterator[Location]:
         yield location
 
 
+def split_glob(location: Location) -> tuple[Location, tuple[str, ...]]:
+    """The folder above the first wildcard, and the names from there on. A path that exists is literal."""
+    root = location
+    while re.search(r"[*?\[]", str(root)) and not (is_there(root, True) or is_there(root, False)):
+        root = root.parent
+    return root, PurePosixPath(str(location)).relative_to(str(root)).parts
+
+
 def files_under(folder: Location, enters: Callable[[Sequence[str]], bool] = lambda parts: True) -> Listing:
     """`enters` may spare the search of a local folder below it."""
     with file_access("read", folder):
@@ -117,12 +126,11 @@ def _unless_absent(error: OSError) -> None:
         raise error
 
 
-def is_there(location: Location, as_folder: bool) -> bool | None:
-    """None if we may not look, as above the prefix that a role is confined to."""
-    try:
+def is_there(location: Location, as_folder: bool) -> bool:
+    """False too where we may not look, as above the prefix that a role is confined to."""
+    with file_access("read", location), suppress(PermissionError):
         return location.is_dir() if as_folder else location.is_file()
-    except OSError:
-        return None
+    return False
 
 
 def is_within(location: Location, folder: Location) -> bool:

@@ -5,18 +5,19 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
-from functools import lru_cache
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from scalebook.errors import extra
+from scalebook.errors import ConfigError, extra
 
 SCHEMES = ("s3", "az", "gs")
 _SETTINGS = ("AWS_", "AZURE_", "GOOGLE_")
 # A download may take any time, so only a silence ends it.
 _CLIENT: Any = {"allow_http": True, "timeout": "1d", "read_timeout": "60s"}
 _RETRIES: Any = {"max_retries": 6, "retry_timeout": timedelta(minutes=3)}
+_CREDENTIAL_SETTING = re.compile(rb"(?im)^\s*(aws_access_key_id|credential_|role_arn|sso_|login_session)")
 
 
 class ServiceError(OSError):
@@ -39,24 +40,55 @@ def _client(scheme: str, bucket: str, settings: tuple[tuple[str, str], ...]) -> 
 
 def _aws_options(bucket: str, settings: dict[str, str]) -> dict[str, Any]:
     """obstore neither reads AWS profiles nor asks where a bucket is."""
-    options: dict[str, Any] = {}
-    saved = settings.get("AWS_SHARED_CREDENTIALS_FILE", os.path.expanduser("~/.aws/credentials"))
-    if "AWS_ACCESS_KEY_ID" not in settings and ("AWS_PROFILE" in settings or Path(saved).is_file()):
+    # Objects are deleted one at a time anyway, and some services lack the request for many.
+    options: dict[str, Any] = {"disable_bulk_delete": True}
+    region = settings.get("AWS_REGION") or settings.get("AWS_DEFAULT_REGION")
+    if "AWS_ACCESS_KEY_ID" not in settings and _has_profile(settings):
         with extra("aws", "an AWS profile"):
-            from obstore.auth.boto3 import Boto3CredentialProvider
-        try:
-            options["credential_provider"] = Boto3CredentialProvider()
-        except Exception:  # botocore has a class for each way in which a profile can be wrong.
-            raise PermissionError("the AWS profile gives no credentials") from None
-    if not any(re.fullmatch(r"AWS_((DEFAULT_)?REGION|ENDPOINT\w*)", name) for name in settings):
+            from boto3 import Session
+        with _profile_errors():
+            session = Session()
+            options["credential_provider"] = partial(_current_credentials, session.get_credentials())
+        region = region or session.region_name
+    if not region and not any(name.startswith("AWS_ENDPOINT") for name in settings):
         from pyarrow.fs import resolve_s3_region
 
-        options["region"] = resolve_s3_region(bucket)
-    return options
+        region = resolve_s3_region(bucket)
+    return options | ({"region": region} if region else {})
+
+
+def _has_profile(settings: dict[str, str]) -> bool:
+    """A file that only names a region is no reason to need boto3."""
+    files = [
+        Path(settings.get("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials")).expanduser(),
+        Path(settings.get("AWS_CONFIG_FILE", "~/.aws/config")).expanduser(),
+    ]
+    texts = [file.read_bytes() for file in files if os.path.isfile(file)]
+    return "AWS_PROFILE" in settings or any(map(_CREDENTIAL_SETTING.search, texts))
+
+
+def _current_credentials(credentials: Any) -> dict[str, Any]:
+    """botocore keeps credentials and renews them before they expire, so obstore is told to keep none."""
+    with _profile_errors():
+        frozen = credentials.get_frozen_credentials()
+    return {
+        "access_key_id": frozen.access_key,
+        "secret_access_key": frozen.secret_key,
+        "token": frozen.token,
+        "expires_at": datetime.now(UTC),
+    }
 
 
 @contextmanager
-def request() -> Iterator[None]:
+def _profile_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception:  # botocore has a class for each way in which a profile can be wrong.
+        raise ServiceError("the AWS profile gives no credentials") from None
+
+
+@contextmanager
+def request(bucket: str) -> Iterator[None]:
     from obstore import exceptions
 
     try:
@@ -65,11 +97,13 @@ def request() -> Iterator[None]:
         raise FileExistsError(errno.EEXIST, "") from None
     except exceptions.PreconditionError:
         raise ServiceError("it changed while it was being read") from None
+    except ConfigError:
+        raise
     except (exceptions.BaseError, FileNotFoundError, ValueError) as error:
         # The library's own message has the request's address and the reply, which may quote a token.
         code = re.search(r"<Code>(\w+)</Code>", str(error))
         if code and code[1] in ("NoSuchBucket", "ContainerNotFound"):
-            raise NotADirectoryError("there is no such bucket") from None
+            raise ConfigError(f"there is no bucket {bucket}", "Check the address, or create it.") from None
         if isinstance(error, FileNotFoundError | exceptions.NotFoundError):
             raise FileNotFoundError(errno.ENOENT, "") from None
         if bad_key := re.search(r'Path "(.*?)" contained (empty path segment|illegal character)', str(error)):
@@ -77,6 +111,5 @@ def request() -> Iterator[None]:
         status = re.search(r"status code: (\d{3}[ A-Za-z]*)", str(error))
         if status is None:
             raise ServiceError("the object store is out of reach, or its settings are incomplete") from None
-        raise ServiceError(
-            f"the object store answered {status[1]}{f' ({code[1]})' if code else ''}"
-        ) from None
+        kind = PermissionError if status[1].startswith("403") else ServiceError
+        raise kind(f"the object store answered {status[1]}{f' ({code[1]})' if code else ''}") from None

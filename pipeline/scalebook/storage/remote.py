@@ -1,6 +1,7 @@
 """An object or a prefix in an object store, with the few methods of `Path` that scalebook uses."""
 
 import io
+import math
 import os
 import tempfile
 import threading
@@ -18,6 +19,8 @@ from scalebook.storage import objects
 from scalebook.storage.drafts import new_draft, sweep
 
 _RANGE_BYTES = 2**22
+# S3's limits on an upload in parts.
+_SMALLEST_PART, _MOST_PARTS = 5 * 2**20, 10_000
 
 
 @dataclass(frozen=True)
@@ -103,49 +106,60 @@ class Remote:
         return objects.client(self.scheme, self.bucket)
 
     def stat(self) -> Stat:
-        with objects.request():
+        with objects.request(self.bucket):
             return self.listed or _stat(self._client.head(self.key))
 
     def is_file(self) -> bool:
         try:
             return bool(self.key and self.stat())
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError:
             return False
 
     def is_dir(self) -> bool:
         """A bucket is there if it can be listed, and a prefix if anything is under it."""
         try:
-            with objects.request():
+            with objects.request(self.bucket):
                 first = next(iter(self._client.list(self.key, chunk_size=1)), None)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError:
             return False
         return first is not None or not self.key
 
     def listing(self) -> Iterator[tuple[str, "Remote"]]:
         """Every object below, with its path from here. A request gives a thousand of them."""
-        with objects.request():
-            found = self._client.list(self.key).collect()
-        for one in found:
-            name = one["path"][len(self.key) :].strip("/")
-            # Consoles and Hadoop put an empty object where a folder would be.
-            is_folder = not one["size"] and (
-                "=" in PurePosixPath(name).name or not PurePosixPath(name).suffix
-            )
-            if name and not is_folder:
-                yield name, Remote(self.scheme, self.bucket, one["path"], _stat(one))
+        with objects.request(self.bucket):
+            entries = self._client.list(self.key).collect()
+        keys = [entry["path"] for entry in entries]
+        folders = {key.rpartition("/")[0] for key in keys}
+        for key, entry in zip(keys, entries, strict=True):
+            listed = Remote(self.scheme, self.bucket, key, _stat(entry))
+            is_marker = not entry["size"] and (key in folders or listed._marks_an_empty_folder())
+            if key != self.key and not is_marker:
+                yield key[len(self.key) :].strip("/"), listed
+
+    def _marks_an_empty_folder(self) -> bool:
+        """Consoles and Hadoop put an empty object where a folder would be.
+
+        Its key ends in a slash, which obstore drops. So no object answers to the key as it is listed.
+        """
+        if "=" in self.name or not self.suffix:
+            return not self.name.startswith("_")  # _SUCCESS is a file.
+        return not replace(self, listed=None).is_file()
 
     def read_bytes(self) -> bytes:
-        with objects.request():
+        with objects.request(self.bucket):
             return bytes(self._client.get(self.key).bytes())
 
     def put(self, content: bytes | Path, only_if_absent: bool = False) -> None:
         """The object appears when its upload is complete."""
-        with objects.request():
-            self._client.put(self.key, content, mode="create" if only_if_absent else "overwrite")
+        size = content.stat().st_size if isinstance(content, Path) else len(content)
+        part_bytes = max(_SMALLEST_PART, math.ceil(size / _MOST_PARTS))
+        mode = "create" if only_if_absent else "overwrite"
+        with objects.request(self.bucket):
+            self._client.put(self.key, content, mode=mode, chunk_size=part_bytes)
 
     def unlink(self, missing_ok: bool = True) -> None:
         try:
-            with objects.request():
+            with objects.request(self.bucket):
                 self._client.delete(self.key)
         except FileNotFoundError:
             if not missing_ok:
@@ -178,7 +192,7 @@ class Remote:
 
     def _download(self, path: Path) -> str | None:
         """Gives the version's id."""
-        with objects.request(), path.open("wb") as file:
+        with objects.request(self.bucket), path.open("wb") as file:
             reply = self._client.get(self.key, options=self._which())
             version = reply.meta["version"]
             file.writelines(reply.stream(_RANGE_BYTES))
@@ -196,7 +210,7 @@ class Remote:
         return io.BufferedReader(_Ranges(replace(self, listed=self.stat())), _RANGE_BYTES)
 
     def read_range(self, start: int, stop: int) -> bytes:
-        with objects.request():
+        with objects.request(self.bucket):
             return bytes(
                 self._client.get(self.key, options={"range": (start, stop), **self._which()}).bytes()
             )
