@@ -9,7 +9,7 @@ import jsonschema
 import pytest
 
 import scalebook as sb
-from scalebook.jobs import lineage
+from scalebook.running import lineage
 from support import ledger, motor_job, policies, write
 
 

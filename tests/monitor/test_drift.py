@@ -10,7 +10,7 @@ import scalebook as sb
 from scalebook.apply.operations import Measure
 from scalebook.read.columnar import FrameTable
 from scalebook.read.input import joined
-from scalebook.read.source import Source
+from scalebook.read.tasks import Inputs
 from support import case, fit, ledger, motor_job, policies, write
 
 MOTOR = {"numeric": ["age", "mileage"], "categorical": ["region"], "target": "cost"}
@@ -58,7 +58,7 @@ def test_weights_do_not_make_the_training_rows_look_drifted():
 def test_the_bins_are_bounded_and_the_same_under_any_batching(monkeypatch):
     data = policies(30_000)
     whole = fit(data, **MOTOR).manifest.training.distributions
-    monkeypatch.setattr("scalebook.read.source._TASK_ROWS", 700)
+    monkeypatch.setattr("scalebook.read.tasks._TASK_ROWS", 700)
     cut = fit(data, **MOTOR).manifest.training.distributions
     assert [(one.edges, one.counts) for one in whole] == [(one.edges, one.counts) for one in cut]
     assert sum(whole[1].counts) == 8192
@@ -124,7 +124,7 @@ def test_on_real_data_faults_trip_the_gate_and_honest_batches_do_not(name, rows)
 
     def tripped(frame, batches):
         (piece,) = next(
-            Source.of_table(FrameTable(frame), operation.contract, artifact.config.data).tasks(None, 10**6)
+            Inputs.of_table(FrameTable(frame), operation.contract, artifact.config.data).tasks(None, 10**6)
         )
         picks = (joined([piece]).pick(random.integers(0, len(frame), rows)) for _ in range(batches))
         return np.mean(

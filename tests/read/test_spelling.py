@@ -13,7 +13,7 @@ from scalebook.config import Reading
 from scalebook.design.checks import checked
 from scalebook.read import values
 from scalebook.read.contract import Contract
-from scalebook.read.source import Source, batches
+from scalebook.read.tasks import Inputs, batches
 from scalebook.storage.files import DataFile
 from support import constants, fit, write
 
@@ -23,7 +23,7 @@ BY_PART = {"method": "column", "column": "part"}
 def read(path, keep_text=False, rows=1000, **units):
     """The numbers in x, the texts in c, and each row's line."""
     contract = Contract((("x", "number"),), (("c", "category"),), units)
-    source, found = checked(Source.of_files([DataFile(path, str(path))], contract, Reading())), []
+    source, found = checked(Inputs.of_files([DataFile(path, str(path))], contract, Reading())), []
     for task in source.tasks(None, rows, keep_text=keep_text, workers=2):
         for batch in batches(task):
             numbers = pl.Series(values.number(batch, "x"), nan_to_null=True)

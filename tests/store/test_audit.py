@@ -13,8 +13,8 @@ import pytest
 
 import scalebook as sb
 from scalebook.artifact.artifact import Artifact
-from scalebook.jobs.job import Job
-from scalebook.jobs.new_artifact import publish_artifact
+from scalebook.running.job import Job
+from scalebook.running.new_artifact import publish_artifact
 from scalebook.storage import digest
 from scalebook.store.archive import Archive
 from scalebook.store.events import Made

@@ -7,12 +7,12 @@ from scalebook.apply.outcome import Outcome
 from scalebook.apply.stream import Divide, stream
 from scalebook.parallel.threads import Execution
 from scalebook.read.input import Input
-from scalebook.read.source import Source
+from scalebook.read.tasks import Inputs
 from scalebook.scoring.scores import Scorer
 
 
 def evaluated(
-    operation: Evaluate, source: Source, execution: Execution, divide: Divide | None = None
+    operation: Evaluate, source: Inputs, execution: Execution, divide: Divide | None = None
 ) -> tuple[dict[str, Any], Outcome]:
     """`divide` picks the rows, under the route's empty name."""
     with Scorer(operation.design) as scorer:

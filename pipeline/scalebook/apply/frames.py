@@ -18,7 +18,7 @@ from scalebook.parallel.threads import in_order
 from scalebook.read import frames
 from scalebook.read.columnar import FrameTable
 from scalebook.read.input import Input
-from scalebook.read.source import Source, Task, batches, task_rows
+from scalebook.read.tasks import Inputs, Task, batches, task_rows
 
 Frame = TypeVar("Frame")
 _LOG = logging.getLogger("scalebook")
@@ -42,7 +42,7 @@ def warn(warnings: Iterable[str]) -> None:
         _LOG.warning("scalebook: %s", warning)
 
 
-def source_of(operation: Operation, frame: Any) -> Source:
+def source_of(operation: Operation, frame: Any) -> Inputs:
     """For an operation that only looks."""
     return _source(operation, frames.as_table(frame, operation.columns_looked_at))
 
@@ -53,8 +53,8 @@ def pass_gate(operation: Operation, profile: Profile, accept: bool, whole: bool 
         raise broken(frames.NAME, findings)
 
 
-def _source(operation: Operation, table: FrameTable) -> Source:
-    return checked(Source.of_table(table, operation.contract, operation.reading))
+def _source(operation: Operation, table: FrameTable) -> Inputs:
+    return checked(Inputs.of_table(table, operation.contract, operation.reading))
 
 
 def _layout(operation: Operation, one: Input) -> tuple[list[int], dict[str, pl.DataType]]:
@@ -64,7 +64,7 @@ def _layout(operation: Operation, one: Input) -> tuple[list[int], dict[str, pl.D
 
 
 def _new_columns(
-    operation: Operation, source: Source, added: dict[str, pl.DataType], first_row: int = 0
+    operation: Operation, source: Inputs, added: dict[str, pl.DataType], first_row: int = 0
 ) -> tuple[pl.DataFrame, Profile | None]:
     def work(task: Task) -> tuple[pl.DataFrame, Outcome]:
         (batch,) = batches(task)
@@ -111,7 +111,7 @@ def _lazily(operation: Operation, frame: pl.LazyFrame, accept: bool) -> pl.LazyF
         first_row = morsel[counter][0] if morsel.height else 0
         rows = morsel.drop(counter)
         one = Input(FrameTable(rows, frames.NAME, first_row), operation.contract, operation.reading)
-        columns, profile = _new_columns(operation, Source([one]), added, first_row)
+        columns, profile = _new_columns(operation, Inputs([one]), added, first_row)
         seen = profile and so_far.add(first_row, profile)
         # Polars cuts even a small frame into slices, and a verdict should not depend on which comes first.
         if seen and seen.rows >= FEWEST_ROWS:

@@ -16,7 +16,7 @@ from scalebook.design.checks import stamp_of
 from scalebook.parallel.threads import Execution, in_order
 from scalebook.read.batch import Batch
 from scalebook.read.input import Input, joined
-from scalebook.read.source import Source, Task, batches, task_rows
+from scalebook.read.tasks import Inputs, Task, batches, task_rows
 from scalebook.storage.locations import Location
 
 REJECT_COLUMNS = ("reject_source", "reject_reason")
@@ -57,7 +57,7 @@ def open_rejects(operation: Operation, inputs: Sequence[Input], target: Location
 
 
 def stream(
-    source: Source,
+    source: Inputs,
     routes: Mapping[str, Route],
     execution: Execution,
     divide: Divide | None = None,

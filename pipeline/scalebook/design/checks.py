@@ -12,8 +12,8 @@ from scalebook.errors import DataError
 from scalebook.phrases import counted, listed, nearest, quoted
 from scalebook.read.columnar import from_arrow
 from scalebook.read.contract import Contract, Use
-from scalebook.read.source import Source
 from scalebook.read.table import Selection, Table, unnamed
+from scalebook.read.tasks import Inputs
 
 FOOTER_KEY = b"scalebook.output"
 
@@ -27,7 +27,7 @@ _REMEDIES = {
 }
 
 
-def checked(source: Source, contract: Contract | None = None) -> Source:
+def checked(source: Inputs, contract: Contract | None = None) -> Inputs:
     """Against the contract that it was opened with, unless another is given."""
     for one in source.inputs:
         wanted = contract or one.contract

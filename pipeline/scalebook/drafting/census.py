@@ -13,15 +13,15 @@ from scalebook.numerics.arrays import Floats, Mask
 from scalebook.numerics.sample import Sample
 from scalebook.read import values
 from scalebook.read.batch import Batch
-from scalebook.read.source import Source, batches, task_rows
 from scalebook.read.spelling import USUAL_MARKERS
+from scalebook.read.tasks import Inputs, batches, task_rows
 from scalebook.split.labels import TRAIN, Splitter, columns_used
 
 _SENTINELS = np.array([-99, -200, -999, -9999, -99999, -99.9, -999.9, 999, 9999, 99999, 999999])
 _MICROSECONDS_PER_DAY = 86_400e6
 
 
-def rows_by_day(source: Source, name: str) -> Counter[int]:
+def rows_by_day(source: Inputs, name: str) -> Counter[int]:
     """Days count from 1970. It is empty if any row has no date."""
     days = Counter[int]()
     for task in source.tasks([name], task_rows(1)):
@@ -34,7 +34,7 @@ def rows_by_day(source: Source, name: str) -> Counter[int]:
     return days
 
 
-def count(source: Source, columns: list[Column], rule: Split, target: Column | None) -> list[int]:
+def count(source: Inputs, columns: list[Column], rule: Split, target: Column | None) -> list[int]:
     """Fill in the columns' counts under this split. Gives the rows in each partition."""
     rows = np.zeros(len(PARTITIONS), np.int64)
     names = [*(column.name for column in columns), *(name for name, _ in columns_used(rule))]

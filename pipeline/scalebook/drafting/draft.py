@@ -18,8 +18,8 @@ from scalebook.errors import DataError
 from scalebook.phrases import listed, number_text
 from scalebook.read.contract import Contract, Use
 from scalebook.read.input import joined
-from scalebook.read.source import Source, task_rows
 from scalebook.read.spelling import USUAL_MARKERS
+from scalebook.read.tasks import Inputs, task_rows
 from scalebook.split.labels import columns_used
 from scalebook.storage.files import DataFile
 
@@ -113,7 +113,7 @@ def _leave_out_leaks(draft: Draft, reasons: Mapping[str, str]) -> None:
         draft.warnings.append(f"left out of the features, for giving the target away: {names}")
 
 
-def _classified(source: Source, target: str | None) -> list[Column]:
+def _classified(source: Inputs, target: str | None) -> list[Column]:
     schema = source.inputs[0].schema
     shared = [name for name in schema if all(name in one.schema for one in source.inputs)]
     shared = [name for name in shared if schema[name] != pl.Object]
@@ -132,7 +132,7 @@ def _classified(source: Source, target: str | None) -> list[Column]:
 def _surveyed(files: list[DataFile], target: str | None, reading: Reading) -> Draft:
     # A category may be of any type, so this only asks that the target exists.
     needed = Contract(() if target is None else ((target, "category"),))
-    source = checked(Source.of_files(files, needed, reading))
+    source = checked(Inputs.of_files(files, needed, reading))
     columns = _classified(source, target)
     dates = [column.name for column in columns if column.is_readable_date][:2]
     by_time = [rule for name in dates for rule in _by_time(name, census.rows_by_day(source, name))]
@@ -149,7 +149,7 @@ def _surveyed(files: list[DataFile], target: str | None, reading: Reading) -> Dr
         goal = fresh.get(target or "")
         try:
             source = checked(
-                Source.of_files(files, Contract(uses + columns_used(rule), units=units), reading)
+                Inputs.of_files(files, Contract(uses + columns_used(rule), units=units), reading)
             )
             rows = census.count(source, list(fresh.values()), rule, goal)
         except DataError:

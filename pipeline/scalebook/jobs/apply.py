@@ -9,12 +9,12 @@ from scalebook.apply.inverse import losses
 from scalebook.apply.operations import PREDICTION
 from scalebook.apply.writer import FORMATS
 from scalebook.errors import ConfigError, file_access
-from scalebook.jobs.job import ArtifactLike, Job, Result, reading_with
-from scalebook.jobs.lineage import Flow
 from scalebook.jobs.one_file import to_file
 from scalebook.jobs.request import Request, operation_for
 from scalebook.jobs.verdict import MAX_REJECTS, Policy
 from scalebook.parallel.threads import Execution
+from scalebook.running.job import ArtifactLike, Job, Result, reading_with
+from scalebook.running.lineage import Flow
 from scalebook.storage.files import DataFile, find_files
 from scalebook.storage.locations import Location, PathText, is_there, locate
 from scalebook.store.archive import Archive
@@ -131,7 +131,7 @@ def _apply(
         job.begin(Flow([where], {target: operation.made_from()}))
         files = [] if prune and _has_expired(where, target) else find_files([request.source], Path())
         if action == "inverse" and not assume_raw:
-            from scalebook.jobs.scaled_by import refuse_other_constants
+            from scalebook.running.scaled_by import refuse_other_constants
 
             refuse_other_constants(files, loaded, job.archive)
         if _writes_partitions(files, os.fspath(output), target):

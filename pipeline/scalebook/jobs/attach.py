@@ -11,23 +11,23 @@ import numpy as np
 from scalebook.apply.evaluation import evaluated
 from scalebook.apply.operations import Evaluate
 from scalebook.artifact.artifact import Artifact
+from scalebook.audit import recorded
 from scalebook.config import Reading
 from scalebook.design.checks import checked
 from scalebook.design.families import Link
 from scalebook.errors import DataError, IntegrityError
-from scalebook.jobs import recorded
 from scalebook.jobs.evaluate import scores_on
-from scalebook.jobs.job import ArtifactLike, Job, Result, artifact_files, input_file, reading_with
-from scalebook.jobs.lineage import Flow
-from scalebook.jobs.named_numbers import named_numbers
-from scalebook.jobs.new_artifact import check_destination, publish_artifact
 from scalebook.learn.sources import Sources
 from scalebook.phrases import listed
 from scalebook.read.batch import Batch
 from scalebook.read.contract import Contract
 from scalebook.read.input import Input
 from scalebook.read.names import folded
-from scalebook.read.source import Source
+from scalebook.read.tasks import Inputs
+from scalebook.running.job import ArtifactLike, Job, Result, artifact_files, input_file, reading_with
+from scalebook.running.lineage import Flow
+from scalebook.running.named_numbers import named_numbers
+from scalebook.running.new_artifact import check_destination, publish_artifact
 from scalebook.storage import digest
 from scalebook.storage.files import find_files, unchanged
 from scalebook.storage.locations import Location, PathText, locate
@@ -92,7 +92,7 @@ def attach(
 def _estimates(job: Job, parent: Artifact, path: str, reading: Reading) -> dict[str, float]:
     reading = reading.overridden(totals_row="keep")  # A feature may well be called "total".
     headers = set[str]()
-    for one in Source.of_files(
+    for one in Inputs.of_files(
         find_files([path], Path())[:1],
         Contract((), tuple((name, "category") for name in (*_TERM_HEADERS, *_ESTIMATE_HEADERS))),
         reading,
@@ -152,7 +152,7 @@ def _checked_on_training_rows(
     contract = Contract(
         (*first.required, *operation.contract.required), units=first.units, trains=first.trains
     )
-    rows = Source([Input(one.table, contract, one.reading, one.file) for one in sources.main.inputs])
+    rows = Inputs([Input(one.table, contract, one.reading, one.file) for one in sources.main.inputs])
     if not all(one.schema.keys() >= set(contract.names) for one in rows.inputs):
         return child
     operation.contract, splitter = contract, sources.splitter

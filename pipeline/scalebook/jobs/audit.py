@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from datetime import date
 from typing import Any
 
+from scalebook.audit.log import log
+from scalebook.audit.promote import promote
+from scalebook.audit.trace import trace
+from scalebook.audit.verify import verify
 from scalebook.errors import ConfigError
-from scalebook.jobs.job import ArtifactLike, Job, Result
-from scalebook.jobs.log import log
-from scalebook.jobs.movement import Portfolio, movement
-from scalebook.jobs.promote import promote
-from scalebook.jobs.trace import trace
-from scalebook.jobs.verify import verify
 from scalebook.parallel.threads import Execution
 from scalebook.reports.difference import difference
+from scalebook.running.job import ArtifactLike, Job, Result
+from scalebook.running.movement import Portfolio, movement
 from scalebook.storage.locations import PathText, locate
 from scalebook.store.archive import Archive
 

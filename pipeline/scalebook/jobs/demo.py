@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from scalebook.errors import ConfigError, file_access
-from scalebook.jobs.job import Result
 from scalebook.jobs.run import run
+from scalebook.running.job import Result
 from scalebook.storage.locations import Location, PathText, locate
 from scalebook.storage.staging import write_file
 

@@ -8,12 +8,12 @@ from typing import Any
 from scalebook.artifact.artifact import Artifact
 from scalebook.design.checks import checked
 from scalebook.errors import DataError
-from scalebook.jobs.job import ArtifactLike, Job, Result, reading_with
 from scalebook.jobs.one_file import apply_and_judge
 from scalebook.jobs.request import Request, operation_for
 from scalebook.jobs.verdict import Policy, pooled_drift, warn_of_rows
 from scalebook.parallel.threads import Execution
-from scalebook.read.source import Source
+from scalebook.read.tasks import Inputs
+from scalebook.running.job import ArtifactLike, Job, Result, reading_with
 from scalebook.storage.files import find_files, unchanged
 from scalebook.storage.locations import PathText, locate
 from scalebook.store.archive import Archive
@@ -41,7 +41,7 @@ def drift(
         files = find_files([request.source], Path())
         with unchanged(files):
             outcome, verdicts = apply_and_judge(
-                request, checked(Source.of_files(files, operation.contract, request.reading)), job.execution
+                request, checked(Inputs.of_files(files, operation.contract, request.reading)), job.execution
             )
         warn_of_rows(job, outcome, request.source)
         report = pooled_drift(operation, outcome, policy, verdicts)

@@ -9,11 +9,11 @@ from scalebook.apply.evaluation import evaluated
 from scalebook.apply.operations import Evaluate
 from scalebook.artifact.artifact import Artifact
 from scalebook.design.checks import checked
-from scalebook.jobs.job import ArtifactLike, Job, Result, reading_with
 from scalebook.jobs.verdict import warn_of_rows
 from scalebook.monitor.gate import broken
 from scalebook.parallel.threads import Execution
-from scalebook.read.source import Source
+from scalebook.read.tasks import Inputs
+from scalebook.running.job import ArtifactLike, Job, Result, reading_with
 from scalebook.storage.files import DataFile, find_files, unchanged
 from scalebook.storage.locations import PathText, locate
 from scalebook.store.archive import Archive
@@ -52,7 +52,7 @@ def scores_on(
 ) -> dict[str, Any]:
     operation = Evaluate(artifact.preparation, assume_raw)
     with unchanged(files):
-        rows = checked(Source.of_files(files, operation.contract, reading_with(operation.reading, reading)))
+        rows = checked(Inputs.of_files(files, operation.contract, reading_with(operation.reading, reading)))
         scores, outcome = evaluated(operation, rows, job.execution)
     warn_of_rows(job, outcome, name)
     findings = operation.findings(outcome.profile, name) if outcome.profile else []

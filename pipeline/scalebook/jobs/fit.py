@@ -6,14 +6,14 @@ from typing import Any
 
 from scalebook.artifact.artifact import Artifact
 from scalebook.config import Config
-from scalebook.jobs.job import Job, Result, input_file
-from scalebook.jobs.lineage import Flow
-from scalebook.jobs.new_artifact import check_destination, publish_artifact
-from scalebook.learn.passes import Digests, digests_of
 from scalebook.learn.sources import Sources, find_sources
 from scalebook.learn.training import Trained, train
 from scalebook.parallel.threads import Execution
+from scalebook.read.passes import Digests, digests_of
 from scalebook.reports import facts
+from scalebook.running.job import Job, Result, input_file
+from scalebook.running.lineage import Flow
+from scalebook.running.new_artifact import check_destination, publish_artifact
 from scalebook.storage.locations import Location, PathText, locate
 from scalebook.store.archive import Archive
 from scalebook.store.events import Made

@@ -13,13 +13,13 @@ from scalebook.config import Config, Reading
 from scalebook.design.design import Design, Feature, NumberInput
 from scalebook.design.nodes import Constant, Fill, Value
 from scalebook.errors import ConfigError, DataError
-from scalebook.jobs.job import Job, Result, reading_with
-from scalebook.jobs.lineage import Flow
-from scalebook.jobs.named_numbers import named_numbers
-from scalebook.jobs.new_artifact import check_destination, publish_artifact
 from scalebook.limits import LARGEST_VALUE, SMALLEST_SPREAD
 from scalebook.numerics.arrays import Floats
 from scalebook.phrases import listed
+from scalebook.running.job import Job, Result, reading_with
+from scalebook.running.lineage import Flow
+from scalebook.running.named_numbers import named_numbers
+from scalebook.running.new_artifact import check_destination, publish_artifact
 from scalebook.storage.locations import PathText, locate
 from scalebook.store.archive import Archive
 from scalebook.store.events import Made

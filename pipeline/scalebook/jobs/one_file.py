@@ -10,13 +10,13 @@ from scalebook.apply.stream import open_output, open_rejects, stream
 from scalebook.apply.writer import Writer, format_of
 from scalebook.design.checks import checked
 from scalebook.errors import ConfigError, file_access
-from scalebook.jobs.job import Job, Result, full_path, input_file
 from scalebook.jobs.request import Request, batch_of
 from scalebook.jobs.verdict import Policy, Review, Verdict, judge, pooled_drift, warn_of_rows
 from scalebook.parallel.threads import Execution
 from scalebook.phrases import counted
 from scalebook.read.input import Input
-from scalebook.read.source import Source
+from scalebook.read.tasks import Inputs
+from scalebook.running.job import Job, Result, full_path, input_file
 from scalebook.storage import digest
 from scalebook.storage.files import DataFile, unchanged
 from scalebook.storage.locations import Location, is_there
@@ -68,7 +68,7 @@ class _EachPartition:
 
 def apply_and_judge(
     request: Request,
-    source: Source,
+    source: Inputs,
     execution: Execution,
     writer: Writer | None = None,
     rejects: Writer | None = None,
@@ -102,7 +102,7 @@ def to_file(job: Job, request: Request, files: Sequence[DataFile], output: Locat
         with unchanged(files):
             # An input's digest is for the ledger, so without a store it has no reader.
             digesting = stack.enter_context(digest.alongside([file.path for file in files if job.archive]))
-            source = checked(Source.of_files(files, request.operation.contract, request.reading))
+            source = checked(Inputs.of_files(files, request.operation.contract, request.reading))
             writer = open_output(request.operation, source.inputs, output, staging.draft(output))
             stack.enter_context(writer)
             rejects = None

@@ -11,10 +11,10 @@ from scalebook.apply.operations import PREDICTION, Measure, Operation, Predict, 
 from scalebook.apply.outcome import Outcome
 from scalebook.artifact.artifact import Artifact
 from scalebook.config import Reading
-from scalebook.jobs import places
-from scalebook.jobs.job import ArtifactLike, Result, artifact_files, reference_text
 from scalebook.jobs.verdict import Policy, Review, for_ledger
 from scalebook.monitor.drift import DriftReport
+from scalebook.running.job import ArtifactLike, Result, artifact_files, reference_text
+from scalebook.sinks import places
 from scalebook.storage.files import DataFile
 from scalebook.storage.locations import Location
 from scalebook.storage.staging import Staging

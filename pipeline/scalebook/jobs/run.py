@@ -16,9 +16,7 @@ from scalebook.artifact.artifact import Artifact
 from scalebook.config import PARTITIONS, Config
 from scalebook.design.checks import checked, stamp_of
 from scalebook.errors import ConfigError, ScalebookError, file_access
-from scalebook.jobs import places
 from scalebook.jobs.fit import as_config, open_sources, train_in_job, use_configs_store
-from scalebook.jobs.job import Job, Result, full_path
 from scalebook.jobs.verdict import Policy, Review, for_ledger, judge, warn_of_rows
 from scalebook.learn.sources import Sources
 from scalebook.parallel.threads import Execution
@@ -27,7 +25,9 @@ from scalebook.read.columnar import ParquetTable
 from scalebook.read.input import Input
 from scalebook.reports import facts
 from scalebook.reports.files import render
+from scalebook.running.job import Job, Result, full_path
 from scalebook.scoring.scores import Scorer
+from scalebook.sinks import places
 from scalebook.storage import digest
 from scalebook.storage.files import unchanged
 from scalebook.storage.locations import Location, PathText, files_under, is_within, locate, open_input

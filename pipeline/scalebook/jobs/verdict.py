@@ -9,12 +9,12 @@ from scalebook.apply.operations import Operation
 from scalebook.apply.outcome import Outcome
 from scalebook.config import Drift
 from scalebook.errors import ConfigError, DataError, DriftError, ScalebookError
-from scalebook.jobs.job import Job, without_cells
 from scalebook.monitor.drift import DriftReport
 from scalebook.monitor.gate import broken
 from scalebook.phrases import listed
 from scalebook.read.names import folded
 from scalebook.read.table import mentions
+from scalebook.running.job import Job, without_cells
 from scalebook.store.events import Acceptance, Change, Published
 
 MAX_REJECTS = 0.01

@@ -8,11 +8,11 @@ import numpy as np
 
 from scalebook.config import Config
 from scalebook.design.levels import read_levels
-from scalebook.learn.passes import over_tasks
 from scalebook.numerics.arrays import Floats, Integers
 from scalebook.parallel.threads import Execution
 from scalebook.read.batch import Batch
-from scalebook.read.source import Source, Task, batches, task_rows
+from scalebook.read.passes import over_tasks
+from scalebook.read.tasks import Inputs, Task, batches, task_rows
 from scalebook.split.labels import TRAIN, Labels, Splitter
 
 Fold = int | str
@@ -40,7 +40,7 @@ class Folds:
         return list(range(self.count)), (hashes & 0xFFFFFFFF).astype(np.int64) % self.count
 
 
-def plan_folds(config: Config, source: Source, execution: Execution) -> Folds | None:
+def plan_folds(config: Config, source: Inputs, execution: Execution) -> Folds | None:
     if not config.model or not isinstance(config.model.penalty, str):
         return None
     count = config.model.folds
@@ -64,7 +64,7 @@ def _training_times(splitter: Splitter, task: Task) -> tuple[Floats, Integers]:
     return np.unique(np.concatenate(found), return_counts=True)
 
 
-def _block_starts(splitter: Splitter, source: Source, blocks: int, execution: Execution) -> tuple[float, ...]:
+def _block_starts(splitter: Splitter, source: Inputs, blocks: int, execution: Execution) -> tuple[float, ...]:
     """Consecutive blocks of about equal rows, from the time column alone. Equal times stay together."""
     times, counts, grain = np.empty(0), np.empty(0), 0.0
     with over_tasks(

@@ -14,11 +14,11 @@ from threadpoolctl import threadpool_limits
 from scalebook.design.evaluate import Values
 from scalebook.design.levels import Coded, LevelInput
 from scalebook.learn.folds import Fold
-from scalebook.learn.passes import over_tasks
 from scalebook.numerics.arrays import Floats, Mask, copied
 from scalebook.parallel.cluster import results
 from scalebook.parallel.threads import Execution, in_order
-from scalebook.read.source import Source, Task
+from scalebook.read.passes import over_tasks
+from scalebook.read.tasks import Inputs, Task
 from scalebook.storage.spool import Spool
 
 MEMORY = 2**26  # bytes of rows that stay in memory
@@ -139,7 +139,7 @@ class RereadRows(Rows[Block]):
     def __init__(
         self,
         blocks_of: Callable[[Task], list[Block]],
-        source: Source,
+        source: Inputs,
         columns: Sequence[str],
         rows: int,
         execution: Execution,

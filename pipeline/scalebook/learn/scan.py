@@ -24,8 +24,8 @@ from scalebook.numerics.moments import Moments
 from scalebook.numerics.sample import NO_BOUND, Sample
 from scalebook.read import values
 from scalebook.read.batch import Batch, Fault
-from scalebook.read.source import Task, batches
 from scalebook.read.table import PassedOver
+from scalebook.read.tasks import Task, batches
 from scalebook.scoring.scores import flag_unfit_targets
 from scalebook.split.labels import TRAIN, Labels, Splitter
 

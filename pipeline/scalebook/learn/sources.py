@@ -12,13 +12,13 @@ from scalebook.design.checks import checked
 from scalebook.design.design import Response, target_use
 from scalebook.design.levels import Coded, LevelInput, named_level, read_levels
 from scalebook.errors import ConfigError, DataError
-from scalebook.learn.passes import over_tasks
 from scalebook.parallel.threads import Execution
 from scalebook.phrases import listed, quoted
 from scalebook.read import frames
 from scalebook.read.contract import Contract, Use
 from scalebook.read.input import Input
-from scalebook.read.source import Source, Task, batches, task_rows
+from scalebook.read.passes import over_tasks
+from scalebook.read.tasks import Inputs, Task, batches, task_rows
 from scalebook.split.keys import refuse_mixed_spellings
 from scalebook.split.labels import PRODUCTION, VALIDATION, Hashes, Splitter, columns_used
 from scalebook.split.tagged import Tagged, shared_rows, strata_cuts
@@ -52,8 +52,8 @@ def find_sources(config: Config, has_frame: bool = False, for_cluster: bool = Fa
 
 @dataclass(frozen=True)
 class Sources:
-    main: Source
-    apart: dict[Partition, Source]  # rows that are already set apart
+    main: Inputs
+    apart: dict[Partition, Inputs]  # rows that are already set apart
     splitter: Splitter
 
     @classmethod
@@ -65,17 +65,17 @@ class Sources:
         assume_raw: bool = False,
         execution: Execution | None = None,
     ) -> "Sources":
-        def source(key: str, contract: Contract) -> Source:
+        def source(key: str, contract: Contract) -> Inputs:
             files = found[key]
             with unchanged(files):
-                return checked(Source.of_files(files, contract, config.data))
+                return checked(Inputs.of_files(files, contract, config.data))
 
         data, columns, rule = config.data, config.columns, config.split
         folds: tuple[tuple[str, Use], ...] = ((config.fold_column, "category"),) if config.fold_column else ()
         raw = frozenset(() if assume_raw else (*columns.numeric, *filter(None, [columns.target])))
         contract = Contract((*_uses(config), *folds, *columns_used(rule)), units=columns.units, raw=raw)
         if frame is not None:
-            main = checked(Source.of_table(frames.as_table(frame, contract.names), contract, data))
+            main = checked(Inputs.of_table(frames.as_table(frame, contract.names), contract, data))
         elif data.source:
             main = source("source", contract)
         else:
@@ -84,7 +84,7 @@ class Sources:
         keys: tuple[tuple[str, Use], ...] = tuple((name, "key") for name in rule.key)
         later = Contract((), (*_uses(config), *keys), columns.units, raw=raw)
         apart = {role: source(role, later) for role in PARTITIONS[1:] if getattr(data, role)}
-        validation = apart.get("validation", Source([]))
+        validation = apart.get("validation", Inputs([]))
         _refuse_overlap(main, validation)
         splitter = Splitter(rule)
         with unchanged([*main.files, *validation.files]):
@@ -94,7 +94,7 @@ class Sources:
                 splitter = Splitter(rule, _cuts(splitter, main, execution or Execution()))
         contract = replace(contract, trains=splitter.trains)
         return cls(
-            Source([Input(one.table, contract, data, one.file) for one in main.inputs]), apart, splitter
+            Inputs([Input(one.table, contract, data, one.file) for one in main.inputs]), apart, splitter
         )
 
     @cached_property
@@ -141,7 +141,7 @@ class Sources:
     def shared_keys(self, execution: Execution) -> int | None:
         """The validation rows whose key is in a training row too. None where that is not known."""
         rule = self.splitter.rule
-        apart = self.apart.get("validation", Source([]))
+        apart = self.apart.get("validation", Inputs([]))
         if not rule.key or not all(name in one.schema for one in apart.inputs for name in rule.key):
             return None
         if rule.method in ("key", "none") and not apart.inputs:
@@ -159,7 +159,7 @@ class Sources:
         return shared_rows(keys())
 
 
-def _refuse_overlap(main: Source, validation: Source) -> None:
+def _refuse_overlap(main: Inputs, validation: Inputs) -> None:
     training = {file.real for file in main.files} if validation.files else set()
     for file in validation.files:
         if file.real in training:
@@ -169,7 +169,7 @@ def _refuse_overlap(main: Source, validation: Source) -> None:
             )
 
 
-def _cuts(splitter: Splitter, source: Source, execution: Execution) -> dict[str | None, int]:
+def _cuts(splitter: Splitter, source: Inputs, execution: Execution) -> dict[str | None, int]:
     names = [name for name, _ in columns_used(splitter.rule)]
     with over_tasks(partial(_strata, splitter), source, names, task_rows(1), execution) as parts:
         return strata_cuts(splitter.rule, (pair for pairs in parts for pair in pairs))

@@ -20,7 +20,6 @@ from scalebook.learn.evidence import Evidence
 from scalebook.learn.folds import Folds, plan_folds
 from scalebook.learn.models import least_squares
 from scalebook.learn.models.cross_validation import Fit
-from scalebook.learn.passes import Digests, cluster_tasks, over_tasks
 from scalebook.learn.plan import plans
 from scalebook.learn.result import artifact_of
 from scalebook.learn.rows import MEMORY, Block, ClusterRows, RereadRows, Rows, SpooledRows
@@ -32,8 +31,9 @@ from scalebook.learn.summary import added
 from scalebook.parallel.cluster import connected
 from scalebook.parallel.threads import Execution
 from scalebook.phrases import counted
-from scalebook.read.source import Source, task_rows
+from scalebook.read.passes import Digests, cluster_tasks, over_tasks
 from scalebook.read.table import mentions
+from scalebook.read.tasks import Inputs, task_rows
 from scalebook.storage.files import unchanged
 from scalebook.storage.locations import Location, version_of
 
@@ -98,7 +98,7 @@ def _is_plain(config: Config) -> bool:
 
 
 def _first_pass(
-    scan: Scan, source: Source, execution: Execution, stack: ExitStack
+    scan: Scan, source: Inputs, execution: Execution, stack: ExitStack
 ) -> tuple[Scanned, Rows[Block]]:
     config, names = scan.config, source.inputs[0].contract.names
     needs_rows = not _is_plain(config) or bool(config.model and not scan.with_products)
@@ -212,7 +212,7 @@ def _counts(config: Config, sources: Sources, scanned: Scanned) -> RowCounts:
 
 
 def _lineage(config: Config, sources: Sources, digests: Mapping[Location, str]) -> tuple[SourceFile, ...]:
-    roles: dict[Any, Source] = {"source": sources.main, **sources.apart}
+    roles: dict[Any, Inputs] = {"source": sources.main, **sources.apart}
     files, first = [], dict[str, Any]()
     for role, source in roles.items():
         for one, file in zip(source.inputs, source.files, strict=False):
@@ -240,7 +240,7 @@ def _lineage(config: Config, sources: Sources, digests: Mapping[Location, str]) 
                 original is not file
                 and role != "production"
                 and not is_other_partition
-                and Source([one]).count()
+                and Inputs([one]).count()
             ):
                 raise DataError(
                     f"the {'validation file' if role == 'validation' else 'source'} {file.location} is a "

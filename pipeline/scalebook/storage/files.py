@@ -13,7 +13,7 @@ from urllib.parse import unquote
 import polars as pl
 
 from scalebook.errors import InputOutputError, file_access
-from scalebook.storage import tables
+from scalebook.sources import lakes as tables
 from scalebook.storage.locations import (
     Location,
     ancestors,

@@ -11,8 +11,8 @@ from pathlib import Path, PurePosixPath
 from scalebook.apply.writer import FORMATS
 from scalebook.errors import ScalebookError
 from scalebook.jobs.partitions.listing import EMPTY, Issued, Listing, read_listing
-from scalebook.jobs.places import enclosing_data_set, marker_of
 from scalebook.jobs.request import partition_of
+from scalebook.sinks.places import enclosing_data_set, marker_of
 from scalebook.storage import digest
 from scalebook.storage.files import is_hidden
 from scalebook.storage.locations import Location, files_under, is_there, state_of

@@ -7,7 +7,6 @@ from scalebook.apply.operations import PREDICTION, Operation
 from scalebook.apply.outcome import Outcome
 from scalebook.config import Reading
 from scalebook.errors import ConfigError, DataError, InputOutputError, ScalebookError
-from scalebook.jobs.job import Job
 from scalebook.jobs.partitions.data_set import DataSet, Holdings
 from scalebook.jobs.partitions.delivery import key_folders
 from scalebook.jobs.partitions.listing import Issued
@@ -17,6 +16,7 @@ from scalebook.jobs.partitions.worker import FileOrder, Order, Written, write_al
 from scalebook.jobs.request import Request, operation_for
 from scalebook.jobs.verdict import Review, Verdict
 from scalebook.phrases import counted, listed
+from scalebook.running.job import Job
 from scalebook.storage import digest
 from scalebook.storage.files import check_unchanged
 from scalebook.storage.staging import Staging

@@ -9,8 +9,6 @@ from pathlib import Path
 from scalebook.apply.outcome import Outcome
 from scalebook.apply.writer import format_of
 from scalebook.errors import ConfigError
-from scalebook.jobs import places
-from scalebook.jobs.job import Job, Result, input_file, without_cells
 from scalebook.jobs.partitions.changes import Changes
 from scalebook.jobs.partitions.data_set import DataSet, Digests
 from scalebook.jobs.partitions.delivery import deliveries
@@ -22,6 +20,8 @@ from scalebook.jobs.partitions.rejects import update_rejects
 from scalebook.jobs.request import Request
 from scalebook.jobs.verdict import Review, pooled_drift, warn_of_rows
 from scalebook.phrases import counted
+from scalebook.running.job import Job, Result, input_file, without_cells
+from scalebook.sinks import places
 from scalebook.storage.files import DataFile, is_hidden
 from scalebook.storage.locations import Location, is_there, is_within, locate
 from scalebook.storage.remote import Remote

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from scalebook.errors import ScalebookError
-from scalebook.jobs.job import Job, Result
 from scalebook.jobs.partitions import plan
 from scalebook.jobs.partitions.data_set import Holdings
 from scalebook.jobs.partitions.delivery import key_folders
 from scalebook.jobs.partitions.plan import Step
 from scalebook.phrases import counted, listed
+from scalebook.running.job import Job, Result
 
 _NAMED_HOLDS = 8
 # The exit status is that of the gravest reason: tampering, then a wrong request, bad data and the gate.

@@ -11,10 +11,10 @@ from scalebook.apply.stream import REJECT_COLUMNS
 from scalebook.apply.writer import Writer, format_of
 from scalebook.design.checks import stamp_of
 from scalebook.errors import ConfigError, file_access
-from scalebook.jobs.job import Job, full_path
 from scalebook.jobs.partitions.listing import RejectsFile
 from scalebook.phrases import counted, listed
 from scalebook.read.columnar import IpcTable, readable
+from scalebook.running.job import Job, full_path
 from scalebook.storage import digest
 from scalebook.storage.locations import Location, read_bytes
 from scalebook.storage.staging import Staging

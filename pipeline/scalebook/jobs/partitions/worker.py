@@ -16,7 +16,7 @@ from scalebook.errors import DataError
 from scalebook.jobs.verdict import Policy, Verdict, judge
 from scalebook.parallel.cluster import on_cluster
 from scalebook.parallel.threads import Execution, default_workers, in_order
-from scalebook.read.source import Source
+from scalebook.read.tasks import Inputs
 from scalebook.storage.files import DataFile, unchanged
 from scalebook.storage.locations import Location, drop_copy
 
@@ -86,7 +86,7 @@ def _write(execution: Execution, order: Order) -> Written | DataError:
 
 def _write_file(order: Order, file: FileOrder, execution: Execution) -> tuple[Outcome, str]:
     operation = copy.copy(order.operation)
-    source = Source.of_files([file.input], operation.contract, order.reading)
+    source = Inputs.of_files([file.input], operation.contract, order.reading)
     checked(source)
     (one,) = source.inputs
     # The path goes on holding the partition's columns, and readers would take its value over the file's.

@@ -15,12 +15,12 @@ from scalebook.artifact.rating import levels_in_order
 from scalebook.design.checks import checked
 from scalebook.design.levels import MISSING_LEVEL
 from scalebook.errors import DataError
-from scalebook.jobs.job import Job, reading_with
 from scalebook.monitor.gate import broken
 from scalebook.numerics.arrays import Floats, Integers
 from scalebook.parallel.threads import in_order
-from scalebook.read.source import Source, Task, batches, task_rows
 from scalebook.read.table import mentions
+from scalebook.read.tasks import Inputs, Task, batches, task_rows
+from scalebook.running.job import Job, reading_with
 from scalebook.storage.files import DataFile, find_files, unchanged
 from scalebook.storage.spool import Spool
 
@@ -41,7 +41,7 @@ def _priced(
     """Each batch's predictions, and its levels. After the last, the rows pass the gate."""
     operation = Predict(artifact.preparation, portfolio.assume_raw)
     reading = reading_with(operation.reading, portfolio.reading)
-    source = checked(Source.of_files(files, operation.contract, reading))
+    source = checked(Inputs.of_files(files, operation.contract, reading))
 
     def work(task: Task) -> list[tuple[Floats, list[Integers], Outcome]]:
         return [operation.with_levels(batch) for batch in batches(task)]

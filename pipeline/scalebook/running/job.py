@@ -13,8 +13,8 @@ from typing import Any, Self
 from scalebook.artifact.artifact import Artifact
 from scalebook.config import Reading
 from scalebook.errors import InputOutputError, ScalebookError
-from scalebook.jobs import lineage
 from scalebook.parallel.threads import Execution
+from scalebook.running import lineage
 from scalebook.storage.files import DataFile
 from scalebook.storage.locations import Location, PathText, locate, version_of
 from scalebook.storage.remote import downloads

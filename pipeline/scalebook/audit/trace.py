@@ -9,10 +9,10 @@ from typing import Any
 from scalebook.config import Reading
 from scalebook.design.checks import stamp_of
 from scalebook.errors import ConfigError, DataError, IntegrityError
-from scalebook.jobs.job import Job, Result, full_path
 from scalebook.read.contract import Contract
 from scalebook.read.formats import IPC, PARQUET, open_table
 from scalebook.reports import facts
+from scalebook.running.job import Job, Result, full_path
 from scalebook.storage import digest
 from scalebook.storage.files import DataFile
 from scalebook.storage.locations import Location, PathText, locate

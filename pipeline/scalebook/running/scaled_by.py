@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from scalebook.artifact.artifact import Artifact
 from scalebook.errors import DataError
 from scalebook.jobs.partitions.listing import read_listing
-from scalebook.jobs.places import enclosing_data_set, marker_of
+from scalebook.sinks.places import enclosing_data_set, marker_of
 from scalebook.storage import digest
 from scalebook.storage.files import DataFile
 from scalebook.store.archive import Archive

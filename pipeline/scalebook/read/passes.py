@@ -17,8 +17,8 @@ from scalebook.parallel.threads import Execution, in_order
 from scalebook.read.contract import Contract
 from scalebook.read.formats import open_table
 from scalebook.read.input import Input
-from scalebook.read.source import Source, Task, grouped, share
 from scalebook.read.table import Selection
+from scalebook.read.tasks import Inputs, Task, grouped, share
 from scalebook.storage import digest
 from scalebook.storage.files import DataFile
 from scalebook.storage.locations import Location
@@ -30,7 +30,7 @@ Digests = Callable[[], dict[Location, str]]  # It waits for the files' digests.
 @contextmanager
 def over_tasks(
     function: Callable[[Task], Result],
-    source: Source,
+    source: Inputs,
     columns: Sequence[str],
     rows: int,
     execution: Execution,
@@ -48,7 +48,7 @@ def over_tasks(
 
 
 def cluster_tasks(
-    function: Callable[[Task], Result], source: Source, columns: Sequence[str], rows: int, scheduler: str
+    function: Callable[[Task], Result], source: Inputs, columns: Sequence[str], rows: int, scheduler: str
 ) -> list[Callable[[], list[Result]]]:
     """Calls that a worker can make, since each opens its own files."""
     if not source.files:
@@ -102,7 +102,7 @@ class _Reader:
         ]
 
     def run(self, function: Callable[[Task], Result], assignment: _Assignment) -> list[Result]:
-        tasks = Source([self._open(file) for file in assignment.files]).tasks(
+        tasks = Inputs([self._open(file) for file in assignment.files]).tasks(
             self.columns, self.rows, assignment.first_row
         )
         with threadpool_limits(1, "blas"):
@@ -114,7 +114,7 @@ class _Reader:
             )
 
 
-def _assignments(source: Source, reader: _Reader, scheduler: str) -> list[_Assignment]:
+def _assignments(source: Inputs, reader: _Reader, scheduler: str) -> list[_Assignment]:
     files = [file.from_anywhere() for file in source.files]
     seeks = [one.table.seeks(reader.rows) for one in source.inputs]
     # Row numbers run over all files, so workers first count the rows of those whose footer does not tell.

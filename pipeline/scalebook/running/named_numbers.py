@@ -9,14 +9,14 @@ import numpy as np
 from scalebook.config import Reading
 from scalebook.design.checks import checked
 from scalebook.errors import DataError
-from scalebook.jobs.job import Job, input_file
 from scalebook.limits import FEATURES
 from scalebook.numerics.arrays import Floats
 from scalebook.phrases import listed
 from scalebook.read import values
 from scalebook.read.contract import Contract, Use
-from scalebook.read.source import Source, batches
 from scalebook.read.table import mentions
+from scalebook.read.tasks import Inputs, batches
+from scalebook.running.job import Job, input_file
 from scalebook.storage import digest
 from scalebook.storage.files import find_files, unchanged
 
@@ -31,7 +31,7 @@ def named_numbers(
     parts = [np.empty((len(columns), 0))]
     with unchanged(files):
         job.inputs = [input_file(file, digest.of_file(file.path)) for file in files]
-        source = checked(Source.of_files(files, Contract(tuple(uses)), reading))
+        source = checked(Inputs.of_files(files, Contract(tuple(uses)), reading))
         for batch in (batch for task in source.tasks(None, FEATURES) for batch in batches(task)):
             text = batch.column(key).cast(str).str.strip_chars()
             batch.flag(key, text.is_null(), "is empty", "Name every row.")

@@ -8,9 +8,9 @@ from datetime import datetime
 
 from scalebook.artifact.identity import RESTORE
 from scalebook.errors import ConfigError, IntegrityError, file_access
-from scalebook.jobs.job import ArtifactLike, Job, Result
 from scalebook.parallel.threads import in_order
 from scalebook.phrases import listed
+from scalebook.running.job import ArtifactLike, Job, Result
 from scalebook.storage import digest
 from scalebook.storage.locations import Location, PathText, is_within, locate
 from scalebook.store.archive import Archive
@@ -43,7 +43,7 @@ def verify(
         if outputs:
             found["outputs"] = _outputs(job.archive, locate(under) if under else None, job.execution.workers)
     if recompute:
-        from scalebook.jobs import recompute as recomputing
+        from scalebook.audit import recompute as recomputing
 
         found["recomputed"] = recomputing.recompute(job.archive, only, job.execution)
     return job.result(found)

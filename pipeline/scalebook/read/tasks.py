@@ -1,4 +1,4 @@
-"""A source: its inputs, cut into tasks."""
+"""Opened inputs, cut into tasks."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -55,11 +55,11 @@ def grouped(items: Iterable[tuple[Item, int]], room: int) -> Iterator[list[Item]
 
 
 @dataclass(frozen=True)
-class Source:
+class Inputs:
     inputs: list[Input]
 
     @classmethod
-    def of_files(cls, files: Sequence[DataFile], contract: Contract, reading: Reading) -> "Source":
+    def of_files(cls, files: Sequence[DataFile], contract: Contract, reading: Reading) -> "Inputs":
         def opened(file: DataFile) -> Input:
             return Input(open_table(file, contract, reading), contract, reading, file)
 
@@ -68,7 +68,7 @@ class Source:
             return cls(list(inputs))
 
     @classmethod
-    def of_table(cls, table: Table, contract: Contract, reading: Reading) -> "Source":
+    def of_table(cls, table: Table, contract: Contract, reading: Reading) -> "Inputs":
         return cls([Input(table, contract, reading)])
 
     @property

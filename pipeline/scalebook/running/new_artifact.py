@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from scalebook.artifact.artifact import Artifact
 from scalebook.errors import ConfigError
-from scalebook.jobs import places
-from scalebook.jobs.job import Job, Result, full_path
 from scalebook.reports import facts
+from scalebook.running.job import Job, Result, full_path
+from scalebook.sinks import places
 from scalebook.storage import digest
 from scalebook.storage.files import DataFile
 from scalebook.storage.locations import Location

@@ -4,7 +4,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
 from scalebook.errors import ConfigError
-from scalebook.jobs.job import ArtifactLike, Job, Result
+from scalebook.running.job import ArtifactLike, Job, Result
 from scalebook.store.archive import is_reference
 
 # Entries are in order of time only as far as their machines' clocks agree. So the search ends after this many

@@ -1,0 +1,1 @@
+"""The questions that an auditor asks of a store, and promotions."""

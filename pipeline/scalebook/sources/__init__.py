@@ -1,0 +1,1 @@
+"""Where rows come from: partitions, and the parts that they are stored in."""
