@@ -1,21 +1,23 @@
-"""How often the default gate stops real batches, honest and broken: gate.py FOLDER.
+"""How often a nightly job holds real batches, honest and broken: gate.py FOLDER.
 
 Each Parquet file in the folder has numeric columns, `is_train` and `batch`. It prints the table of
 docs/drift.md.
 """
 
+import itertools
+import logging
+import random
+import shutil
 import sys
+import tempfile
 from collections import Counter
 from pathlib import Path
 
 import polars as pl
 
 import scalebook as sb
-from scalebook.apply.operations import Measure
-from scalebook.read.columnar import FrameTable
-from scalebook.read.input import Input, Piece, joined
-from scalebook.read.table import Selection
 
+KEPT_DAYS = 7
 SELDOM_ZERO = 0.1
 FAULTS = {
     "Times 100": lambda column: column * 100,
@@ -30,35 +32,44 @@ def fit(training):
     return sb.fit(sb.Config(split={"method": "none"}, columns=columns, scaling={"missing": "mean"}), training)
 
 
-def tally(path, fit=fit, every=1):
-    """The batches that were tried and those that were stopped, by kind. Every `every`-th batch is broken."""
+def tally(path, faults_a_night=None):
+    """The batches that were tried and those that were held, by kind.
+
+    Each batch is issued in its turn. Before that, each broken form of it, or a sample of them, gets a dry run.
+    """
     table = pl.read_parquet(path)
     training = table.filter("is_train").drop("is_train", "batch")
     later = table.filter(~pl.col("is_train")).drop("is_train")
-    operation = Measure(fit(training).preparation, measure=False)
+    artifact, chance = fit(training), random.Random(0)
     columns = [column.name for column in training if (column == 0).mean() < SELDOM_ZERO]
-    tried, stopped = Counter(), Counter()
-
-    def judge(kind, frame):
-        # This is what a frame method does, without the checks of names and types that take most of its time.
-        one = Input(FrameTable(frame), operation.contract, operation.reading)
-        batch = joined([Piece(one, next(one.chunks(Selection(frame.columns, len(frame)))), 0)])
-        tried[kind] += 1
-        try:
-            stopped[kind] += bool(operation.findings(operation(batch)[1].profile, "the batch"))
-        except sb.DataError:
-            stopped[kind] += 1
-
+    faults = list(itertools.product(FAULTS, columns))
     batches = [batch for batch in later.partition_by("batch", include_key=False) if len(batch) >= 10]
-    for number, batch in enumerate(batches):
-        judge("Honest", batch)
-        for name in columns if number % every == 0 else ():
-            for kind, fault in FAULTS.items():
-                judge(kind, batch.with_columns(fault(batch[name])))
-    return tried, stopped
+    tried, held = Counter(), Counter()
+
+    with tempfile.TemporaryDirectory() as top:
+
+        def night(kind, day, rows):
+            rows.write_parquet(f"{top}/in/day={day}/a.parquet", mkdir=True)
+            try:
+                result = sb.transform(artifact, f"{top}/in", f"{top}/out", dry_run=kind != "Honest")
+            except sb.ScalebookError as error:
+                result = error.details
+            holds = result.get("held") or [
+                step for step in result.get("plan", ()) if step["action"] == "hold"
+            ]
+            tried[kind] += 1
+            held[kind] += any(hold["partition"] == f"day={day}" for hold in holds)
+
+        for day, batch in enumerate(batches):
+            shutil.rmtree(f"{top}/in/day={day - KEPT_DAYS}", ignore_errors=True)
+            for kind, name in chance.sample(faults, faults_a_night or len(faults)):
+                night(kind, day, batch.with_columns(FAULTS[kind](batch[name])))
+            night("Honest", day, batch)
+    return tried, held
 
 
 def main(folder):
+    logging.disable()
     kinds = ["Honest", *FAULTS]
     results = {path.stem: tally(path) for path in sorted(folder.glob("*.parquet"))}
     results["All"] = [sum(counts, Counter()) for counts in zip(*results.values(), strict=True)]

@@ -7,13 +7,15 @@ import time
 
 
 class Proxy(http.server.ThreadingHTTPServer):
-    """`fault` is asked about each request: drop, deny, delay, repeat, lose the reply or ignore conditions."""
+    """`fault` is asked about each request: drop, deny, overload, delay, repeat, lose the reply or
+    ignore conditions.
+    """
 
     request_queue_size = 128
 
     def __init__(self, port):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.port, self.requests = port, []
+        self.port, self.requests, self.key_ids = port, [], []
         self.fault = lambda method, path: None
         # S3 checks a condition and writes in one step. Between moto's threads there is a gap.
         self.one_at_a_time = threading.Lock()
@@ -29,7 +31,11 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def _relay(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.requests.append((self.command, self.path))
+        self.server.key_ids.append(self.headers.get("Authorization", "").partition("/")[0])
         fault = self.server.fault(self.command, self.path)
+        if fault == "overload":
+            self.send_error(503)
+            return
         if fault == "drop":
             return
         if fault == "deny":

@@ -15,17 +15,14 @@ from scalebook.errors import (
 if TYPE_CHECKING:
     from scalebook.artifact.artifact import Artifact
     from scalebook.config import Config
-    from scalebook.jobs.apply import predict, transform
+    from scalebook.jobs.apply import drift, evaluate, predict, transform
     from scalebook.jobs.attach import attach
     from scalebook.jobs.audit import Store
-    from scalebook.jobs.demo import demo
-    from scalebook.jobs.drift import drift
-    from scalebook.jobs.evaluate import evaluate
     from scalebook.jobs.fit import fit
     from scalebook.jobs.importing import from_scaler, import_constants
     from scalebook.jobs.init import init
     from scalebook.jobs.inspecting import export, report, show
-    from scalebook.jobs.run import run
+    from scalebook.jobs.run import demo, run
     from scalebook.store.archive import load
 
 __all__ = [
@@ -61,9 +58,9 @@ _HOMES = {
     "Config": "config",
     "Store": "jobs.audit",
     "attach": "jobs.attach",
-    "demo": "jobs.demo",
-    "drift": "jobs.drift",
-    "evaluate": "jobs.evaluate",
+    "demo": "jobs.run",
+    "drift": "jobs.apply",
+    "evaluate": "jobs.apply",
     "export": "jobs.inspecting",
     "fit": "jobs.fit",
     "from_scaler": "jobs.importing",

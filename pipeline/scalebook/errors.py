@@ -50,6 +50,9 @@ class InputOutputError(ScalebookError):
     exit_status = 6
 
 
+BY_STATUS = {kind.exit_status: kind for kind in ScalebookError.__subclasses__()}
+
+
 @contextmanager
 def file_access(verb: str, name: object) -> Iterator[None]:
     """Turn the operating system's complaint about a file into ours."""

@@ -63,3 +63,8 @@ def natural_order(levels: Iterable[str]) -> list[str]:
         )
 
     return sorted(levels, key=key)
+
+
+def without_cells(message: str) -> str:
+    """The ledger is forever, so the cells that a message quotes stay out of it."""
+    return re.sub(r"""(?<!\w)('(\\.|[^'\\])*'|"(\\.|[^"\\])*")""", "'...'", message)

@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+import scalebook as sb
 from support import policies, write
 
 
@@ -38,7 +39,6 @@ def test_rejects_outlive_a_lost_list_and_another_job(nightly, name):
     os.remove("out.run.json")
     with_a_bad_row(6)
     nightly(*options)
-    assert "1 row whose partitions are not known" in nightly.err
     with_a_bad_row(7, "other")
     nightly(*options, source="other", output="other-out")
     with_a_bad_row(8)
@@ -68,3 +68,25 @@ def test_rejects_that_cannot_be_added_to_are_not_overwritten(nightly):
     with_a_bad_row(7)
     nightly(*options, status=2)
     assert Path("r.csv").read_text() == edited
+
+
+@pytest.mark.parametrize("has_store", [True, False])
+def test_rejects_belong_to_their_partition(cli, nightly, monkeypatch, has_store):
+    sb.load("motor@production").save("a.parquet")
+    if not has_store:
+        monkeypatch.delenv("SCALEBOOK_STORE")
+    with_a_bad_row(2)
+    with_a_bad_row(3)
+    cli("transform", "a.parquet", "in", "-o", "out", "--rejects", "r.csv", "--max-rejects", 0.5)
+    cli("transform", "a.parquet", "in/day=1/a.parquet", "-o", "z.csv", "--rejects", "r.csv", status=2)
+    write("in/day=2/a.parquet", policies(30, 2))
+    cli("transform", "a.parquet", "in", "-o", "out")
+    assert pl.read_csv("r.csv")["id", "reject_output"].rows() == [(90, "out/day=3/a.parquet")]
+
+
+@pytest.mark.parametrize("output", ["out", "z.csv"])
+def test_a_users_own_file_is_not_taken_for_rejects(nightly, output):
+    with_a_bad_row(2)
+    write("mine.csv", policies(3))
+    nightly("--rejects", "mine.csv", "--max-rejects", "0.5", output=output, status=2)
+    assert pl.read_csv("mine.csv").equals(policies(3))

@@ -10,6 +10,7 @@ import pytest
 
 import scalebook as sb
 from scalebook.running import lineage
+from scalebook.storage.locations import locate
 from support import ledger, motor_job, policies, write
 
 
@@ -90,7 +91,7 @@ def test_each_job_has_a_start_and_an_end(cli, events, monkeypatch):
     ]
     for start, end, entry in zip(starts, ends, ledger(), strict=True):
         assert (start["eventType"], start["run"]["runId"]) == ("START", end["run"]["runId"])
-        own = end["run"]["facets"]["scalebook"]
+        own = end["run"]["facets"]["scalebook_run"]
         assert (own["artifact"], own["head"]) == (artifact, entry["hash"])
         assert end["run"]["facets"]["parent"]["job"]["name"] == "motor.task"
 
@@ -129,4 +130,27 @@ def test_a_setting_that_cannot_be_parsed_is_named_but_not_quoted(process):
 
 def test_a_parent_that_is_no_uuid_is_named(cli, events, monkeypatch):
     monkeypatch.setenv("OPENLINEAGE_PARENT_ID", "airflow/motor.task/scheduled")
-    assert "OPENLINEAGE_PARENT_ID does not end in a UUID" in cli("fit", motor_job()).err
+    assert "OPENLINEAGE_PARENT_ID does not name a namespace" in cli("fit", motor_job()).err
+
+
+def test_the_context_variable_names_the_parent_and_the_root(cli, events, monkeypatch):
+    def run(number, name):
+        return {"run": {"runId": str(uuid.UUID(int=number))}, "job": {"namespace": "airflow", "name": name}}
+
+    monkeypatch.setenv(
+        "OPENLINEAGE_CONTEXT", json.dumps({"parent": run(1, "motor.task") | {"root": run(2, "motor")}})
+    )
+    cli("fit", motor_job())
+    parent = events()[0]["run"]["facets"]["parent"]
+    assert (parent["job"]["name"], parent["root"]["run"]["runId"]) == ("motor.task", str(uuid.UUID(int=2)))
+
+
+def test_data_sets_have_the_names_that_the_client_gives_them(cli, events, monkeypatch):
+    from openlineage.client.naming import dataset
+
+    write("in/day=1/a.parquet", policies())
+    cli("fit", motor_job("in/day=*/*.parquet"))
+    assert events()[0]["inputs"][0]["name"] == str(Path("in").resolve())
+    monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_NAME", "dummy")
+    expected = dataset.ABFSS("lake", "dummy", "in/a.csv")
+    assert lineage._data_set(locate("az://lake/in/a.csv")) == (expected.get_namespace(), expected.get_name())

@@ -1,95 +1,295 @@
-"""Deliveries that would double issued rows, or replace rows that they do not deliver again."""
+"""Rules 1 and 2: no issued row is lost, and none is issued twice."""
 
 import gzip
 import os
 import shutil
+from datetime import date
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
+from deltalake import DeltaTable, write_deltalake
 
 import scalebook as sb
 from five_days import ids, promote_another
-from support import package, policies, snapshot, write
+from support import policies, snapshot, write
 
 
-def test_a_day_named_without_its_folder_would_double_rows_and_is_held(nightly):
+@pytest.mark.parametrize("has_a_night_between", [True, False])
+@pytest.mark.parametrize("name", ["late.csv", "late.parquet"])
+def test_a_late_file_joins_a_day_that_has_expired(nightly, name, has_a_night_between):
+    write("in/day=9/a.parquet", policies(1000, 9))
     nightly()
-    before = snapshot("out")
-    assert nightly(source="in/day=3", status=2)["held"] == 1
-    assert snapshot("out") == before
+    shutil.rmtree("in/day=9")
+    if has_a_night_between:
+        nightly()
+    write(f"in/day=9/{name}", policies(3, 90))
+    assert nightly() == {"written": 1, "skipped": 5}
+    assert (
+        sum(
+            len(pl.read_csv(path) if path.endswith("csv") else pl.read_parquet(path))
+            for path in snapshot("out/day=9")
+        )
+        == 1003
+    )
 
 
-def test_a_day_under_another_spelling_is_held(nightly):
+def test_a_late_file_with_an_expired_ones_name_does_not_replace_it(nightly):
     nightly()
-    os.rename("in/day=1", "in/day=01")
-    assert nightly(status=2) == {"skipped": 4, "held": 1, "expired": 1}
-    assert nightly("--prune") == {"written": 1, "skipped": 4, "removed": 1}
-    assert len(ids()) == len(set(ids())) == 150
+    shutil.rmtree("in/day=1")
+    nightly()
+    write("in/day=1/a.parquet", policies(2, 900))
+    assert nightly() == {"written": 1, "skipped": 4}
+    assert len(ids("out/day=1")) == 32
+    assert nightly() == {"skipped": 5}
 
 
-def test_a_copy_within_a_partition_is_pointed_out(nightly):
-    shutil.copytree("in/day=1", "in/day=6")
+def test_retention_within_a_partition_removes_nothing_until_it_is_pruned(nightly):
+    write("in/day=1/b.parquet", policies(30, 9))
     nightly()
-    assert "twice" not in nightly.err
-    shutil.copy("in/day=1/a.parquet", "in/day=1/b.parquet")
+    os.remove("in/day=1/a.parquet")
+    assert nightly() == {"skipped": 5}
+    write("in/day=1/c.parquet", policies(30, 10))
     nightly()
-    assert "there twice: day=1/b.parquet" in nightly.err
+    assert len(ids("out/day=1")) == 90
+    assert nightly("--prune") == {"skipped": 4, "removed": 1}
+    assert sorted(os.listdir("out/day=1")) == ["b.parquet", "c.parquet"]
+
+
+@pytest.mark.parametrize("rows", [300, 30_000])
+@pytest.mark.parametrize("name", ["a.parquet", "b.parquet"])
+def test_a_day_that_comes_again_with_three_rows_is_held(cli, nightly, name, rows):
+    write("in/day=9/a.parquet", policies(rows, 9))
+    nightly()
+    os.remove("in/day=9/a.parquet")
+    write(f"in/day=9/{name}", policies(rows, 9).head(3))
+    # A sketch of many rows may not reach any of the three. It then cannot tell, which holds the day too.
+    with pytest.raises(sb.DataError if name == "a.parquet" or rows == 300 else sb.ScalebookError):
+        sb.transform("motor@production", "in", "out")
+    assert len(ids("out/day=9")) == rows
+    nightly("--accept", "--prune")
+    assert len(ids("out/day=9")) == 3
+
+
+def test_a_late_file_does_not_hide_a_truncation(nightly):
+    nightly()
+    write("in/day=1/a.parquet", policies(30, 1).head(10))
+    write("in/day=1/late.parquet", policies(30, 9))
+    assert nightly(status=3) == {"skipped": 4, "held": 1}
+    assert "would lose 20 of its 30 issued rows" in nightly.err
+
+
+@pytest.mark.parametrize(("flag", "rows"), [("--accept", 60), ("--prune", 30)])
+def test_one_file_goes_as_another_comes(nightly, flag, rows):
+    nightly()
+    os.remove("in/day=1/a.parquet")
+    write("in/day=1/b.parquet", policies(30, 9))
+    for _ in range(2):
+        assert nightly(status=2) == {"skipped": 4, "held": 1}
+        assert "the rows do not tell" in nightly.err
+    nightly(flag)
+    assert len(ids("out/day=1")) == rows
+    assert nightly() == {"skipped": 5}
 
 
 def test_a_second_source_does_not_replace_the_first(nightly):
     nightly()
     write("other/day=1/a.parquet", policies(30, 9))
-    before = snapshot("out")
-    assert nightly(source="other", status=2)["held"] == 1
-    assert "in/day=1/a.parquet, which is still there" in nightly.err
-    assert snapshot("out") == before
-    shutil.rmtree("in/day=1")
-    assert nightly(source="other")["written"] == 1
-    assert ids("out/day=1") == list(range(270, 300))
+    assert nightly("--prune", source="other", status=2) == {"held": 1}
+    nightly("--accept", source="other")
+    assert nightly("--prune") == {"skipped": 5}
+    assert len(ids("out/day=1")) == 60
 
 
-@pytest.mark.parametrize("name", ["a.parquet.bak", "a.tmp", "a.parquet~", "a.parquet.1"])
-def test_a_backup_beside_a_file_doubles_no_rows(nightly, name):
-    shutil.copy("in/day=1/a.parquet", f"in/day=1/{name}")
-    nightly(status=2)
-    assert name in nightly.err
-    assert not Path("out/day=1").exists()
+def with_day(day):
+    return policies(30, day).with_columns(day=date(2027, 1, day))
 
 
-def test_a_file_that_was_compressed_is_held(nightly):
-    first = Path(write("flat/a.csv", policies(30, 1)))
-    nightly(source="flat")
-    Path("flat/a.csv.gz").write_bytes(gzip.compress(first.read_bytes()))
-    first.unlink()
-    assert nightly(source="flat", status=2)["held"] == 1
-    nightly("--prune", source="flat")
-    assert sorted(snapshot("out")) == ["out/a.parquet"]
+def compressed():
+    write("flat/archive/1.csv.gz", gzip.compress(Path("flat/1.csv").read_bytes()))
 
 
-def test_a_change_of_keys_is_held_and_a_moved_day_is_pointed_out(nightly):
-    nightly()
-    os.rename("in/day=1", "in/date=1")
-    assert nightly(status=2)["held"] == 1
-    assert "the keys have changed" in nightly.err
-    os.rename("in/date=1", "in/day=9")
-    nightly()
-    assert "whose output stays: day=9/a.parquet" in nightly.err
+def split_again():
+    rows = pl.concat(map(with_day, (1, 2, 3)))
+    for start in range(4):
+        write(f"flat/part-{start}.parquet", rows.gather_every(4, start))
 
 
-def test_compacting_a_delta_table_reprices_nothing(nightly):
-    package("deltalake")
-    import deltalake
+# What arrives, and the days whose files go.
+MOVES = {
+    "the same bytes": (lambda: shutil.copy("flat/1.csv", "flat/9.csv"), [1]),
+    "compressed": (compressed, [1]),
+    "with one correction": (
+        lambda: write(
+            "flat/9.csv", with_day(1).with_columns(pl.col("age").replace(with_day(1)["age"][0], 50))
+        ),
+        [1],
+    ),
+    "through pandas": (lambda: pd.read_csv("flat/1.csv").to_parquet("flat/9.parquet"), [1]),
+    "under a key that was a column": (lambda: write("flat/day=2027-01-01/p.parquet", policies(30, 1)), [1]),
+    "under a new key": (lambda: write("flat/batch=7/p.parquet", with_day(1)), [1]),
+    "merged": (lambda: write("flat/all.parquet", pl.concat(map(with_day, (1, 2, 9)))), [1, 2]),
+    "split again": (split_again, [1, 2, 3]),
+}
 
-    for part in (1, 2):
-        rows = policies(30, part).with_columns(day=1).to_arrow()
-        deltalake.write_deltalake("table", rows, partition_by="day", mode="append")
+
+@pytest.mark.parametrize("has_store", [True, False])
+@pytest.mark.parametrize("move", MOVES)
+def test_rows_that_move_are_held_and_then_keep_their_values(cli, nightly, monkeypatch, move, has_store):
     first = sb.load("motor@production")
+    second = promote_another()
+    if not has_store:
+        monkeypatch.delenv("SCALEBOOK_STORE")
+    for day in (1, 2, 3, 4):
+        write(f"flat/{day}.csv", with_day(day))
+    sb.predict(first, "flat", "out")
+    before = snapshot("out")
+    arrive, gone = MOVES[move]
+    arrive()
+    for day in gone:
+        os.remove(f"flat/{day}.csv")
+    for flags in ({}, {}, *([] if has_store else [{"prune": True}])):
+        with pytest.raises(sb.ConfigError, match="not at hand" if flags else "have just left"):
+            sb.predict(second, "flat", "out", **flags)
+        assert snapshot("out") == before
+    sb.predict(second if has_store else first, "flat", "out", prune=True)
+    read = [pl.read_csv(path) if path.endswith("csv") else pl.read_parquet(path) for path in snapshot("out")]
+    rows = pl.concat(
+        part.select("id", "age", "mileage", "region", "prediction").cast({"id": int, "age": int})
+        for part in read
+    )
+    assert rows["id"].is_unique().all()
+    assert set(range(30, 150)) <= set(rows["id"])
+    assert np.allclose(rows["prediction"], first.predict(rows.drop("prediction"))["prediction"], rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "copy", [with_day(1), with_day(1).head(5), pl.concat(map(with_day, (1, 9)))], ids=["all", "some", "more"]
+)
+def test_a_copy_in_a_folder_without_keys_is_held_until_it_is_removed(nightly, copy):
+    write("flat/1.csv", with_day(1))
+    nightly(source="flat")
+    write("flat/2.parquet", copy)
+    assert nightly(source="flat", status=2) == {"skipped": 1, "held": 1}
+    os.remove("flat/2.parquet")
+    nightly(source="flat", status=2 if len(copy) > 30 else 0)  # Rows of its own have never been issued.
+
+
+def test_a_few_rows_of_a_large_file_are_known_again(nightly):
+    write("in/day=9/a.parquet", policies(100_000, 9))
+    nightly()
+    write("in/day=9/retry.parquet", policies(100_000, 9).slice(500, 3))
+    assert nightly(status=2) == {"skipped": 5, "held": 1}
+
+
+@pytest.mark.parametrize(
+    ("source", "output"), [("in/day=3", "out"), ("in/day=01", "out/day=01"), ("in", "out")]
+)
+def test_a_day_under_another_name_is_held(nightly, source, output):
+    nightly()
+    before = snapshot("out")
+    os.rename("in/day=1", "in/day=01")
+    assert nightly(source=source, output=output, status=2)["held"] == 1
+    assert snapshot("out") == before
+
+
+def test_the_same_rows_under_another_key_are_published_with_a_warning(nightly):
+    shutil.copytree("in/day=1", "in/day=6")
+    assert nightly() == {"written": 6}
+    assert "in day=6, most or all of the rows are in another partition" in nightly.err
+
+
+def test_nothing_is_pruned_while_its_replacement_is_held(nightly):
+    nightly()
+    shutil.rmtree("in/day=5")
+    nightly()
+    shutil.rmtree("in/day=1")
+    write("in/day=01/a.parquet", policies(30, 1).with_columns(age=0))
+    for counts in ({"removed": 1}, {}):
+        assert nightly("--prune", status=5) == {"skipped": 3, "held": 1, "expired": 1} | counts
+    write("in/day=01/a.parquet", policies(30, 1))
+    assert nightly("--prune") == {"written": 1, "skipped": 3, "removed": 1}
+    assert ids() == list(range(30, 150))
+
+
+@pytest.mark.parametrize("layout", ["day={:02d}/a.parquet", "{:02d}.parquet"])
+@pytest.mark.parametrize("kept", [1, 2, 7])
+@pytest.mark.parametrize(("leaving", "joining"), [(10, 10), (1, 1), (0, 10), (150, 150), (0, 0)])
+def test_a_series_of_snapshots_is_honest(nightly, layout, kept, leaving, joining):
+    if "=" not in layout and (kept == 1 or not leaving):
+        pytest.skip("without keys, these are a correction under another name, a merge and a copy")
+    if (kept, joining) == (1, 0):
+        pytest.skip("this is a day that has moved")
+    portfolio = policies(3000, 1)
+    for day in range(9):
+        write(f"snapshots/{layout.format(day)}", portfolio[day * leaving : 200 + day * joining])
+        for path in sorted(snapshot("snapshots"))[:-kept]:
+            os.remove(path)
+        assert nightly(source="snapshots")["written"] == 1
+
+
+@pytest.mark.parametrize("layout", ["month=1/{}.csv", "day={}/a.csv", "{}.csv"])
+@pytest.mark.parametrize(("ages", "rows"), [(2, 200), (20, 30), (60, 300), (60, 3000)])
+def test_data_with_few_distinct_rows_is_honest_but_a_copy_of_it_is_not(nightly, layout, ages, rows):
+    random = np.random.default_rng(0)
+    for day in range(8):
+        regions = random.choice(["city", "north"], rows)
+        made = pl.DataFrame({"age": random.integers(20, 20 + ages, rows), "mileage": 9000, "region": regions})
+        write(f"few/{layout.format(day)}", made.head(3) if day == 5 else made)
+        nightly(source="few")
+    write(f"few/{layout.format(7)}.parquet", made)
+    # Two honest samples of four kinds of row can have as many of each kind.
+    nightly(source="few", status=2 if ages > 2 else 0)
+
+
+def test_a_delta_table_is_compacted_corrected_and_moved(nightly):
+    for day, part in ((1, 1), (1, 2), (2, 3)):
+        write_deltalake(
+            "table", policies(30, part).with_columns(day=day).to_arrow(), partition_by="day", mode="append"
+        )
     nightly(command="predict", source="table")
     before = pl.read_parquet("out").sort("id")
     promote_another()
-    deltalake.DeltaTable("table").optimize.compact()
-    assert nightly(command="predict", source="table", status=2) == {"held": 1}
-    sb.predict(first, "table", "out")
-    assert nightly(command="predict", source="table") == {"skipped": 1}
+    DeltaTable("table").optimize.compact()
+    DeltaTable("table").update(predicate="day = 2", updates={"cost": "cost + 1"})
+    assert nightly(command="predict", source="table") == {"written": 2}
+    DeltaTable("table").update(predicate="day = 2", updates={"day": "3"})
+    assert nightly(command="predict", source="table", status=2) == {"skipped": 1, "held": 1, "expired": 1}
+    nightly("--prune", command="predict", source="table")
+    assert pl.read_parquet("out").sort("id")["id", "prediction"].equals(before["id", "prediction"])
+
+
+def test_a_delta_table_without_keys_is_compacted(nightly):
+    def append(part):
+        write_deltalake("table", policies(30, part).to_arrow(), mode="append")
+
+    append(1)
+    append(2)
+    nightly(command="predict", source="table")
+    before = pl.read_parquet("out").sort("id")
+    promote_another()
+    DeltaTable("table").optimize.compact()
+    nightly(command="predict", source="table", status=2)
+    nightly("--prune", command="predict", source="table")
     assert pl.read_parquet("out").sort("id").equals(before)
+
+    DeltaTable("table").update(updates={"cost": "cost + 1"})
+    nightly(command="predict", source="table", status=2)
+    nightly("--prune", command="predict", source="table")
+    assert ids() == list(range(30, 90))
+
+
+def test_rows_of_two_artifacts_are_not_merged_under_one(nightly):
+    for day in (1, 2):
+        write(f"flat/{day}.parquet", policies(30, day))
+        nightly(command="predict", source="flat")
+        promote_another()
+    before = snapshot("out")
+    shutil.rmtree("flat")
+    write("flat/all.parquet", pl.concat([policies(30, 1), policies(30, 2)]))
+    nightly("--prune", command="predict", source="flat", status=2)
+    assert ("no one artifact" in nightly.err, snapshot("out")) == (True, before)
+    nightly("--prune", "--backfill", command="predict", source="flat")
+    assert list(snapshot("out")) == ["out/all.parquet"]

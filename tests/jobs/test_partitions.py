@@ -27,7 +27,7 @@ def test_only_the_new_day_is_read(nightly, monkeypatch):
     nightly()
     write("in/day=6/a.csv", policies(30, 6))
     read, real = [], digest.of_file
-    monkeypatch.setattr(digest, "of_file", lambda path: read.append(str(path)) or real(path))
+    monkeypatch.setattr(digest, "of_file", lambda path, stop: read.append(str(path)) or real(path, stop))
     assert nightly() == {"written": 1, "skipped": 5}
     assert [path for path in read if "day=" in path] == ["in/day=6/a.csv"]
     shutil.rmtree("store/cache")
@@ -36,7 +36,7 @@ def test_only_the_new_day_is_read(nightly, monkeypatch):
 
 @pytest.mark.parametrize("with_store", [True, False])
 @pytest.mark.parametrize("order", [("", "/day=1"), ("/day=1", ""), ("/day=1", "/day=1")])
-@pytest.mark.parametrize("rows", [30, 20])
+@pytest.mark.parametrize("rows", [30, 28])
 def test_a_day_under_another_name_is_issued_once(nightly, monkeypatch, order, with_store, rows):
     artifact = sb.load("motor@production")
     if not with_store:
@@ -177,7 +177,7 @@ def test_a_storm_day_is_held_alone_and_accepted_once(cli, nightly):
     assert not Path("out/day=3").exists()
     assert nightly("--gate", "--accept", source="in/day=3", output="out/day=3") == {"written": 1}
     assert nightly("--gate") == {"skipped": 5}
-    assert nightly("--gate", output="elsewhere") == {"written": 5}
+    assert nightly("--gate", output="elsewhere", status=5) == {"written": 4, "held": 1}
     assert "HELD (1): day=3" in cli("log").out
     assert "ACCEPTED: in/day=3" in cli("log").out
     write("in/day=3/a.parquet", policies(300, 3).with_columns(pl.col("mileage") * 4))

@@ -99,9 +99,9 @@ def test_sources_in_s3_are_recomputed_and_an_absent_bucket_is_never_issued(cli, 
     s3.put_object(Bucket="lake", Key="p.parquet", Body=Path("policies.parquet").read_bytes())
     sb.fit(motor_job("s3://lake/p.parquet")).save("a.parquet")
     assert "the same to the bit" in cli("verify", "a.parquet", "--recompute").out
-    cli("predict", "motor@latest", "in", "-o", "s3://absent-bucket/x.parquet", status=6)
+    cli("predict", "motor@latest", "in", "-o", "s3://absent-bucket/x.parquet", status=2)
     entry = sb.Store().log()["entries"][-1]
-    assert (entry["outcome"], entry["outputs"]) == ("failed", [])
+    assert (entry["outcome"], entry["outputs"]) == ("refused", [])
 
 
 @pytest.mark.parametrize(

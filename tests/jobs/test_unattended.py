@@ -10,6 +10,7 @@ import sys
 from itertools import count
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 import scalebook as sb
@@ -31,9 +32,7 @@ def faulty():
 
 
 def visible(folder):
-    return {
-        name: content for name, content in snapshot(folder).items() if not Path(name).name.startswith(".")
-    }
+    return {name: content for name, content in snapshot(folder).items() if "/." not in name}
 
 
 def a_run(cli):
@@ -89,6 +88,31 @@ def test_a_fault_at_each_step_of_publishing(cli, faulty, job, fault):
         assert snapshot("published") == new  # with the killed job's drafts cleared away
     assert step > 8
     assert states == ({"old", "between", "new"} if fault == "kill" else {"old", "new"})
+
+
+def test_a_day_that_was_staged_is_finished_though_its_input_has_expired(cli, faulty):
+    arguments, _ = a_folder(cli)
+    arguments.remove("--prune")
+    shutil.rmtree("days/day=3")
+    write("days/day=4/part.parquet", policies(20, 4))
+    os.remove("days/day=2/part.parquet")
+    write("days/day=2/again.parquet", policies(20, 2).head(19))
+    for folder in ("store", "published", "days"):
+        shutil.copytree(folder, f"before/{folder}")
+    finished = 0
+    for step in count(1):
+        for folder in ("store", "published", "days"):
+            shutil.rmtree(folder)
+            shutil.copytree(f"before/{folder}", folder)
+        if faulty(arguments, "kill", step)[1] < step:
+            break
+        is_staged = not json.loads(Path("published/days.run.json").read_text())["complete"]
+        shutil.rmtree("days/day=2")
+        finished += "this one finished that" in cli(*arguments).err
+        assert len(pl.read_parquet("published/days/day=2")) in ((19,) if is_staged else (19, 20))
+        if is_staged:
+            cli("verify", "--outputs", "--store", "store")
+    assert finished > 2
 
 
 def test_a_write_that_fails_part_way(cli):

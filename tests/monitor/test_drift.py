@@ -129,7 +129,7 @@ def test_on_real_data_faults_trip_the_gate_and_honest_batches_do_not(name, rows)
         picks = (joined([piece]).pick(random.integers(0, len(frame), rows)) for _ in range(batches))
         return np.mean(
             [
-                operation.intake.drift(operation(batch)[1].measures, artifact.config.drift).severe
+                operation.intake.drift(operation(batch).outcomes[0].measures, artifact.config.drift).severe
                 for batch in picks
             ]
         )

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -79,3 +80,26 @@ def test_a_lost_cluster_is_an_error_and_not_a_hang(cluster, monkeypatch, functio
             scheduler.kill()
         with pytest.raises(sb.InputOutputError, match="did not finish"):
             list(results)
+
+
+def test_a_tasks_own_error_comes_back(cluster):
+    def fail(kind):
+        raise kind("from the task")
+
+    for kind in (TimeoutError, PermissionError):
+        with on_cluster(fail, [kind], cluster[0]) as results, pytest.raises(kind, match="from the task"):
+            list(results)
+
+
+def test_a_run_and_a_job_on_one_file_are_done_by_the_workers(cli, cluster, monkeypatch):
+    policies(200_000).write_parquet("policies.parquet", row_group_size=70_000)
+    write("later/day=1/a.parquet", policies(300, 900))
+    data = {"source": "policies.parquet", "production": "later"}
+    cli("run", motor_job(data=data, output="here"))
+    cli("predict", "here/artifact.parquet", "policies.parquet", "-o", "here.csv")
+    for method in ("_read", "_stream"):
+        monkeypatch.setattr(ParquetTable, method, lambda *_: pytest.fail("the client read rows"))
+    cli("run", motor_job(data=data, output="there"), "--scheduler", cluster[0])
+    cli("predict", "here/artifact.parquet", "policies.parquet", "-o", "there.csv", "--scheduler", cluster[0])
+    for name in ("/train.parquet", "/validation.parquet", "/production.parquet", ".csv"):
+        assert Path(f"there{name}").read_bytes() == Path(f"here{name}").read_bytes()

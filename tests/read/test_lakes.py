@@ -171,3 +171,41 @@ def test_other_workbook_formats(kind, tmp_path):
     assert center(f"d.{kind}") == 3
     with pytest.raises(sb.DataError, match="does not tell 32% from"):
         fit(f"d.{kind}", units={"x": "%"})
+
+
+def test_only_what_databricks_has_committed_is_read():
+    for write_id, rows, removed in ((1, TWO * 100, []), (2, TWO, ["part-0-tid-1-a.parquet"])):
+        name = f"part-0-tid-{write_id}-a.parquet"
+        write(f"t/{name}", rows)
+        write(f"t/_started_{write_id}", "")
+        write(f"t/_committed_{write_id}", json.dumps({"added": [name], "removed": removed}))
+    assert center("t") == 2
+    write("t/part-0-tid-3-a.parquet", TWO * 7)
+    write("t/_started_3", "")
+    with pytest.raises(sb.ConfigError, match="_started_3 shows that a write there has not finished"):
+        fit("t")
+
+
+@pytest.mark.parametrize("source", ["t", "t/d=1", "t/*/*/*"])
+def test_hives_transactional_tables_are_refused(source):
+    write("t/d=1/base_0000005/a.parquet", TWO)
+    write("t/d=1/delta_0000006_0000006_0000/a.parquet", TWO * 2)
+    with pytest.raises(sb.DataError, match="Hive ACID"):
+        fit(source)
+
+
+@pytest.mark.parametrize("source", ["t", "t/region=city"])
+def test_a_file_may_not_contradict_its_folder(source):
+    write("t/region=city/a.parquet", TWO.with_columns(region=pl.lit("south")))
+    with pytest.raises(sb.DataError, match="says region is 'city', but its own column region has 'south'"):
+        fit(source)
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.csv"])
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("01", 1), ("2027-01-02", datetime(2027, 1, 2)), ("true", True), ("a%20b", "a b"), ("2.50", 2.5)],
+)
+def test_a_file_may_repeat_its_folders_key_in_its_own_type(key, value, name):
+    write(f"t/k={key}/{name}", TWO.with_columns(k=pl.lit(value)))
+    assert center("t") == 2

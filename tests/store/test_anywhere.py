@@ -193,10 +193,10 @@ def test_overlapping_jobs_do_not_mix_their_files(proxy):
 
 def test_a_turn_passes_on_when_its_holder_falls_silent(proxy, monkeypatch):
     monkeypatch.setattr(turns, "LEASE_SECONDS", 1.0)
-    with turns.exclusive(locate("s3://lake"), "out") as silent:
+    with turns.exclusive(locate("s3://lake"), "out", print) as silent:
         (claim,) = files_under(locate("s3://lake/.out.lock"))
         proxy.fault = lambda method, path: "drop" if method == "PUT" and claim in path else None
-        with turns.exclusive(locate("s3://lake"), "out") as heard:
+        with turns.exclusive(locate("s3://lake"), "out", print) as heard:
             heard()
             with pytest.raises(sb.InputOutputError, match="out of touch"):
                 silent()

@@ -1,9 +1,8 @@
 """Read a batch's inputs, and note what the gate and the drift measures need."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
-from functools import cached_property, reduce
-from itertools import pairwise
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from scalebook.config import Drift
 from scalebook.design.cells import Cells, read_cells
 from scalebook.design.design import Design
 from scalebook.design.levels import MISSING
-from scalebook.errors import ConfigError, DataError
+from scalebook.errors import ConfigError
 from scalebook.monitor.baseline import Baseline, Reference
 from scalebook.monitor.drift import Comparison, DriftReport
 from scalebook.monitor.gate import Gate
@@ -58,6 +57,10 @@ class Intake:
         )
 
     @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(reference.column for reference in self._references)
+
+    @cached_property
     def contract(self) -> Contract:
         design = self.preparation.design
         uses: list[tuple[str, Use]] = [(one.column, "number") for one in self._references]
@@ -86,34 +89,29 @@ class Intake:
     def _comparison(self) -> Comparison:
         return Comparison(self.preparation.baseline, [one for one in self._references if one.rows])
 
-    def read(self, batch: Batch) -> tuple[Cells, Outcome]:
+    def read(self, batch: Batch) -> tuple[Cells, list[Outcome]]:
+        """The outcomes are one for each of the files that share the batch."""
         design = self.preparation.design
         cells = read_cells(design, batch, [one.column for one in self._references[len(design.numbers) :]])
-        if len(batch.parts) < 2 or batch.picked is not None:
-            return cells, self._outcome(cells, batch, self._measured(cells, batch))
-        parts = []
-        for start, stop in pairwise([*(start for start, _ in batch.parts), len(batch)]):
-            own = cells.between(start, stop)
-            rows = batch.pick(np.arange(start, stop))
-            parts.append(self._outcome(own, rows, self._measured(own, rows)))
-        measured = [part.measures for part in parts if part.measures]
-        merged = reduce(Measures.merge, measured) if measured else None
-        return cells, replace(self._outcome(cells, batch, merged), parts=tuple(parts))
+        if len(batch.parts) == 1:
+            return cells, [self._outcome(cells, batch)]
+        return cells, [
+            self._outcome(cells.between(start, stop), batch.pick(np.arange(start, stop)))
+            for start, stop in batch.spans()
+        ]
 
-    def _outcome(self, cells: Cells, batch: Batch, measures: Measures | None) -> Outcome:
+    def _outcome(self, cells: Cells, batch: Batch) -> Outcome:
+        if not len(batch):
+            return Outcome()
+        baseline = self.preparation.baseline
+        measures = (
+            measure(baseline, self._thresholds, cells, batch) if self.measures and baseline.rows else None
+        )
         categories = zip(self.preparation.design.categories, cells.codes, strict=True)
         absent = Counter({one.column: int(np.count_nonzero(codes == MISSING)) for one, codes in categories})
         moments = measures.moments if measures else None
-        profile = Profile.of(cells.numbers, self.gate.ranges, batch.row_numbers(), absent, moments)
+        profile = Profile.of(cells.numbers, self.gate.ranges, batch.places_in_files(), absent, moments)
         return Outcome(len(batch), profile=profile, measures=measures)
 
-    def _measured(self, cells: Cells, batch: Batch) -> Measures | None:
-        baseline = self.preparation.baseline
-        return measure(baseline, self._thresholds, cells, batch) if self.measures and baseline.rows else None
-
-    def drift(self, measures: Measures | None, limits: Drift, brief: bool = False) -> DriftReport:
-        self.preparation.require_training_rows()
-        if measures is None or not measures.rows:
-            problem = "the batch has no rows to compare with the training rows"
-            raise DataError(problem, "Check the export that made it.")
+    def drift(self, measures: Measures, limits: Drift, brief: bool = False) -> DriftReport:
         return self._comparison.report(measures, limits, brief)

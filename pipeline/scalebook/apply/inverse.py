@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from scalebook.apply.intake import Intake, Preparation
-from scalebook.apply.operations import Columns, Operation, Schema
+from scalebook.apply.operations import BatchResult, Operation, Schema
 from scalebook.apply.outcome import Outcome
 from scalebook.config import Reading
 from scalebook.design import nodes
@@ -110,13 +110,19 @@ class Inverse(Operation):
             "pass --assume-scaled.",
         )
 
-    def __call__(self, batch: Batch) -> tuple[Columns, Outcome]:
+    def __call__(self, batch: Batch) -> BatchResult:
         design = self.design
         z = cell_values.numbers(batch, self.design.names)[0]
         ranges = np.array([[-np.inf], [np.inf]]).repeat(len(self._references), axis=1)
         named = z[[self._carriers[one.column] for one in self._references]]
         named[np.isclose(named, self._fills)] = np.nan  # A fill may lie far from the observed values.
-        profile = Profile.of(named, ranges, batch.row_numbers(), Counter())
+        places = batch.places_in_files()
+        outcomes = [
+            Outcome(
+                stop - start, profile=Profile.of(named[:, start:stop], ranges, places[start:stop], Counter())
+            )
+            for start, stop in batch.spans()
+        ]
         x = z * np.array([[one.scale] for one in design.features]) + [[one.center] for one in design.features]
         codes = {factor.name: self._codes(batch, factor, x) for factor in design.factors}
         groups = replace(
@@ -144,7 +150,7 @@ class Inverse(Operation):
                     columns[response.column].alias("").clip(0, 1).cast(pl.Int64)
                 )
                 columns[response.column] = labels.alias(response.column)
-        return columns, Outcome(len(batch), profile=profile)
+        return BatchResult(columns, outcomes)
 
     def findings(
         self, profile: Profile, name: str, ignored: Collection[str] = (), whole: bool = True

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -11,13 +11,13 @@ from scalebook.apply.intake import Intake, Preparation
 from scalebook.apply.outcome import Errors, Outcome
 from scalebook.config import Reading
 from scalebook.design.cells import Cells, admitted, flag_extra_column, read_target
-from scalebook.design.design import target_use
+from scalebook.design.design import no_model, target_use
 from scalebook.design.evaluate import Values, predictions
 from scalebook.design.nodes import Fill, Value, columns_of
 from scalebook.errors import ConfigError, DataError
 from scalebook.monitor.gate import Finding
 from scalebook.monitor.profile import Profile
-from scalebook.numerics.arrays import Floats, Integers, new_matrix
+from scalebook.numerics.arrays import Floats, new_matrix
 from scalebook.phrases import listed
 from scalebook.read import values as cell_values
 from scalebook.read.batch import Batch
@@ -30,6 +30,13 @@ Schema = Mapping[str, pl.DataType]
 Columns = dict[str, pl.Series]
 
 
+@dataclass(frozen=True)
+class BatchResult:
+    columns: Columns  # the new ones. They mean nothing in rows where the batch now has a fault.
+    outcomes: list[Outcome]  # for each file that shares the batch. The first also has the batch's counts.
+    scored: Scored | None = None
+
+
 class Operation(ABC):
     action: str
 
@@ -39,8 +46,7 @@ class Operation(ABC):
         self.reading: Reading = self.design.reading
 
     @abstractmethod
-    def __call__(self, batch: Batch) -> tuple[Columns, Outcome]:
-        """The new columns. They mean nothing in rows where the batch now has a fault."""
+    def __call__(self, batch: Batch) -> BatchResult: ...
 
     def changes(self, schema: Schema) -> tuple[set[str], dict[str, pl.DataType]]:
         """The input's columns that go, and the columns that come after the rest."""
@@ -86,10 +92,14 @@ class Operation(ABC):
             )
         return kept | added
 
-    def _admitted(self, batch: Batch) -> tuple[Cells, Values, Outcome]:
-        cells, outcome = self.intake.read(batch)
+    def _admitted(self, batch: Batch) -> tuple[Cells, Values, list[Outcome]]:
+        cells, (first, *others) = self.intake.read(batch)
         values, missing, unseen = admitted(self.design, batch, cells)
-        return cells, values, replace(outcome, missing=missing, unseen=unseen)
+        return cells, values, [replace(first, missing=missing, unseen=unseen), *others]
+
+    def _extra(self, cells: Cells) -> Floats | None:
+        """The exposure or the offset."""
+        return cells.numbers[-1] if self.intake.reads_extra and self.design.model.extra_column else None
 
     def _predicted(self, batch: Batch, values: Values, extra: Floats | None) -> Floats:
         if extra is not None:
@@ -115,8 +125,8 @@ class Operation(ABC):
         return target, weights
 
     def _scored(
-        self, batch: Batch, values: Values, extra: Floats | None, ranks: bool = True
-    ) -> tuple[Errors, Scored | None]:
+        self, batch: Batch, values: Values, extra: Floats | None, result: BatchResult, ranks: bool = True
+    ) -> BatchResult:
         target, weights = self._weighted_target(batch)
         assert self.design.response is not None
         if weights is not None:
@@ -131,7 +141,22 @@ class Operation(ABC):
         errors = Errors.of(
             target[counted], predicted[counted], mean, None if weights is None else weights[counted]
         )
-        return errors, scored(self.design, values, target, weights, extra) if ranks else None
+        outcomes = [replace(result.outcomes[0], errors=errors), *result.outcomes[1:]]
+        rows = scored(self.design, values, target, weights, extra) if ranks else None
+        return BatchResult(result.columns, outcomes, rows)
+
+
+class Identify(Operation):
+    """Only count the rows, for a pass that sketches them. No column is required."""
+
+    action = "read"
+
+    def __init__(self, like: Operation) -> None:
+        super().__init__(like.preparation, like.intake)
+        self.contract = replace(like.contract, required=(), optional=like.contract.required, raw=(), order=())
+
+    def __call__(self, batch: Batch) -> BatchResult:
+        return BatchResult({}, [Outcome(stop - start) for start, stop in batch.spans()])
 
 
 class Measure(Operation):
@@ -139,20 +164,22 @@ class Measure(Operation):
 
     action = "drift"
 
-    def __init__(self, preparation: Preparation, assume_raw: bool = False, measure: bool = True) -> None:
+    def __init__(self, preparation: Preparation, assume_raw: bool = False) -> None:
+        preparation.require_training_rows()
         extra = preparation.baseline.extra
-        super().__init__(preparation, Intake(preparation, assume_raw, measure, bool(extra and extra.rows)))
+        super().__init__(preparation, Intake(preparation, assume_raw, True, bool(extra and extra.rows)))
 
-    def __call__(self, batch: Batch) -> tuple[Columns, Outcome]:
-        return {}, self.intake.read(batch)[1]
+    def __call__(self, batch: Batch) -> BatchResult:
+        return BatchResult({}, self.intake.read(batch)[1])
 
 
 class Evaluate(Operation):
     action = "evaluate"
 
-    def __init__(self, preparation: Preparation, assume_raw: bool = False) -> None:
-        super().__init__(preparation, Intake(preparation, assume_raw, reads_extra=True))
-        self._has_extra = bool(self.design.model.extra_column)
+    def __init__(self, preparation: Preparation, assume_raw: bool = False, measure: bool = False) -> None:
+        super().__init__(preparation, Intake(preparation, assume_raw, measure, reads_extra=True))
+        if self.design.equation is None:
+            raise no_model()
         response = self.design.response
         if response is None:
             raise ConfigError("this artifact has no target to compare with", "Fit it with columns.target.")
@@ -165,10 +192,9 @@ class Evaluate(Operation):
         )
         self.contract = replace(self.contract, required=required + weight, raw=raw, may_be_empty=())
 
-    def __call__(self, batch: Batch) -> tuple[Columns, Outcome]:
-        cells, values, outcome = self._admitted(batch)
-        errors, rows = self._scored(batch, values, cells.numbers[-1] if self._has_extra else None)
-        return {}, replace(outcome, errors=errors, scored=rows, parts=())
+    def __call__(self, batch: Batch) -> BatchResult:
+        cells, values, outcomes = self._admitted(batch)
+        return self._scored(batch, values, self._extra(cells), BatchResult({}, outcomes))
 
 
 class Transform(Operation):
@@ -210,10 +236,10 @@ class Transform(Operation):
         own = [self.design.features[index].value for index in self.design.features_of[column]]
         return len(own) == 1 and (own[0].of if isinstance(own[0], Fill) else own[0]) == Value(column)
 
-    def __call__(self, batch: Batch) -> tuple[Columns, Outcome]:
-        cells, values, outcome = self._admitted(batch)
+    def __call__(self, batch: Batch) -> BatchResult:
+        cells, values, outcomes = self._admitted(batch)
         spare = iter(new_matrix(len(self.design.features) - len(self._in_place), len(batch)))
-        may_be_null = bool(outcome.missing) and not self.never_null()
+        may_be_null = bool(outcomes[0].missing) and not self.never_null()
         columns = {}
         for index, feature in enumerate(self.design.features):
             out = cells.numbers[self._in_place[index]] if index in self._in_place else next(spare)
@@ -225,11 +251,9 @@ class Transform(Operation):
             target = (self._weighted_target(batch)[0] - response.center) / response.scale
             columns[response.column] = pl.Series(response.column, target, nan_to_null=True)
             if self._score:
-                errors, rows = self._scored(
-                    batch, values, cells.numbers[-1] if self.intake.reads_extra else None, self._ranks
-                )
-                outcome = replace(outcome, errors=errors, scored=rows, parts=())
-        return columns, outcome
+                unscored = BatchResult(columns, outcomes)
+                return self._scored(batch, values, self._extra(cells), unscored, self._ranks)
+        return BatchResult(columns, outcomes)
 
     def changes(self, schema: Schema) -> tuple[set[str], dict[str, pl.DataType]]:
         response = self.design.response
@@ -268,7 +292,8 @@ class Predict(Operation):
         column: str = PREDICTION,
     ) -> None:
         super().__init__(preparation, Intake(preparation, assume_raw, measure, reads_extra=True))
-        self._has_extra = bool(self.design.model.extra_column)
+        if self.design.equation is None:
+            raise no_model()
         self.column = column
         self._parsed: dict[str, int] = {}
 
@@ -279,21 +304,14 @@ class Predict(Operation):
         }
         return dict(schema) | dict.fromkeys(self._parsed, pl.Float64())
 
-    def __call__(self, batch: Batch) -> tuple[Columns, Outcome]:
-        cells, values, outcome = self._admitted(batch)
-        columns = {
-            name: pl.Series(name, cells.numbers[row], nan_to_null=True) for name, row in self._parsed.items()
-        }
-        predicted = self._predicted(batch, values, cells.numbers[-1] if self._has_extra else None)
-        return columns | {self.column: pl.Series(self.column, predicted)}, outcome
+    def __call__(self, batch: Batch) -> BatchResult:
+        cells, values, outcomes = self._admitted(batch)
+        predicted = self._predicted(batch, values, self._extra(cells))
+        return BatchResult(self._beside(cells, values) | {self.column: pl.Series(predicted)}, outcomes)
 
-    def with_levels(self, batch: Batch) -> tuple[Floats, list[Integers], Outcome]:
-        """The predictions, and each factor's codes."""
-        cells, values, outcome = self._admitted(batch)
-        predicted = self._predicted(batch, values, cells.numbers[-1] if self._has_extra else None)
-        batch.raise_faults()
-        codes = [values.code(factor.code) for factor in self.design.factors]
-        return predicted, codes, replace(outcome, passed=batch.passed)
+    def _beside(self, cells: Cells, values: Values) -> Columns:
+        """The columns that it gives beside the prediction."""
+        return {name: pl.Series(cells.numbers[row], nan_to_null=True) for name, row in self._parsed.items()}
 
     def changes(self, schema: Schema) -> tuple[set[str], dict[str, pl.DataType]]:
         return set(), {self.column: pl.Float64()}

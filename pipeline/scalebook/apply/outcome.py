@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from scalebook.numerics.arrays import Floats
 from scalebook.numerics.moments import Moments
 from scalebook.phrases import listed
 from scalebook.read.table import PassedOver
-from scalebook.scoring.scores import Scored
+from scalebook.scoring.scores import Scorer
 
 
 @dataclass(frozen=True)
@@ -65,9 +66,6 @@ class Outcome:
     rejected: int = 0
     first_rejection: str = ""
     passed: tuple[PassedOver, ...] = ()
-    # These two are about one batch, and a merge drops them.
-    parts: tuple["Outcome", ...] = ()  # for each of the files that share it
-    scored: Scored | None = None
 
     def merge(self, other: "Outcome") -> "Outcome":
         return Outcome(
@@ -81,6 +79,12 @@ class Outcome:
             self.first_rejection or other.first_rejection,
             self.passed + other.passed,
         )
+
+    def scores(self, scorer: Scorer) -> dict[str, Any]:
+        """The scorer has had these rows."""
+        scores = scorer.scores()
+        assert self.errors is not None
+        return self.errors.metrics() | scores
 
     def warnings(self, design: Design) -> Iterator[str]:
         stand_ins = {one.column: one.levels[one.unseen] for one in design.categories if one.unseen != "error"}

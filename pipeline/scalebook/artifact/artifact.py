@@ -1,19 +1,16 @@
 """The artifact, as Python programs use it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
 import polars as pl
 
-from scalebook.apply.evaluation import evaluated
-from scalebook.apply.frames import apply_to_frame, pass_gate, source_of, warn
+from scalebook.apply.frames import apply_to_frame, drift_of_frame, scores_of_frame, warn
 from scalebook.apply.intake import Preparation
 from scalebook.apply.inverse import Inverse, losses
 from scalebook.apply.operations import PREDICTION, Evaluate, Measure, Predict, Transform
 from scalebook.apply.records import Records
-from scalebook.apply.stream import stream
 from scalebook.artifact import attaching, file, format1, identity, storing
 from scalebook.artifact.baseline import baseline_of
 from scalebook.artifact.coefficients import coefficient_table
@@ -26,7 +23,6 @@ from scalebook.design.design import Design, no_model
 from scalebook.design.families import Link
 from scalebook.errors import ConfigError
 from scalebook.monitor.drift import DriftReport
-from scalebook.parallel.threads import Execution
 from scalebook.storage import digest
 from scalebook.storage.locations import Location, PathText, locate
 from scalebook.storage.staging import write_file
@@ -170,19 +166,11 @@ class Artifact:
     def drift(self, frame: Any, *, assume_raw: bool = False, **thresholds: float) -> DriftReport:
         """Compare raw rows with the training rows. Thresholds are keys of the config's [drift] section."""
         limits = self.config.drift.overridden(**thresholds)
-        operation = Measure(self.preparation, assume_raw)
-        outcome = stream(source_of(operation, frame), {"": (operation, None)}, Execution())[""]
-        findings = operation.findings(outcome.profile, "the frame") if outcome.profile else []
-        return replace(operation.intake.drift(outcome.measures, limits), broken=tuple(map(str, findings)))
+        return drift_of_frame(Measure(self.preparation, assume_raw), frame, limits)
 
     def evaluate(self, frame: Any, *, assume_raw: bool = False, accept: bool = False) -> dict[str, Any]:
         """Deviance, totals, the Gini index, and tables by decile and by level, for raw rows with a target."""
-        operation = Evaluate(self.preparation, assume_raw)
-        scores, outcome = evaluated(operation, source_of(operation, frame), Execution())
-        warn(outcome.warnings(self._design))
-        if outcome.profile:
-            pass_gate(operation, outcome.profile, accept)
-        return scores
+        return scores_of_frame(Evaluate(self.preparation, assume_raw), frame, accept)
 
     def coefficients(self) -> pl.DataFrame:
         """A row per term, the intercept first: standardized, and in original units."""

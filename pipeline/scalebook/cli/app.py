@@ -173,7 +173,7 @@ class Gate(Thresholds):
         Option(
             "--accept",
             metavar="",
-            help="Publish what would be held, and record that.",
+            help="Go on with what would be held. A job that writes records that.",
             rich_help_panel="The gate",
         ),
     ] = False

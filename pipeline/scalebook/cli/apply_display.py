@@ -14,9 +14,6 @@ def _partition_counts(counts: Mapping[str, int]) -> str:
 
 
 def applied(data: Mapping[str, Any], output: str) -> None:
-    if "plan" in data:
-        _plan(data)
-        return
     rows = data["rows"]
     lines = [("Artifact", data["artifact"][:12]), ("Wrote", f"{counted(rows['output'], 'row')} to {output}")]
     if rows["rejected"]:
@@ -38,7 +35,7 @@ def applied(data: Mapping[str, Any], output: str) -> None:
     pairs(lines)
 
 
-def _plan(data: Mapping[str, Any]) -> None:
+def plan(data: Mapping[str, Any]) -> None:
     pairs([("Artifact", data["artifact"][:12])])
     # Each change has a line. What is kept is summed up by its reason.
     kept: dict[str, list[str]] = {}
@@ -50,7 +47,7 @@ def _plan(data: Mapping[str, Any]) -> None:
             rows.append([step["action"], step["partition"], step["reason"]])
     rows += [["keep", listed(partitions, 2), reason] for reason, partitions in kept.items()]
     table(["action", "partition", "reason"], rows, (0, 1, 2))
-    print("\nThis was a dry run. Nothing was written, and no rows were judged.")
+    print("\nThis was a dry run. Nothing was written.")
 
 
 def drift(data: Mapping[str, Any]) -> None:

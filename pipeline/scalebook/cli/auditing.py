@@ -9,6 +9,7 @@ from scalebook.cli.app import (
     ArtifactName,
     AssumeRaw,
     Common,
+    Gate,
     ReadingOptions,
     Recorded,
     Result,
@@ -76,12 +77,12 @@ def diff(
     a: Annotated[str, Argument(metavar="A", help="The older artifact.")],
     b: Annotated[str, Argument(metavar="B", help="The newer one.")],
     common: Common,
+    gate: Gate,
     reading: ReadingOptions,
     data: Annotated[
         str | None, Option(metavar="INPUT", help="Also show how these rows' predictions move.")
     ] = None,
     assume_raw: AssumeRaw = False,
-    accept: Annotated[bool, Option("--accept", metavar="", help="Use rows that look broken.")] = False,
     workers: Workers = None,
 ) -> Result:
     """Show which constants, coefficients and settings moved."""
@@ -89,7 +90,7 @@ def diff(
 
     return Result(
         sb.Store(common.store).diff(
-            a, b, data=data, assume_raw=assume_raw, accept=accept, workers=workers, **keywords(reading)
+            a, b, data=data, assume_raw=assume_raw, workers=workers, **keywords(gate, reading)
         ),
         audit_display.difference,
     )

@@ -67,16 +67,33 @@ def _verbatim(text: str) -> None:
     sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
 
 
+@dataclass(frozen=True)
+class Rejects:
+    rejects: Annotated[
+        str | None, Option(metavar="FILE", help="Put rows that break the contract here, and go on.")
+    ] = None
+    max_rejects: Annotated[
+        float, Option(min=0, max=1, metavar="SHARE", help="Fail above this share of rejects.")
+    ] = 0.01
+    dry_run: Annotated[
+        bool, Option("--dry-run", metavar="", help="Judge the rows and print the plan, but change nothing.")
+    ] = False
+
+
 @command(_LEARN)
 def run(
-    config: ConfigName, common: Recorded, speed: Speed, gate: Gate, assume_raw: AssumeRaw = False
+    config: ConfigName,
+    common: Recorded,
+    speed: Speed,
+    gate: Gate,
+    rejects: Rejects,
+    assume_raw: AssumeRaw = False,
 ) -> Result:
     """The main job: split, fit, transform each partition, report."""
-    from scalebook.cli import display
+    from scalebook.cli import apply_display, display
 
-    return Result(
-        sb.run(config, assume_raw=assume_raw, **keywords(common, speed, gate)), display.new_artifact
-    )
+    data = sb.run(config, assume_raw=assume_raw, **keywords(common, speed, gate, rejects))
+    return Result(data, apply_display.plan if rejects.dry_run else display.new_artifact)
 
 
 @command(_LEARN)
@@ -163,8 +180,8 @@ def import_constants(
     return Result(data, display.new_artifact)
 
 
-@dataclass(frozen=True)
-class Outputs:
+@dataclass(frozen=True, kw_only=True)
+class Outputs(Rejects):
     output: Annotated[
         str,
         Option(
@@ -174,12 +191,6 @@ class Outputs:
             help="A .parquet, .csv or .arrow file; or, for a folder, a folder.",
         ),
     ]
-    rejects: Annotated[
-        str | None, Option(metavar="FILE", help="Put rows that break the contract here, and go on.")
-    ] = None
-    max_rejects: Annotated[
-        float, Option(min=0, max=1, metavar="SHARE", help="Fail above this share of rejects.")
-    ] = 0.01
 
 
 def _partitions(flag: str, text: str) -> Any:
@@ -188,7 +199,6 @@ def _partitions(flag: str, text: str) -> Any:
 
 @dataclass(frozen=True)
 class Partitions:
-    dry_run: Annotated[bool, _partitions("--dry-run", "Print the plan, and change nothing.")] = False
     prune: Annotated[bool, _partitions("--prune", "Remove the outputs whose input has gone.")] = False
     backfill: Annotated[
         bool, _partitions("--backfill", "Write again what another artifact, or other settings, issued.")
@@ -201,11 +211,11 @@ class Partitions:
 def _applied(job: Callable[..., dict[str, Any]], outputs: Outputs, *groups: object) -> Result:
     from scalebook.cli import apply_display
 
-    show = partial(apply_display.applied, output=outputs.output)
+    show = apply_display.plan if outputs.dry_run else partial(apply_display.applied, output=outputs.output)
     try:
         return Result(job(**keywords(outputs, *groups)), show)
     except sb.ScalebookError as error:
-        if "held" not in error.details:
+        if "partitions" not in error.details:
             raise
         return Result(error.details, show, error)
 
@@ -260,12 +270,17 @@ def drift(
     common: Common,
     thresholds: Thresholds,
     reading: ReadingOptions,
+    workers: Workers = None,
     assume_raw: AssumeRaw = False,
+    accept: Annotated[
+        bool, Option("--accept", metavar="", help="Measure files that repeat each other.")
+    ] = False,
 ) -> Result:
     """Compare a batch with the training rows. Exits 5 if drift is severe."""
     from scalebook.cli import apply_display
 
-    data = sb.drift(artifact, source, assume_raw=assume_raw, **keywords(common, thresholds, reading))
+    options = keywords(common, thresholds, reading)
+    data = sb.drift(artifact, source, workers=workers, assume_raw=assume_raw, accept=accept, **options)
     error = sb.DriftError(
         f"severe drift in {source}: {data['reasons']}",
         "Check the batch's units and columns. If the change is real, fit again.",
@@ -312,15 +327,15 @@ def evaluate(
     source: InputName,
     common: Common,
     reading: ReadingOptions,
+    gate: Gate,
     workers: Workers = None,
     assume_raw: AssumeRaw = False,
-    accept: Annotated[bool, Option("--accept", metavar="", help="Score rows that look broken.")] = False,
 ) -> Result:
     """Score a model on raw rows whose outcomes are known."""
     from scalebook.cli import score_display
 
     data = sb.evaluate(
-        artifact, source, workers=workers, assume_raw=assume_raw, accept=accept, **keywords(common, reading)
+        artifact, source, workers=workers, assume_raw=assume_raw, **keywords(common, gate, reading)
     )
     return Result(data, score_display.evaluation)
 

@@ -1,51 +1,17 @@
-"""The verbs transform and predict."""
+"""The verbs that apply an artifact to a delivery: transform, predict, evaluate and drift."""
 
-import os
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Unpack
 
-from scalebook.apply.inverse import losses
-from scalebook.apply.operations import PREDICTION
-from scalebook.apply.writer import FORMATS
-from scalebook.errors import ConfigError, file_access
-from scalebook.jobs.one_file import to_file
-from scalebook.jobs.request import Request, operation_for
-from scalebook.jobs.verdict import MAX_REJECTS, Policy
-from scalebook.parallel.threads import Execution
-from scalebook.running.job import ArtifactLike, Job, Result, reading_with
-from scalebook.running.lineage import Flow
-from scalebook.storage.files import DataFile, find_files
-from scalebook.storage.locations import Location, PathText, is_there, locate
+from scalebook.apply.driver import Writers
+from scalebook.apply.operations import PREDICTION, Measure
+from scalebook.artifact.artifact import Artifact
+from scalebook.errors import DataError, DriftError
+from scalebook.running.issuing import issue
+from scalebook.running.job import ArtifactLike, Job, Result
+from scalebook.running.request import ApplyFlags, LookFlags, Request
+from scalebook.sources.files import FileSource
+from scalebook.storage.locations import PathText, path_text
 from scalebook.store.archive import Archive
-
-
-class Flags(TypedDict, total=False):
-    """The flags of both commands. docs/commands.md and docs/nightly.md describe them."""
-
-    store: PathText | None
-    run_id: str | None
-    note: str | None
-    gate: bool | None
-    threshold: Mapping[str, float] | None
-    accept: bool
-    assume_raw: bool
-    rejects: PathText | None
-    max_rejects: float
-    prune: bool
-    backfill: bool
-    keep_issued: bool
-    dry_run: bool
-    workers: int | None
-    scheduler: str | None
-    missing_value: Any
-    decimal: str | None
-    thousands: str | None
-    date_format: str | None
-    encoding: str | None
-    sheet: str | None
-    units_row: str | None
-    totals_row: str | None
 
 
 def transform(
@@ -55,7 +21,7 @@ def transform(
     *,
     inverse: bool = False,
     assume_scaled: bool = False,
-    **flags: Unpack[Flags],
+    **flags: Unpack[ApplyFlags],
 ) -> Result:
     """Scale a file or a folder with stored constants, or undo that. Gives what --json prints.
 
@@ -63,7 +29,8 @@ def transform(
     """
     if inverse:
         flags["assume_raw"] = assume_scaled
-    return _apply("inverse" if inverse else "transform", artifact, source, output, **flags)
+    request = Request.of("transform", flags, ApplyFlags)
+    return issue("inverse" if inverse else "transform", artifact, source, output, request)
 
 
 def predict(
@@ -72,95 +39,48 @@ def predict(
     output: PathText,
     *,
     as_: str = PREDICTION,
-    **flags: Unpack[Flags],
+    **flags: Unpack[ApplyFlags],
 ) -> Result:
     """Add a prediction to the raw rows of a file or a folder. Otherwise it is like `transform`."""
-    return _apply("predict", artifact, source, output, as_=as_, **flags)
+    return issue("predict", artifact, source, output, Request.of("predict", flags, ApplyFlags), as_)
 
 
-def _apply(
-    action: str,
-    artifact: ArtifactLike,
-    source: PathText,
-    output: PathText,
-    *,
-    as_: str = PREDICTION,
-    store: PathText | None = None,
-    run_id: str | None = None,
-    note: str | None = None,
-    gate: bool | None = None,
-    threshold: Mapping[str, float] | None = None,
-    accept: bool = False,
-    assume_raw: bool = False,
-    rejects: PathText | None = None,
-    max_rejects: float = MAX_REJECTS,
-    prune: bool = False,
-    backfill: bool = False,
-    keep_issued: bool = False,
-    dry_run: bool = False,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    **reading: Any,
+def evaluate(
+    artifact: ArtifactLike, source: PathText, *, store: PathText | None = None, **flags: Unpack[LookFlags]
 ) -> Result:
-    if unknown := sorted(reading.keys() - {*Flags.__annotations__, "missing_values"}):
-        raise TypeError(f"{action}() got an unexpected keyword argument {unknown[0]!r}")
-    execution = Execution.of_job(workers, scheduler)
-    with Job(action, Archive.given(store), execution, run_id, note, records=not dry_run) as job:
-        where, target = locate(source), locate(output)
-        loaded = job.load(artifact)
-        policy = Policy.of(loaded.config.drift, gate, threshold, max_rejects)
-        if action == "inverse" and (gate or threshold):
-            problem = "drift is measured on raw rows, not by --inverse"
-            raise ConfigError(problem, "Leave out --gate and --threshold.")
-        if action != "inverse" and policy.drift.gate:
-            loaded.preparation.require_training_rows()
-        operation = operation_for(action, loaded, assume_raw, as_)
-        for loss in losses(loaded.design) if action == "inverse" else ():
-            job.warn(loss)
-        request = Request(
-            artifact,
-            loaded,
-            os.fspath(source),
-            operation,
-            reading_with(operation.reading, reading),
-            policy,
-            unguarded=assume_raw,
-            accept=accept,
-            rejects=locate(rejects) if rejects else None,
-        )
-        job.begin(Flow([where], {target: operation.made_from()}))
-        files = [] if prune and _has_expired(where, target) else find_files([request.source], Path())
-        if action == "inverse" and not assume_raw:
-            from scalebook.running.scaled_by import refuse_other_constants
-
-            refuse_other_constants(files, loaded, job.archive)
-        if _writes_partitions(files, os.fspath(output), target):
-            # A job on one file starts sooner without these.
-            from scalebook.jobs.partitions.issue import to_folder
-            from scalebook.jobs.partitions.plan import Asked
-
-            asked = Asked(prune=prune, backfill=backfill, keep_issued=keep_issued, accept=accept)
-            return to_folder(job, request, files, target, asked, dry_run)
-        if prune or keep_issued:
-            raise ConfigError(
-                f"--prune and --keep-issued are for a folder of partitions, and {target} is one file",
-                "Leave them out, or give a folder as the input and as -o.",
-            )
-        return to_file(job, request, files, target, dry_run)
+    """Score a model on raw rows whose outcomes are known. Nothing is written or recorded."""
+    request = Request.of("evaluate", flags, LookFlags)
+    with Job("evaluate", Archive.given(store), request.execution, records=False) as job:
+        pattern, loaded = path_text(source), job.load(artifact)
+        scores = request.scores(job, FileSource([pattern]), loaded)
+        for totals in scores["by_level"]:
+            totals["factor"] = loaded.design.label_of(totals["factor"])
+        return job.result({"artifact": loaded.id, "family": loaded.model.family, **scores})
 
 
-def _has_expired(source: Location, output: Location) -> bool:
-    """Is this a job on one partition whose input has gone, from a data set that is still there?"""
-    named = "=" in source.name and source.name == output.name
-    with file_access("read", source):
-        return named and not source.is_dir() and not source.is_file() and source.parent.is_dir()
+def drift(
+    artifact: ArtifactLike, source: PathText, *, store: PathText | None = None, **flags: Unpack[LookFlags]
+) -> Result:
+    """Compare files with the training rows. Nothing is written or recorded; see `severe` in the result."""
+    request = Request.of("drift", flags, LookFlags)
+    with Job("drift", Archive.given(store), request.execution, records=False) as job:
+        pattern, loaded = path_text(source), job.load(artifact)
+        operation = Measure(loaded.preparation, request.assume_raw)
+        delivery = request.look(job, FileSource([pattern]), loaded, operation, Writers())
+        delivery.settle_all(passes=DriftError)  # What the gate finds is this verb's result.
+        report = delivery.drift()
+        if report is None:
+            problem = f"{pattern} has no rows to compare with the training rows"
+            raise DataError(problem, "Check the export that made it.")
+        facts = {"artifact": loaded.id, **report.as_json(), "reasons": report.reasons()}
+        return job.result(facts | {"effect_unit": _effect_unit(loaded)})
 
 
-def _writes_partitions(files: list[DataFile], written: str, output: Location) -> bool:
-    if any(file.inner is None for file in files):
-        return False
-    if written.endswith("/") or not output.suffix:
-        return True
-    if output.suffix.lower() in FORMATS:
-        return False
-    return "=" in output.name or bool(is_there(output, as_folder=True))
+def _effect_unit(artifact: Artifact) -> str | None:
+    """Of each column's `prediction_shift`."""
+    model, columns = artifact.manifest.model, artifact.config.columns
+    if model is None:
+        return None
+    if model.link != "identity":
+        return f"units of the {model.link} scale"
+    return columns.units.get(columns.target or "", "the target's units")

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from datetime import date
-from typing import Any
+from typing import Unpack
 
 from scalebook.audit.log import log
 from scalebook.audit.promote import promote
@@ -13,8 +13,10 @@ from scalebook.errors import ConfigError
 from scalebook.parallel.threads import Execution
 from scalebook.reports.difference import difference
 from scalebook.running.job import ArtifactLike, Job, Result
-from scalebook.running.movement import Portfolio, movement
-from scalebook.storage.locations import PathText, locate
+from scalebook.running.movement import movement
+from scalebook.running.request import LookFlags, Request
+from scalebook.sources.files import FileSource
+from scalebook.storage.locations import PathText, locate, path_text
 from scalebook.store.archive import Archive
 
 
@@ -75,21 +77,18 @@ class Store:
         b: ArtifactLike,
         *,
         data: PathText | None = None,
-        assume_raw: bool = False,
-        accept: bool = False,
-        workers: int | None = None,
-        **reading: Any,
+        **flags: Unpack[LookFlags],
     ) -> Result:
         """Which constants, coefficients and settings moved from `a` to `b`; and with `data`, which
         predictions.
         """
-        with Job("diff", Archive.given(self._address), Execution.of_job(workers, None), records=False) as job:
+        request = Request.of("diff", flags, LookFlags)
+        with Job("diff", Archive.given(self._address), request.execution, records=False) as job:
             old, new = job.load(a), job.load(b)
-            found = difference(old, new)
+            changes = difference(old, new)
             if data:
-                portfolio = Portfolio(os.fspath(data), reading, assume_raw, accept)
-                found["predictions"] = movement(job, old, new, portfolio)
-            return job.result(found)
+                changes["predictions"] = movement(job, request, FileSource([path_text(data)]), old, new)
+            return job.result(changes)
 
     def verify(
         self,

@@ -7,15 +7,10 @@ from typing import Any
 import numpy as np
 
 from scalebook.artifact.artifact import Artifact
+from scalebook.artifact.imported import imported
 from scalebook.artifact.manifest import SourceFile
-from scalebook.artifact.storing import stored
-from scalebook.config import Config, Reading
-from scalebook.design.design import Design, Feature, NumberInput
-from scalebook.design.nodes import Constant, Fill, Value
-from scalebook.errors import ConfigError, DataError
-from scalebook.limits import LARGEST_VALUE, SMALLEST_SPREAD
-from scalebook.numerics.arrays import Floats
-from scalebook.phrases import listed
+from scalebook.config import Reading
+from scalebook.errors import ConfigError
 from scalebook.running.job import Job, Result, reading_with
 from scalebook.running.lineage import Flow
 from scalebook.running.named_numbers import named_numbers
@@ -23,47 +18,6 @@ from scalebook.running.new_artifact import check_destination, publish_artifact
 from scalebook.storage.locations import PathText, locate
 from scalebook.store.archive import Archive
 from scalebook.store.events import Made
-
-
-def _imported(
-    name: str, features: list[str], center: Floats, scale: Floats, source: SourceFile, **scaling: Any
-) -> Artifact:
-    if not features:
-        raise DataError(f"{source.location} lists no features", "Give it a row for each.")
-    usable = (scale >= SMALLEST_SPREAD) & (scale <= LARGEST_VALUE) & (np.abs(center) <= LARGEST_VALUE)
-    if not usable.all():
-        raise DataError(
-            f"there is no usable center and scale for {listed(np.array(features)[~usable])}",
-            "A scale is a positive number. A constant column has none: leave it out.",
-        )
-    if scaling["missing"] not in ("error", "mean", "keep"):
-        raise ConfigError(
-            f"missing is {scaling['missing']!r}", 'Imported constants take "error", "mean" or "keep".'
-        )
-    config = Config(name=name, split={"method": "none"}, columns={"numeric": features}, scaling=scaling)
-    design = Design(
-        numbers=tuple(
-            NumberInput(one, required=config.scaling.missing == "error", is_flag=True) for one in features
-        ),
-        categories=(),
-        factors=(),
-        features=tuple(
-            Feature(
-                one,
-                Fill(Value(one), Constant(middle)) if config.scaling.missing == "mean" else Value(one),
-                middle,
-                spread,
-                one,
-            )
-            for one, middle, spread in zip(features, (center + 0.0).tolist(), scale.tolist(), strict=True)
-        ),
-        reading=Reading(),
-        units={},
-        columns=tuple(features),
-    )
-    return Artifact.sealed(
-        *stored(design, config, {}, origin="imported", rows=None, training=None, sources=(source,))
-    )
 
 
 def import_constants(
@@ -88,7 +42,7 @@ def import_constants(
         features, (center, scale) = named_numbers(job, path, "feature", ["center", "scale"], settings)
         source = SourceFile(role="constants", location=path, sha256=job.inputs[0].sha256)
         name = name or where.name.partition(".")[0].replace("@", "-")
-        artifact = _imported(name, features, center, scale, source, missing=missing)
+        artifact = imported(name, features, center, scale, source, missing=missing)
         return publish_artifact(job, artifact, target, Made())
 
 
@@ -118,4 +72,4 @@ def from_scaler(
             np.float64
         )
     source = SourceFile(role="constants", location="a scikit-learn StandardScaler")
-    return _imported(name, names, center, scale, source, ddof=0, missing=missing)
+    return imported(name, names, center, scale, source, ddof=0, missing=missing)

@@ -10,7 +10,7 @@ from scalebook.drafting.draft import draft_for
 from scalebook.drafting.text import config_text
 from scalebook.errors import ConfigError
 from scalebook.running.job import Job, Result, reading_with
-from scalebook.storage.files import find_files
+from scalebook.sources.files import find_files
 from scalebook.storage.locations import PathText, local_path, locate
 from scalebook.storage.staging import write_file
 

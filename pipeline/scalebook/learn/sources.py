@@ -22,7 +22,7 @@ from scalebook.read.tasks import Inputs, Task, batches, task_rows
 from scalebook.split.keys import refuse_mixed_spellings
 from scalebook.split.labels import PRODUCTION, VALIDATION, Hashes, Splitter, columns_used
 from scalebook.split.tagged import Tagged, shared_rows, strata_cuts
-from scalebook.storage.files import DataFile, find_files, unchanged
+from scalebook.storage.files import DataFile, unchanged
 
 
 def _uses(config: Config) -> tuple[tuple[str, Use], ...]:
@@ -38,16 +38,6 @@ def _uses(config: Config) -> tuple[tuple[str, Use], ...]:
 
 
 Found = Mapping[str, list[DataFile]]  # the files of each key of [data]
-
-
-def find_sources(config: Config, has_frame: bool = False, for_cluster: bool = False) -> Found:
-    keys = ("validation", "production") if has_frame else ("source", "validation", "production")
-    found = {key: find_files(getattr(config.data, key), config.folder) for key in keys}
-    return (
-        {key: [file.from_anywhere() for file in files] for key, files in found.items()}
-        if for_cluster
-        else found
-    )
 
 
 @dataclass(frozen=True)

@@ -232,9 +232,7 @@ def _lineage(config: Config, sources: Sources, digests: Mapping[Location, str]) 
             )
             # Partitions may have the same rows in earnest, unless the split could put them on both sides.
             is_other_partition = (
-                str(file.partition) != str(original.partition)
-                and config.split.method == "none"
-                and role == "source"
+                file.keys != original.keys and config.split.method == "none" and role == "source"
             )
             if (
                 original is not file

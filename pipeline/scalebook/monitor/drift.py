@@ -38,22 +38,24 @@ class DriftReport:
     rows: int
     columns: tuple[ColumnDrift, ...]
     broken: tuple[str, ...] = ()  # what the gate's first tier found
+    row_counts: tuple[str, ...] = ()  # of partitions that are far smaller or larger than usual
 
     @property
     def severe(self) -> bool:
-        return bool(self.broken) or any(one.severe for one in self.columns)
+        return bool(self.broken or self.row_counts) or any(one.severe for one in self.columns)
 
     def as_json(self) -> dict[str, Any]:
         return {
             "rows": self.rows,
             "severe": self.severe,
             "broken": list(self.broken),
+            "row_counts": list(self.row_counts),
             "columns": [vars(one) | {"severe": list(one.severe)} for one in self.columns],
         }
 
     def reasons(self) -> str:
         drifted = [f"{one.column} ({'; '.join(one.severe)})" for one in self.columns if one.severe]
-        return listed(self.broken or drifted, 5)
+        return listed(self.broken or [*self.row_counts, *drifted], 5)
 
 
 class Comparison:

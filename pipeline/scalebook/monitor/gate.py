@@ -2,9 +2,11 @@
 
 import math
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
+from statistics import median
 
 import numpy as np
 
@@ -31,9 +33,15 @@ _NINES = re.compile(r"-99|-?9{3,}|-?9{2,}\.9+")
 class Finding:
     column: str
     problem: str
+    size: float | None = None  # If the fault is in their size: the mean of log|x| over the values at fault.
 
     def __str__(self) -> str:
         return f"{self.column} {self.problem}"
+
+    def is_growth(self, recent: Iterable[Mapping[str, float]]) -> bool:
+        """Are the values about as large as in recent partitions, though far from the training rows?"""
+        usual = [sizes[self.column] for sizes in recent if self.column in sizes]
+        return bool(usual) and self.size is not None and abs(self.size - median(usual)) <= math.log(_FACTOR)
 
 
 @dataclass(frozen=True)
@@ -62,15 +70,7 @@ class Gate:
         beyond = np.flatnonzero(profile.lowest.count + profile.highest.count)
         lows, highs = self.ranges[:, beyond, None]
         outside[beyond] = np.count_nonzero((values[beyond] < lows) | (values[beyond] > highs), axis=1)
-        with np.errstate(all="ignore"):
-            logs = np.log(np.abs(values, dtype=np.float32, casting="same_kind"))
-            total = logs.sum(axis=1)
-            nonzero = np.full(len(values), values.shape[1])
-            if (gappy := np.flatnonzero(~np.isfinite(total))).size:  # with zeros or missing values
-                counted = np.abs(values[gappy]) > 0
-                total[gappy] = np.where(counted, logs[gappy], 0).sum(axis=1)
-                nonzero[gappy] = np.count_nonzero(counted, axis=1)
-            typical = total / nonzero
+        typical, nonzero = profile.sizes
         clear = (self._usual_sizes[0] <= typical) & (typical <= self._usual_sizes[1])
         clear &= (outside < _FEWEST_STRAYS) & (5 * outside < nonzero)
         for sign, extremes in ((1, profile.lowest), (-1, profile.highest)):
@@ -84,24 +84,22 @@ class Gate:
     ) -> list[Finding]:
         """What is broken. Input that is already scaled is refused outright, under its `name`.
 
-        `whole` is false for part of a batch, which may be any slice of sorted rows.
+        `whole` is false for a selection of rows, such as a frame, which may all be alike in earnest.
         """
         suspects = self._suspects(profile)
         scaled = [index for index in suspects if guard.look(self.numeric[index], profile, index) == "scaled"]
         if scaled and not self.assume_raw:
             features = self.numeric[: self.features]
             guard.refuse_scaled(features, guard.looks(features, profile), name)
-        # A few rows, or a slice, can be all alike by chance. Only what training never had stops them.
+        # A few rows, or a selection, can be all alike by chance. Only what training never had stops them.
         cautious = not whole or profile.rows < guard.FEWEST_ROWS
-        found = []
+        found: list[Finding] = []
         for index in suspects:
             reference = self.numeric[index]
             if index not in scaled:
-                problem = next(_problems(reference, profile, index, cautious), None)
-            else:
-                problem = None if self.assume_raw else "looks already scaled"
-            if problem:
-                found.append(Finding(reference.column, problem))
+                found += islice(_findings(reference, profile, index, cautious), 1)
+            elif not self.assume_raw:
+                found.append(Finding(reference.column, "looks already scaled"))
         for column, share in self.missing_levels:
             if profile.missing_levels[column] == profile.rows and _expected(share, profile.rows, cautious):
                 found.append(Finding(column, _all_missing(profile.rows, share)))
@@ -127,34 +125,35 @@ def _all_missing(rows: int, share: float | None) -> str:
     return f"is missing in all {rows:,} rows, and was in {share:.0%} of the training rows"
 
 
-def _problems(reference: Reference, profile: Profile, index: int, cautious: bool) -> Iterator[str]:
+def _findings(reference: Reference, profile: Profile, index: int, cautious: bool) -> Iterator[Finding]:
+    column = reference.column
     lowest, highest = profile.lowest.value[index], -profile.highest.value[index]
     values = profile.observed(index)
     if lowest > highest:
         if _expected(reference.missing_share, profile.rows, cautious):
-            yield _all_missing(profile.rows, reference.missing_share)
+            yield Finding(column, _all_missing(profile.rows, reference.missing_share))
         return
     if lowest == highest == 0:
         possible = reference.minimum <= 0 <= reference.maximum
         seldom = reference.zero_share <= _SELDOM_ZERO and not (cautious and possible)
         if seldom and len(values) >= guard.FEWEST_ROWS:
-            yield "is 0 in every row, which it seldom was in training"
+            yield Finding(column, "is 0 in every row, which it seldom was in training")
         return
     if profile.rows < _FEWEST_VALUES:
         return
     for sign, extremes in ((1, profile.lowest), (-1, profile.highest)):
         if _is_marker(reference, sign, extremes, index, values):
             marker = number_text(sign * extremes.value[index])
-            rows = int(extremes.count[index])
-            yield f"has {marker} in {counted(rows, 'row')}, which looks like a marker for missing"
+            rows = counted(int(extremes.count[index]), "row")
+            yield Finding(column, f"has {marker} in {rows}, which looks like a marker for missing")
     values = values[values != 0]
     outside = (values < reference.minimum) | (values > reference.maximum)
-    if not cautious or (outside.all() and reference.rows >= guard.FEWEST_ROWS):
+    if not cautious or (outside.all() and not 0 < reference.rows < guard.FEWEST_ROWS):
         yield from _other_size(reference, values)
     yield from _strays(reference, values[outside], len(values))
 
 
-def _other_size(reference: Reference, values: Floats) -> Iterator[str]:
+def _other_size(reference: Reference, values: Floats) -> Iterator[Finding]:
     """The mean logarithm is the size that neither a long tail nor a trend moves far."""
     if len(values) < _FEWEST_VALUES:
         return
@@ -163,10 +162,10 @@ def _other_size(reference: Reference, values: Floats) -> Iterator[str]:
     error = size.deviation * math.sqrt(1 / len(values) + 1 / size.count)
     allowed = math.log(_FACTOR) + _STANDARD_ERRORS * error
     if not size.low - allowed <= typical <= size.high + allowed:
-        yield f"is {_compared(reference, typical)}"
+        yield Finding(reference.column, f"is {_compared(reference, typical)}", typical)
 
 
-def _strays(reference: Reference, outside: Floats, values: int) -> Iterator[str]:
+def _strays(reference: Reference, outside: Floats, values: int) -> Iterator[Finding]:
     """Rows in other units among sound ones move the typical size too little, so they are judged apart."""
     if reference.rows < guard.FEWEST_ROWS or len(outside) < max(_FEWEST_STRAYS, _STRAY_SHARE * values):
         return
@@ -179,7 +178,8 @@ def _strays(reference: Reference, outside: Floats, values: int) -> Iterator[str]
     too_large = typical > max(math.log(ends[1]) + margin, size.high + factor)
     too_small = smallest > 0 and typical < min(math.log(smallest) - margin, size.low - factor)
     if too_large or too_small:
-        yield f"is, in {len(outside) / values:.0%} of its values, {_compared(reference, typical)}"
+        problem = f"is, in {len(outside) / values:.0%} of its values, {_compared(reference, typical)}"
+        yield Finding(reference.column, problem, typical)
 
 
 def _compared(reference: Reference, typical: float) -> str:

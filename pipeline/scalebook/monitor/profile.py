@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -71,6 +72,20 @@ class Profile:
             self.highest.merge(other.highest),
             self.missing_levels + other.missing_levels,
         )
+
+    @cached_property
+    def sizes(self) -> tuple[Floats, Integers]:
+        """For each column, the mean of log|x| over the sample's values that are not 0, and their number."""
+        values = self.sample.values
+        with np.errstate(all="ignore"):
+            logs = np.log(np.abs(values, dtype=np.float32, casting="same_kind"))
+            total = logs.sum(axis=1)
+            nonzero = np.full(len(values), values.shape[1])
+            if (gappy := np.flatnonzero(~np.isfinite(total))).size:  # with zeros or missing values
+                counted = np.abs(values[gappy]) > 0
+                total[gappy] = np.where(counted, logs[gappy], 0).sum(axis=1)
+                nonzero[gappy] = np.count_nonzero(counted, axis=1)
+            return total / nonzero, nonzero
 
     def observed(self, index: int) -> Floats:
         """The sample's values of one column, without the missing ones."""

@@ -11,9 +11,9 @@ NO_BOUND = 2**64 - 1
 Ranks = NDArray[np.uint64]
 
 
-def _scrambled(row_numbers: Integers) -> Ranks:
+def scrambled(numbers: Integers | Ranks) -> Ranks:
     """SplitMix64, a bijection: no two rows tie, and no periodic pattern in the data lines up with it."""
-    bits = (row_numbers.astype(np.uint64) + 1) * 0x9E3779B97F4A7C15
+    bits = (numbers.astype(np.uint64) + 1) * 0x9E3779B97F4A7C15
     bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
     bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
     return np.asarray(bits ^ (bits >> 31), np.uint64)
@@ -30,7 +30,7 @@ class Sample:
     @classmethod
     def of(cls, values: Floats, row_numbers: Integers, size: int, bound: int = NO_BOUND) -> "Sample":
         """`bound` is that of a sample which this one will join. It only saves work."""
-        ranks = _scrambled(row_numbers)
+        ranks = scrambled(row_numbers)
         return cls(size, ranks, values)._lowest(int(np.count_nonzero(ranks <= bound)))
 
     @property

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -57,12 +58,29 @@ class Batch:
         """The same rows with no faults, for a look whose findings must not count against the job."""
         return replace(self, faults=[])
 
+    def decoded(self) -> "Batch":
+        """With every column in the frame, for work that uses each more than once."""
+        columns = [load().alias(name) for name, load in self.later.items()]
+        return replace(self, frame=self.frame.hstack(columns), later={}) if columns else self
+
     def positions(self) -> Integers:
         return np.arange(len(self)) if self.picked is None else self.picked
+
+    def spans(self) -> list[tuple[int, int]]:
+        """Where each table's rows start and stop, among those that count. They must be picked in order."""
+        starts = [start for start, _ in self.parts]
+        if self.picked is not None:
+            starts = np.searchsorted(self.picked, starts).tolist()
+        return list(pairwise([*starts, len(self)]))
 
     def row_numbers(self) -> Integers:
         """From 0, over the whole source."""
         return self.first_row + self.positions()
+
+    def places_in_files(self) -> Integers:
+        """Each row's line or row number in its own file, whatever else a job reads."""
+        is_range = isinstance(self.places, range)
+        return self.places[0] + self.positions() if is_range else np.asarray(self.places)[self.positions()]
 
     def column(self, name: str) -> pl.Series:
         return self.stored(name) if self.picked is None else self.stored(name).gather(self.picked)

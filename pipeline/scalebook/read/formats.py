@@ -1,7 +1,7 @@
 """Choose the reader for a file."""
 
+import os
 import re
-from pathlib import PurePosixPath
 
 from scalebook.config import Reading
 from scalebook.errors import ConfigError, DataError, file_access
@@ -19,8 +19,28 @@ _WORKBOOK = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _ENGINES_SUFFIX = re.compile(r"(\.(c[0-9]+|parq|pqt|snappy|gzip|zstd?|lz4))?")
 
 
+DATA_SUFFIXES = tuple(filter(None, (*PARQUET, *IPC, ".arrows", *_TEXT, *_WORKBOOK)))
+
+
+def _suffix(name: str) -> str:
+    return os.path.splitext(name.lower().removesuffix(".gz"))[1]
+
+
+def may_be_data(name: str) -> bool:
+    """Of a file in a folder, by its name alone."""
+    return _suffix(name) in DATA_SUFFIXES or bool(_ENGINES_SUFFIX.fullmatch(_suffix(name)))
+
+
+def unknown_format(location: str) -> ConfigError:
+    return ConfigError(
+        f"{location} does not have the extension of a format that scalebook reads",
+        "Use .parquet, .arrow, .xlsx, or .csv, .tsv or .txt, these three also with .gz. "
+        "In a mixed folder, move the file away, or pick the data with a glob such as 'folder/*.csv'.",
+    )
+
+
 def open_table(file: DataFile, contract: Contract, reading: Reading) -> Table:
-    suffix = PurePosixPath(file.path.name.lower().removesuffix(".gz")).suffix
+    suffix = _suffix(file.path.name)
     if not file.state[0]:
         problem = f"{file.location} is empty, or is a pipe"
         raise DataError(problem, "Check the export that should have filled it.")
@@ -40,8 +60,4 @@ def open_table(file: DataFile, contract: Contract, reading: Reading) -> Table:
         from scalebook.read.workbook import WorkbookTable
 
         return WorkbookTable(file.path, file.location, contract, reading)
-    raise ConfigError(
-        f"{file.location} does not have the extension of a format that scalebook reads",
-        "Use .parquet, .arrow, .xlsx, or .csv, .tsv or .txt, these three also with .gz. "
-        "In a mixed folder, pick the data with a glob such as 'folder/*.csv'.",
-    )
+    raise unknown_format(file.location)

@@ -9,17 +9,29 @@ import polars as pl
 import pyarrow as pa
 
 from scalebook.config import Reading
+from scalebook.errors import DataError
 from scalebook.numerics.arrays import Mask
+from scalebook.phrases import quoted
 from scalebook.read import extent
 from scalebook.read.batch import Batch
 from scalebook.read.columnar import from_arrow
 from scalebook.read.contract import Contract
 from scalebook.read.dates import is_day_first
-from scalebook.read.names import bind
+from scalebook.read.names import bind, folded
 from scalebook.read.spelling import Spelling
 from scalebook.read.table import Chunk, PassedOver, Selection, Table, loaded
 from scalebook.read.totals import Totals, find_totals, may_have_totals
-from scalebook.storage.files import DataFile
+from scalebook.read.words import cell_words
+from scalebook.storage.files import DataFile, Keys
+
+
+def _keys_and_implied_columns(file: DataFile, contract: Contract) -> tuple[Keys, dict[str, pl.Series]]:
+    """A key above the folder that the user named becomes a column only if the job needs it."""
+    needed = set(map(folded, contract.names)) if file.outer_keys else set()
+    columns = {key: value for key, value in file.outer_keys.items() if folded(key) in needed} | file.keys
+    untyped = {key: value for key, value in columns.items() if key not in file.table_columns}
+    texts = {key: pl.Series(key, [value], pl.String) for key, value in untyped.items()}
+    return file.outer_keys | file.keys, file.table_columns | texts
 
 
 class Input:
@@ -27,13 +39,21 @@ class Input:
         self, table: Table, contract: Contract, reading: Reading, file: DataFile | None = None
     ) -> None:
         self.table, self.file, self.contract, self.reading = table, file, contract, reading
-        implied = file.table_columns | file.partition if file else {}
+        self.label = file.location if file else table.name
+        keys, implied = _keys_and_implied_columns(file, contract) if file else ({}, {})
         implied = {header: value for header, value in implied.items() if header not in table.schema}
+        # A column that a file's folder names too. A file that was named by itself is taken as it is.
+        folded_keys = {folded(key): key for key in keys if file and file.inner is not None}
+        self.repeated_keys = {
+            header: keys[folded_keys[folded(header)]]
+            for header in (table.schema if folded_keys else ())
+            if folded(header) in folded_keys
+        }
         headers = {**table.schema, **{header: value.dtype for header, value in implied.items()}}
         self.name_of = dict(zip(headers, bind(list(headers), contract.names, table.name), strict=True))
         self.schema = dict(zip(self.name_of.values(), headers.values(), strict=True))
         self.constants = {self.name_of[header]: value for header, value in implied.items()}
-        self.from_path = [self.name_of[header] for header in implied if file and header in file.partition]
+        self.from_path = [self.name_of[header] for header in implied if header in keys]
         # Text that may be parsed as numbers. In a typed format, text where a number belongs is a mistake.
         self.cells = {
             name
@@ -67,6 +87,19 @@ class Input:
             selection = replace(selection, numbers=headers, spelling=self.spelling)
         return self._records(selection)
 
+    def check_keys(self, batch: Batch) -> None:
+        """Readers disagree on whether the file or its folder wins, so the two must agree."""
+        for header, key in self.repeated_keys.items():
+            cells = batch.column(self.name_of[header]).unique(maintain_order=True)
+            words = cell_words(cells)
+            differing = cells.filter((words != cell_words(pl.Series([key], dtype=pl.String))) & (words != 0))
+            if len(differing):
+                raise DataError(
+                    f"{self.table.name} is in a folder that says {header} is {quoted(key)}, "
+                    f"but its own column {header} has {quoted(differing[0])}",
+                    "Move its rows to the right folder, or correct or remove the column.",
+                )
+
     def is_day_first(self, column: str) -> bool | None:
         if column not in self._day_first:
             runs = self._batches(self._stored(Selection([column], 2**12)))
@@ -75,6 +108,7 @@ class Input:
 
     def _stored(self, selection: Selection) -> Iterator[Chunk]:
         wanted = set(selection.columns)
+        wanted.update(self.name_of[header] for header in self.repeated_keys)
         headers = [header for header in self.table.schema if self.name_of[header] in wanted]
         return self.table.chunks(replace(selection, columns=headers or self.table.schema.names()[:1]))
 

@@ -34,28 +34,33 @@ def over_tasks(
     columns: Sequence[str],
     rows: int,
     execution: Execution,
+    keep_text: bool = False,
 ) -> Iterator[Iterator[Result]]:
     if execution.scheduler is None:
-        with in_order(
-            function, source.tasks(columns, rows, workers=execution.workers), execution.workers
-        ) as results:
+        tasks = source.tasks(columns, rows, keep_text=keep_text, workers=execution.workers)
+        is_one_task = source.height is not None and source.height <= rows // 2
+        with in_order(function, tasks, 1 if is_one_task else execution.workers) as results:
             yield results
         return
-    with on_cluster(
-        call, cluster_tasks(function, source, columns, rows, execution.scheduler), execution.scheduler
-    ) as lists:
+    calls = cluster_tasks(function, source, columns, rows, execution.scheduler, keep_text)
+    with on_cluster(call, calls, execution.scheduler) as lists:
         yield chain.from_iterable(lists)
 
 
 def cluster_tasks(
-    function: Callable[[Task], Result], source: Inputs, columns: Sequence[str], rows: int, scheduler: str
+    function: Callable[[Task], Result],
+    source: Inputs,
+    columns: Sequence[str],
+    rows: int,
+    scheduler: str,
+    keep_text: bool = False,
 ) -> list[Callable[[], list[Result]]]:
     """Calls that a worker can make, since each opens its own files."""
     if not source.files:
         raise ConfigError(
             "a cluster's workers read files, and this data is a frame", "Write it to Parquet first."
         )
-    reader = _Reader(source.inputs[0].contract, source.inputs[0].reading, columns, rows)
+    reader = _Reader(source.inputs[0].contract, source.inputs[0].reading, columns, rows, keep_text)
     return [partial(reader.run, function, one) for one in _assignments(source, reader, scheduler)]
 
 
@@ -89,6 +94,7 @@ class _Reader:
     reading: Reading
     columns: Sequence[str]
     rows: int
+    keep_text: bool
 
     def _open(self, file: DataFile) -> Input:
         return Input(open_table(file, self.contract, self.reading), self.contract, self.reading, file)
@@ -103,7 +109,7 @@ class _Reader:
 
     def run(self, function: Callable[[Task], Result], assignment: _Assignment) -> list[Result]:
         tasks = Inputs([self._open(file) for file in assignment.files]).tasks(
-            self.columns, self.rows, assignment.first_row
+            self.columns, self.rows, assignment.first_row, self.keep_text
         )
         with threadpool_limits(1, "blas"):
             return list(

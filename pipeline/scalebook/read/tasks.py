@@ -7,6 +7,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
+
 from scalebook.config import Reading
 from scalebook.parallel.threads import in_order
 from scalebook.read.batch import Batch
@@ -30,8 +32,13 @@ def task_rows(width: int) -> int:
 
 def batches(task: Task) -> Iterator[Batch]:
     """Typed files of one layout share a batch, since checking each by itself costs more than its rows do."""
-    for _, pieces in groupby(task, lambda piece: piece.input.layout):
-        yield joined(list(pieces))
+    for _, group in groupby(task, lambda piece: piece.input.layout):
+        pieces = list(group)
+        batch = joined(pieces)
+        for piece, (start, stop) in zip(pieces, batch.spans(), strict=True):
+            if piece.input.repeated_keys:
+                piece.input.check_keys(batch.pick(np.arange(start, stop)))
+        yield batch
 
 
 def share(table: Table, chunk: Chunk, rows: int) -> int:

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import secrets
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
@@ -14,6 +13,7 @@ from scalebook.artifact.artifact import Artifact
 from scalebook.config import Reading
 from scalebook.errors import InputOutputError, ScalebookError
 from scalebook.parallel.threads import Execution
+from scalebook.phrases import without_cells
 from scalebook.running import lineage
 from scalebook.storage.files import DataFile
 from scalebook.storage.locations import Location, PathText, locate, version_of
@@ -46,15 +46,13 @@ def reference_text(artifact: ArtifactLike) -> str:
     return artifact.id if isinstance(artifact, Artifact) else os.fspath(artifact)
 
 
-def reading_with(stored: Reading, flags: Mapping[str, Any]) -> Reading:
+def reading_settings(flags: Mapping[str, Any]) -> dict[str, Any]:
     """The flags have the names of the keys under [data], except that --missing-value is singular."""
-    given = {"missing_values" if key == "missing_value" else key: value for key, value in flags.items()}
-    return stored.overridden(**given)
+    return {"missing_values" if key == "missing_value" else key: value for key, value in flags.items()}
 
 
-def without_cells(message: str) -> str:
-    """The ledger is forever, so the cells that a message quotes stay out of it."""
-    return re.sub(r"""(?<!\w)('(\\.|[^'\\])*'|"(\\.|[^"\\])*")""", "'...'", message)
+def reading_with(stored: Reading, flags: Mapping[str, Any]) -> Reading:
+    return stored.overridden(**reading_settings(flags))
 
 
 def _stop_reason(error: BaseException) -> str:
@@ -78,7 +76,7 @@ class Job:
     warnings: list[str] = field(default_factory=list)
     resources: ExitStack = field(default_factory=ExitStack)  # closed when the job ends
     flow: lineage.Flow = field(default_factory=lineage.Flow)
-    _token: str = field(default_factory=lambda: secrets.token_hex(8))
+    token: str = field(default_factory=lambda: secrets.token_hex(8))
     _head: str | None = None  # the hash of this job's entry
     _lineage: lineage.Lineage | None = None
     _has_ended: bool = False
@@ -141,23 +139,27 @@ class Job:
                 return self.archive.ledger.head()
         return self._head
 
-    def load(self, artifact: ArtifactLike) -> Artifact:
-        """An alias is resolved once, so a move during the job, or before its retry, is ignored."""
+    def load(self, artifact: ArtifactLike, output: Location | None = None, is_retry: bool = True) -> Artifact:
+        """An alias is resolved once, so a move during the job is ignored.
+
+        So is a move before a retry, which is a job with the same run id and the same output.
+        """
         if isinstance(artifact, Artifact):
             self.artifact = artifact
             return artifact
         if is_reference(artifact) and "@" in str(artifact):
             self.name = str(artifact).partition("@")[0]
-            if self.archive and self.run_id:
-                artifact = self._as_first_resolved(self.archive, str(artifact))
+            if self.archive and self.run_id and is_retry:
+                artifact = self._as_first_resolved(self.archive, str(artifact), output)
         self.artifact = load_from(self.archive, artifact)
         return self.artifact
 
-    def _as_first_resolved(self, archive: Archive, alias: str) -> str:
-        found = archive.resolve_for_run(alias, self.action, str(self.run_id), remember=self.records)
-        if found != archive.ledger.aliases().targets.get(alias):
-            self.warn(f"{alias} has moved since run {self.run_id} began, so this retry uses {found[:12]}")
-        return found
+    def _as_first_resolved(self, archive: Archive, alias: str, output: Location | None) -> str:
+        run = [self.action, alias, str(self.run_id), *([full_path(output)] if output else [])]
+        first = archive.resolve_for_run(alias, run, remember=self.records)
+        if first != archive.ledger.aliases().targets.get(alias):
+            self.warn(f"{alias} has moved since run {self.run_id} began, so this retry uses {first[:12]}")
+        return first
 
     def config_folders(self, folder: Location) -> tuple[str, ...]:
         """Where a config's paths start: from the store, which holds if the two move together, and in full."""
@@ -188,7 +190,7 @@ class Job:
             heading = self._heading(outcome, self.archive.add(self.artifact))
             moves = {f"{self.artifact.config.name}@{alias}": self.artifact.id} if alias else None
             if not staging.is_empty:
-                self.archive.begin_publishing(self._token)
+                self.archive.begin_publishing(self.token)
             entry = self.archive.ledger.append(heading, event, moves)
             self._head = entry["hash"]
             try:
@@ -201,7 +203,7 @@ class Job:
                 )
                 raise
             if not staging.is_empty:
-                self.archive.end_publishing(self._token)
+                self.archive.end_publishing(self.token)
             self._has_ended = True  # A job has one entry, whatever it raises from here on.
 
     def _record_stop(
@@ -222,7 +224,7 @@ class Job:
             self._head = self.archive.ledger.append(self._heading(outcome), event)["hash"]
             # Otherwise the mark stays: an entry whose put seemed to fail may have arrived after all.
             if retracts:
-                self.archive.end_publishing(self._token)
+                self.archive.end_publishing(self.token)
 
     def _heading(self, outcome: Outcome, artifact_sha256: str | None = None) -> Heading:
         return Heading(
@@ -234,5 +236,5 @@ class Job:
             run_id=None if self.run_id is None else str(self.run_id),
             note=None if self.note is None else str(self.note),
             inputs=tuple(self.inputs),
-            job=self._token,
+            job=self.token,
         )

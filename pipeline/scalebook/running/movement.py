@@ -1,90 +1,75 @@
 """How the predictions for a portfolio move from one artifact to another."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from itertools import chain, pairwise
-from pathlib import Path
+from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import polars as pl
 
-from scalebook.apply.operations import Predict
-from scalebook.apply.outcome import Outcome
+from scalebook.apply.driver import Writers
+from scalebook.apply.encoder import Encoder
+from scalebook.apply.frames import Collector
+from scalebook.apply.operations import PREDICTION, Columns, Predict
 from scalebook.artifact.artifact import Artifact
 from scalebook.artifact.rating import levels_in_order
-from scalebook.design.checks import checked
+from scalebook.design.cells import Cells
+from scalebook.design.evaluate import Values
 from scalebook.design.levels import MISSING_LEVEL
 from scalebook.errors import DataError
-from scalebook.monitor.gate import broken
-from scalebook.numerics.arrays import Floats, Integers
-from scalebook.parallel.threads import in_order
-from scalebook.read.table import mentions
-from scalebook.read.tasks import Inputs, Task, batches, task_rows
-from scalebook.running.job import Job, reading_with
-from scalebook.storage.files import DataFile, find_files, unchanged
+from scalebook.numerics.arrays import Floats
+from scalebook.running.job import Job
+from scalebook.running.request import Request
+from scalebook.sources.source import Source
 from scalebook.storage.spool import Spool
 
 _CHANGES = (-0.5, -0.25, -0.1, -0.05, -0.02, 0.02, 0.05, 0.1, 0.25, 0.5)
 
 
-@dataclass(frozen=True)
-class Portfolio:
-    source: str
-    reading: Mapping[str, Any]
-    assume_raw: bool
-    accept: bool
+class _PredictWithLevels(Predict):
+    def _beside(self, cells: Cells, values: Values) -> Columns:
+        return {str(at): pl.Series(values.code(factor.code)) for at, factor in enumerate(self.design.factors)}
 
 
-def _priced(
-    job: Job, artifact: Artifact, files: list[DataFile], portfolio: Portfolio
-) -> Iterator[tuple[Floats, list[Integers]]]:
-    """Each batch's predictions, and its levels. After the last, the rows pass the gate."""
-    operation = Predict(artifact.preparation, portfolio.assume_raw)
-    reading = reading_with(operation.reading, portfolio.reading)
-    source = checked(Inputs.of_files(files, operation.contract, reading))
-
-    def work(task: Task) -> list[tuple[Floats, list[Integers], Outcome]]:
-        return [operation.with_levels(batch) for batch in batches(task)]
-
-    names, whole = operation.contract.names, Outcome()
-    tasks = source.tasks(names, task_rows(len(names)), workers=job.execution.workers)
-    with in_order(work, tasks, job.execution.workers) as results:
-        for predicted, levels, outcome in chain.from_iterable(results):
-            whole = whole.merge(outcome)
-            yield predicted, levels
-    for mention in mentions(whole.passed):
-        job.warn(mention)
-    findings = operation.findings(whole.profile, portfolio.source) if whole.profile else []
-    if findings and not portfolio.accept:
-        raise broken(portfolio.source, findings)
+def _price(
+    job: Job, request: Request, source: Source, artifact: Artifact, take: Callable[[pl.DataFrame], None]
+) -> None:
+    """`take` is given the predictions in order, and after them each factor's codes."""
+    schema = {PREDICTION: pl.Float64(), **{str(at): pl.Int64() for at in range(len(artifact.design.factors))}}
+    operation = _PredictWithLevels(artifact.preparation, request.assume_raw, measure=True)
+    writers = Writers({"": Collector(Encoder("frame", schema), take)})
+    request.look(job, source, artifact, operation, writers).settle_all()
 
 
-def movement(job: Job, old: Artifact, new: Artifact, portfolio: Portfolio) -> dict[str, Any]:
+def movement(job: Job, request: Request, source: Source, old: Artifact, new: Artifact) -> dict[str, Any]:
     """Each artifact reads the rows in its own way, so A's predictions wait in a spool for B's."""
-    files = find_files([portfolio.source], Path())
     factors = new.design.factors
     bins = np.zeros((3, len(_CHANGES) + 1))
-    by_level = [np.zeros((3, len(one.levels) + 1)) for one in factors]
-    with unchanged(files), Spool[Floats](2**25) as spool:
-        for predicted, _ in _priced(job, old, files, portfolio):
-            spool.append(predicted)
-        waiting, earlier = np.empty(0), iter(spool)
-        for after, levels in _priced(job, new, files, portfolio):
-            while len(waiting) < len(after) and (more := next(earlier, None)) is not None:
-                waiting = np.concatenate([waiting, more])
-            before, waiting = waiting[: len(after)], waiting[len(after) :]
-            if len(before) < len(after):
-                raise _other_rows(portfolio.source)
-            with np.errstate(divide="ignore", invalid="ignore"):
-                change = np.where(after == before, 0, (after - before) / np.abs(before))
-            for table, codes in zip(
-                [bins, *by_level], [np.searchsorted(_CHANGES, change, "right"), *levels], strict=True
-            ):
-                table += [
-                    np.bincount(codes % table.shape[1], one, table.shape[1]) for one in (None, before, after)
-                ]
+    by_level = [np.zeros((3, len(factor.levels) + 1)) for factor in factors]
+    waiting = np.empty(0)
+
+    def compare(rows: pl.DataFrame) -> None:
+        nonlocal waiting
+        after, *levels = (column.to_numpy() for column in rows)
+        while len(waiting) < len(after) and (more := next(earlier, None)) is not None:
+            waiting = np.concatenate([waiting, more])
+        before, waiting = waiting[: len(after)], waiting[len(after) :]
+        if len(before) < len(after):
+            raise _other_rows(source.label)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            change = np.where(after == before, 0, (after - before) / np.abs(before))
+        for table, codes in zip(
+            [bins, *by_level], [np.searchsorted(_CHANGES, change, "right"), *levels], strict=True
+        ):
+            size = table.shape[1]
+            table += [np.bincount(codes % size, weights, size) for weights in (None, before, after)]
+
+    with Spool[Floats](2**25) as spool:
+        _price(job, request, source, old, lambda rows: spool.append(rows[PREDICTION].to_numpy()))
+        earlier = iter(spool)
+        _price(job, request, source, new, compare)
         if len(waiting) or any(map(len, earlier)):
-            raise _other_rows(portfolio.source)
+            raise _other_rows(source.label)
     levels_found = []
     for factor, table in zip(factors, by_level, strict=True):
         totals = dict(zip((*factor.levels, None), table.T, strict=True))

@@ -17,8 +17,9 @@ from scalebook.read.contract import Contract, Use
 from scalebook.read.table import mentions
 from scalebook.read.tasks import Inputs, batches
 from scalebook.running.job import Job, input_file
+from scalebook.sources.files import find_files
 from scalebook.storage import digest
-from scalebook.storage.files import find_files, unchanged
+from scalebook.storage.files import unchanged
 
 
 def named_numbers(

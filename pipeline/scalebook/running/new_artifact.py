@@ -8,13 +8,12 @@ from scalebook.reports import facts
 from scalebook.running.job import Job, Result, full_path
 from scalebook.sinks import places
 from scalebook.storage import digest
-from scalebook.storage.files import DataFile
 from scalebook.storage.locations import Location
 from scalebook.storage.staging import Staging
 from scalebook.store.events import Made, OutputFile
 
 
-def check_destination(job: Job, output: Location | None, inputs: Iterable[Location | DataFile]) -> None:
+def check_destination(job: Job, output: Location | None, inputs: Iterable[Location]) -> None:
     if output is None and job.archive is None:
         raise ConfigError("the new artifact has nowhere to go", "Give -o FILE, or a store with --store.")
     if output is not None:

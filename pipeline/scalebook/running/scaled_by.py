@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from scalebook.artifact.artifact import Artifact
 from scalebook.errors import DataError
-from scalebook.jobs.partitions.listing import read_listing
+from scalebook.sinks.listing import listing_bytes, parse_listing
 from scalebook.sinks.places import enclosing_data_set, marker_of
 from scalebook.storage import digest
 from scalebook.storage.files import DataFile
@@ -38,7 +38,8 @@ def _listed_makers(files: Sequence[DataFile]) -> dict[str, str]:
     """Artifact ids, by the digests of the files that they scaled."""
     one_in_each_folder = {file.path.parent: file.path for file in files}
     tops = filter(None, set(map(enclosing_data_set, one_in_each_folder.values())))
-    issued = [one for top in tops for one in read_listing(marker_of(top)).files.values()]
+    listings = [parse_listing(listing_bytes(marker), marker) for marker in map(marker_of, tops)]
+    issued = [file for listing in listings for file in listing.files.values()]
     return {one.sha256: one.artifact for one in issued if one.action == "transform"}
 
 

@@ -1,12 +1,12 @@
 """Places where no output may go, since it would destroy data or be read as part of something else."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from scalebook.artifact.artifact import Artifact
 from scalebook.errors import ConfigError
 from scalebook.storage import digest
-from scalebook.storage.files import is_hidden
+from scalebook.storage.files import DataFile, is_hidden
 from scalebook.storage.locations import Location, ancestors, is_there, is_within, locate
 
 
@@ -21,6 +21,49 @@ def enclosing_data_set(place: Location) -> Location | None:
         if folder.name and is_there(marker_of(folder), as_folder=False) and is_there(folder, as_folder=True):
             return folder
     return None
+
+
+def data_set_around(folder: Location) -> tuple[Location, str]:
+    """The data set that a folder is, or is a part of; and the folder's path within it."""
+    real = top = folder.resolve()
+    while "=" in top.name and top.parent != top:
+        top = top.parent
+    top = enclosing_data_set(top) or top
+    return top, str(real).removeprefix(str(top)).strip("/")
+
+
+def check_folder(
+    folder: Location,
+    source: Location,
+    files: Sequence[DataFile],
+    rejects: Location | None,
+    artifact: Artifact,
+) -> None:
+    """For a folder of partitions."""
+    real = folder.resolve()
+    if not real.name:
+        raise ConfigError(
+            f"the output {folder} has no room beside it for its list of files", "Name a folder in it."
+        )
+    if isinstance(real, Path) and real.is_file():
+        problem = f"the output {folder} is a file, not a folder"
+        raise ConfigError(problem, "End a file's name in .parquet, .csv or .arrow.")
+    has_input = is_within(source, real) or any(str(file.real).startswith(f"{real}/") for file in files)
+    if has_input or is_within(real, source):
+        raise ConfigError(
+            f"the output folder {folder} and the input overlap", "Write to a folder apart from the input."
+        )
+    check_place(folder)
+    top = data_set_around(folder)[0]
+    for location, _ in _sources(artifact):
+        if is_within(locate(location), top) and is_there(locate(location), as_folder=False):
+            raise _trained_on(locate(location), artifact)
+    if all(is_there(top / name, as_folder=False) for name in ("run.json", "artifact.parquet")):
+        problem = f"{top} holds the files of `scalebook run`, which would be read as partitions"
+        raise ConfigError(problem, "Write to a folder of its own.")
+    if rejects and is_within(rejects, top) and not is_hidden(rejects.name):
+        problem = f"{rejects} is inside the output {top}, so it would be read as a partition"
+        raise ConfigError(problem, "Write the rejects beside that folder.")
 
 
 def check_file(target: Location, artifact: Artifact | None = None) -> None:
@@ -58,12 +101,6 @@ def check_not_trained_on(target: Location, artifact: Artifact) -> None:
             raise _trained_on(target, artifact)
 
 
-def check_holds_no_source(folder: Location, artifact: Artifact) -> None:
-    for location, _ in _sources(artifact):
-        if is_within(locate(location), folder) and is_there(locate(location), as_folder=False):
-            raise _trained_on(locate(location), artifact)
-
-
 def _sources(artifact: Artifact) -> Iterator[tuple[str, str]]:
     return ((one.location, one.sha256) for one in artifact.manifest.sources if one.sha256)
 
@@ -75,8 +112,8 @@ def _trained_on(target: Location, artifact: Artifact) -> ConfigError:
     )
 
 
-def check_outside_input(target: Location, source: str, folder: Location = Path()) -> None:
-    if is_within(target, locate(source, folder)):
+def check_outside_input(target: Location, source: Location) -> None:
+    if is_within(target, source):
         raise ConfigError(
             f"{target} is inside the input {source}, so the next job would read it as data",
             "Write it outside that folder.",

@@ -1,8 +1,9 @@
-"""Table formats, whose folders hold files that are not the table. Delta is read; the others are refused."""
+"""Folders that hold files which are not the table. Delta and Databricks' commits are read; others are refused."""
 
+import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, unquote
@@ -10,18 +11,27 @@ from urllib.parse import quote, unquote
 import polars as pl
 
 from scalebook.errors import DataError, extra
-from scalebook.storage.locations import Location, ancestors, files_under, is_there, locate
+from scalebook.storage.locations import (
+    Listing,
+    Location,
+    ancestors,
+    files_under,
+    is_there,
+    locate,
+    read_bytes,
+)
 from scalebook.storage.remote import Remote
 
 MARKS = {"_delta_log": "Delta", ".hoodie": "Hudi", "_spark_metadata": "Spark streaming"}
 _ICEBERG = re.compile(r"(^|/)metadata/[^/]*\.metadata\.json(\.gz)?$")
+_HIVE = re.compile(r"(^|/)((delete_)?delta_[0-9]+_[0-9]+|base_[0-9]{7,})(_v?[0-9]+)*/")
+_TABLE_MARK = re.compile(rf"(^|/)(_delta_log|\.hoodie|_spark_metadata|metadata)/|{_HIVE.pattern}")
 
 
 class DeltaFile(NamedTuple):
     path: Location
     name: str  # under its partition's key=value folders, wherever it is stored
-    partition: dict[str, pl.Series]
-    nulls: dict[str, pl.Series]  # one for each of the table's columns
+    columns: dict[str, pl.Series]  # each of the table's, with the partition's value or else a null
     version: int
 
 
@@ -40,13 +50,46 @@ def enclosing_table(place: Location) -> Location | None:
 def refuse_tables(folder: Location, names: Iterable[str]) -> None:
     for name in names:
         kinds = [MARKS[part] for part in name.split("/") if part in MARKS]
-        for kind in kinds or ["Iceberg"] * bool(_ICEBERG.search(name)):
+        kinds += [kind for kind, mark in (("Iceberg", _ICEBERG), ("Hive ACID", _HIVE)) if mark.search(name)]
+        if kinds:
             raise DataError(
-                f"{folder} holds a table in the {kind} format, whose files may include stale or deleted rows",
+                f"{folder} holds a table in the {kinds[0]} format, "
+                "whose files may include stale or deleted rows",
                 "Name the table's own folder."
-                if kind == "Delta"
+                if kinds[0] == "Delta"
                 else "Export it as Parquet, or as a Delta table.",
             )
+
+
+def refuse_tables_among(root: Location, names: Iterable[str], data_folders: Collection[str]) -> None:
+    """Refuse a table below the root if it has one of these folders in it."""
+    for name in names:
+        if mark := _TABLE_MARK.search(name):
+            table = name[: mark.start()]
+            if any(folder.startswith(f"{table}/".lstrip("/")) for folder in data_folders):
+                refuse_tables(root / table if table else root, [name])
+
+
+def unfinished_writes(marks: Collection[str]) -> list[str]:
+    """Of a folder's hidden names, Hadoop's work folder and Databricks' starts that have no commit."""
+    starts = [mark for mark in marks if mark.startswith("_started_")]
+    uncommitted = [mark for mark in starts if mark.replace("_started_", "_committed_") not in marks]
+    return sorted(uncommitted) + [mark for mark in marks if mark == "_temporary"]
+
+
+def without_overwritten(listing: Listing, folder: str, marks: Collection[str], paths: list[str]) -> list[str]:
+    """Databricks leaves the files that it overwrites until a VACUUM. Its commits name them."""
+    commits = sorted(mark for mark in marks if mark.startswith("_committed_"))
+    # A file's name has the id of the write that made it. One write cannot have overwritten itself.
+    writes = {tuple(re.findall(r"-tid-([0-9]+)-", path)) or path for path in paths}
+    removed = set[str]()
+    for commit in commits if len(writes) > 1 or len(commits) > 1 else ():
+        try:
+            removed.update(json.loads(read_bytes(listing[folder + commit]))["removed"])
+        except (ValueError, LookupError, TypeError):
+            problem = f"{listing[folder + commit]} is not a readable Databricks commit"
+            raise DataError(problem, "Export the table as Parquet, or as a Delta table.") from None
+    return [path for path in paths if path.removeprefix(folder) not in removed]
 
 
 def delta_files(folder: Location, version: int | None) -> Iterator[DeltaFile]:
@@ -86,4 +129,4 @@ def delta_files(folder: Location, version: int | None) -> Iterator[DeltaFile]:
                 key: one.cast(pl.String).item() or "__HIVE_DEFAULT_PARTITION__" for key, one in values.items()
             }
             keys = [f"{quote(key, '')}={quote(text, '')}" for key, text in texts.items()]
-        yield DeltaFile(path, "/".join([*keys, Path(name).name]), values, nulls, table.version())
+        yield DeltaFile(path, "/".join([*keys, Path(name).name]), nulls | values, table.version())

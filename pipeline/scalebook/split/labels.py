@@ -6,7 +6,6 @@ from datetime import UTC, date, datetime, time, timedelta
 
 import numpy as np
 import polars as pl
-import stringzilla
 from numpy.typing import NDArray
 
 from scalebook.config import PARTITIONS, Split
@@ -15,10 +14,10 @@ from scalebook.numerics.arrays import Floats, Integers, Mask
 from scalebook.read import values
 from scalebook.read.batch import Batch
 from scalebook.read.contract import Use
+from scalebook.read.words import sha256_of
 from scalebook.split.keys import key_text
 
 TRAIN, VALIDATION, PRODUCTION = range(3)
-_KEYS_AT_ONCE = 2**15
 Hashes = NDArray[np.uint64]
 
 
@@ -81,12 +80,7 @@ class Splitter:
         text = f"{self.rule.seed}:" + parts[0]
         for part in parts[1:]:
             text = text + "\x1f" + part
-        keys = stringzilla.Strs(text.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest()), view=True)
-        digests = np.empty((len(text), 32), np.uint8)
-        for start in range(0, len(text), _KEYS_AT_ONCE):
-            some = keys[start : start + _KEYS_AT_ONCE]
-            stringzilla.Sha256s(len(some)).update(some).digest(out=digests[start : start + len(some)])
-        return digests.view(">u8")[:, 0].astype(np.uint64)
+        return sha256_of(text).view(">u8")[:, 0].astype(np.uint64)
 
 
 def _times(batch: Batch, rule: Split) -> Floats:

@@ -3,9 +3,9 @@
 import hashlib
 import json
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from scalebook.errors import file_access
 from scalebook.storage.locations import Location, open_input
@@ -44,8 +44,37 @@ class RunningDigest:
         return self._hash.hexdigest()
 
 
-def of_file(path: Location) -> str:
-    return RunningDigest(path).catch_up()
+def of_file(path: Location, stop: threading.Event | None = None) -> str:
+    return RunningDigest(path).catch_up(stop)
+
+
+class Digests:
+    """Remembers files' digests by their size, inode and times, as git does; and objects' by their ETag."""
+
+    def __init__(self, stored: bytes = b"{}", workers: int | None = 1) -> None:
+        self.workers = workers
+        self.stop = threading.Event()  # Once it is set, no digest is finished or right.
+        self._known: dict[str, tuple[tuple[int, ...], str]] = {}
+        with suppress(ValueError, TypeError, AttributeError):  # Without them a job is slower, and as right.
+            pairs = json.loads(stored).items()
+            self._known = {address: (tuple(state), str(sha256)) for address, (state, sha256) in pairs}
+
+    def recall(self, address: str, state: tuple[int, ...]) -> str | None:
+        known_state, sha256 = self._known.get(address, (None, None))
+        return sha256 if known_state == state else None
+
+    def of(self, location: Location, address: str, state: tuple[int, ...]) -> str:
+        sha256 = self.recall(address, state) or of_file(location, self.stop)
+        self.note(address, state, sha256)
+        return sha256
+
+    def note(self, address: str, state: tuple[int, ...], sha256: str) -> None:
+        self._known[address] = state, sha256
+
+    def to_bytes(self, wanted: Container[str | None]) -> bytes:
+        return json.dumps(
+            {address: known for address, known in self._known.items() if address in wanted}
+        ).encode()
 
 
 @contextmanager
@@ -54,6 +83,6 @@ def alongside(paths: Iterable[Location]) -> Iterator[Future[dict[Location, str]]
     stop = threading.Event()
     with ThreadPoolExecutor(1) as thread:
         try:
-            yield thread.submit(lambda: {path: RunningDigest(path).catch_up(stop) for path in paths})
+            yield thread.submit(lambda: {path: of_file(path, stop) for path in paths})
         finally:
             stop.set()

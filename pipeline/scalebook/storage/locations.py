@@ -44,6 +44,12 @@ def locate(text: PathText | Remote, folder: Location = Path()) -> Location:
     return local_path(text, folder if isinstance(folder, Path) else Path())
 
 
+def path_text(text: PathText) -> str:
+    """As it was written, once it is known to be a path or an address."""
+    locate(text)
+    return os.fspath(text)
+
+
 def _remote(scheme: str, address: str) -> Remote:
     bucket, _, key = address.rstrip("/").partition("/")
     # The address is not repeated, since it may hold a password.
@@ -89,16 +95,18 @@ def split_glob(location: Location) -> tuple[Location, tuple[str, ...]]:
 
 
 def files_under(folder: Location, enters: Callable[[Sequence[str]], bool] = lambda parts: True) -> Listing:
-    """`enters` may spare the search of a local folder below it."""
+    """`enters` may spare the search of a local folder below it, which is then listed with a final slash."""
     with file_access("read", folder):
         if isinstance(folder, Remote):
             return dict(folder.listing())
         names: list[str] = []
         for top, folders, files in os.walk(folder, onerror=_unless_absent, followlinks=True):
-            parts = Path(top).relative_to(folder).parts
-            folders[:] = [name for name in folders if enters((*parts, name))]
+            parts = top[len(str(folder)) :].removeprefix(os.sep).split(os.sep) if top != str(folder) else []
+            spared = [name for name in folders if not enters((*parts, name))]
+            if spared:
+                folders[:] = set(folders) - set(spared)
             prefix = "".join(f"{part}/" for part in parts)
-            names += [prefix + name for name in files]
+            names += [prefix + name for name in files] + [f"{prefix}{name}/" for name in spared]
         return _LocalListing(folder, names)
 
 
@@ -135,6 +143,15 @@ def is_there(location: Location, as_folder: bool) -> bool:
 
 def is_within(location: Location, folder: Location) -> bool:
     return Path(str(location.resolve())).is_relative_to(str(folder.resolve()))
+
+
+def relative(location: Location, folder: Location) -> str:
+    """What `locate` needs to find it from that folder, even after the two have moved together."""
+    roots = {
+        (place.scheme, place.bucket) if isinstance(place, Remote) else place.anchor
+        for place in (location, folder)
+    }
+    return Path(os.path.relpath(str(location), str(folder))).as_posix() if len(roots) == 1 else str(location)
 
 
 def open_input(location: Location) -> Any:

@@ -19,8 +19,9 @@ from scalebook.storage import objects
 from scalebook.storage.drafts import new_draft, sweep
 
 _RANGE_BYTES = 2**22
-# S3's limits on an upload in parts.
+# S3's limits on an upload in parts, and on a copy.
 _SMALLEST_PART, _MOST_PARTS = 5 * 2**20, 10_000
+_LARGEST_COPY = 5 * 2**30
 
 
 @dataclass(frozen=True)
@@ -156,6 +157,15 @@ class Remote:
         mode = "create" if only_if_absent else "overwrite"
         with objects.request(self.bucket):
             self._client.put(self.key, content, mode=mode, chunk_size=part_bytes)
+
+    def replace(self, target: "Remote") -> None:
+        """Move it. The target appears whole."""
+        if target.bucket != self.bucket or self.stat().size > _LARGEST_COPY:
+            target.put(self.downloaded())
+        else:
+            with objects.request(self.bucket):
+                self._client.copy(self.key, target.key)
+        self.unlink()
 
     def unlink(self, missing_ok: bool = True) -> None:
         try:

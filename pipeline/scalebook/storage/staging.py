@@ -4,7 +4,7 @@ import os
 import signal
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,35 +12,31 @@ from typing import Self
 
 from scalebook.errors import ConfigError, file_access
 from scalebook.storage.drafts import new_draft, sweep, sync_folder
-from scalebook.storage.files import DataFile
-from scalebook.storage.locations import Location
+from scalebook.storage.locations import Location, is_there
 from scalebook.storage.remote import Remote
 from scalebook.storage.turns import Guard, exclusive
 
-_UPLOADS_AT_ONCE = 8
+UPLOADS_AT_ONCE = 8
 
 
 class Staging:
     """Files that appear on `publish`. Leaving the block without it leaves nothing behind."""
 
-    def __init__(self, inputs: Iterable[Location | DataFile] = (), drafts_in: Path | None = None) -> None:
-        self._inputs = {one.real if isinstance(one, DataFile) else one.resolve() for one in inputs}
-        self._drafts_in = drafts_in
+    def __init__(self, inputs: Iterable[Location | str] = ()) -> None:
+        """No output may replace an input. One that is given as text is a full address."""
+        self._inputs = {place if isinstance(place, str) else str(place.resolve()) for place in inputs}
         self._drafts: dict[Location, Path] = {}
         self._stale: list[Location] = []
         self._new_folders: list[Path] = []
         self._swept: set[Path] = set()
         self._guard: Guard = lambda: None
-        self._interim: Staging | None = None
-        self._scratch: list[Path] = []
+        self._scratch: set[Path] = set()
         self.changed: set[Location] = set()  # what `publish` has renamed or removed so far
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        if self._interim:
-            self._interim.__exit__()
         for draft in (*self._drafts.values(), *self._scratch):
             draft.unlink(missing_ok=True)
         for folder in reversed(self._new_folders):
@@ -50,49 +46,49 @@ class Staging:
     def check(self, target: Location) -> None:
         """Refuse a bad target before any work is spent on it."""
         real = target.resolve()
-        if real in self._inputs:
+        if str(real) in self._inputs:
             raise ConfigError(f"the output {target} is also an input", "Write to another path.")
         if real in self._drafts:
             raise ConfigError(f"two outputs have the same path, {target}", "Give each its own path.")
         with file_access("write", target):
             if isinstance(real, Path) and real.exists() and not real.is_file():
                 raise ConfigError(f"the output {target} exists and is not a plain file", "Name a file.")
-            if real.parent.name in ("artifacts", "ledger") and (real.parent.parent / "ledger").is_dir():
-                raise ConfigError(
-                    f"the output {target} is in a store, whose files never change", "Write elsewhere."
-                )
+        in_store = real.parent.name in ("artifacts", "ledger")
+        if in_store and is_there(real.parent.parent / "ledger/000000000001.json", as_folder=False):
+            raise ConfigError(
+                f"the output {target} is in a store, whose files never change", "Write elsewhere."
+            )
 
     def draft(self, target: Location) -> Path:
         """An empty hidden file, to be filled by the caller."""
         self.check(target)
-        real = target.resolve()
-        with file_access("write", target):
-            self._drafts[real] = draft = self._new_draft(real)
+        return self.adopt(self.scratch(target), target.resolve())
+
+    def adopt(self, scratch: Path, real: Location) -> Path:
+        """Make a scratch file the draft of a target, which has no link in its path."""
+        self._scratch.discard(scratch)
+        self._drafts[real] = scratch
+        with file_access("write", real):
             if isinstance(real, Path) and real.exists():  # Replacing a private file must not open it up.
-                draft.chmod(real.stat().st_mode & 0o777 | 0o200)
-        return draft
+                scratch.chmod(real.stat().st_mode & 0o777 | 0o200)
+        return scratch
 
-    def scratch(self, beside: Location) -> Path:
-        """A draft that is never published."""
+    def scratch(self, beside: Location, folder: Path | None = None) -> Path:
+        """A draft that is published only if it is adopted."""
+        is_local = isinstance(beside, Path)
+        folder = folder or Path(str(beside.resolve().parent) if is_local else tempfile.gettempdir())
         with file_access("write", beside):
-            self._scratch.append(self._new_draft(beside.resolve()))
-        return self._scratch[-1]
-
-    def _new_draft(self, real: Location) -> Path:
-        folder = self._drafts_in or real.parent if isinstance(real, Path) else Path(tempfile.gettempdir())
-        self._make(folder)
-        if folder not in self._swept:
-            sweep(folder)
-            self._swept.add(folder)
-        return new_draft(folder, 0o600 if isinstance(real, Remote) else 0o666)
+            if folder not in self._swept:
+                self._make(folder)
+                sweep(folder)
+                self._swept.add(folder)
+            self._scratch.add(scratch := new_draft(folder, 0o666 if is_local else 0o600))
+        return scratch
 
     def _make(self, folder: Path) -> None:
         if not folder.is_dir():
             self._new_folders += [one for one in (*reversed(folder.parents), folder) if not one.exists()]
             folder.mkdir(parents=True, exist_ok=True)
-
-    def discard(self, target: Location) -> None:
-        self._drafts.pop(target.resolve()).unlink(missing_ok=True)
 
     @property
     def is_empty(self) -> bool:
@@ -103,15 +99,9 @@ class Staging:
         with file_access("write", target):
             draft.write_bytes(content)
 
-    def first(self, target: Location, content: bytes) -> None:
-        """What `target` holds while the other files are published. Its own draft comes last."""
-        self._interim = Staging(drafts_in=self._drafts_in)
-        self._interim.write(target, content)
-        self._interim.sync()
-
     def remove(self, target: Location) -> bool:
         """On `publish`, delete this before anything is renamed. False for an input, which stays."""
-        if target.resolve() in self._inputs:
+        if str(target.resolve()) in self._inputs:
             return False
         self._stale.append(target)
         return True
@@ -125,16 +115,17 @@ class Staging:
                     os.fsync(file.fileno())
 
     @contextmanager
-    def turn(self, folder: Location, name: str) -> Iterator[None]:
+    def turn(self, folder: Location, name: str, warn: Callable[[str], None]) -> Iterator[None]:
         """Publish within this block, and no other job's files can mix with these."""
-        with exclusive(folder, name) as self._guard:
+        if isinstance(folder, Path):
+            with file_access("write", folder):
+                self._make(folder)
+        with exclusive(folder, name, warn) as self._guard:
             yield
 
     def publish(self) -> None:
         """Put the drafts in their places. The one that was made last comes last."""
         self._guard()
-        if self._interim:
-            self._interim.publish()
         for target in self._stale:
             self._guard()
             with file_access("remove", target):
@@ -142,7 +133,7 @@ class Staging:
             self.changed.add(target.resolve())
         targets = list(self._drafts)
         uploads = [target for target in targets[:-1] if isinstance(target, Remote)]
-        with ThreadPoolExecutor(_UPLOADS_AT_ONCE) as pool:
+        with ThreadPoolExecutor(UPLOADS_AT_ONCE) as pool:
             list(pool.map(self._place, uploads))
         for target in targets:
             if isinstance(target, Path) or target == targets[-1]:

@@ -2,12 +2,11 @@
 
 import os
 import secrets
-import sys
 import threading
 import time
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from datetime import timedelta
 from functools import cache
 from pathlib import Path
@@ -24,27 +23,24 @@ _LONGEST_WAIT = 3600
 Guard = Callable[[], None]
 
 
-def exclusive(folder: Location, name: str) -> AbstractContextManager[Guard]:
+def exclusive(folder: Location, name: str, warn: Callable[[str], None]) -> AbstractContextManager[Guard]:
     """`name` tells apart what is published into one prefix, where a turn may take long."""
-    return _Lease(folder / f".{name}.lock") if isinstance(folder, Remote) else _locked(folder)
+    return _Lease(folder / f".{name}.lock") if isinstance(folder, Remote) else _locked(folder, warn)
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[Guard]:
+def _locked(folder: Path, warn: Callable[[str], None]) -> Iterator[Guard]:
     """The system frees the lock of a killed job."""
-    if sys.platform == "win32" or not folder.is_dir():
-        yield lambda: None
-        return
-    import fcntl
+    with ExitStack() as stack:
+        try:
+            import fcntl
 
-    with file_access("write", folder):
-        handle = os.open(folder, os.O_RDONLY)
-    try:
-        with suppress(OSError):  # Some network file systems cannot lock a folder.
+            handle = os.open(folder, os.O_RDONLY)
+            stack.callback(os.close, handle)
             fcntl.flock(handle, fcntl.LOCK_EX)
+        except (ImportError, OSError):  # Windows, and some network file systems
+            warn(f"{folder} cannot be locked, so jobs that write there at the same time may mix their files")
         yield lambda: None
-    finally:
-        os.close(handle)
 
 
 @cache

@@ -121,9 +121,9 @@ class Archive:
         self._known_failures = length, found
         return dict(found)
 
-    def resolve_for_run(self, alias: str, action: str, run_id: str, remember: bool) -> str:
+    def resolve_for_run(self, alias: str, run: list[str], remember: bool) -> str:
         """What the alias named when this run first asked, even if that try was killed before any entry."""
-        name = f"runs/{digest.of_value([action, alias, run_id])}.txt"
+        name = f"runs/{digest.of_value(run)}.txt"
         length = self.ledger.chain.length()
         text = self.blobs.get(name)
         if text is None:

@@ -1,0 +1,109 @@
+"""Read coefficients that were fitted elsewhere, and score them on the rows that they were fitted on."""
+
+import unicodedata
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from scalebook.apply.driver import Destination, Recipe, Writers, apply_and_judge
+from scalebook.apply.operations import Evaluate
+from scalebook.artifact.artifact import Artifact
+from scalebook.config import Reading
+from scalebook.errors import DataError, IntegrityError
+from scalebook.learn.sources import Sources
+from scalebook.phrases import listed
+from scalebook.read.batch import Batch
+from scalebook.read.contract import Contract
+from scalebook.read.names import bind, folded
+from scalebook.read.tasks import Inputs
+from scalebook.running import recorded
+from scalebook.running.job import ArtifactLike, Job, artifact_files
+from scalebook.running.named_numbers import named_numbers
+from scalebook.scoring.scores import Scorer
+from scalebook.sources.files import as_one_partition, find_files
+from scalebook.storage.locations import Location
+
+# What R, broom, glmnet and pandas call the two columns. An empty header is named for its position.
+_TERM_HEADERS = ("term", "column_1", "variable", "feature", "index")
+_ESTIMATE_HEADERS = ("estimate", "coef", "coef.", "coefficient", "s0", "s1", "x", "0")
+
+
+def estimates_in(job: Job, parent: Artifact, path: str, reading: Reading) -> dict[str, float]:
+    reading = reading.overridden(totals_row="keep")  # A feature may well be called "total".
+    headers = set[str]()
+    for one in Inputs.of_files(
+        find_files([path], Path())[:1],
+        Contract((), tuple((name, "category") for name in (*_TERM_HEADERS, *_ESTIMATE_HEADERS))),
+        reading,
+    ).inputs:
+        headers.update(map(folded, one.schema))
+    key, column = (
+        next((name for name in known if folded(name) in headers), known[0])
+        for known in (_TERM_HEADERS, _ESTIMATE_HEADERS)
+    )
+    terms, (estimates,) = named_numbers(job, path, key, [column], reading)
+    exact = set(parent.features)
+    known = {_plain(name): name for name in parent.features}
+    terms = [term if term in exact else known.get(_plain(term), term) for term in terms]
+    if len(set(terms)) < len(terms):
+        raise DataError(f"{path} lists a term in two spellings", "Keep one row for each.")
+    aliased = [
+        term for term, estimate in zip(terms, estimates, strict=True) if np.isnan(estimate) and term in exact
+    ]
+    if aliased:
+        job.warn(f"{listed(aliased)} has no estimate, as R writes an aliased term, and gets a slope of 0")
+    return dict(zip(terms, estimates.tolist(), strict=True)) | dict.fromkeys(aliased, 0.0)
+
+
+def _plain(term: str) -> str:
+    """R writes a name such as region=south in backticks, and exports lose the spaces around a name."""
+    return unicodedata.normalize("NFC", term.removeprefix("`").removesuffix("`").strip())
+
+
+def checked_on_training_rows(
+    job: Job, child: Artifact, parent: Artifact, named_as: ArtifactLike, accept: bool
+) -> Artifact:
+    """Or as it is, if those rows are not at hand, or lack the target or the offset."""
+    fitted = recorded.fitted_ancestor(job.archive, parent)
+    if (
+        not fitted.manifest.rows
+        or not fitted.design.response
+        or not all(one.sha256 for one in fitted.manifest.sources)
+    ):
+        return child
+    beside: list[Location] = [
+        folder
+        for path in artifact_files(named_as)
+        if isinstance(path, Path)
+        for folder in path.resolve().parents[:2]
+    ]
+    folders = recorded.config_folders(job.archive).get(fitted.id, []) + recorded.unrecorded_folders(
+        fitted, [Path(), *beside]
+    )
+    sources = None
+    with suppress(IntegrityError):
+        if folders:
+            sources = Sources.open(fitted.config, recorded.recorded_files(fitted, folders), assume_raw=True)
+    if sources is None:
+        return child
+    operation, splitter = Evaluate(child.preparation, assume_raw=True), sources.splitter
+    contract = sources.main.inputs[0].contract
+    contract = replace(contract, required=(*contract.required, *operation.contract.required))
+    if any(
+        not set(contract.names) <= set(bind(list(opened.schema), contract.names, ""))
+        for opened in sources.main.inputs
+    ):
+        return child
+
+    def training_rows(batch: Batch) -> dict[str, Batch]:
+        return {"": batch.pick(np.flatnonzero(splitter.trains(batch)))}
+
+    recipe = Recipe({"": operation}, fitted.config.data, divide=training_rows, contract=contract)
+    with Scorer(child.design) as scorer:
+        partition, destination = as_one_partition(sources.main.files), Destination(Writers(scorer=scorer))
+        ((_, result),) = apply_and_judge([partition], recipe, destination, job.execution)
+        return child.checked(
+            result.outcomes[""].scores(scorer), "the training rows", accept, is_training=True
+        )

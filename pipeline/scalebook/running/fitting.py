@@ -1,0 +1,85 @@
+"""The steps of a fit that `fit` and `run` share."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from scalebook.config import Config
+from scalebook.learn.sources import Sources
+from scalebook.learn.training import Trained, train
+from scalebook.read.passes import Digests, digests_of
+from scalebook.running.job import Job, Result, input_file
+from scalebook.running.lineage import Flow
+from scalebook.running.new_artifact import check_destination, publish_artifact
+from scalebook.sources.files import FileSource
+from scalebook.storage.locations import Location, PathText, locate
+from scalebook.store.archive import Archive
+from scalebook.store.events import Made
+
+
+def as_config(config: Config | PathText) -> Config:
+    return config if isinstance(config, Config) else Config.load(config)
+
+
+def source_places(config: Config) -> list[Location]:
+    data = config.data
+    return [locate(one, config.folder) for one in (*data.source, *data.validation, *data.production)]
+
+
+def use_configs_store(job: Job, config: Config, outputs: Sequence[Location]) -> None:
+    """Unless the job was given one."""
+    if job.archive is not None:
+        return
+    job.archive = Archive(config.store, config.folder)
+    is_stateless = not any(isinstance(one, Path) for one in (*source_places(config), *outputs))
+    if is_stateless and "store" not in config.model_fields_set and not job.archive.blobs.is_remote:
+        job.warn(
+            f"the data is remote, but the ledger goes to the local folder {job.archive.folder.resolve()}, "
+            "which may not outlive this task. Name a store, such as --store s3://bucket/store."
+        )
+
+
+def find_sources(job: Job, config: Config, data: Any, outputs: Sequence[Location]) -> dict[str, FileSource]:
+    """By the keys under [data]. `data` is a frame in the place of the source, or None."""
+    job.name = config.name
+    job.begin(Flow(source_places(config) if data is None else [], {output: {} for output in outputs}))
+    keys = ("source", "validation", "production") if data is None else ("validation", "production")
+    sources = {key: FileSource(getattr(config.data, key), config.folder) for key in keys}
+    for warning in (warning for source in sources.values() for warning in source.warnings):
+        job.warn(warning)
+    return sources
+
+
+def open_sources(
+    job: Job, config: Config, sources_of: Mapping[str, FileSource], data: Any, assume_raw: bool
+) -> tuple[Sources, Digests]:
+    found = {
+        key: [file.from_anywhere() if job.execution.scheduler else file for file in source.sound_files()]
+        for key, source in sources_of.items()
+    }
+    every_file = [file for files in found.values() for file in files]
+    digests = job.resources.enter_context(digests_of(every_file, job.execution))
+    sources = Sources.open(config, found, data, assume_raw, job.execution)
+    job.inputs = [input_file(file) for file in sources.files]
+    return sources, digests
+
+
+def train_in_job(job: Job, config: Config, sources: Sources, digests: Digests) -> Trained:
+    trained = train(config, sources, job.execution, digests)
+    job.artifact = trained.artifact
+    for warning in trained.warnings:
+        job.warn(warning)
+    from_files = [source for source in job.artifact.manifest.sources if source.sha256]
+    pairs = zip(sources.files, from_files, strict=True)
+    job.inputs = [input_file(file, source.sha256, source.role) for file, source in pairs]
+    return trained
+
+
+def fit_and_publish(job: Job, config: Config, data: Any, output: PathText | None, assume_raw: bool) -> Result:
+    target = locate(output) if output else None
+    files = find_sources(job, config, data, [target] if target else [])
+    sources, digests = open_sources(job, config, files, data, assume_raw)
+    check_destination(job, target, [file.path for file in sources.files])
+    trained = train_in_job(job, config, sources, digests)
+    event = Made(config_folders=job.config_folders(config.folder), shared_keys=trained.shared_keys)
+    return publish_artifact(job, trained.artifact, target, event) | {"shared_keys": trained.shared_keys}

@@ -1,0 +1,209 @@
+"""The work of transform and predict: choose the sink, deliver to it, record that, and publish."""
+
+import os
+from collections import Counter
+from functools import partial
+from typing import Any
+
+from scalebook.apply.inverse import Inverse, losses
+from scalebook.apply.operations import PREDICTION, Operation, Predict, Transform
+from scalebook.apply.writer import FORMATS, format_of
+from scalebook.artifact.artifact import Artifact
+from scalebook.errors import ConfigError
+from scalebook.phrases import counted, without_cells
+from scalebook.running.delivery import Delivery
+from scalebook.running.job import ArtifactLike, Job, Result, artifact_files, reference_text
+from scalebook.running.lineage import Flow
+from scalebook.running.request import Request
+from scalebook.running.scaled_by import refuse_other_constants
+from scalebook.running.tally import for_ledger
+from scalebook.sinks import places
+from scalebook.sinks.changes import changes_of
+from scalebook.sinks.file import FileSink
+from scalebook.sinks.folder import FolderSink
+from scalebook.sinks.issued import Maker
+from scalebook.sinks.plan import Plan
+from scalebook.sinks.sink import Commit, Sink
+from scalebook.sources.files import FileSource
+from scalebook.sources.source import unchanged
+from scalebook.storage.journal import Journal
+from scalebook.storage.locations import Location, PathText, is_there, locate
+from scalebook.storage.staging import Staging
+from scalebook.store.archive import Archive
+from scalebook.store.events import Applied
+
+_RECORDED_HOLDS = 8  # A held partition is tried again each night, and the entry should stay small.
+
+
+def issue(
+    action: str,
+    reference: ArtifactLike,
+    pattern: PathText,
+    output: PathText,
+    request: Request,
+    column: str = PREDICTION,
+) -> Result:
+    archive = Archive.given(request.store)
+    with Job(
+        action, archive, request.execution, request.run_id, request.note, records=not request.dry_run
+    ) as job:
+        where, target = locate(pattern), locate(output)
+        # A backfill is a decision, and not a retry: it takes the artifact that the command names now.
+        artifact = job.load(reference, target, is_retry=not request.backfill)
+        operation = _operation(job, request, artifact, column)
+        recipe = request.recipe(artifact, operation)
+        job.begin(Flow([where], {target: operation.made_from()}))
+        source = FileSource([os.fspath(pattern)])
+        if action == "inverse":
+            _check_inverse(job, request, artifact, source)
+        sink = _open_sink(job, request, reference, source, os.fspath(output))
+
+        def operation_of(maker: Maker) -> Operation:
+            maker_artifact = (
+                archive.load(maker.artifact) if archive and maker.artifact != artifact.id else artifact
+            )
+            return _operation(job, request, maker_artifact, maker.column)
+
+        intent = request.intent(action, artifact, recipe.reading, column)
+        delivery = Delivery(job, source, sink, recipe, intent, operation_of)
+        # A job on one partition may be there to prune it, or to close its hold.
+        may_be_empty = (request.prune or request.accept) and "=" in where.name and where.name == target.name
+        with sink.turn():  # It may finish the work of a job that was killed.
+            sink.issued()
+        plan = delivery.settle()
+        if (
+            not source.files
+            and not plan.held
+            and not (may_be_empty and is_there(where.parent, as_folder=True))
+        ):
+            raise source.emptiness()
+        if request.dry_run:
+            delivery.warn()
+            return job.result(
+                {"artifact": artifact.id, "plan": delivery.planned(), "partitions": _counts(plan)}
+            )
+        if sink.data_set is None:
+            delivery.settle_all()
+        result = _publish(job, request, delivery, sink, reference)
+        if delivery.plan.held:
+            error = delivery.error(published=result["partitions"]["written"])
+            error.details |= result
+            raise error
+        return result
+
+
+def _operation(job: Job, request: Request, artifact: Artifact, column: str) -> Operation:
+    if job.action == "inverse":
+        return Inverse(artifact.preparation, request.assume_raw)
+    if job.action == "predict":
+        return Predict(artifact.preparation, request.assume_raw, measure=True, column=column)
+    return Transform(artifact.preparation, request.assume_raw, measure=True)
+
+
+def _check_inverse(job: Job, request: Request, artifact: Artifact, source: FileSource) -> None:
+    if request.gate or request.threshold:
+        raise ConfigError(
+            "drift is measured on raw rows, not by --inverse", "Leave out --gate and --threshold."
+        )
+    for loss in losses(artifact.design):
+        job.warn(loss)
+    if not request.assume_raw:
+        refuse_other_constants(source.files, artifact, job.archive)
+
+
+def _open_sink(job: Job, request: Request, reference: ArtifactLike, source: FileSource, output: str) -> Sink:
+    assert job.artifact is not None
+    (searched,) = source.scans
+    target, rejects = locate(output), locate(request.rejects) if request.rejects else None
+    is_folder = not any(file.inner is None for file in source.files) and _names_a_folder(output, target)
+    inputs = [*artifact_files(reference), *(str(file.real) for file in source.files)]
+    staging = job.resources.enter_context(Journal(inputs) if is_folder else Staging(inputs))
+    if is_folder:
+        places.check_folder(target, searched.where, source.files, rejects, job.artifact)
+    elif request.prune or request.keep_issued:
+        raise ConfigError(
+            f"--prune and --keep-issued are for a folder of partitions, and {target} is one file",
+            "Leave them out, or give a folder as the input and as -o.",
+        )
+    for file in filter(None, [None if is_folder else target, rejects]):
+        format_of(file)
+        staging.check(file)
+        places.check_outside_input(file, searched.where)
+        places.check_file(file, job.artifact)
+    if isinstance(staging, Journal):
+        return FolderSink(target, rejects, staging, job.archive, job.token if job.records else None, job.warn)
+    return FileSink(target, rejects, staging, job.resources, job.archive, request.dry_run)
+
+
+def _names_a_folder(written: str, output: Location) -> bool:
+    if written.endswith("/") or not output.suffix:
+        return True
+    return output.suffix.lower() not in FORMATS and ("=" in output.name or is_there(output, as_folder=True))
+
+
+def _publish(job: Job, request: Request, delivery: Delivery, sink: Sink, reference: ArtifactLike) -> Result:
+    with sink.turn():
+        # An overlapping job may have published meanwhile, perhaps these very partitions.
+        plan = delivery.settle()
+        with unchanged([part for step in plan.steps for part in step.writes.values()]):
+            job.inputs = delivery.inputs()
+        delivery.warn()
+        with sink.commit(partial(changes_of, delivery.facts, plan)) as commit:
+            event = _event(job, request, delivery, commit, reference_text(reference))
+            if sink.data_set:
+                held = [
+                    hold.model_copy(update={"reason": without_cells(hold.reason)})
+                    for hold in delivery.held()[:_RECORDED_HOLDS]
+                ]
+                event = event.model_copy(
+                    update={"folder": sink.data_set, "partitions": _counts(plan), "held": tuple(held)}
+                )
+            job.publish(commit.staging, event)
+    if event.rows and event.rows["rejected"] and request.rejects:
+        job.warn(f"{counted(event.rows['rejected'], 'row')} broke the contract and went to {request.rejects}")
+    drift = delivery.drift()
+    summary: dict[str, Any] = {
+        "artifact": delivery.facts.intent.maker.artifact,
+        **event.model_dump(mode="json", include={"rows", "missing", "unseen", "drifted"}),
+        "drift": drift.as_json() if drift else None,
+        "outputs": [output.as_json() for output in event.outputs],
+        "accepted": [acceptance.as_json() for acceptance in event.accepted],
+    }
+    if sink.data_set:
+        summary["partitions"] = event.partitions
+        summary["removed"] = [removal.as_json() for removal in event.removed]
+        summary["held"] = [hold.as_json() for hold in delivery.held()]
+    return job.result(summary)
+
+
+def _event(job: Job, request: Request, delivery: Delivery, commit: Commit, reference: str) -> Applied:
+    assert job.artifact is not None
+    maker, stored, counts = delivery.facts.intent.maker, job.artifact.config.drift, delivery.counts()
+    settings: dict[str, Any] = {"reading": maker.fields["reading"], "unguarded": request.assume_raw}
+    if maker.column != PREDICTION:
+        settings["column"] = maker.column
+    if (limits := request.policy(stored).drift).gate:
+        settings["gate"] = limits.model_dump()
+    return Applied(
+        reference=reference,
+        settings=settings,
+        outputs=tuple(commit.outputs),
+        removed=tuple(commit.removed),
+        rows={"input": counts.rows + counts.rejected, "output": counts.rows, "rejected": counts.rejected},
+        missing=dict(counts.missing),
+        unseen=dict(counts.unseen),
+        drift=for_ledger(delivery.drift()),
+        drifted=delivery.drifted(),
+        accepted=tuple(delivery.accepted()),
+        loosened=request.loosened(stored, "assume_scaled" if job.action == "inverse" else "assume_raw"),
+    )
+
+
+def _counts(plan: Plan) -> dict[str, int]:
+    """Of those that are kept, `skipped` have an input and `expired` have none."""
+    names = {"write": "written", "restore": "written", "keep": "skipped", "prune": "removed", "hold": "held"}
+    counts = Counter(
+        "expired" if step.action == "keep" and not step.delivered else names[step.action]
+        for step in plan.steps
+    )
+    return {name: counts[name] for name in ("written", "skipped", "removed", "held", "expired")}

@@ -1,0 +1,142 @@
+"""The work of `run`: fit, write the split rows, and publish them with the artifact and its reports."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+from scalebook.apply.batches import REJECTS
+from scalebook.apply.operations import Transform
+from scalebook.apply.writer import format_of
+from scalebook.artifact.artifact import Artifact
+from scalebook.config import Config
+from scalebook.errors import ConfigError
+from scalebook.phrases import counted
+from scalebook.reports import facts
+from scalebook.reports.files import render
+from scalebook.running.fitting import (
+    find_sources,
+    open_sources,
+    source_places,
+    train_in_job,
+    use_configs_store,
+)
+from scalebook.running.job import Job, Result, full_path
+from scalebook.running.request import Request
+from scalebook.running.split_rows import SplitRows
+from scalebook.running.tally import for_ledger
+from scalebook.sinks import places
+from scalebook.sinks.file import FileSink
+from scalebook.sinks.run_folder import RunFolder
+from scalebook.storage import digest
+from scalebook.storage.files import check_unchanged
+from scalebook.storage.locations import Location, is_within, locate
+from scalebook.storage.staging import Staging
+from scalebook.store.events import Made, OutputFile
+
+
+def run_config(job: Job, config: Config, request: Request) -> Result:
+    request.policy(config.drift)  # A wrong threshold is refused before the fit.
+    folder, rejects = (
+        locate(config.output, config.folder),
+        locate(request.rejects) if request.rejects else None,
+    )
+    use_configs_store(job, config, [folder])
+    assert job.archive is not None
+    sources_of = find_sources(job, config, None, [folder])
+    sources, digests = open_sources(job, config, sources_of, None, request.assume_raw)
+    staging = job.resources.enter_context(Staging(file.path for file in sources.files))
+    run_folder = RunFolder(folder, staging)
+    _check_places(config, [folder, job.archive.folder], rejects, staging)
+    sink = FileSink(
+        folder / "artifact.parquet", rejects, staging, job.resources, job.archive, request.dry_run
+    )
+
+    trained = train_in_job(job, config, sources, digests)
+    artifact, inputs = trained.artifact, job.inputs
+    job.flow = replace(job.flow, outputs={folder: Transform(artifact.preparation).made_from()})
+    for file, recorded in zip(sources.files, inputs, strict=True):
+        sink.digests.note(recorded.path, file.state, str(recorded.sha256))
+    rows = SplitRows(job, request, artifact, sources, sink)
+    rows.write(sources_of, folder)
+    check_unchanged(sources.files)
+    job.inputs = inputs
+    for caution in facts.cautions(artifact):
+        job.warn(caution)
+    if request.dry_run:
+        plan = [step for delivery in rows.deliveries for step in delivery.planned()]
+        return job.result({"artifact": artifact.id, "plan": plan})
+
+    closed = sink.close_writers()
+    if REJECTS in closed and closed[REJECTS].rows:
+        job.warn(f"{counted(closed[REJECTS].rows or 0, 'row')} broke the contract and went to {rejects}")
+    described, drifts = facts.as_json(artifact), rows.drifts()
+    counts: dict[str, Any] = {
+        "rows": described["rows"],
+        "metrics": rows.metrics(),
+        "shared_keys": trained.shared_keys,
+        "missing": {route: dict(rows.counts(route).missing) for route in rows.routes},
+        "unseen": {route: dict(rows.counts(route).unseen) for route in rows.routes},
+    }
+    summary = {"artifact": artifact.id, "name": config.name, **counts}
+    summary |= {
+        "drift": {route: drift.as_json() for route, drift in drifts.items()},
+        "warnings": list(job.warnings),
+    }
+    files = {
+        f"{route}.parquet": closed[route].model_dump(include={"sha256", "rows"}) for route in rows.routes
+    }
+    _write_reports(artifact, summary, files, folder, staging)
+    with staging.turn(folder, "run", job.warn):
+        event = Made(
+            outputs=(
+                *([closed[REJECTS]] if REJECTS in closed else []),
+                *(OutputFile(path=full_path(folder / name), **file) for name, file in files.items()),
+            ),
+            removed=tuple(run_folder.replace_earlier_run(files, artifact, job.warn)),
+            accepted=tuple(acceptance for delivery in rows.deliveries for acceptance in delivery.accepted()),
+            loosened=request.loosened(config.drift),
+            config_folders=job.config_folders(config.folder),
+            drift={route: for_ledger(drift) for route, drift in drifts.items()},
+            **counts,
+        )
+        job.publish(staging, event, alias="latest")
+    return job.result(described | summary | {"output": str(folder), "store": str(job.archive.folder)})
+
+
+def _check_places(
+    config: Config, folders: list[Location], rejects: Location | None, staging: Staging
+) -> None:
+    for source in source_places(config):
+        for written in filter(None, [*folders, rejects]):
+            if is_within(written, source):
+                raise ConfigError(
+                    f"{written} is inside the source {source}, so the next run would read it as data",
+                    "Put it outside the source folder.",
+                )
+    if rejects:
+        format_of(rejects)
+        staging.check(rejects)
+        places.check_file(rejects)
+
+
+def _write_reports(
+    artifact: Artifact,
+    summary: dict[str, Any],
+    files: dict[str, dict[str, Any]],
+    folder: Location,
+    staging: Staging,
+) -> None:
+    """Each is added to `files`. The last is run.json, which lists the others."""
+
+    def write(name: str, content: bytes) -> None:
+        staging.write(folder / name, content)
+        files[name] = {"sha256": digest.of_bytes(content)}
+
+    write("artifact.parquet", artifact.to_bytes())
+    if artifact.manifest.model:
+        write("coefficients.csv", render(artifact, "coefficients.csv"))
+        if artifact.model.link == "log":
+            write("rating_table.csv", render(artifact, "rating_table.csv", rating=True))
+    write("report.html", render(artifact, "report.html", summary))
+    summary["files"] = dict(files)
+    write("run.json", json.dumps({"complete": True, **summary}, indent=1).encode() + b"\n")

@@ -1,0 +1,116 @@
+"""Files that take all of a delivery: one output, or a run's three, and perhaps a file of rejects."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from scalebook.apply.batches import REJECTS
+from scalebook.apply.driver import Destination, Writers
+from scalebook.apply.encoder import REJECT_OUTPUT, Encoder
+from scalebook.apply.operations import Operation
+from scalebook.apply.writer import Writer, format_of
+from scalebook.errors import ConfigError
+from scalebook.read.input import Input
+from scalebook.sinks.rejects import existing_rejects
+from scalebook.sinks.sink import Changes, Commit, Sink
+from scalebook.sinks.steps import Order
+from scalebook.storage.locations import Location
+from scalebook.storage.staging import Staging
+from scalebook.store.archive import Archive
+from scalebook.store.events import Applied, OutputFile, Published
+from scalebook.store.outputs import current_outputs
+
+
+class FileSink(Sink):
+    """Its writers close with the stack."""
+
+    def __init__(
+        self,
+        target: Location,
+        rejects: Location | None,
+        staging: Staging,
+        stack: ExitStack,
+        archive: Archive | None,
+        is_dry: bool,
+    ) -> None:
+        super().__init__()
+        self._target, self._rejects, self._staging, self._stack = target, rejects, staging, stack
+        self._archive, self.is_dry, self.needs_versions = archive, is_dry, archive is not None
+        self.opened: dict[str, Writer] = {}  # by route
+        if rejects and rejects.resolve() == target.resolve():
+            raise ConfigError(f"two outputs have the same path, {target}", "Give each its own path.")
+        if rejects:
+            _refuse_a_folder_jobs_rejects(rejects, archive)
+
+    def was_accepted(self, versions: Callable[[], tuple[str, ...]]) -> bool:
+        entries = (
+            self._archive.ledger.mentioning(["accepted"], [str(self._target.resolve())])
+            if self._archive
+            else ()
+        )
+        events = (entry.event for entry in entries if isinstance(entry.event, Published))
+        return any(acceptance.inputs == versions() for event in events for acceptance in event.accepted)
+
+    def stage(self, order: Order) -> Destination:
+        return Destination(self.writers) if self.writers else _OpensWriters(None, self)
+
+    def open_writer(self, route: str, target: Location, encoder: Encoder) -> Writer:
+        draft = None if self.is_dry else self._staging.draft(target)
+        self.opened[route] = self._stack.enter_context(Writer(target, draft, encoder))
+        return self.opened[route]
+
+    def open_writers(self, inputs: Sequence[Input], operation: Operation) -> Mapping[str, Writer]:
+        writers = {
+            "": self.open_writer(
+                "", self._target, Encoder.for_output(format_of(self._target), operation, inputs)
+            )
+        }
+        return writers | self.open_rejects(inputs, operation)
+
+    def open_rejects(self, inputs: Sequence[Input], operation: Operation) -> dict[str, Writer]:
+        if self._rejects is None:
+            return {}
+        encoder = Encoder.for_rejects(format_of(self._rejects), operation, inputs)
+        return {REJECTS: self.open_writer(REJECTS, self._rejects, encoder)}
+
+    def close_writers(self) -> dict[str, OutputFile]:
+        return {
+            route: OutputFile(
+                path=str(writer.target.resolve()),
+                sha256=writer.close(),
+                rows=writer.rows,
+                rejects=route == REJECTS,
+            )
+            for route, writer in self.opened.items()
+        }
+
+    @contextmanager
+    def commit(self, planned: Callable[[], Changes]) -> Iterator[Commit]:
+        yield Commit(self._staging, list(self.close_writers().values()))
+
+
+@dataclass(frozen=True)
+class _OpensWriters(Destination):
+    """An output's columns are known only when all of the inputs are open."""
+
+    sink: FileSink | None = None
+
+    @contextmanager
+    def open(self, inputs: Sequence[Input], operation: Operation) -> Iterator[Writers]:
+        assert self.sink is not None
+        yield Writers(self.sink.open_writers(inputs, operation))
+
+
+def _refuse_a_folder_jobs_rejects(rejects: Location, archive: Archive | None) -> None:
+    """That file gathers the rows of many nights, and this job would replace it."""
+    rows = existing_rejects(rejects)
+    if rows is None:
+        return
+    path = str(rejects.resolve())
+    # A file that version 0.2 wrote does not say so itself.
+    recorded = current_outputs(archive, path).get(path, ()) if archive else ()
+    from_folder = any(
+        isinstance(entry.event, Applied) and entry.event.folder and file.rows for entry, file in recorded
+    )
+    if from_folder or REJECT_OUTPUT in rows.collect_schema():
+        raise ConfigError(f"{rejects} holds the rejects of a folder job", "Name another file with --rejects.")

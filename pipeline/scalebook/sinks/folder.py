@@ -1,0 +1,286 @@
+"""A folder of partitions, here or in a bucket, with one output file for each part."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path, PurePosixPath
+
+from scalebook.apply.driver import Destination
+from scalebook.apply.writer import FORMATS
+from scalebook.errors import ConfigError, ScalebookError
+from scalebook.phrases import listed
+from scalebook.read.formats import may_be_data
+from scalebook.sinks.drafts import PartDraft, PartDrafts
+from scalebook.sinks.issued import Issued, IssuedFile, Maker
+from scalebook.sinks.listing import Listing, Pending, from_ledger, listing_bytes, parse_listing
+from scalebook.sinks.places import data_set_around, marker_of
+from scalebook.sinks.rejects import FolderRejects
+from scalebook.sinks.sink import Changes, Commit, Sink
+from scalebook.sinks.steps import Order
+from scalebook.sources.files import FilePart
+from scalebook.sources.source import Part
+from scalebook.storage import digest
+from scalebook.storage.digest import Digests
+from scalebook.storage.files import DataFile, is_hidden, keys_in, partition_of
+from scalebook.storage.journal import Journal
+from scalebook.storage.locations import (
+    Location,
+    files_under,
+    is_there,
+    locate,
+    relative,
+    state_of,
+)
+from scalebook.storage.staging import write_file
+from scalebook.store.archive import Archive
+from scalebook.store.events import OutputFile, Removal
+
+
+class FolderSink(Sink):
+    """A job on `out/day=1` and one on `out` write the same data set, `out`."""
+
+    needs_versions = True
+
+    def __init__(
+        self,
+        folder: Location,
+        rejects: Location | None,
+        journal: Journal,
+        archive: Archive | None,
+        job: str | None,
+        warn: Callable[[str], None],
+    ) -> None:
+        """`job` is the token of the job's entry in the ledger. Without one, this is a dry run."""
+        self._top, self._scope = data_set_around(folder)
+        self._cache = self._top.with_name(f".{self._top.name}.digests.json")
+        if archive:
+            self._cache = archive.folder / "cache" / f"{digest.of_value(str(self._top))}.json"
+        self._cached = b"{}"
+        with suppress(OSError):
+            self._cached = self._cache.read_bytes()
+        super().__init__(digests=Digests(self._cached), data_set=str(self._top), rename=self._name_for)
+        self._rejects, self._journal, self._archive, self._job, self._warn = (
+            rejects,
+            journal,
+            archive,
+            job,
+            warn,
+        )
+        self._marker = marker_of(self._top)
+        self._drafts: dict[tuple[Part, Maker], PartDraft] = {}
+        self._content: bytes | None = None  # of the listing, when it was last read
+        self._stored: Listing | None = None
+        self._listing = Listing(
+            complete=True, files={}
+        )  # what is stored, as the folder and the ledger amend it
+        self.is_dry = job is None
+        self.is_shared = isinstance(self._top, Path)
+
+    def _name_for(self, inner: str) -> str:
+        """Parquet, CSV and Arrow keep their format, and the others become Parquet."""
+        name = f"{self._scope}/{inner}".removeprefix("/")
+        if (
+            name.lower().endswith(tuple(FORMATS))
+            or not may_be_data(name)
+            or is_hidden(name.rpartition("/")[2])
+        ):
+            return name
+        path = PurePosixPath(name)
+        return str((path.with_suffix("") if path.suffix.lower() == ".gz" else path).with_suffix(".parquet"))
+
+    def covers(self, partition: str) -> bool:
+        return not self._scope or f"{partition}/".startswith(f"{self._scope}/")
+
+    @property
+    def _shelf(self) -> Location:
+        """Beside the data set, where no scan sees it, unless that is another file system."""
+        folder = self._top / self._scope
+        within = (
+            [folder, *folder.parents][: self._scope.count("/") + 1 + bool(self._scope)]
+            if isinstance(folder, Path)
+            else []
+        )
+        mount = next((place for place in within if place.is_mount()), None)
+        return (mount or self._top.parent) / f".{self._top.name}.staged"
+
+    def turn(self) -> AbstractContextManager[None]:
+        return (
+            super().turn()
+            if self.is_dry
+            else self._journal.turn(self._top.parent, self._top.name, self._warn)
+        )
+
+    def issued(self) -> Issued:
+        content = listing_bytes(self._marker)
+        if self._stored is not None and content == self._content:
+            return self._listing
+        self._content, self._stored = content, parse_listing(content, self._marker)
+        if not self.is_dry:
+            self._finish_earlier_job()
+        names = files_under(self._top)
+        self._present = {name: names[name] for name in names if _is_output(name)}
+        self._listing, self._deleted = self._stored, list[str]()
+        if (
+            self._stored.files
+            and not names
+            and not self._stored.pending
+            and not is_there(self._top, as_folder=True)
+        ):
+            # Deleting the whole folder is the way to start afresh.
+            self._listing = Listing(complete=True, files={}, rejects=self._stored.rejects)
+            self._deleted = list(self._stored.files)
+        files = self._listing.files
+        is_lacking = content is None or any(not file.input_sha256 for file in files.values())
+        if self._archive and self._present and is_lacking:
+            unknown = self._present.keys() - {name for name, file in files.items() if file.input_sha256}
+            recovered = from_ledger(self._archive, self._top, unknown)
+            self._listing = self._listing.model_copy(update={"files": files | recovered})
+        self._strays = defaultdict(list)
+        for name in sorted(self._present.keys() - self._listing.files.keys() - set(self._unfinished.removed)):
+            self._strays[partition_of(name)].append(name)
+        if strays := [name for names in self._strays.values() for name in names if self.covers(name)]:
+            self._warn(f"no job is known to have written these files in {self._top}: {listed(strays)}")
+        return self._listing
+
+    @property
+    def _unfinished(self) -> Pending:
+        """Only a dry run leaves anything unfinished."""
+        return self._listing.pending or Pending()
+
+    def _finish_earlier_job(self) -> None:
+        assert self._stored is not None
+        pending = self._stored.pending
+        if pending:
+            self._journal.finish(self._moves(pending), [self._top / name for name in pending.removed])
+            self._stored = self._stored.model_copy(update={"complete": True, "pending": None})
+            self._content = self._stored.to_bytes()
+            write_file(self._marker, self._content)
+            if self._archive and pending.job:
+                self._archive.end_publishing(pending.job)
+            self._warn(
+                f"a job on {self._top} had stopped while it was publishing, and this one finished that"
+            )
+        self._tidy(pending.removed if pending else ())
+
+    def _moves(self, pending: Pending) -> dict[Location, Location]:
+        """For each file, where it waits."""
+        shelf = self._top.parent / (pending.shelf or "")
+        moves = {self._top / name: shelf / digest.of_value([pending.job, name]) for name in pending.written}
+        for path in pending.rejects:
+            target = locate(path, self._top.parent).resolve()
+            moves[target] = target.with_name(f".{target.name}.staged")
+        return moves
+
+    def _tidy(self, removed: Sequence[str]) -> None:
+        """Clear away what a job staged and never announced, and the folders that are now empty."""
+        with suppress(OSError):
+            for waiting in files_under(self._shelf).values():
+                waiting.unlink(missing_ok=True)
+        folders = [self._top / str(parent) for name in removed for parent in PurePosixPath(name).parents[:-1]]
+        for folder in (self._shelf, *folders):
+            with suppress(OSError):
+                if isinstance(folder, Path):
+                    folder.rmdir()
+
+    def _digest(self, name: str) -> str:
+        location = self._present[name]
+        return self.digests.of(location, f"{self.data_set}/{name}", state_of(location))
+
+    def damage(self, name: str, file: IssuedFile) -> str | None:
+        if self._listing.pending and name in self._listing.pending.written:
+            return None
+        if name not in self._present:
+            return "missing"
+        return None if self._digest(name) == file.sha256 else "altered"
+
+    def as_part(self, name: str) -> Part | None:
+        return FilePart.of(DataFile(self._present[name], name)) if name in self._present else None
+
+    def obstacle(self, partition: str, digests: Mapping[str, str | None]) -> ScalebookError | None:
+        """A file of unknown origin may only be taken over, if it is just what the job would write."""
+        for name in self._strays.get(partition, ()):
+            if name not in digests or digests[name] not in ("", self._digest(name)):
+                return ConfigError(
+                    f"{self._top / name} is not known to come from any job, and stands where {partition} would go",
+                    f"Move it away. If a job did write it, delete {self._marker} and give the store.",
+                )
+        return None
+
+    def stage(self, order: Order) -> Destination:
+        folder = self._shelf.parent if isinstance(self._shelf, Path) else None
+        sets_rows_aside = bool(self._rejects) or order.purpose == "restore"
+        drafts = {}
+        for part in order.partition.parts:
+            target = self._top / part.name
+            path = None if self.is_dry else self._journal.scratch(target, folder)
+            aside = self._journal.scratch(target, folder) if path and self._rejects else None
+            draft = PartDraft(target, list(keys_in(part.name)), path, sets_rows_aside, aside)
+            drafts[part.label] = self._drafts[part, order.maker] = draft
+        return PartDrafts(None, drafts)
+
+    @contextmanager
+    def commit(self, planned: Callable[[], Changes]) -> Iterator[Commit]:
+        assert self._stored is not None
+        journal, changes = self._journal, planned()
+        removed = {name: (partition_of(name), "the folder was deleted") for name in self._deleted} | dict(
+            changes.removed
+        )
+        removals = [
+            Removal(
+                path=f"{self._top}/{name}",
+                sha256=self._digest(name) if name in self._present else None,
+                partition=partition,
+                reason=reason,
+            )
+            for name, (partition, reason) in sorted(removed.items())
+        ]
+        drafts = {name: self._drafts[part, order.maker] for name, (order, part) in changes.written.items()}
+        rejects = FolderRejects(self._top, self._stored, self._rejects, journal, self._warn)
+        rejects.update(changes, removed, {name: draft.rejects for name, draft in drafts.items()})
+        pending = Pending(
+            shelf=relative(self._shelf, self._top.parent),
+            written=tuple(changes.written),
+            removed=tuple(name for name in removed if name not in changes.written),
+            rejects=tuple(rejects.drafts),
+            job=self._job,
+        )
+        scratches = [*(draft.path for draft in drafts.values()), *rejects.drafts.values()]
+        for (target, waiting), scratch in zip(self._moves(pending).items(), scratches, strict=True):
+            journal.add(Path(str(scratch)), waiting, target)
+        for name in pending.removed:
+            journal.remove(self._top / name)
+        listing = Listing.model_construct(**dict(changes.after), complete=True, rejects=rejects.recorded)
+        if not journal.is_empty or dict(listing) != dict(self._stored):
+            unfinished = listing.model_copy(update={"complete": False, "pending": pending})
+            journal.describe(self._marker, unfinished.to_bytes, listing.to_bytes())
+        outputs = [self._output(name, changes) for name in changes.written]
+        yield Commit(journal, [*outputs, *rejects.outputs], removals)
+        self._tidy(pending.removed)
+        with suppress(ScalebookError):  # Without the digests, the next job is only slower.
+            self._save_digests(changes)
+
+    def _save_digests(self, changes: Changes) -> None:
+        files = changes.after.files
+        for name in changes.written:
+            self.digests.note(f"{self._top}/{name}", state_of(self._top / name), files[name].sha256)
+        addresses = {f"{self.data_set}/{name}" for name in files} | {
+            str(file.input) for file in files.values()
+        }
+        # Without a store they would be one more file beside the output, which only downloads are worth.
+        if self._archive or any("://" in address for address in addresses):
+            content = self.digests.to_bytes(addresses)
+            if content != self._cached:
+                write_file(self._cache, content)
+
+    def _output(self, name: str, changes: Changes) -> OutputFile:
+        file = changes.after.files[name]
+        return OutputFile(
+            path=f"{self._top}/{name}",
+            partition=changes.after.partition_of(name),
+            artifact=None if file.artifact == changes.artifact else file.artifact,
+            **file.model_dump(include={"sha256", "rows", "rejected", "input", "input_sha256"}),
+        )
+
+
+def _is_output(name: str) -> bool:
+    return name.lower().endswith(tuple(FORMATS)) and not any(map(is_hidden, name.split("/")))

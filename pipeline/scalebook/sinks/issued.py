@@ -1,0 +1,79 @@
+"""The record of what a data set holds: who issued each file, from what, and which partitions are held."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from pydantic import StrictInt
+
+from scalebook.apply.operations import PREDICTION
+from scalebook.config import Reading
+from scalebook.storage.files import partition_of
+from scalebook.store.events import Hold, Record
+
+
+@dataclass(frozen=True)
+class Maker:
+    """All that decides an output's values, besides its input."""
+
+    action: str
+    artifact: str
+    reading: Reading
+    column: str = PREDICTION
+
+    @cached_property
+    def fields(self) -> dict[str, Any]:
+        """As an `IssuedFile` has them."""
+        return {
+            "action": self.action,
+            "artifact": self.artifact,
+            "reading": self.reading.model_dump(mode="json", exclude_defaults=True),
+            "column": self.column,
+        }
+
+
+class IssuedFile(Record):
+    """The output of one part. A field is None where an earlier version did not record it."""
+
+    sha256: str
+    rows: StrictInt
+    artifact: str
+    rejected: StrictInt = 0
+    column: str = PREDICTION
+    action: str | None = None
+    reading: dict[str, Any] | None = None
+    input: str | None = None
+    input_sha256: str | None = None
+    partition: str | None = None  # only where its name does not tell
+    accepted: bool = False
+    # Its input has gone. That is disputed while a partition is held, which may have its rows.
+    gone: Literal["expired", "disputed"] | None = None
+    sketch: str | None = None  # of its input's rows
+
+    def maker(self, job: Maker) -> Maker:
+        reading = job.reading if self.reading is None else Reading().overridden(**self.reading)
+        return Maker(job.action, self.artifact, reading, self.column)
+
+    def is_made_by(self, maker: Maker) -> bool:
+        return all(getattr(self, name) in (None, value) for name, value in maker.fields.items())
+
+
+class OpenHold(Hold):
+    input: str  # the address of something in the partition
+    lasts: bool = True  # False if the partition has no rows of its own, so that removing it is a remedy.
+
+
+class Issued(Record):
+    files: dict[str, IssuedFile]  # by name, in the order of their issue
+    held: dict[str, OpenHold] = {}  # noqa: RUF012
+    recent: tuple[dict[str, float], ...] = ()  # each column's size in the last few partitions, for the gate
+
+    def partition_of(self, name: str) -> str:
+        return self.files[name].partition or partition_of(name)
+
+    def by_partition(self) -> dict[str, dict[str, IssuedFile]]:
+        grouped: dict[str, dict[str, IssuedFile]] = defaultdict(dict)
+        for name, file in self.files.items():
+            grouped[self.partition_of(name)][name] = file
+        return dict(grouped)

@@ -1,0 +1,115 @@
+"""The file NAME.run.json beside a folder of partitions. It is the folder's record, and its journal."""
+
+import json
+from collections.abc import Collection
+from pathlib import PurePosixPath
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, StrictBool, StrictInt, model_validator
+
+from scalebook.errors import ConfigError, file_access
+from scalebook.sinks.issued import Issued, IssuedFile
+from scalebook.storage.locations import Location
+from scalebook.store.archive import Archive
+from scalebook.store.events import Applied, Record
+from scalebook.store.outputs import current_outputs
+
+
+def _leads_nowhere_else(name: str) -> str:
+    """Listed files may be moved or deleted."""
+    if not name or name.startswith("/") or (".." in name and ".." in PurePosixPath(name).parts):
+        raise ValueError("not within the data set")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_leads_nowhere_else)]
+
+
+class RejectsFile(Record):
+    path: str  # from the folder that holds the listing
+    # Version 0.2 did not write in each row whose it is, but listed how many rows each partition has, in order.
+    sha256: str | None = None
+    partitions: tuple[tuple[str, StrictInt], ...] = ()
+
+
+class Pending(Record):
+    """What a job is in the middle of."""
+
+    shelf: Name | None = None  # the folder where its files wait, from the one that holds the listing
+    written: tuple[Name, ...] = ()
+    removed: tuple[Name, ...] = ()
+    rejects: tuple[str, ...] = ()
+    job: Annotated[str, AfterValidator(_leads_nowhere_else)] | None = None  # its token in the ledger
+
+
+class Listing(Issued):
+    complete: StrictBool
+    files: dict[Name, IssuedFile]
+    rejects: tuple[RejectsFile, ...] = ()
+    pending: Pending | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_earlier_versions(cls, stored: Any) -> Any:
+        match stored:
+            # Version 0.1 named one artifact for the whole folder, and while a job published had only names.
+            case {"source": str(), "complete": False}:
+                return {"complete": True, "files": {}}
+            case {"source": str(), "artifact": artifact, "files": dict(files)}:
+                return stored | {
+                    "files": {name: file | {"artifact": artifact} for name, file in files.items()}
+                }
+            # Version 0.2 listed accepted inputs by their digests, and unfinished files by their names.
+            case {"files": dict(files)} if "accepted" in stored or "unfinished" in stored:
+                accepted = {sha256 for digests in stored.get("accepted", ()) for sha256 in digests}
+                files = {
+                    name: file | {"accepted": file.get("input_sha256") in accepted}
+                    for name, file in files.items()
+                }
+                removed = [name for name in stored.get("unfinished", ()) if name not in files]
+                return stored | {
+                    "files": files,
+                    "pending": None if stored["complete"] else {"removed": removed},
+                }
+        return stored
+
+    def to_bytes(self) -> bytes:
+        return json.dumps({"complete": self.complete} | self.as_json(), indent=1).encode() + b"\n"
+
+
+def listing_bytes(marker: Location) -> bytes | None:
+    with file_access("read", marker):
+        return marker.read_bytes() if marker.is_file() else None
+
+
+def parse_listing(content: bytes | None, marker: Location) -> Listing:
+    try:
+        return Listing.model_validate(
+            json.loads(content) if content is not None else {"complete": True, "files": {}}
+        )
+    except (ValueError, TypeError, LookupError, RecursionError):
+        raise ConfigError(
+            f"{marker} is not scalebook's list of outputs",
+            "Restore it, or move it away. With the store, the next job writes it again from the ledger.",
+        ) from None
+
+
+def from_ledger(archive: Archive, top: Location, names: Collection[str]) -> dict[str, IssuedFile]:
+    """The listing may be lost, as when only the folder outlives a task."""
+    outputs, files = current_outputs(archive, str(top)), {}
+    for name in sorted(names):
+        for recorded in outputs.get(str(top / name), [])[:1]:
+            entry, file = recorded
+            if isinstance(entry.event, Applied) and entry.event.folder and not file.rejects:
+                files[name] = IssuedFile(
+                    rows=file.rows or 0,
+                    artifact=recorded.artifact,
+                    action=entry.action,
+                    **{
+                        key: value
+                        for key, value in entry.event.settings.items()
+                        if key in ("column", "reading")
+                    },
+                    **file.model_dump(include={"sha256", "rejected", "input", "input_sha256"}),
+                )
+    return files
