@@ -35,7 +35,7 @@ def fit(training):
 def tally(path, faults_a_night=None):
     """The batches that were tried and those that were held, by kind.
 
-    Each batch is issued in its turn. Before that, each broken form of it, or a sample of them, gets a dry run.
+    Each batch is issued in its turn. Before that, its broken forms, or a sample of them, each get a dry run.
     """
     table = pl.read_parquet(path)
     training = table.filter("is_train").drop("is_train", "batch")

@@ -162,13 +162,58 @@ def latency(folder, options):
         print(f"| {title} | {in_turn([([*SCALEBOOK, *arguments], folder)], 5)[0][0]:.2f} s |", flush=True)
 
 
+def nights(folder, options):
+    """With --against, each figure stands beside that of another checkout."""
+    checkouts = [HERE.parent, *([options.against.resolve()] if options.against else [])]
+    make(folder / "days", "days", max(200_000 * options.scale, 400), 5)
+    make(folder / "main", "main", 4_000_000 * options.scale, 50)
+    (folder / "main/in/day=1").mkdir(parents=True)
+    os.link(folder / "main/data.parquet", folder / "main/in/day=1/data.parquet")
+    for title, table, source, output in (
+        ("An idle night at 10,000 partitions", "days", "data", "out{}"),
+        ("A transform of 4,000,000 x 50 to a file", "main", "data.parquet", "out{}.parquet"),
+        ("The same, as a partition of a folder", "main", "in", "out{}"),
+    ):
+        measure([*scalebook_in(checkouts[-1]), *fit("scale")[3:]], folder / table)
+        commands = [
+            (
+                [
+                    *scalebook_in(checkout),
+                    "transform",
+                    "scale.parquet",
+                    source,
+                    "-o",
+                    output.format(at),
+                    "--store",
+                    f"store{at}",
+                ],
+                folder / table,
+            )
+            for at, checkout in enumerate(checkouts)
+        ]
+        outputs = [
+            folder / table / name.format(at) for name in (output, "store{}") for at in range(len(commands))
+        ]
+        if table == "days":  # The first night issues them.
+            in_turn(commands, 1)
+            outputs = []
+        results = in_turn(commands, options.repeats, outputs)
+        ratio = [f"{results[0][0] / results[1][0]:.2f} of the other's time"] if options.against else []
+        print(f"| {title} | {'; '.join([*map(cell, results), *ratio])} |", flush=True)
+
+
+def scalebook_in(checkout):
+    return ["env", f"PYTHONPATH={checkout / 'pipeline'}:{checkout / 'schemas'}", *SCALEBOOK]
+
+
 def main():
-    parts = [*TABLES, "models", "start", "growth", "latency"]
+    parts = [*TABLES, "models", "start", "growth", "latency", "nights"]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="a factor on the number of rows")
     parser.add_argument("--belgian", type=Path, help="the file beMTPL97.parquet, from CASdatasets")
+    parser.add_argument("--against", type=Path, help="another checkout, to time beside this one")
     options = parser.parse_args()
     # Peers get the fastest BLAS kernel that the processor has, and no one writes to a real store.
     for name in (
@@ -189,7 +234,7 @@ def main():
             "| Job; peer | scalebook | Peer | Our time over its | Speed-up |\n|---|--:|--:|--:|--:|",
             (models, start),
         ),
-        ("| Measure | Result |\n|---|--:|", (growth, latency)),
+        ("| Measure | Result |\n|---|--:|", (growth, latency, nights)),
     ):
         print(f"\n{heading}", flush=True)
         for part in (part for part in parts if part.__name__ in options.only):

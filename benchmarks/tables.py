@@ -39,9 +39,9 @@ def pieces(rows, width, step, layout):
 
 def main(folder, layout, rows, width):
     folder.mkdir(parents=True, exist_ok=True)
-    step = {"files": max(rows // 1000, 1), "wide": 10_000}.get(layout, 125_000)
+    step = {"files": max(rows // 1000, 1), "days": 20, "wide": 10_000}.get(layout, 125_000)
     frames = pieces(rows, width, step, layout)
-    source = {"csv": "data.csv", "files": "data"}.get(layout, "data.parquet")
+    source = {"csv": "data.csv", "files": "data", "days": "data"}.get(layout, "data.parquet")
     if layout == "csv":
         with (folder / source).open("wb") as file:
             for index, frame in enumerate(frames):
@@ -50,6 +50,9 @@ def main(folder, layout, rows, width):
         (folder / source).mkdir(exist_ok=True)
         for index, frame in enumerate(frames):
             frame.write_parquet(folder / source / f"{index:04d}.parquet", compression="snappy")
+    elif layout == "days":
+        for index, frame in enumerate(frames):
+            frame.write_parquet(folder / source / f"day={index}/a.parquet", mkdir=True)
     elif layout == "one-group":
         pq.write_table(
             pl.concat(frames).to_arrow(), folder / source, row_group_size=rows, use_dictionary=False

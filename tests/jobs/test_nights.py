@@ -106,7 +106,7 @@ class Nights(RuleBasedStateMachine):
         return sorted(self.inputs)[number % len(self.inputs)]
 
     def has_no_copy(self, path):
-        """A copy that is changed is a snapshot, and one under another day's key is meant. Both are published."""
+        """A changed copy is a snapshot, and one under another day's key may be meant. Both are published."""
         counts = Counter(id for rows in self.inputs.values() for id in rows["id"])
         return all(counts[id] == 1 for id in self.inputs[path]["id"])
 

@@ -95,7 +95,7 @@ class Overlap:
     """What new rows have in common with old ones, judged by the hashes that both sketches reach."""
 
     def __init__(self, new: Sketch, old: Sketch, usual: Sketch | None = None) -> None:
-        """`usual` is of a larger file of the same data. It shows whether rows repeat, if these are too few."""
+        """`usual` is of a larger file of the same data. It shows if rows repeat, where these are few."""
         self._new, self._old, self._usual = new, old, usual or old
         ceiling = min(new.ceiling, old.ceiling)
         new_hashes, old_hashes = new.up_to(ceiling), old.up_to(ceiling)
@@ -160,6 +160,9 @@ class SketchIndex:
         ]
         self._entries = np.concatenate([np.empty(0, np.uint64), *entries])
         self._entries.sort()
+        hashes = self._entries >> self._POSITION_BITS
+        later = self._entries[1:][hashes[1:] == hashes[:-1]]
+        self.repeating = set(np.unique(_positions(later)).tolist())  # those with a row that came before
 
     def sharing(self, sketch: Sketch, before: int) -> list[int]:
         """Positions below `before`. Those that share most come first."""
@@ -169,8 +172,12 @@ class SketchIndex:
         first, end = first[first < end], end[first < end]
         steps = np.arange(self._PER_ROW)[:, None]
         entries = self._entries[np.clip(np.concatenate([first + steps, end - 1 - steps]), first, end - 1)]
-        positions, counts = np.unique(entries << np.uint64(BITS) >> np.uint64(BITS), return_counts=True)
+        positions, counts = np.unique(_positions(entries), return_counts=True)
         return list(map(int, positions[np.argsort(-counts, kind="stable")]))
+
+
+def _positions(entries: Hashes) -> Hashes:
+    return entries & np.uint64(2 ** (64 - BITS) - 1)
 
 
 def row_hashes(

@@ -3,6 +3,8 @@
 The lists beside outputs keep hashes that are made of these words, so nothing here may change.
 """
 
+from functools import lru_cache
+
 import numpy as np
 import polars as pl
 import stringzilla
@@ -34,10 +36,16 @@ def cell_words(cells: pl.Series) -> Words:
     texts = cells.cast(pl.String)
     if texts.head(1000).n_unique() > 500:
         return _text_words(texts)
-    # Each level is worked out once.
+    # Each level is worked out once, and the files of a folder mostly have the same ones.
     encoded = texts.rechunk().to_arrow().dictionary_encode(null_encoding="encode")
-    words: Words = _text_words(pl.Series(encoded.dictionary))[encoded.indices.to_numpy()]
-    return words
+    levels = pl.Series(encoded.dictionary)
+    words = np.fromiter(map(_level_word, levels), np.uint32) if len(levels) <= 16 else _text_words(levels)
+    return np.asarray(words[encoded.indices.to_numpy()])
+
+
+@lru_cache(maxsize=1024)
+def _level_word(level: str | None) -> int:
+    return int(_text_words(pl.Series([level], dtype=pl.String))[0])
 
 
 def number_words(numbers: Floats) -> Words:

@@ -1,4 +1,4 @@
-"""Take a source's partitions to a sink: plan, read what the plan orders, and plan again with what was found."""
+"""Take a source's partitions to a sink: plan, read what the plan orders, and plan again with the results."""
 
 from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -35,7 +35,7 @@ from scalebook.sources.source import Part, Partition, Source
 from scalebook.storage.files import keys_in
 from scalebook.store.events import Acceptance, Hold, InputFile
 
-# While a job runs, its parts share room for this many hashes. Finer sketches than are stored find smaller copies.
+# A job's parts share room for this many hashes. Finer sketches than are stored find smaller copies.
 _HASHES_IN_MEMORY, _MOST_HASHES = 2**22, 2**17
 _NAMED = 8  # holds, or partitions with drift
 # The exit status is that of the gravest reason: tampering, then a wrong request, bad data and the gate.

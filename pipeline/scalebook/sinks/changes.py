@@ -10,7 +10,7 @@ from scalebook.sinks.sink import Changes
 from scalebook.sinks.steps import Step
 from scalebook.storage.files import partition_of
 
-# A partition keeps this many of its rows' hashes, so that its record is a few kilobytes however many files it has.
+# A partition's files share room for this many hashes, which keeps its record to a few kilobytes.
 _HASHES_OF_A_PARTITION, _FEWEST_HASHES = 1024, 64
 
 

@@ -201,7 +201,7 @@ class FolderSink(Sink):
         for name in self._strays.get(partition, ()):
             if name not in digests or digests[name] not in ("", self._digest(name)):
                 return ConfigError(
-                    f"{self._top / name} is not known to come from any job, and stands where {partition} would go",
+                    f"{self._top / name} is not known to come from any job, and is in the way of {partition}",
                     f"Move it away. If a job did write it, delete {self._marker} and give the store.",
                 )
         return None

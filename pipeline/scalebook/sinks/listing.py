@@ -27,7 +27,7 @@ Name = Annotated[str, AfterValidator(_leads_nowhere_else)]
 
 class RejectsFile(Record):
     path: str  # from the folder that holds the listing
-    # Version 0.2 did not write in each row whose it is, but listed how many rows each partition has, in order.
+    # Version 0.2 did not write in each row whose it is. It listed each partition's count of rows, in order.
     sha256: str | None = None
     partitions: tuple[tuple[str, StrictInt], ...] = ()
 

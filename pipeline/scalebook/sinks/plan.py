@@ -1,6 +1,6 @@
 """Decide what each partition needs, by the six rules of docs/nightly.md. Nothing here reads or writes rows.
 
-A step may order rows to be read. The plan is then made again with what was found, until it orders nothing new.
+A step may order rows to be read. The plan is then made again with the results, until it orders nothing new.
 """
 
 from collections import deque
@@ -34,7 +34,7 @@ class Plan:
 
 def plan(facts: Facts) -> Plan:
     """A step for each partition that is delivered, issued or held, within what the job names."""
-    # Rows that have just left their input may be in a held partition. So they are pruned only if none is held.
+    # Rows that have just left their input may be in a held partition, so they are pruned only if none is.
     hopeful = _plan(facts, nothing_is_held=True)
     is_held_elsewhere = facts.issued.held.keys() - {step.partition for step in hopeful.steps}
     if facts.intent.prune and (hopeful.held or is_held_elsewhere):
@@ -184,8 +184,9 @@ def _refuse_a_mixture(facts: Facts, steps: list[Step]) -> None:
     others = [file.artifact[:12] for file in staying if file.artifact != maker.artifact]
     if maker.action == "transform" and others and not (intent.keep_issued or intent.backfill):
         raise ConfigError(
-            f"{place} has {counted(len(others), 'file')} scaled by artifact {listed(sorted(set(others)), 3)}, "
-            f"not by {maker.artifact[:12]}, and one data set should have one set of constants",
+            f"{place} has {counted(len(others), 'file')} scaled by artifact "
+            f"{listed(sorted(set(others)), 3)}, not by {maker.artifact[:12]}, "
+            "and one data set should have one set of constants",
             "Write to a new folder; or pass --backfill to scale it all again, or --keep-issued to add only "
             "new partitions.",
         )

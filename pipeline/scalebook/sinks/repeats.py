@@ -103,7 +103,8 @@ class _Comparison:
         for part in step.new:
             new = self._new[part.label]
             # There is a sketch for each layout, since a key may have moved between a file and its path.
-            for sketch in facts.sketches[part]:
+            own, *other_layouts = facts.sketches[part]
+            for sketch in [own, *other_layouts] if new.position in self._index.repeating else other_layouts:
                 rows = sketch.without(own_rows)
                 if rivals := dict(self._rivals(rows, step.partition, new.position)):
                     snapshots = {file for file in rivals if self._is_snapshot(file, new)}
@@ -112,7 +113,7 @@ class _Comparison:
                     others = {file: overlap for file, overlap in rivals.items() if file not in sources}
                     step = self._unless_copied(step, new, rows, others, snapshots)
         if step.delivered and step.delivered.is_whole and not step.delivered.keys and not moved:
-            # An engine has rewritten the table. The files that it dropped did not expire, whatever their rows.
+            # An engine has rewritten the table. The files that it dropped did not merely expire.
             dropped = [file for file in self._dropped if file.partition != step.partition]
             if not all(self._goes(file, step) for file in dropped):
                 problem = f"{step.delivered.label} came as its table dropped what made {_names(dropped)}"
@@ -158,7 +159,7 @@ class _Comparison:
     def _unless_copied(
         self, step: Step, new: _File, rows: Sketch, rivals: dict[_File, Overlap], snapshots: set[_File]
     ) -> Step:
-        """Under other values of the same keys the same rows may be meant. Anywhere else a whole file is not."""
+        """Under another value of the same keys, the same rows may be meant. Anywhere else they are a copy."""
         elsewhere = [
             file
             for file in rivals
@@ -198,8 +199,8 @@ class _Comparison:
             return step.held(mixture)
         if staying := [file for file in moved if file not in going]:
             error = ConfigError(
-                f"{listed((part.label for part in step.new), 3)} repeats rows that are issued in {_names(staying)}, "
-                "and that have just left their input",
+                f"{listed((part.label for part in step.new), 3)} repeats rows that are issued in "
+                f"{_names(staying)}, and that have just left their input",
                 facts.remedy_for_moved_rows,
             )
             has_own_rows = _share_in(facts.sketch_of_parts(step.new), staying) < 1

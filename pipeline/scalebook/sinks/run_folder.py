@@ -35,7 +35,7 @@ class RunFolder:
         for name in files_under(folder):
             if "/" in name and "=" in name.partition("/")[0]:
                 raise ConfigError(
-                    f"{folder} holds partitions, such as {name}, and this run's files would be read with them",
+                    f"{folder} holds partitions, such as {name}, and this run's files would be read as more",
                     "Give the run an output folder of its own.",
                 )
         self.check_replaceable(["train.parquet", "artifact.parquet", "report.html", "run.json"])
@@ -80,7 +80,8 @@ class RunFolder:
             earlier = Artifact.read(self.folder / "artifact.parquet")
             if earlier.manifest.settings != artifact.manifest.settings:
                 warn(
-                    f"{self.folder} held the run of another config ({earlier.config.name} {earlier.id[:12]}), which this replaces"
+                    f"{self.folder} held the run of another config "
+                    f"({earlier.config.name} {earlier.id[:12]}), which this replaces"
                 )
         stale = [self.folder / name for name in _NAMES if name not in names and self._is_a_runs(name)]
         # run.json goes first and comes last: while it is there, the files beside it are one whole set.

@@ -13,7 +13,7 @@ UNCHANGED = "unchanged"
 OTHER_ARTIFACT = "issued by another artifact"
 OTHER_SETTINGS = "issued with other settings"
 GONE = "its input has gone"
-# Rows to issue are judged and written. Those to restore were judged before. Those to identify are only sketched.
+# Rows to issue are judged and written. Rows to restore were judged before. Rows to identify are sketched.
 Purpose = Literal["issue", "restore", "identify"]
 
 

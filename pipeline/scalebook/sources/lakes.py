@@ -1,4 +1,4 @@
-"""Folders that hold files which are not the table. Delta and Databricks' commits are read; others are refused."""
+"""Folders with files that are not part of the table. Delta and Databricks are read, and others refused."""
 
 import json
 import os
