@@ -173,7 +173,7 @@ def _fits(parts: Sequence[str], pattern: Sequence[str]) -> bool:
 
 
 def _without_notes(paths: Sequence[str]) -> dict[str, list[str]]:
-    """The paths by their folder. JSON is a note, unless it has an engine's name or stands in a day's place."""
+    """The paths by folder. JSON is a note, unless it has an engine's name or stands in a day's place."""
     names = {path: path.rpartition("/")[2] for path in paths}
     stems = {name.partition(".")[0] for name in names.values() if not _NOTES.search(name)}
     series = {re.sub("[0-9]+", "0", stem) for stem in stems}
