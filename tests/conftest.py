@@ -75,7 +75,7 @@ def cli(capsys):
 @pytest.fixture
 def small_tasks(monkeypatch):
     """Tasks of 256 rows, so that small inputs exercise the merging."""
-    monkeypatch.setattr("scalebook.read.tasks._TASK_ROWS", 256)
+    monkeypatch.setattr("scalebook.sources.tasks._TASK_ROWS", 256)
 
 
 @pytest.fixture

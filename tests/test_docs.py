@@ -36,8 +36,8 @@ def test_the_code_runs(page, request, monkeypatch):
 ON_S3 = {
     "scalebook": '#!/bin/sh\ncd "$(mktemp -d -p .)" && {python} -m scalebook "$@" && test -z "$(ls -A)"',
     "mkdir": "#!/bin/sh",
-    "cp": "#!{python}\nimport sys\nfrom scalebook.storage.locations import locate\n"
-    "from scalebook.storage.staging import write_file\n"
+    "cp": "#!{python}\nimport sys\nfrom scalebook.files.locations import locate\n"
+    "from scalebook.files.staging import write_file\n"
     "write_file(locate(sys.argv[2]), locate(sys.argv[1]).read_bytes())",
 }
 

@@ -9,8 +9,8 @@ import jsonschema
 import pytest
 
 import scalebook as sb
+from scalebook.files.locations import locate
 from scalebook.running import lineage
-from scalebook.storage.locations import locate
 from support import ledger, motor_job, policies, write
 
 

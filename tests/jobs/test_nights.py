@@ -22,9 +22,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
 
 import scalebook as sb
-from scalebook.storage.locations import files_under, locate
-from scalebook.storage.remote import Remote
-from scalebook.storage.staging import write_file
+from scalebook.files.locations import files_under, locate
+from scalebook.files.remote import Remote
+from scalebook.files.staging import write_file
 from support import fit, policies
 
 ROWS = 20

@@ -10,7 +10,7 @@ import pytest
 
 import scalebook as sb
 from five_days import ids, promote_another
-from scalebook.storage import digest
+from scalebook.files import digest
 from support import ledger, policies, snapshot, write
 
 

@@ -11,7 +11,7 @@ import pytest
 from deltalake import write_deltalake
 
 import scalebook as sb
-from scalebook.read.columnar import ParquetTable
+from scalebook.sources.columnar import ParquetTable
 from support import motor_job, policies, snapshot, write
 
 

@@ -158,7 +158,7 @@ def test_time_blocks_are_found_in_bounded_memory(monkeypatch):
     options["split"] = {"method": "time", "column": "t", "validation_from": 900}
     exact = fit(data, **options).manifest.model.cv.mse
     monkeypatch.setattr("scalebook.learn.folds._DISTINCT_TIMES", 300)
-    monkeypatch.setattr("scalebook.read.tasks._TASK_ROWS", 256)
+    monkeypatch.setattr("scalebook.sources.tasks._TASK_ROWS", 256)
     coarse = [fit(frame, **options).manifest.model.cv.mse for frame in (data, data.sort("t"))]
     assert coarse[0] == pytest.approx(coarse[1], rel=1e-12)
     assert coarse[0] != pytest.approx(exact, rel=1e-12)

@@ -12,8 +12,8 @@ from sklearn.preprocessing import MinMaxScaler, RobustScaler
 
 import scalebook as sb
 from portfolios import EVERY_STEP, NUMERIC, claims, designs
-from scalebook.read.columnar import ParquetTable
 from scalebook.sklearn import ScalebookScaler
+from scalebook.sources.columnar import ParquetTable
 from support import constants, fit, write
 
 

@@ -8,9 +8,9 @@ import pytest
 
 import scalebook as sb
 from scalebook.apply.operations import Measure
-from scalebook.read.columnar import FrameTable
-from scalebook.read.input import joined
-from scalebook.read.tasks import Inputs
+from scalebook.sources.columnar import FrameTable
+from scalebook.sources.input import joined
+from scalebook.sources.tasks import Inputs
 from support import case, fit, ledger, motor_job, policies, write
 
 MOTOR = {"numeric": ["age", "mileage"], "categorical": ["region"], "target": "cost"}
@@ -58,7 +58,7 @@ def test_weights_do_not_make_the_training_rows_look_drifted():
 def test_the_bins_are_bounded_and_the_same_under_any_batching(monkeypatch):
     data = policies(30_000)
     whole = fit(data, **MOTOR).manifest.training.distributions
-    monkeypatch.setattr("scalebook.read.tasks._TASK_ROWS", 700)
+    monkeypatch.setattr("scalebook.sources.tasks._TASK_ROWS", 700)
     cut = fit(data, **MOTOR).manifest.training.distributions
     assert [(one.edges, one.counts) for one in whole] == [(one.edges, one.counts) for one in cut]
     assert sum(whole[1].counts) == 8192

@@ -12,8 +12,8 @@ import scalebook as sb
 from portfolios import EVERY_STEP, claims
 from scalebook.parallel.cluster import on_cluster
 from scalebook.parallel.threads import Execution
-from scalebook.read.columnar import ParquetTable
-from scalebook.read.delimited import DelimitedTable
+from scalebook.sources.columnar import ParquetTable
+from scalebook.sources.delimited import DelimitedTable
 from support import fit, motor_job, policies, snapshot, write
 
 

@@ -13,8 +13,8 @@ import polars as pl
 import pytest
 
 import scalebook as sb
-from scalebook.storage import turns
-from scalebook.storage.locations import files_under, locate
+from scalebook.files import turns
+from scalebook.files.locations import files_under, locate
 from scalebook.store.archive import Archive
 from scalebook.store.events import Heading, Stopped
 from support import ROOT, fit, motor_job, policies, require_everything, snapshot, write, write_key

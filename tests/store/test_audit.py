@@ -13,9 +13,9 @@ import pytest
 
 import scalebook as sb
 from scalebook.artifact.artifact import Artifact
+from scalebook.files import digest
 from scalebook.running.job import Job
 from scalebook.running.new_artifact import publish_artifact
-from scalebook.storage import digest
 from scalebook.store.archive import Archive
 from scalebook.store.events import Made
 from support import ledger, motor_job, policies, write

@@ -11,10 +11,10 @@ from scalebook.apply.encoder import REJECT_REASON, REJECT_SOURCE, Encoder
 from scalebook.apply.operations import BatchResult, Operation
 from scalebook.apply.outcome import Outcome
 from scalebook.apply.sketch import Sketch, row_hashes
-from scalebook.read.batch import Batch
-from scalebook.read.names import folded
-from scalebook.read.tasks import Task, batches
 from scalebook.scoring.scores import Scored
+from scalebook.sources.batch import Batch
+from scalebook.sources.names import folded
+from scalebook.sources.tasks import Task, batches
 
 REJECTS = "rejects"  # the route of rows that break the contract
 Divide = Callable[[Batch], Mapping[str, Batch]]

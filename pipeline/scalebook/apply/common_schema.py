@@ -6,8 +6,8 @@ from itertools import groupby
 import polars as pl
 
 from scalebook.errors import DataError
-from scalebook.read.input import Input
-from scalebook.read.table import has_text
+from scalebook.sources.input import Input
+from scalebook.sources.table import has_text
 
 
 def common_schema(inputs: Sequence[Input]) -> dict[str, pl.DataType]:

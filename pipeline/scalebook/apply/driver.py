@@ -20,12 +20,12 @@ from scalebook.design.checks import checked
 from scalebook.errors import ConfigError, DataError, ScalebookError
 from scalebook.parallel.cluster import on_cluster
 from scalebook.parallel.threads import Execution, default_workers, in_order
-from scalebook.read.contract import Contract
-from scalebook.read.input import Input
-from scalebook.read.passes import over_tasks
-from scalebook.read.tasks import Inputs, task_rows
 from scalebook.scoring.scores import Scorer
+from scalebook.sources.contract import Contract
+from scalebook.sources.input import Input
+from scalebook.sources.passes import over_tasks
 from scalebook.sources.source import Part, Partition, unchanged
+from scalebook.sources.tasks import Inputs, task_rows
 
 TRAIN = "train"  # Rows on this route are what the others are compared with, so they are not judged.
 _OPENED_AT_ONCE = 8

@@ -13,9 +13,9 @@ from scalebook.apply.operations import Operation, Predict, Transform
 from scalebook.design.checks import stamp_of
 from scalebook.errors import DataError
 from scalebook.phrases import listed
-from scalebook.read.batch import Batch
-from scalebook.read.input import Input
-from scalebook.read.table import has_text, unnamed
+from scalebook.sources.batch import Batch
+from scalebook.sources.input import Input
+from scalebook.sources.table import has_text, unnamed
 
 REJECT_SOURCE, REJECT_REASON, REJECT_OUTPUT = REJECT_COLUMNS = (
     "reject_source",

@@ -18,8 +18,8 @@ from scalebook.monitor.gate import Gate
 from scalebook.monitor.measures import Measures, measure, thresholds
 from scalebook.monitor.profile import Profile
 from scalebook.numerics.arrays import Floats
-from scalebook.read.batch import Batch
-from scalebook.read.contract import Contract, Use
+from scalebook.sources.batch import Batch
+from scalebook.sources.contract import Contract, Use
 
 
 @dataclass(frozen=True)

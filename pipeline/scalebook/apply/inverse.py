@@ -23,10 +23,10 @@ from scalebook.monitor import guard
 from scalebook.monitor.gate import Finding
 from scalebook.monitor.profile import Profile
 from scalebook.numerics.arrays import Floats, Integers
-from scalebook.read import values as cell_values
-from scalebook.read.batch import Batch
-from scalebook.read.contract import Contract, Use
-from scalebook.read.input import Input
+from scalebook.sources import values as cell_values
+from scalebook.sources.batch import Batch
+from scalebook.sources.contract import Contract, Use
+from scalebook.sources.input import Input
 
 _UNDO = {"log": np.exp, "log1p": np.expm1, "sqrt": np.square}
 

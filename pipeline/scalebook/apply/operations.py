@@ -19,11 +19,11 @@ from scalebook.monitor.gate import Finding
 from scalebook.monitor.profile import Profile
 from scalebook.numerics.arrays import Floats, new_matrix
 from scalebook.phrases import listed
-from scalebook.read import values as cell_values
-from scalebook.read.batch import Batch
-from scalebook.read.contract import Contract, Use
-from scalebook.read.input import Input
 from scalebook.scoring.scores import Scored, flag_unfit_targets, scored
+from scalebook.sources import values as cell_values
+from scalebook.sources.batch import Batch
+from scalebook.sources.contract import Contract, Use
+from scalebook.sources.input import Input
 
 PREDICTION = "prediction"
 Schema = Mapping[str, pl.DataType]

@@ -15,8 +15,8 @@ from scalebook.monitor.profile import Profile
 from scalebook.numerics.arrays import Floats
 from scalebook.numerics.moments import Moments
 from scalebook.phrases import listed
-from scalebook.read.table import PassedOver
 from scalebook.scoring.scores import Scorer
+from scalebook.sources.table import PassedOver
 
 
 @dataclass(frozen=True)

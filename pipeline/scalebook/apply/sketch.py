@@ -12,10 +12,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from scalebook.numerics.sample import scrambled
-from scalebook.read import values
-from scalebook.read.batch import Batch
-from scalebook.read.names import folded
-from scalebook.read.words import Words, cell_words, number_words
+from scalebook.sources import values
+from scalebook.sources.batch import Batch
+from scalebook.sources.names import folded
+from scalebook.sources.words import Words, cell_words, number_words
 
 Hashes = NDArray[np.uint64]
 BITS = 40

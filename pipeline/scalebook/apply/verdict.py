@@ -14,7 +14,7 @@ from scalebook.monitor.drift import DriftReport
 from scalebook.monitor.gate import Finding, broken
 from scalebook.monitor.guard import FEWEST_ROWS
 from scalebook.numerics.arrays import Floats
-from scalebook.read.names import folded
+from scalebook.sources.names import folded
 
 MAX_REJECTS = 0.01
 

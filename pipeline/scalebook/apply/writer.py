@@ -14,10 +14,10 @@ import pyarrow.parquet as pq
 from scalebook.apply.encoder import Encoder
 from scalebook.design.checks import FOOTER_KEY
 from scalebook.errors import ConfigError, file_access
-from scalebook.read.formats import IPC, PARQUET
-from scalebook.read.table import unnamed
-from scalebook.storage.digest import RunningDigest
-from scalebook.storage.locations import Location
+from scalebook.files.digest import RunningDigest
+from scalebook.files.locations import Location
+from scalebook.sources.formats import IPC, PARQUET
+from scalebook.sources.table import unnamed
 
 FORMATS = dict.fromkeys(PARQUET, "parquet") | dict.fromkeys(IPC, "ipc") | {".csv": "csv"}
 

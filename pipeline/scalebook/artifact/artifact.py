@@ -6,11 +6,9 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from scalebook.apply.frames import apply_to_frame, drift_of_frame, scores_of_frame, warn
 from scalebook.apply.intake import Preparation
 from scalebook.apply.inverse import Inverse, losses
 from scalebook.apply.operations import PREDICTION, Evaluate, Measure, Predict, Transform
-from scalebook.apply.records import Records
 from scalebook.artifact import attaching, file, format1, identity, storing
 from scalebook.artifact.baseline import baseline_of
 from scalebook.artifact.coefficients import coefficient_table
@@ -18,14 +16,16 @@ from scalebook.artifact.conversion import with_equation
 from scalebook.artifact.estimator import check_offset, equation_of
 from scalebook.artifact.manifest import Fitted, Manifest
 from scalebook.artifact.rating import rating_table
+from scalebook.backends.frames import apply_to_frame, drift_of_frame, scores_of_frame, warn
+from scalebook.backends.records import Records
 from scalebook.config import Config
 from scalebook.design.design import Design, no_model
 from scalebook.design.families import Link
 from scalebook.errors import ConfigError
+from scalebook.files import digest
+from scalebook.files.locations import Location, PathText, locate
+from scalebook.files.staging import write_file
 from scalebook.monitor.drift import DriftReport
-from scalebook.storage import digest
-from scalebook.storage.locations import Location, PathText, locate
-from scalebook.storage.staging import write_file
 
 Frame = TypeVar("Frame")
 
@@ -237,7 +237,7 @@ class Artifact:
 
         `table` is a name, which is quoted. `from_` is any relation, and is used as it is written.
         """
-        from scalebook.apply.sql.query import select
+        from scalebook.backends.sql.query import select
 
         kept = [keep] if isinstance(keep, str) else keep
         return select(self.preparation, dialect, table, from_, as_ if predict else None, kept)

@@ -12,7 +12,7 @@ from scalebook.artifact.identity import RESTORE
 from scalebook.artifact.manifest import FORMAT_VERSION
 from scalebook.design.checks import FOOTER_KEY
 from scalebook.errors import ConfigError, IntegrityError, ScalebookError, file_access, is_system_error
-from scalebook.storage.locations import Location, open_input
+from scalebook.files.locations import Location, open_input
 
 MANIFEST_KEY = b"scalebook"
 Opened = TypeVar("Opened")

@@ -9,7 +9,7 @@ import polars as pl
 
 from scalebook.artifact.manifest import Manifest, library_versions
 from scalebook.errors import IntegrityError
-from scalebook.storage import digest
+from scalebook.files import digest
 
 RESTORE = "Do not use it. Restore it from the store or a backup, or fit it again."
 # A job checks one table as it is made, stored and copied, and Pandera takes 30 ms each time.

@@ -3,9 +3,9 @@
 import re
 
 from scalebook.errors import ConfigError, IntegrityError
+from scalebook.files.staging import Staging
 from scalebook.reports.difference import contract_changes
 from scalebook.running.job import ArtifactLike, Job, Result, reference_text
-from scalebook.storage.staging import Staging
 from scalebook.store.events import Promoted
 
 

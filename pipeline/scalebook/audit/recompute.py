@@ -7,13 +7,13 @@ import numpy as np
 
 from scalebook.artifact.artifact import Artifact
 from scalebook.errors import ConfigError, IntegrityError
+from scalebook.files.locations import Location
 from scalebook.learn.sources import Sources
 from scalebook.learn.training import train
 from scalebook.parallel.threads import Execution
 from scalebook.phrases import listed
-from scalebook.read.passes import digests_of
 from scalebook.running.recorded import config_folders, fitted_ancestor, recorded_files, unrecorded_folders
-from scalebook.storage.locations import Location
+from scalebook.sources.passes import digests_of
 from scalebook.store.archive import Archive
 
 # BLAS rounds differently from one processor to the next, so the same bits are not demanded.

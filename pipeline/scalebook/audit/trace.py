@@ -9,13 +9,13 @@ from typing import Any
 from scalebook.config import Reading
 from scalebook.design.checks import stamp_of
 from scalebook.errors import ConfigError, DataError, IntegrityError
-from scalebook.read.contract import Contract
-from scalebook.read.formats import IPC, PARQUET, open_table
+from scalebook.files import digest
+from scalebook.files.data_file import DataFile
+from scalebook.files.locations import Location, PathText, locate
 from scalebook.reports import facts
 from scalebook.running.job import Job, Result, full_path
-from scalebook.storage import digest
-from scalebook.storage.files import DataFile
-from scalebook.storage.locations import Location, PathText, locate
+from scalebook.sources.contract import Contract
+from scalebook.sources.formats import IPC, PARQUET, open_table
 from scalebook.store.archive import Archive
 from scalebook.store.events import Made, OutputFile, Promoted, Published
 from scalebook.store.outputs import Recorded, outputs_with

@@ -8,11 +8,11 @@ from datetime import datetime
 
 from scalebook.artifact.identity import RESTORE
 from scalebook.errors import ConfigError, IntegrityError, file_access
+from scalebook.files import digest
+from scalebook.files.locations import Location, PathText, is_within, locate
 from scalebook.parallel.threads import in_order
 from scalebook.phrases import listed
 from scalebook.running.job import ArtifactLike, Job, Result
-from scalebook.storage import digest
-from scalebook.storage.locations import Location, PathText, is_within, locate
 from scalebook.store.archive import Archive
 from scalebook.store.events import Entry, Made
 from scalebook.store.outputs import current_outputs

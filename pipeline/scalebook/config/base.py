@@ -8,8 +8,8 @@ from typing import Annotated, Any, TypeVar, get_args
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from scalebook.errors import ConfigError
+from scalebook.files.locations import locate
 from scalebook.phrases import nearest
-from scalebook.storage.locations import locate
 
 
 def _path_text(value: object) -> object:

@@ -21,8 +21,8 @@ from scalebook.config.base import (
 from scalebook.config.sections import Columns, Data, Drift, Model, Scaling, Split
 from scalebook.config.steps import Steps
 from scalebook.errors import ConfigError, file_access
+from scalebook.files.locations import Location, locate
 from scalebook.phrases import counted, listed, nearest
-from scalebook.storage.locations import Location, locate
 
 
 class Config(Section):

@@ -12,8 +12,8 @@ from scalebook.design.evaluate import Values
 from scalebook.design.levels import LOOKALIKE, MISSING, OTHER_LEVEL, UNSEEN, LevelInput, read_levels
 from scalebook.numerics.arrays import Floats, Integers, Mask, new_matrix
 from scalebook.phrases import listed, quoted
-from scalebook.read import values
-from scalebook.read.batch import Batch
+from scalebook.sources import values
+from scalebook.sources.batch import Batch
 
 
 @dataclass(frozen=True)

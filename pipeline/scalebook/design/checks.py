@@ -10,10 +10,10 @@ import polars as pl
 
 from scalebook.errors import DataError
 from scalebook.phrases import counted, listed, nearest, quoted
-from scalebook.read.columnar import from_arrow
-from scalebook.read.contract import Contract, Use
-from scalebook.read.table import Selection, Table, unnamed
-from scalebook.read.tasks import Inputs
+from scalebook.sources.columnar import from_arrow
+from scalebook.sources.contract import Contract, Use
+from scalebook.sources.table import Selection, Table, unnamed
+from scalebook.sources.tasks import Inputs
 
 FOOTER_KEY = b"scalebook.output"
 

@@ -8,7 +8,7 @@ from scalebook.design.families import Family, Link, family_of
 from scalebook.design.levels import LevelInput
 from scalebook.design.nodes import Affine, Code, Constant, Fill, Number, columns_of, may_be_missing
 from scalebook.errors import ConfigError
-from scalebook.read.contract import Use
+from scalebook.sources.contract import Use
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ import polars as pl
 
 from scalebook.numerics.arrays import Integers
 from scalebook.phrases import number_text
-from scalebook.read.batch import Batch
-from scalebook.read.values import flag_errors
+from scalebook.sources.batch import Batch
+from scalebook.sources.values import flag_errors
 
 MISSING_LEVEL, OTHER_LEVEL = "(missing)", "(other)"
 # Codes of cells that name no level. As indices, they are the last entries of a table of the levels.

@@ -11,10 +11,10 @@ from scalebook.design.levels import read_levels
 from scalebook.drafting.survey import MARKER, MOST_LEVELS, Column
 from scalebook.numerics.arrays import Floats, Mask
 from scalebook.numerics.sample import Sample
-from scalebook.read import values
-from scalebook.read.batch import Batch
-from scalebook.read.spelling import USUAL_MARKERS
-from scalebook.read.tasks import Inputs, batches, task_rows
+from scalebook.sources import values
+from scalebook.sources.batch import Batch
+from scalebook.sources.spelling import USUAL_MARKERS
+from scalebook.sources.tasks import Inputs, batches, task_rows
 from scalebook.split.labels import TRAIN, Splitter, columns_used
 
 _SENTINELS = np.array([-99, -200, -999, -9999, -99999, -99.9, -999.9, 999, 9999, 99999, 999999])

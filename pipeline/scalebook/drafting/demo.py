@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from scalebook.errors import ConfigError, file_access
-from scalebook.storage.locations import Location
-from scalebook.storage.staging import write_file
+from scalebook.files.locations import Location
+from scalebook.files.staging import write_file
 
 CONFIG = """\
 # Written by `scalebook demo`. The portfolio is synthetic. Edit this file, then: scalebook run motor.toml

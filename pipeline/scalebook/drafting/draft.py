@@ -15,13 +15,13 @@ from scalebook.design.checks import checked
 from scalebook.drafting import advice, census, survey
 from scalebook.drafting.survey import Column
 from scalebook.errors import DataError
+from scalebook.files.data_file import DataFile
 from scalebook.phrases import listed, number_text
-from scalebook.read.contract import Contract, Use
-from scalebook.read.input import joined
-from scalebook.read.spelling import USUAL_MARKERS
-from scalebook.read.tasks import Inputs, task_rows
+from scalebook.sources.contract import Contract, Use
+from scalebook.sources.input import joined
+from scalebook.sources.spelling import USUAL_MARKERS
+from scalebook.sources.tasks import Inputs, task_rows
 from scalebook.split.labels import columns_used
-from scalebook.storage.files import DataFile
 
 _USES: dict[str, Use] = {"number": "number", "category": "category"}
 

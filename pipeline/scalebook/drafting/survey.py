@@ -11,9 +11,9 @@ import polars as pl
 from scalebook.config import PARTITIONS
 from scalebook.design.levels import read_levels
 from scalebook.numerics.arrays import Floats
-from scalebook.read import values
-from scalebook.read.batch import Batch
-from scalebook.read.spelling import USUAL_MARKERS
+from scalebook.sources import values
+from scalebook.sources.batch import Batch
+from scalebook.sources.spelling import USUAL_MARKERS
 
 Kind = Literal["number", "category", "id", "date", "partition", "other"]
 MOST_LEVELS = 100

@@ -8,9 +8,9 @@ import polars as pl
 
 from scalebook.artifact.artifact import Artifact
 from scalebook.errors import IntegrityError, extra
+from scalebook.files.locations import PathText, locate
 from scalebook.monitor.guard import FEWEST_ROWS
-from scalebook.read.frames import is_null
-from scalebook.storage.locations import PathText, locate
+from scalebook.sources.frames import is_null
 from scalebook.store.archive import load
 
 with extra("feast", "scalebook.feast"):

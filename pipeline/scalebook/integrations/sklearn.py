@@ -10,12 +10,12 @@ import polars as pl
 from scalebook.artifact.artifact import Artifact
 from scalebook.config import Config
 from scalebook.errors import DataError, extra
+from scalebook.files.locations import PathText
 from scalebook.learn.sources import Sources
 from scalebook.learn.training import train
 from scalebook.parallel.threads import Execution
 from scalebook.phrases import listed
-from scalebook.read import frames
-from scalebook.storage.locations import PathText
+from scalebook.sources import frames
 from scalebook.store.archive import load
 
 with extra("sklearn", "scalebook.sklearn"):

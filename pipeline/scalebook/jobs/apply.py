@@ -6,11 +6,11 @@ from scalebook.apply.driver import Writers
 from scalebook.apply.operations import PREDICTION, Measure
 from scalebook.artifact.artifact import Artifact
 from scalebook.errors import DataError, DriftError
+from scalebook.files.locations import PathText, path_text
 from scalebook.running.issuing import issue
 from scalebook.running.job import ArtifactLike, Job, Result
 from scalebook.running.request import ApplyFlags, LookFlags, Request
-from scalebook.sources.files import FileSource
-from scalebook.storage.locations import PathText, path_text
+from scalebook.sources.file_source import FileSource
 from scalebook.store.archive import Archive
 
 

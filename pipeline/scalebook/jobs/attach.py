@@ -5,14 +5,14 @@ from typing import Any
 
 from scalebook.config import Reading
 from scalebook.design.families import Link
+from scalebook.files import digest
+from scalebook.files.locations import PathText, locate
 from scalebook.running.attaching import checked_on_training_rows, estimates_in
 from scalebook.running.job import ArtifactLike, Job, Result, artifact_files, input_file, reading_with
 from scalebook.running.lineage import Flow
 from scalebook.running.new_artifact import check_destination, publish_artifact
 from scalebook.running.request import Request
-from scalebook.sources.files import FileSource
-from scalebook.storage import digest
-from scalebook.storage.locations import PathText, locate
+from scalebook.sources.file_source import FileSource
 from scalebook.store.archive import Archive
 from scalebook.store.events import Acceptance, Made
 

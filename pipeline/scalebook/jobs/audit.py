@@ -10,13 +10,13 @@ from scalebook.audit.promote import promote
 from scalebook.audit.trace import trace
 from scalebook.audit.verify import verify
 from scalebook.errors import ConfigError
+from scalebook.files.locations import PathText, locate, path_text
 from scalebook.parallel.threads import Execution
 from scalebook.reports.difference import difference
 from scalebook.running.job import ArtifactLike, Job, Result
 from scalebook.running.movement import movement
 from scalebook.running.request import LookFlags, Request
-from scalebook.sources.files import FileSource
-from scalebook.storage.locations import PathText, locate, path_text
+from scalebook.sources.file_source import FileSource
 from scalebook.store.archive import Archive
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from scalebook.artifact.artifact import Artifact
 from scalebook.config import Config
+from scalebook.files.locations import PathText, locate
 from scalebook.parallel.threads import Execution
 from scalebook.reports import facts
 from scalebook.running.fitting import (
@@ -15,7 +16,6 @@ from scalebook.running.fitting import (
     use_configs_store,
 )
 from scalebook.running.job import Job, Result
-from scalebook.storage.locations import PathText, locate
 from scalebook.store.archive import Archive
 
 

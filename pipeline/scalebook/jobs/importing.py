@@ -11,11 +11,11 @@ from scalebook.artifact.imported import imported
 from scalebook.artifact.manifest import SourceFile
 from scalebook.config import Reading
 from scalebook.errors import ConfigError
+from scalebook.files.locations import PathText, locate
 from scalebook.running.job import Job, Result, reading_with
 from scalebook.running.lineage import Flow
 from scalebook.running.named_numbers import named_numbers
 from scalebook.running.new_artifact import check_destination, publish_artifact
-from scalebook.storage.locations import PathText, locate
 from scalebook.store.archive import Archive
 from scalebook.store.events import Made
 

@@ -9,10 +9,10 @@ from scalebook.config import Reading
 from scalebook.drafting.draft import draft_for
 from scalebook.drafting.text import config_text
 from scalebook.errors import ConfigError
+from scalebook.files.locations import PathText, local_path, locate
+from scalebook.files.staging import write_file
 from scalebook.running.job import Job, Result, reading_with
-from scalebook.sources.files import find_files
-from scalebook.storage.locations import PathText, local_path, locate
-from scalebook.storage.staging import write_file
+from scalebook.sources.file_source import find_files
 
 
 def init(

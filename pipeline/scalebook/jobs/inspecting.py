@@ -7,13 +7,13 @@ from contextlib import suppress
 from typing import Any
 
 from scalebook.errors import ConfigError, InputOutputError
+from scalebook.files.locations import Location, PathText, locate, read_bytes
+from scalebook.files.staging import Staging, write_file
 from scalebook.reports import facts
 from scalebook.reports.files import render
 from scalebook.reports.run_summary import RunSummary
 from scalebook.running.job import ArtifactLike, Job, Result, artifact_files
 from scalebook.sinks import places
-from scalebook.storage.locations import Location, PathText, locate, read_bytes
-from scalebook.storage.staging import Staging, write_file
 from scalebook.store.archive import Archive
 
 

@@ -4,11 +4,11 @@ from typing import Unpack
 
 from scalebook.config import Config
 from scalebook.drafting.demo import write_demo
+from scalebook.files.locations import PathText, locate
 from scalebook.running.fitting import as_config
 from scalebook.running.job import Job, Result
 from scalebook.running.request import Request, RunFlags
 from scalebook.running.whole_run import run_config
-from scalebook.storage.locations import PathText, locate
 from scalebook.store.archive import Archive
 
 

@@ -10,9 +10,9 @@ from scalebook.config import Config
 from scalebook.design.levels import read_levels
 from scalebook.numerics.arrays import Floats, Integers
 from scalebook.parallel.threads import Execution
-from scalebook.read.batch import Batch
-from scalebook.read.passes import over_tasks
-from scalebook.read.tasks import Inputs, Task, batches, task_rows
+from scalebook.sources.batch import Batch
+from scalebook.sources.passes import over_tasks
+from scalebook.sources.tasks import Inputs, Task, batches, task_rows
 from scalebook.split.labels import TRAIN, Labels, Splitter
 
 Fold = int | str

@@ -22,11 +22,11 @@ from scalebook.learn.summary import Summary
 from scalebook.numerics.arrays import Floats, Integers, Mask, new_matrix
 from scalebook.numerics.moments import Moments
 from scalebook.numerics.sample import NO_BOUND, Sample
-from scalebook.read import values
-from scalebook.read.batch import Batch, Fault
-from scalebook.read.table import PassedOver
-from scalebook.read.tasks import Task, batches
 from scalebook.scoring.scores import flag_unfit_targets
+from scalebook.sources import values
+from scalebook.sources.batch import Batch, Fault
+from scalebook.sources.table import PassedOver
+from scalebook.sources.tasks import Task, batches
 from scalebook.split.labels import TRAIN, Labels, Splitter
 
 

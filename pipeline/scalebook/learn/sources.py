@@ -12,17 +12,17 @@ from scalebook.design.checks import checked
 from scalebook.design.design import Response, target_use
 from scalebook.design.levels import Coded, LevelInput, named_level, read_levels
 from scalebook.errors import ConfigError, DataError
+from scalebook.files.data_file import DataFile, unchanged
 from scalebook.parallel.threads import Execution
 from scalebook.phrases import listed, quoted
-from scalebook.read import frames
-from scalebook.read.contract import Contract, Use
-from scalebook.read.input import Input
-from scalebook.read.passes import over_tasks
-from scalebook.read.tasks import Inputs, Task, batches, task_rows
+from scalebook.sources import frames
+from scalebook.sources.contract import Contract, Use
+from scalebook.sources.input import Input
+from scalebook.sources.passes import over_tasks
+from scalebook.sources.tasks import Inputs, Task, batches, task_rows
 from scalebook.split.keys import refuse_mixed_spellings
 from scalebook.split.labels import PRODUCTION, VALIDATION, Hashes, Splitter, columns_used
 from scalebook.split.tagged import Tagged, shared_rows, strata_cuts
-from scalebook.storage.files import DataFile, unchanged
 
 
 def _uses(config: Config) -> tuple[tuple[str, Use], ...]:

@@ -15,6 +15,8 @@ from scalebook.artifact.manifest import SourceFile
 from scalebook.config import PARTITIONS, Config
 from scalebook.design.nodes import Level
 from scalebook.errors import DataError
+from scalebook.files.data_file import unchanged
+from scalebook.files.locations import Location, version_of
 from scalebook.learn import basis as basing
 from scalebook.learn.evidence import Evidence
 from scalebook.learn.folds import Folds, plan_folds
@@ -31,11 +33,9 @@ from scalebook.learn.summary import added
 from scalebook.parallel.cluster import connected
 from scalebook.parallel.threads import Execution
 from scalebook.phrases import counted
-from scalebook.read.passes import Digests, cluster_tasks, over_tasks
-from scalebook.read.table import mentions
-from scalebook.read.tasks import Inputs, task_rows
-from scalebook.storage.files import unchanged
-from scalebook.storage.locations import Location, version_of
+from scalebook.sources.passes import Digests, cluster_tasks, over_tasks
+from scalebook.sources.table import mentions
+from scalebook.sources.tasks import Inputs, task_rows
 
 
 @dataclass(frozen=True)

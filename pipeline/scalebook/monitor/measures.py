@@ -11,9 +11,9 @@ from scalebook.design.levels import LOOKALIKE, MISSING_LEVEL, OTHER_LEVEL, UNSEE
 from scalebook.monitor.baseline import Baseline, Reference
 from scalebook.numerics.arrays import Floats, Integers, cached_blocks
 from scalebook.numerics.moments import Moments
-from scalebook.read import values
-from scalebook.read.batch import Batch
-from scalebook.read.table import has_text
+from scalebook.sources import values
+from scalebook.sources.batch import Batch
+from scalebook.sources.table import has_text
 
 _LONG_COLUMN = 2**14  # rows, from which a call for each edge costs less than counting bits
 

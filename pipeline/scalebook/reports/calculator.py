@@ -5,19 +5,19 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from scalebook.apply import spellings
-from scalebook.apply.formulas import REFUSED, formula, literal
 from scalebook.artifact.artifact import Artifact
 from scalebook.artifact.rating import rates
+from scalebook.backends import spellings
+from scalebook.backends.formulas import REFUSED, formula, literal
 from scalebook.design import nodes
 from scalebook.design.design import Factor, NumberInput
 from scalebook.design.effects import original_slopes
 from scalebook.design.evaluate import Values, predictions
 from scalebook.design.levels import BLANKS, MISSING_LEVEL, OTHER_LEVEL, UNSEEN, LevelInput
 from scalebook.monitor.baseline import Reference
-from scalebook.read.spelling import USUAL_MARKERS, marker_numbers, marker_texts
 from scalebook.reports import facts
 from scalebook.reports.sheets import Book, Formula
+from scalebook.sources.spelling import USUAL_MARKERS, marker_numbers, marker_texts
 
 _TERMS = ["Term", "x", "center", "scale", "z", "standardized", "standardized * z", "original", "original * x"]
 

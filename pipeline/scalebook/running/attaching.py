@@ -12,18 +12,18 @@ from scalebook.apply.operations import Evaluate
 from scalebook.artifact.artifact import Artifact
 from scalebook.config import Reading
 from scalebook.errors import DataError, IntegrityError
+from scalebook.files.locations import Location
 from scalebook.learn.sources import Sources
 from scalebook.phrases import listed
-from scalebook.read.batch import Batch
-from scalebook.read.contract import Contract
-from scalebook.read.names import bind, folded
-from scalebook.read.tasks import Inputs
 from scalebook.running import recorded
 from scalebook.running.job import ArtifactLike, Job, artifact_files
 from scalebook.running.named_numbers import named_numbers
 from scalebook.scoring.scores import Scorer
-from scalebook.sources.files import as_one_partition, find_files
-from scalebook.storage.locations import Location
+from scalebook.sources.batch import Batch
+from scalebook.sources.contract import Contract
+from scalebook.sources.file_source import as_one_partition, find_files
+from scalebook.sources.names import bind, folded
+from scalebook.sources.tasks import Inputs
 
 # What R, broom, glmnet and pandas call the two columns. An empty header is named for its position.
 _TERM_HEADERS = ("term", "column_1", "variable", "feature", "index")

@@ -20,9 +20,9 @@ from scalebook.apply.operations import Identify, Operation
 from scalebook.apply.outcome import Outcome
 from scalebook.apply.verdict import Policy, Verdict, full_report
 from scalebook.errors import ScalebookError
+from scalebook.files.data_file import keys_in
 from scalebook.monitor.drift import DriftReport
 from scalebook.phrases import counted, listed, without_cells
-from scalebook.read.table import mentions
 from scalebook.running.job import Job
 from scalebook.running.tally import Tally, for_ledger
 from scalebook.sinks.changes import hashes_kept
@@ -32,7 +32,7 @@ from scalebook.sinks.plan import Plan, plan
 from scalebook.sinks.sink import Sink
 from scalebook.sinks.steps import OTHER_SETTINGS, Order
 from scalebook.sources.source import Part, Partition, Source
-from scalebook.storage.files import keys_in
+from scalebook.sources.table import mentions
 from scalebook.store.events import Acceptance, Hold, InputFile
 
 # A job's parts share room for this many hashes. Finer sketches than are stored find smaller copies.

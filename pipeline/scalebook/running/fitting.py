@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from scalebook.config import Config
+from scalebook.files.locations import Location, PathText, locate
 from scalebook.learn.sources import Sources
 from scalebook.learn.training import Trained, train
-from scalebook.read.passes import Digests, digests_of
 from scalebook.running.job import Job, Result, input_file
 from scalebook.running.lineage import Flow
 from scalebook.running.new_artifact import check_destination, publish_artifact
-from scalebook.sources.files import FileSource
-from scalebook.storage.locations import Location, PathText, locate
+from scalebook.sources.file_source import FileSource
+from scalebook.sources.passes import Digests, digests_of
 from scalebook.store.archive import Archive
 from scalebook.store.events import Made
 

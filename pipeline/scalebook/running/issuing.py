@@ -10,6 +10,9 @@ from scalebook.apply.operations import PREDICTION, Operation, Predict, Transform
 from scalebook.apply.writer import FORMATS, format_of
 from scalebook.artifact.artifact import Artifact
 from scalebook.errors import ConfigError
+from scalebook.files.journal import Journal
+from scalebook.files.locations import Location, PathText, is_there, locate
+from scalebook.files.staging import Staging
 from scalebook.phrases import counted, without_cells
 from scalebook.running.delivery import Delivery
 from scalebook.running.job import ArtifactLike, Job, Result, artifact_files, reference_text
@@ -24,11 +27,8 @@ from scalebook.sinks.folder import FolderSink
 from scalebook.sinks.issued import Maker
 from scalebook.sinks.plan import Plan
 from scalebook.sinks.sink import Commit, Sink
-from scalebook.sources.files import FileSource
+from scalebook.sources.file_source import FileSource
 from scalebook.sources.source import unchanged
-from scalebook.storage.journal import Journal
-from scalebook.storage.locations import Location, PathText, is_there, locate
-from scalebook.storage.staging import Staging
 from scalebook.store.archive import Archive
 from scalebook.store.events import Applied
 

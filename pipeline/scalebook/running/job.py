@@ -12,13 +12,13 @@ from typing import Any, Self
 from scalebook.artifact.artifact import Artifact
 from scalebook.config import Reading
 from scalebook.errors import InputOutputError, ScalebookError
+from scalebook.files.data_file import DataFile
+from scalebook.files.locations import Location, PathText, locate, version_of
+from scalebook.files.remote import downloads
+from scalebook.files.staging import Staging, uninterrupted
 from scalebook.parallel.threads import Execution
 from scalebook.phrases import without_cells
 from scalebook.running import lineage
-from scalebook.storage.files import DataFile
-from scalebook.storage.locations import Location, PathText, locate, version_of
-from scalebook.storage.remote import downloads
-from scalebook.storage.staging import Staging, uninterrupted
 from scalebook.store.archive import Archive, is_reference, load_from
 from scalebook.store.events import Applied, Heading, InputFile, Made, Outcome, Promoted, Stopped
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from scalebook.errors import ConfigError, extra
-from scalebook.storage.locations import Location, split_glob
+from scalebook.files.locations import Location, split_glob
 
 _SECONDS_TO_WAIT = 5
 _THREAD = "scalebook-lineage"

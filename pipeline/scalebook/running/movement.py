@@ -9,19 +9,19 @@ import polars as pl
 
 from scalebook.apply.driver import Writers
 from scalebook.apply.encoder import Encoder
-from scalebook.apply.frames import Collector
 from scalebook.apply.operations import PREDICTION, Columns, Predict
 from scalebook.artifact.artifact import Artifact
 from scalebook.artifact.rating import levels_in_order
+from scalebook.backends.frames import Collector
 from scalebook.design.cells import Cells
 from scalebook.design.evaluate import Values
 from scalebook.design.levels import MISSING_LEVEL
 from scalebook.errors import DataError
+from scalebook.files.spool import Spool
 from scalebook.numerics.arrays import Floats
 from scalebook.running.job import Job
 from scalebook.running.request import Request
 from scalebook.sources.source import Source
-from scalebook.storage.spool import Spool
 
 _CHANGES = (-0.5, -0.25, -0.1, -0.05, -0.02, 0.02, 0.05, 0.1, 0.25, 0.5)
 

@@ -9,17 +9,17 @@ import numpy as np
 from scalebook.config import Reading
 from scalebook.design.checks import checked
 from scalebook.errors import DataError
+from scalebook.files import digest
+from scalebook.files.data_file import unchanged
 from scalebook.limits import FEATURES
 from scalebook.numerics.arrays import Floats
 from scalebook.phrases import listed
-from scalebook.read import values
-from scalebook.read.contract import Contract, Use
-from scalebook.read.table import mentions
-from scalebook.read.tasks import Inputs, batches
 from scalebook.running.job import Job, input_file
-from scalebook.sources.files import find_files
-from scalebook.storage import digest
-from scalebook.storage.files import unchanged
+from scalebook.sources import values
+from scalebook.sources.contract import Contract, Use
+from scalebook.sources.file_source import find_files
+from scalebook.sources.table import mentions
+from scalebook.sources.tasks import Inputs, batches
 
 
 def named_numbers(

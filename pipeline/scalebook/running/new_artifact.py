@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 from scalebook.artifact.artifact import Artifact
 from scalebook.errors import ConfigError
+from scalebook.files import digest
+from scalebook.files.locations import Location
+from scalebook.files.staging import Staging
 from scalebook.reports import facts
 from scalebook.running.job import Job, Result, full_path
 from scalebook.sinks import places
-from scalebook.storage import digest
-from scalebook.storage.locations import Location
-from scalebook.storage.staging import Staging
 from scalebook.store.events import Made, OutputFile
 
 

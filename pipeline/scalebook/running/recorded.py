@@ -7,10 +7,10 @@ from pathlib import Path
 
 from scalebook.artifact.artifact import Artifact
 from scalebook.errors import ConfigError, DataError, InputOutputError, IntegrityError
-from scalebook.sources.files import find_files
-from scalebook.storage import digest
-from scalebook.storage.files import DataFile
-from scalebook.storage.locations import Location, locate
+from scalebook.files import digest
+from scalebook.files.data_file import DataFile
+from scalebook.files.locations import Location, locate
+from scalebook.sources.file_source import find_files
 from scalebook.store.archive import Archive
 from scalebook.store.events import Made
 

@@ -9,6 +9,7 @@ from scalebook.apply.operations import PREDICTION, Evaluate, Operation
 from scalebook.apply.verdict import MAX_REJECTS, Policy
 from scalebook.artifact.artifact import Artifact
 from scalebook.config import Drift, Reading
+from scalebook.files.locations import PathText
 from scalebook.parallel.threads import Execution
 from scalebook.running.delivery import Delivery
 from scalebook.running.job import Job, reading_settings
@@ -17,7 +18,6 @@ from scalebook.sinks.facts import Intent
 from scalebook.sinks.issued import Maker
 from scalebook.sinks.sink import Sink
 from scalebook.sources.source import Source
-from scalebook.storage.locations import PathText
 from scalebook.store.events import Change
 
 

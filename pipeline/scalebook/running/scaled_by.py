@@ -4,10 +4,10 @@ from collections.abc import Collection, Sequence
 
 from scalebook.artifact.artifact import Artifact
 from scalebook.errors import DataError
+from scalebook.files import digest
+from scalebook.files.data_file import DataFile
 from scalebook.sinks.listing import listing_bytes, parse_listing
 from scalebook.sinks.places import enclosing_data_set, marker_of
-from scalebook.storage import digest
-from scalebook.storage.files import DataFile
 from scalebook.store.archive import Archive
 from scalebook.store.outputs import outputs_with
 

@@ -14,17 +14,17 @@ from scalebook.apply.outcome import Outcome
 from scalebook.apply.verdict import full_report
 from scalebook.artifact.artifact import Artifact
 from scalebook.config import PARTITIONS
+from scalebook.files.locations import Location
 from scalebook.learn.sources import Sources
 from scalebook.monitor.drift import DriftReport
-from scalebook.read.batch import Batch
 from scalebook.running.delivery import Delivery
 from scalebook.running.job import Job
 from scalebook.running.request import Request
 from scalebook.scoring.scores import Scorer
 from scalebook.sinks.file import FileSink
-from scalebook.sources.files import FileSource
+from scalebook.sources.batch import Batch
+from scalebook.sources.file_source import FileSource
 from scalebook.split.labels import Splitter
-from scalebook.storage.locations import Location
 
 
 class SplitRows:

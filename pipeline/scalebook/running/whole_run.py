@@ -10,6 +10,10 @@ from scalebook.apply.writer import format_of
 from scalebook.artifact.artifact import Artifact
 from scalebook.config import Config
 from scalebook.errors import ConfigError
+from scalebook.files import digest
+from scalebook.files.data_file import check_unchanged
+from scalebook.files.locations import Location, is_within, locate
+from scalebook.files.staging import Staging
 from scalebook.phrases import counted
 from scalebook.reports import facts
 from scalebook.reports.files import render
@@ -27,10 +31,6 @@ from scalebook.running.tally import for_ledger
 from scalebook.sinks import places
 from scalebook.sinks.file import FileSink
 from scalebook.sinks.run_folder import RunFolder
-from scalebook.storage import digest
-from scalebook.storage.files import check_unchanged
-from scalebook.storage.locations import Location, is_within, locate
-from scalebook.storage.staging import Staging
 from scalebook.store.events import Made, OutputFile
 
 

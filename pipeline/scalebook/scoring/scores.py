@@ -11,10 +11,10 @@ from scalebook.design.evaluate import Values, linear_predictor
 from scalebook.design.families import Family, inverse_link, linked
 from scalebook.design.levels import MISSING_LEVEL
 from scalebook.errors import DataError
+from scalebook.files.spool import Spool
 from scalebook.numerics.arrays import Floats
-from scalebook.read.batch import Batch
 from scalebook.scoring.ranking import TOTALS, ranked
-from scalebook.storage.spool import Spool
+from scalebook.sources.batch import Batch
 
 _MEMORY = 2**25
 

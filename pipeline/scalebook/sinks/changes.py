@@ -2,13 +2,13 @@
 
 from typing import Any
 
+from scalebook.files.data_file import partition_of
 from scalebook.phrases import without_cells
 from scalebook.sinks.facts import Facts
 from scalebook.sinks.issued import Issued, IssuedFile, OpenHold
 from scalebook.sinks.plan import Plan
 from scalebook.sinks.sink import Changes
 from scalebook.sinks.steps import Step
-from scalebook.storage.files import partition_of
 
 # A partition's files share room for this many hashes, which keeps its record to a few kilobytes.
 _HASHES_OF_A_PARTITION, _FEWEST_HASHES = 1024, 64

@@ -11,9 +11,9 @@ from scalebook.apply.encoder import Encoder
 from scalebook.apply.operations import Operation
 from scalebook.apply.writer import Writer, format_of
 from scalebook.errors import DataError
-from scalebook.read.input import Input
-from scalebook.read.names import folded
-from scalebook.storage.locations import Location
+from scalebook.files.locations import Location
+from scalebook.sources.input import Input
+from scalebook.sources.names import folded
 
 
 @dataclass(frozen=True)

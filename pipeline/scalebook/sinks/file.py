@@ -10,12 +10,12 @@ from scalebook.apply.encoder import REJECT_OUTPUT, Encoder
 from scalebook.apply.operations import Operation
 from scalebook.apply.writer import Writer, format_of
 from scalebook.errors import ConfigError
-from scalebook.read.input import Input
+from scalebook.files.locations import Location
+from scalebook.files.staging import Staging
 from scalebook.sinks.rejects import existing_rejects
 from scalebook.sinks.sink import Changes, Commit, Sink
 from scalebook.sinks.steps import Order
-from scalebook.storage.locations import Location
-from scalebook.storage.staging import Staging
+from scalebook.sources.input import Input
 from scalebook.store.archive import Archive
 from scalebook.store.events import Applied, OutputFile, Published
 from scalebook.store.outputs import current_outputs

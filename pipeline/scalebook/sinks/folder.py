@@ -8,22 +8,11 @@ from pathlib import Path, PurePosixPath
 from scalebook.apply.driver import Destination
 from scalebook.apply.writer import FORMATS
 from scalebook.errors import ConfigError, ScalebookError
-from scalebook.phrases import listed
-from scalebook.read.formats import may_be_data
-from scalebook.sinks.drafts import PartDraft, PartDrafts
-from scalebook.sinks.issued import Issued, IssuedFile, Maker
-from scalebook.sinks.listing import Listing, Pending, from_ledger, listing_bytes, parse_listing
-from scalebook.sinks.places import data_set_around, marker_of
-from scalebook.sinks.rejects import FolderRejects
-from scalebook.sinks.sink import Changes, Commit, Sink
-from scalebook.sinks.steps import Order
-from scalebook.sources.files import FilePart
-from scalebook.sources.source import Part
-from scalebook.storage import digest
-from scalebook.storage.digest import Digests
-from scalebook.storage.files import DataFile, is_hidden, keys_in, partition_of
-from scalebook.storage.journal import Journal
-from scalebook.storage.locations import (
+from scalebook.files import digest
+from scalebook.files.data_file import DataFile, is_hidden, keys_in, partition_of
+from scalebook.files.digest import Digests
+from scalebook.files.journal import Journal
+from scalebook.files.locations import (
     Location,
     files_under,
     is_there,
@@ -31,7 +20,18 @@ from scalebook.storage.locations import (
     relative,
     state_of,
 )
-from scalebook.storage.staging import write_file
+from scalebook.files.staging import write_file
+from scalebook.phrases import listed
+from scalebook.sinks.drafts import PartDraft, PartDrafts
+from scalebook.sinks.issued import Issued, IssuedFile, Maker
+from scalebook.sinks.listing import Listing, Pending, from_ledger, listing_bytes, parse_listing
+from scalebook.sinks.places import data_set_around, marker_of
+from scalebook.sinks.rejects import FolderRejects
+from scalebook.sinks.sink import Changes, Commit, Sink
+from scalebook.sinks.steps import Order
+from scalebook.sources.file_source import FilePart
+from scalebook.sources.formats import may_be_data
+from scalebook.sources.source import Part
 from scalebook.store.archive import Archive
 from scalebook.store.events import OutputFile, Removal
 

@@ -9,7 +9,7 @@ from pydantic import StrictInt
 
 from scalebook.apply.operations import PREDICTION
 from scalebook.config import Reading
-from scalebook.storage.files import partition_of
+from scalebook.files.data_file import partition_of
 from scalebook.store.events import Hold, Record
 
 

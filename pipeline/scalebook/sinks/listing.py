@@ -8,8 +8,8 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, StrictBool, StrictInt, model_validator
 
 from scalebook.errors import ConfigError, file_access
+from scalebook.files.locations import Location
 from scalebook.sinks.issued import Issued, IssuedFile
-from scalebook.storage.locations import Location
 from scalebook.store.archive import Archive
 from scalebook.store.events import Applied, Record
 from scalebook.store.outputs import current_outputs

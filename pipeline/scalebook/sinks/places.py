@@ -5,9 +5,9 @@ from pathlib import Path, PurePosixPath
 
 from scalebook.artifact.artifact import Artifact
 from scalebook.errors import ConfigError
-from scalebook.storage import digest
-from scalebook.storage.files import DataFile, is_hidden
-from scalebook.storage.locations import Location, ancestors, is_there, is_within, locate
+from scalebook.files import digest
+from scalebook.files.data_file import DataFile, is_hidden
+from scalebook.files.locations import Location, ancestors, is_there, is_within, locate
 
 
 def marker_of(folder: Location) -> Location:

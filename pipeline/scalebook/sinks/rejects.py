@@ -10,13 +10,13 @@ from scalebook.apply.encoder import REJECT_COLUMNS, REJECT_OUTPUT, REJECT_REASON
 from scalebook.apply.writer import Writer, format_of
 from scalebook.design.checks import stamp_of
 from scalebook.errors import ConfigError
+from scalebook.files import digest
+from scalebook.files.locations import Location, is_there, locate, read_bytes, relative
+from scalebook.files.staging import Staging
 from scalebook.phrases import listed
-from scalebook.read.columnar import IpcTable, readable
 from scalebook.sinks.listing import Listing, RejectsFile
 from scalebook.sinks.sink import Changes
-from scalebook.storage import digest
-from scalebook.storage.locations import Location, is_there, locate, read_bytes, relative
-from scalebook.storage.staging import Staging
+from scalebook.sources.columnar import IpcTable, readable
 from scalebook.store.events import OutputFile
 
 

@@ -7,10 +7,10 @@ from functools import cached_property
 from scalebook.apply.batches import Layout, layout_of
 from scalebook.apply.sketch import Overlap, Sketch, SketchIndex
 from scalebook.errors import ConfigError
+from scalebook.files.data_file import keys_in
 from scalebook.phrases import listed
 from scalebook.sinks.facts import COMPARED, Facts
 from scalebook.sinks.steps import Step
-from scalebook.storage.files import keys_in
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,11 +9,11 @@ from scalebook.artifact.artifact import Artifact
 from scalebook.config import PARTITIONS
 from scalebook.design.checks import stamp_of
 from scalebook.errors import ConfigError, ScalebookError, file_access
-from scalebook.read.columnar import ParquetTable
+from scalebook.files import digest
+from scalebook.files.locations import Location, files_under, is_there, open_input, read_bytes
+from scalebook.files.staging import Staging
 from scalebook.sinks import places
-from scalebook.storage import digest
-from scalebook.storage.locations import Location, files_under, is_there, open_input, read_bytes
-from scalebook.storage.staging import Staging
+from scalebook.sources.columnar import ParquetTable
 from scalebook.store.events import Removal
 
 # How each file of a run starts, or what it has near its start.

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 from scalebook.apply.driver import Destination, Writers
 from scalebook.errors import ScalebookError
+from scalebook.files.digest import Digests
+from scalebook.files.staging import Staging
 from scalebook.sinks.issued import Issued, IssuedFile
 from scalebook.sinks.steps import Order
 from scalebook.sources.source import Part
-from scalebook.storage.digest import Digests
-from scalebook.storage.staging import Staging
 from scalebook.store.events import OutputFile, Removal
 
 

@@ -1,1 +1,1 @@
-"""Where rows come from: partitions, and the parts that they are stored in."""
+"""Where rows come from: partitions, the parts that they are stored in, and their typed batches."""

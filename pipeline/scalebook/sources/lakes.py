@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote
 import polars as pl
 
 from scalebook.errors import DataError, extra
-from scalebook.storage.locations import (
+from scalebook.files.locations import (
     Listing,
     Location,
     ancestors,
@@ -20,7 +20,7 @@ from scalebook.storage.locations import (
     locate,
     read_bytes,
 )
-from scalebook.storage.remote import Remote
+from scalebook.files.remote import Remote
 
 MARKS = {"_delta_log": "Delta", ".hoodie": "Hudi", "_spark_metadata": "Spark streaming"}
 _ICEBERG = re.compile(r"(^|/)metadata/[^/]*\.metadata\.json(\.gz)?$")

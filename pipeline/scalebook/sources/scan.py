@@ -11,10 +11,10 @@ from itertools import chain, takewhile
 from pathlib import Path, PurePosixPath
 
 from scalebook.errors import ConfigError, ScalebookError
-from scalebook.read.formats import DATA_SUFFIXES, may_be_data, unknown_format
+from scalebook.files.data_file import DataFile, Keys, is_hidden, keys_in, partition_of
+from scalebook.files.locations import Listing, Location, ancestors, files_under
 from scalebook.sources import lakes
-from scalebook.storage.files import DataFile, Keys, is_hidden, keys_in, partition_of
-from scalebook.storage.locations import Listing, Location, ancestors, files_under
+from scalebook.sources.formats import DATA_SUFFIXES, may_be_data, unknown_format
 
 # Beside data in a folder these are passed over. Anything else that cannot be read is an error, not lost rows.
 _NOTES = re.compile(

@@ -8,10 +8,10 @@ from typing import Any
 
 from scalebook.config import Reading
 from scalebook.errors import ScalebookError
-from scalebook.read.contract import Contract
-from scalebook.read.input import Input
-from scalebook.read.table import Table
-from scalebook.storage.digest import Digests
+from scalebook.files.digest import Digests
+from scalebook.sources.contract import Contract
+from scalebook.sources.input import Input
+from scalebook.sources.table import Table
 
 
 @dataclass(frozen=True, eq=False)

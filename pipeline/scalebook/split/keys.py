@@ -7,11 +7,11 @@ import polars as pl
 
 from scalebook.errors import DataError
 from scalebook.phrases import quoted
-from scalebook.read.batch import Batch
-from scalebook.read.dates import read_times
-from scalebook.read.input import Input, Piece, joined
-from scalebook.read.table import Selection
-from scalebook.read.values import flag_errors
+from scalebook.sources.batch import Batch
+from scalebook.sources.dates import read_times
+from scalebook.sources.input import Input, Piece, joined
+from scalebook.sources.table import Selection
+from scalebook.sources.values import flag_errors
 
 _TIMESTAMP = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{1,2}:[0-9]{2}"
 _ISO = "%Y-%m-%dT%H:%M:%S%.f"

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from scalebook.config import PARTITIONS, Split
 from scalebook.design.levels import read_levels
 from scalebook.numerics.arrays import Floats, Integers, Mask
-from scalebook.read import values
-from scalebook.read.batch import Batch
-from scalebook.read.contract import Use
-from scalebook.read.words import sha256_of
+from scalebook.sources import values
+from scalebook.sources.batch import Batch
+from scalebook.sources.contract import Use
+from scalebook.sources.words import sha256_of
 from scalebook.split.keys import key_text
 
 TRAIN, VALIDATION, PRODUCTION = range(3)

@@ -11,10 +11,10 @@ from scalebook import limits
 from scalebook.config import Split
 from scalebook.design.levels import Coded
 from scalebook.errors import DataError
+from scalebook.files.spool import Spool
 from scalebook.numerics.arrays import Integers
 from scalebook.phrases import quoted
 from scalebook.split.labels import Hashes
-from scalebook.storage.spool import Spool
 
 _RANGE_BITS = 6
 Tagged = tuple[Hashes, Integers]  # a tag for each hash

@@ -10,11 +10,11 @@ from scalebook.artifact import file
 from scalebook.artifact.artifact import Artifact
 from scalebook.artifact.identity import RESTORE
 from scalebook.errors import ConfigError, IntegrityError, ScalebookError, file_access
+from scalebook.files import digest
+from scalebook.files.blobs import Blobs
+from scalebook.files.locations import Location, PathText, locate
+from scalebook.files.remote import Remote
 from scalebook.phrases import counted, listed
-from scalebook.storage import digest
-from scalebook.storage.blobs import Blobs
-from scalebook.storage.locations import Location, PathText, locate
-from scalebook.storage.remote import Remote
 from scalebook.store.events import Entry, Published, Stopped
 from scalebook.store.ledger import Ledger
 

@@ -6,9 +6,9 @@ from contextlib import suppress
 from typing import Any
 
 from scalebook.errors import IntegrityError, ScalebookError
+from scalebook.files import digest
+from scalebook.files.blobs import Blobs
 from scalebook.parallel.threads import in_order
-from scalebook.storage import digest
-from scalebook.storage.blobs import Blobs
 
 FORMAT_VERSION = 2
 Stored = dict[str, Any]  # an entry as its file has it

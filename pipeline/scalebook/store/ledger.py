@@ -12,7 +12,7 @@ from functools import cached_property
 from itertools import count
 
 from scalebook.errors import IntegrityError
-from scalebook.storage.blobs import Blobs
+from scalebook.files.blobs import Blobs
 from scalebook.store import format1, packs
 from scalebook.store.aliases import Aliases
 from scalebook.store.chain import FORMAT_VERSION, RESTORE, Chain, Stored, broken_link, hash_of

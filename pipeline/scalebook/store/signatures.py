@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from scalebook.errors import ConfigError, ScalebookError
-from scalebook.storage import digest
-from scalebook.storage.locations import PathText, locate, read_bytes
+from scalebook.files import digest
+from scalebook.files.locations import PathText, locate, read_bytes
 
 _PUBLIC_KEY = re.compile(rb"-----BEGIN PUBLIC KEY-----.*?-----END PUBLIC KEY-----", re.DOTALL)
 

@@ -1,0 +1,82 @@
+"""A data file, with the columns that its path or its table's log gives it."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import unquote
+
+import polars as pl
+
+from scalebook.errors import InputOutputError, file_access
+from scalebook.files.locations import Location, state_of
+
+Keys = dict[str, str | None]
+
+
+@dataclass(frozen=True)
+class DataFile:
+    path: Location
+    location: str  # as the user would write it
+    inner: str | None = None  # its path within the folder or glob that it was found in
+    keys: Keys = field(default_factory=dict)  # from the key=value folders in `inner`
+    outer_keys: Keys = field(default_factory=dict)  # from those that the user named, as in `in/day=1`
+    # From a Delta log, each as a series of one value: its partition's, and null for a column that is newer.
+    table_columns: dict[str, pl.Series] = field(default_factory=dict)
+    delta_version: int | None = None
+    state: tuple[int, ...] = ()  # when it was found
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.path, Path):
+            with file_access("read", self.path):
+                object.__setattr__(self, "path", replace(self.path, listed=self.path.stat()))
+        object.__setattr__(self, "state", self.state or state_of(self.path))
+
+    @cached_property
+    def real(self) -> Location:
+        """With any links followed."""
+        return self.path.resolve()
+
+    def from_anywhere(self) -> "DataFile":
+        """The same file, for a cluster's workers."""
+        path = self.path
+        return replace(
+            self, path=path.absolute() if isinstance(path, Path) else replace(path, by_ranges=True)
+        )
+
+
+def check_unchanged(files: Iterable[DataFile]) -> None:
+    for file in files:
+        if state_of(file.path) != file.state:
+            raise InputOutputError(
+                f"{file.location} changed while it was being read", "Wait for its writer, then try again."
+            )
+
+
+@contextmanager
+def unchanged(files: Sequence[DataFile]) -> Iterator[None]:
+    """Read these files in the block. If one changes meanwhile, that is the error, whatever it caused."""
+    try:
+        yield
+    except Exception:
+        check_unchanged(files)
+        raise
+    check_unchanged(files)
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.endswith("_$folder$") or (name[:1] == "_" and "=" not in name)
+
+
+def keys_in(path: str) -> Keys:
+    """What the key=value folders above a file say."""
+    pairs = [map(unquote, folder.split("=", 1)) for folder in path.split("/")[:-1] if "=" in folder]
+    return {name: None if value == "__HIVE_DEFAULT_PARTITION__" else value for name, value in pairs}
+
+
+def partition_of(path: str) -> str:
+    """A partition is the deepest key=value folder above a file, or else the file itself."""
+    folder = re.match(r"(?s)(.*=[^/]*)/", path)
+    return folder[1] if folder else path

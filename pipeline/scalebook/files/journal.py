@@ -1,0 +1,101 @@
+"""Publish many files so that a later job can finish the work of one that was killed.
+
+The files first wait beside their targets, where they outlast the job. A journal then says what is to move and
+what is to go. Each of those steps can be taken twice without harm.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from scalebook.errors import file_access
+from scalebook.files.drafts import sync_folder
+from scalebook.files.locations import Location
+from scalebook.files.remote import Remote
+from scalebook.files.staging import UPLOADS_AT_ONCE, Staging
+from scalebook.parallel.threads import in_order
+
+
+class Journal(Staging):
+    def __init__(self, inputs: Iterable[Location | str] = ()) -> None:
+        super().__init__(inputs)
+        self._waiting: dict[Location, Location] = {}  # by target
+        self._journal, self._record = Staging(), Staging()
+
+    def __exit__(self, *error: object) -> None:
+        self._journal.__exit__()
+        self._record.__exit__()
+        for waiting in () if self.changed else self._waiting.values():
+            with suppress(OSError):  # The next job clears away what is left.
+                waiting.unlink(missing_ok=True)
+        super().__exit__()
+
+    def add(self, scratch: Path, waiting: Location, target: Location) -> None:
+        self.check(target)
+        self.adopt(scratch, target)
+        self._waiting[target] = waiting
+
+    def describe(self, marker: Location, journal: Callable[[], bytes], record: bytes) -> None:
+        """The marker holds the journal while files change, and the record afterwards."""
+        if not self.is_empty:
+            self._journal.write(marker, journal())
+        self._record.write(marker, record)
+
+    def sync(self) -> None:
+        super().sync()
+        self._each(self._set_aside, self._waiting)
+        for folder in {waiting.parent for waiting in self._waiting.values() if isinstance(waiting, Path)}:
+            sync_folder(folder)
+        self._journal.sync()
+        self._record.sync()
+
+    def _set_aside(self, target: Location) -> None:
+        waiting = self._waiting[target]
+        self._guard()
+        with file_access("write", target):
+            if isinstance(waiting, Path):
+                self._make(waiting.parent)
+                os.replace(self._drafts[target], waiting)
+            else:
+                waiting.put(self._drafts[target])
+
+    def publish(self) -> None:
+        self._guard()
+        # From here on the changes are made, by this job or by the next.
+        self.changed = {*self._waiting, *self._stale}
+        self._journal.publish()
+        self.finish(self._waiting, self._stale)
+        self._guard()
+        self._record.publish()
+        self._new_folders.clear()
+
+    def finish(self, moves: Mapping[Location, Location], removals: Iterable[Location]) -> None:
+        """`moves` are by target. Old files go before new ones come, so that no reader sees a row twice."""
+
+        def remove(target: Location) -> None:
+            self._guard()
+            with file_access("remove", target):
+                target.unlink(missing_ok=True)
+
+        def move(target: Location) -> None:
+            self._guard()
+            waiting = moves[target]
+            with file_access("write", target), suppress(FileNotFoundError):  # It has been moved already.
+                if isinstance(waiting, Remote) and isinstance(target, Remote):
+                    waiting.replace(target)
+                else:
+                    Path(str(target)).parent.mkdir(parents=True, exist_ok=True)
+                    os.replace(str(waiting), str(target))
+
+        self._each(remove, removals)
+        self._each(move, moves)
+        for folder in {target.parent for target in moves if isinstance(target, Path)}:
+            sync_folder(folder)
+
+    @staticmethod
+    def _each(action: Callable[[Location], None], targets: Iterable[Location]) -> None:
+        every = list(targets)
+        threads = UPLOADS_AT_ONCE if any(isinstance(target, Remote) for target in every) else 1
+        with in_order(action, every, threads) as results:
+            list(results)

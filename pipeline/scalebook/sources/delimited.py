@@ -1,0 +1,208 @@
+"""CSV and its relatives. Blocks are parsed in parallel, straight to numbers where they can be."""
+
+import codecs
+import gzip
+import re
+import zlib
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import chain, islice, repeat
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.csv
+
+from scalebook import limits
+from scalebook.config import Reading
+from scalebook.errors import DataError, file_access
+from scalebook.files.locations import Location, open_input
+from scalebook.parallel.threads import in_order
+from scalebook.phrases import counted, quoted
+from scalebook.sources.blocks import Block, blocks, whole_lines
+from scalebook.sources.handmade.dialect import ALIGNED, dialect_of
+from scalebook.sources.handmade.extent import blank, may_be_note
+from scalebook.sources.handmade.header import SEARCHED_ROWS
+from scalebook.sources.spelling import Spelling, as_text, marker_texts
+from scalebook.sources.table import SPREADSHEET_ERRORS, Chunk, Part, Selection, Table, recut
+
+_FIRST_BLOCK, _BLOCK = 2**16, 2**22  # A small first block keeps a look at the top of a file cheap.
+_CACHED_BYTES = 2**19  # Arrow is quickest on this much at a time. A longer line takes the strict path.
+_MAGIC = re.compile(rb"[^ -~]|x[\x01^\x80-\xff]|\(\xb5")  # Polars would drop a BOM, or try to decompress.
+
+
+class DelimitedTable(Table):
+    place = "line"
+    cells = True
+    _is_plain = True  # until a block shows otherwise
+    errors = SPREADSHEET_ERRORS
+
+    def __init__(self, path: Location, name: str, wanted: Collection[str], reading: Reading) -> None:
+        self.name, self._path, self._reading = name, path, reading
+        self.ragged: dict[int, DataError] = {}
+        self.dialect = dialect_of(self._head(), wanted, name)
+        self.schema = pl.Schema(dict.fromkeys(self.dialect.names, pl.String))
+        self.titles = self.dialect.titles
+        self.point_is_decimal = self.dialect.separator in (",", ALIGNED) or len(self.schema) == 1
+
+    def chunks(self, selection: Selection) -> Iterator[Chunk]:
+        # A cell of text takes about four times the memory of a number, and every column is tokenised.
+        weight = 4 * self.dialect.width - 3 * len(selection.numbers)
+        rows = max(selection.rows * len(selection.columns) // weight, min(selection.rows, 256))
+        return recut(self._parts(selection), rows, partial(_joined, selection.spelling))
+
+    def _pieces(self) -> Iterator[bytes]:
+        """The file as UTF-8."""
+        with file_access("read", self.name), open_input(self._path) as stored:
+            file: Any = gzip.open(stored) if self._path.suffix.lower() == ".gz" else stored  # noqa: SIM115
+            sizes = chain([_FIRST_BLOCK], repeat(_BLOCK))
+            pieces = iter(lambda: file.read(next(sizes)), b"")
+            try:
+                if codecs.lookup(self._reading.encoding).name == "utf-8":
+                    yield from pieces
+                else:
+                    yield from map(str.encode, codecs.iterdecode(pieces, self._reading.encoding))
+            except UnicodeError as error:
+                raise self._undecodable(self.name, str(error)) from None
+            except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+                problem = f"{self.name} is not a whole gzip file: {error}"
+                raise DataError(problem, "Export or download it again.") from None
+
+    def _head(self) -> list[str]:
+        head = b""
+        for data, ends, line in whole_lines(self._pieces(), self.name):
+            head += data[: ends[: SEARCHED_ROWS + 1 - line][-1] + 1]
+            if line + len(ends) > SEARCHED_ROWS or len(head) > 2**20:
+                break
+        text = self._decoded(head, 1).removeprefix("\ufeff").replace("\r\n", "\n")
+        if "\0" in text.partition("\n")[0]:
+            raise self._undecodable(f"{self.name}, line 1", "it holds NUL bytes, as UTF-16 does")
+        return [f"{line}\n" for line in text.removesuffix("\n").split("\n")]
+
+    def _decoded(self, data: bytes, first_line: int) -> str:
+        try:
+            return data.decode()
+        except UnicodeDecodeError as error:
+            *above, before = data[: error.start].decode().split("\n")
+            detail = f"byte 0x{data[error.start]:02X} after {quoted(before[-30:])}"
+            raise self._undecodable(f"{self.name}, line {first_line + len(above):,}", detail) from None
+
+    def _undecodable(self, where: str, detail: str) -> DataError:
+        return DataError(
+            f"{where} is not {self._reading.encoding.upper()} text: {detail}",
+            'Save it as UTF-8, or set data.encoding (--encoding) to its own, such as "cp1252" or "utf-16".',
+        )
+
+    def _parts(self, selection: Selection) -> Iterator[Part]:
+        found = blocks(self._pieces(), self.dialect, self.name)
+        parse = partial(
+            self._parsed, selection.numbers, selection.spelling.first_decimal if selection.numbers else None
+        )
+        yield from map(parse, islice(found, 1))
+        with in_order(parse, found, selection.workers) as parts:
+            yield from parts
+
+    def _parsed(self, numbers: Collection[str], decimal: str | None, block: Block) -> Part:
+        """The quick path, and then the strict one, which keeps each cell's text and can name it."""
+        with suppress(pa.ArrowInvalid):
+            if numbers:
+                frame = self._quick(block, numbers, decimal)
+                if not (np.abs(frame[list(numbers)].to_numpy()) >= limits.EXACT_INTEGERS).any():
+                    return frame, block.lines
+        self._decoded(block.data, int(block.lines[0]))
+        odd: list[Any] = []
+
+        def set_aside(row: Any) -> str:
+            odd.append(row)
+            return "skip"
+
+        table = self._tokenised(block, (), ".", set_aside)
+        frame, lines = self._trimmed(table, np.delete(block.lines, [row.number - 1 for row in odd]))
+        return self._with_notes(frame, lines, {int(block.lines[row.number - 1]): row for row in odd})
+
+    def _quick(self, block: Block, numbers: Collection[str], decimal: str | None) -> pl.DataFrame:
+        separator, data = self.dialect.separator, block.data
+        # Polars is the quickest. But it knows no markers, and pads short rows.
+        if decimal == "." and self._is_plain and b'"' not in data and not _MAGIC.match(data):
+            separators = np.count_nonzero(np.frombuffer(data, np.uint8) == ord(separator))
+            schema = {**self.schema, **dict.fromkeys(numbers, pl.Float64())}
+            with suppress(pl.exceptions.PolarsError):
+                if separators == len(block.lines) * (len(schema) - 1):
+                    return pl.read_csv(data, has_header=False, separator=separator, schema=schema)
+            self._is_plain = False
+        # Until the file has shown its decimal mark, only whole numbers are quick.
+        return self._trimmed(self._tokenised(block, numbers, decimal or "\x01", None), block.lines)[0]
+
+    def _tokenised(
+        self, block: Block, numbers: Collection[str], decimal: str, on_ragged: Callable[[Any], str] | None
+    ) -> Any:
+        names = [*self.schema, *(f"\n{number}" for number in range(len(self.schema), self.dialect.width))]
+        return pyarrow.csv.read_csv(
+            # Arrow would drop a BOM at the start of a block, so an extra line stands there.
+            pa.BufferReader(b"\n" + block.data if block.data.startswith(codecs.BOM_UTF8) else block.data),
+            pyarrow.csv.ReadOptions(
+                column_names=names,
+                use_threads=False,
+                block_size=_CACHED_BYTES if numbers else len(block.data) + 2,
+                skip_rows=int(block.data.startswith(codecs.BOM_UTF8)),
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.dialect.separator,
+                newlines_in_values=block.multiline,
+                ignore_empty_lines=False,
+                invalid_row_handler=on_ragged,
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(numbers, pa.float64()),
+                default_column_type=pa.string(),
+                null_values=["", "NA", "N/A", "#N/A", "NULL", *marker_texts(self._reading)],
+                decimal_point=decimal,
+            ),
+        )
+
+    def _trimmed(self, table: Any, lines: Any) -> Part:
+        """Without the unnamed columns at the end, and with null for an empty cell."""
+        frame, named = pl.DataFrame(table), len(self.schema)
+        for number, extra in enumerate(frame.get_columns()[named:], named + 1):
+            for row in np.flatnonzero(~blank(extra))[:1].tolist():
+                text = self.dialect.separator.join(str(cell or "") for cell in frame.row(row))
+                raise self._ragged(lines[row], number, named, text)
+        frame = frame[:, :named] if frame.width > named else frame
+        return frame.with_columns(pl.col(pl.String).replace("", None)), lines
+
+    def _with_notes(self, frame: pl.DataFrame, lines: Any, odd: dict[int, Any]) -> Part:
+        """A row of another width is refused, unless it is blank or may be a note below the table."""
+        notes = {}
+        for line, row in odd.items():
+            if row.text.replace(self.dialect.separator, "").strip(' \t"\x1a'):
+                self.ragged[line] = self._ragged(line, row.actual_columns, self.dialect.width, row.text)
+                if not may_be_note(row.text.split(self.dialect.separator)):
+                    raise self.ragged[line]
+                notes[line] = row.text.replace(ALIGNED, " ")
+        if not notes:
+            return frame, lines
+        added = pl.DataFrame({frame.columns[0]: list(notes.values())})
+        order = np.argsort([*lines, *notes])
+        return pl.concat([frame, added], how="diagonal")[order], np.array([*lines, *notes])[order]
+
+    def _ragged(self, line: int, found: int, expected: int, text: str) -> DataError:
+        separator = self.dialect.separator.replace(ALIGNED, " ")
+        return DataError(
+            f"{self.name}, line {line:,} is a ragged row: it has {counted(found, 'field')} where the header "
+            f"(line {self.dialect.header_line}) has {expected}: {quoted(text.replace(ALIGNED, ' '))}",
+            f"Put quotes around any value that holds {separator!r}, such as a number with a thousands "
+            "mark, and give every column a name."
+            if found > expected
+            else "Complete the row, or delete it if it is a note or a total.",
+        )
+
+
+def _joined(spelling: Spelling, frames: list[pl.DataFrame]) -> pl.DataFrame:
+    """Beside a block that took the strict path, numbers go back to text."""
+    with suppress(pl.exceptions.SchemaError):
+        return pl.concat(frames)
+    return pl.concat(
+        pl.DataFrame([as_text(cells, spelling.decimal or ".") for cells in one]) for one in frames
+    )

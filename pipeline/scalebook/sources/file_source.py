@@ -1,0 +1,143 @@
+"""Files as a source: one file, a folder, a glob or a Delta table, here or in a bucket."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from scalebook.config import Reading
+from scalebook.errors import InputOutputError, ScalebookError, file_access
+from scalebook.files.data_file import DataFile, check_unchanged, keys_in, partition_of
+from scalebook.files.digest import Digests
+from scalebook.files.locations import Location, drop_copy, is_there, locate, version_of
+from scalebook.parallel.threads import in_order
+from scalebook.phrases import listed
+from scalebook.sources.contract import Contract
+from scalebook.sources.formats import open_table
+from scalebook.sources.input import Input
+from scalebook.sources.scan import Scan, scan
+from scalebook.sources.source import Part, Partition, Source
+
+
+@dataclass(frozen=True, eq=False)
+class FilePart(Part):
+    file: DataFile
+
+    @classmethod
+    def of(cls, file: DataFile, name: str = "") -> "FilePart":
+        return cls(name or file.location, file.location, str(file.real), file)
+
+    @property
+    def keys(self) -> Collection[str]:
+        return self.file.outer_keys | self.file.keys
+
+    @property
+    def is_slow_to_open(self) -> bool:
+        return not isinstance(self.file.path, Path)
+
+    def open(self, contract: Contract, reading: Reading) -> Input:
+        return Input(open_table(self.file, contract, reading), contract, reading, self.file)
+
+    def own_version(self) -> dict[str, Any]:
+        return {"delta_version": self.file.delta_version, "version": version_of(self.file.path)}
+
+    def for_worker(self) -> "FilePart":
+        return replace(self, file=self.file.from_anywhere())
+
+    def check_unchanged(self) -> None:
+        check_unchanged([self.file])
+
+    def release(self) -> None:
+        drop_copy(self.file.path)
+
+
+class FileSource(Source):
+    """It looks once, when it is made. Relative patterns start at `folder`."""
+
+    def __init__(
+        self, patterns: Sequence[str], folder: Location = Path(), delta_version: int | None = None
+    ) -> None:
+        self.label = ", ".join(patterns)
+        self.scans: list[Scan] = []
+        for pattern in patterns:
+            where = locate(pattern, folder)
+            with file_access("read", where):
+                self.scans.append(scan(pattern, where, delta_version))
+        distinct: dict[tuple[object, ...], DataFile] = {}
+        for file in (file for searched in self.scans for file in searched.files):
+            is_link = bool(file.keys) and isinstance(file.path, Path) and file.path.is_symlink()
+            # A file counts once, unless links put it in two partitions.
+            distinct.setdefault((file.real, *(file.keys.values() if is_link else ())), file)
+        self.files = sorted(distinct.values(), key=lambda file: file.location)
+        if hidden := [searched.prefix + name for searched in self.scans for name in searched.hidden]:
+            self.warnings = [f"names that start with _ or . are not data, so this skipped {listed(hidden)}"]
+
+    def sound_files(self) -> list[DataFile]:
+        """For work that needs all of the rows, and so cannot hold some back."""
+        for searched in self.scans:
+            for trouble in searched.troubles.values():
+                raise trouble
+            if not searched.files:
+                raise self.emptiness()
+        return self.files
+
+    def emptiness(self) -> ScalebookError:
+        where = next(searched.where for searched in self.scans if not searched.files)
+        problem = "holds no data files" if is_there(where, as_folder=True) else "matches no file"
+        return InputOutputError(f"{where} {problem}", "Check the path, or wait for the data.")
+
+    def partitions(self, rename: Callable[[str], str] | None = None) -> list[Partition]:
+        distinct = set(map(id, self.files))
+        partitions: dict[str, Partition] = {}
+        parts: dict[str, list[Part]] = {}
+
+        def partition_for(searched: Scan, inner: str, origin: str) -> str:
+            label = searched.partition_label(inner)
+            name = partition_of(rename(inner)) if rename else label
+            if name not in partitions:
+                keys = keys_in(rename(inner)) if rename else searched.outer_keys | keys_in(inner)
+                is_whole = searched.is_table or (searched.is_committed and not keys)
+                partitions[name], parts[name] = Partition(name, label, origin, (), keys, is_whole), []
+            return name
+
+        for searched in self.scans:
+            for file in sorted(searched.files, key=lambda file: file.location):
+                if id(file) in distinct:
+                    part = FilePart.of(file, rename(str(file.inner)) if rename else "")
+                    parts[partition_for(searched, file.inner or "", part.origin)].append(part)
+            for inner, trouble in searched.troubles.items():
+                name = partition_for(searched, inner, f"{searched.real_root}/{inner}")
+                partitions[name] = replace(partitions[name], trouble=trouble)
+            for inner in searched.written_empty:
+                name = partition_for(searched, inner, f"{searched.real_root}/{inner}")
+                partitions[name] = replace(partitions[name], is_whole=True)
+        return [replace(partition, parts=tuple(parts[name])) for name, partition in partitions.items()]
+
+    def versions(self, parts: Sequence[Part], digests: Digests) -> dict[Part, str]:
+        files = {part: part.file for part in parts if isinstance(part, FilePart)}
+        known = {part: digests.recall(part.origin, file.state) for part, file in files.items()}
+        unknown = [part for part, sha256 in known.items() if sha256 is None]
+        with in_order(
+            lambda part: digests.of(part.file.path, part.origin, part.file.state), unknown, digests.workers
+        ) as results:
+            known |= zip(unknown, results, strict=True)
+        return {part: str(sha256) for part, sha256 in known.items()}
+
+    def covers(self, origin: str) -> bool:
+        return any(not searched.is_glob or searched.matches(origin) for searched in self.scans)
+
+    def has_lost(self, origin: str) -> bool:
+        # A Delta table keeps the files that it no longer lists.
+        was_searched_for = any(searched.matches(origin) for searched in self.scans)
+        return was_searched_for or not is_there(locate(origin), as_folder=False)
+
+
+def as_one_partition(files: Sequence[DataFile]) -> Partition:
+    parts = tuple(map(FilePart.of, files))
+    return Partition(parts[0].name, parts[0].label, parts[0].origin, parts)
+
+
+def find_files(
+    patterns: Sequence[str], folder: Location = Path(), delta_version: int | None = None
+) -> list[DataFile]:
+    return FileSource(patterns, folder, delta_version).sound_files()

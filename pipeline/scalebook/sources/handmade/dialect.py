@@ -1,0 +1,79 @@
+"""What one look at the head of a text file settles."""
+
+import csv
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from scalebook.sources.handmade.header import best_header, filled, header_names, is_figure
+
+# Columns that are lined up with spaces are read as if this character separated them.
+ALIGNED = "\x1f"
+ALIGNED_CELL = r'"(?:[^"]|"")*"|[^ \t\r\n]+'
+_Rows = list[tuple[list[str], int]]  # each with the number of the line on which it ends
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    header_line: int  # on which the header ends
+    titles: int  # the rows of text above it
+    names: tuple[str, ...]
+    width: int  # the fields in a row, with any empty ones at its end
+
+
+def dialect_of(head: list[str], wanted: Collection[str], name: str) -> Dialect:
+    declared = re.fullmatch(r'"?sep=([\t -!#-~])"?[,;\t|]*\s*', head[0], re.IGNORECASE)
+    head = ["\n", *head[1:]] if declared else head
+    separators = declared[1] if declared else ",;\t|"
+    # A separator that is absent gives one column. One such candidate is enough.
+    present = [mark for mark in separators if any(mark in line for line in head)]
+    absent = [mark for mark in separators if mark not in present][:1]
+    readings = {mark: _split(head, mark) for mark in absent + present}
+    ranks = {mark: best_header([row for row, _ in rows], wanted) for mark, rows in readings.items()}
+    separator = max(ranks, key=lambda mark: ranks[mark])
+    if len(readings[separator][ranks[separator].index][0]) == 1 or (wanted and not ranks[separator].matches):
+        readings[ALIGNED] = _split([ALIGNED.join(re.findall(ALIGNED_CELL, line)) for line in head], ALIGNED)
+        rank = ranks[ALIGNED] = best_header([row for row, _ in readings[ALIGNED]], wanted)
+        rows = [row for row, _ in readings[ALIGNED][rank.index :] if row][:4]
+        lined_up = len(rows) > 1 and len(rows[0]) > 1 and any(map(is_figure, rows[1]))
+        if rank.matches > ranks[separator].matches or (lined_up and not wanted):
+            separator = ALIGNED if all(len(row) - len(rows[0]) in (0, 1) for row in rows) else separator
+
+    top, index = readings[separator], ranks[separator].index
+    (header, line), below = top[index], [row for row, _ in top[index + 1 :] if filled(row)]
+    if _has_row_names(header, below, head[line - 1 : line + 1], separator):
+        header = ["", *header]
+    above = [row for row, _ in top[:index]]
+    names = header_names(above, header, below, wanted, name, f"line {line}")
+    # Exports often end every row, but not the header, in a separator; or the other way round.
+    widths = {len(row) for row in below if len(filled(row)) > 1 or len(names) == 1}
+    padded = len(widths) == 1 and not any(filled(row[len(names) :]) for row in below)
+    width = max(widths.pop(), len(names)) if padded else len(header)
+    return Dialect(separator, line, sum(bool(filled(row)) for row in above), tuple(names), width)
+
+
+def _has_row_names(header: list[str], below: list[list[str]], lines: list[str], separator: str) -> bool:
+    """R's write.table gives the names of the rows no header. An unquoted 1,234 must not pass for that."""
+    if {len(row) for row in below} != {len(header) + 1} or not any(row[-1].strip() for row in below):
+        return False
+    names = [row[0] for row in below]
+    if all(line.startswith('"') for line in lines):
+        return len(set(names)) == len(names)
+    return separator != "," and names == [str(number) for number in range(1, len(names) + 1)]
+
+
+def _split(lines: list[str], separator: str) -> _Rows:
+    rows: _Rows = []
+    start = 0
+    while start < len(lines):
+        try:
+            reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
+            row = next(reader)
+            start += reader.line_num
+        except csv.Error:  # A stray quote in a title must not swallow the header.
+            cut = lines[start][: csv.field_size_limit() - 1].rstrip("\n")
+            row = next(csv.reader([cut], delimiter=separator, skipinitialspace=True))
+            start += 1
+        rows.append((row, start))
+    return rows

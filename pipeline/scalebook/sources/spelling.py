@@ -1,0 +1,182 @@
+"""How one file spells its numbers. Where there are two readings, the file must show which."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
+
+import polars as pl
+
+from scalebook.config import Reading
+from scalebook.phrases import number_text
+from scalebook.sources.table import unnamed
+
+USUAL_MARKERS = ["", "na", "n/a", "#n/a", "nan", "null"]
+_OTHER = {".": ",", ",": "."}
+_GAPS = " \u00a0\u202f'\u2019"
+# The minus sign, and the full-width characters of East Asian keyboards.
+_OTHER_FORMS = {"\u2212": "-"} | {chr(ord(plain) + 0xFEE0): plain for plain in "0123456789+-.,"}
+_LEAD = "^[+-]?[1-9][0-9]{0,2}"
+
+
+class Misreading(NamedTuple):
+    cells: pl.Series  # true where it applies
+    problem: str
+    remedy: str
+
+
+def marker_texts(reading: Reading) -> list[str]:
+    return [one.strip() if isinstance(one, str) else number_text(one) for one in reading.missing_values]
+
+
+def marker_numbers(reading: Reading) -> list[float]:
+    """Markers that are numbers match by value, however a file spells them."""
+    number = re.compile(r"[+-]?[0-9]*\.?[0-9]+([eE][+-]?[0-9]+)?")
+    texts = [re.sub(r",(?![0-9]{3}$)", ".", text) for text in marker_texts(reading)]
+    return [float(text) for text in texts if number.fullmatch(text)]
+
+
+def as_text(cells: pl.Series, decimal: str) -> pl.Series:
+    """Numbers that will be read again. A fourth decimal keeps 1.234 from having two readings."""
+    if cells.dtype != pl.Float64:
+        return cells
+    text = unnamed(cells).cast(pl.String).str.strip_suffix(".0").str.replace(r"(\.[0-9]{3})$", "${1}0")
+    return text.str.replace(".", decimal, literal=True).alias(cells.name)
+
+
+def _two_readings(mark: str) -> str:
+    return rf"{_LEAD}[{mark}][0-9]{{3}}$"
+
+
+def _grouped(marks: str, decimal: str) -> str:
+    """In threes or, as in India, in twos and a last three."""
+    return rf"{_LEAD}(([{marks}][0-9]{{3}})*|(,[0-9]{{2}})+)[{marks}][0-9]{{3}}([{decimal}][0-9]*)?$"
+
+
+def _shows_groups(cells: pl.Series, mark: str) -> pl.Series:
+    return cells.str.contains(_grouped(mark, _OTHER[mark])) & ~cells.str.contains(_two_readings(mark))
+
+
+def _shows_decimal(cells: pl.Series, mark: str) -> pl.Series:
+    fraction = cells.str.contains(rf"^[+-]?[0-9{_GAPS}]*[{mark}][0-9]+([eE][+-]?[0-9]+)?$")
+    return (fraction & ~cells.str.contains(_two_readings(mark))) | _shows_groups(cells, _OTHER[mark])
+
+
+@dataclass
+class Spelling:
+    """The first rows usually settle the marks. Further evidence is sought only when a cell needs it."""
+
+    reading: Reading
+    units: Mapping[str, str]
+    # Gives the numeric columns of the rows that may count as evidence, in runs of about this many cells.
+    evidence: Callable[[int], Iterator[dict[str, pl.Series]]]
+    point_is_decimal: bool
+
+    @cached_property
+    def markers(self) -> list[str]:
+        return marker_texts(self.reading)
+
+    @cached_property
+    def marker_numbers(self) -> list[float]:
+        return marker_numbers(self.reading)
+
+    @cached_property
+    def first_decimal(self) -> str | None:
+        declared = self.reading.decimal or _OTHER.get(self.reading.thousands or "")
+        return declared or self._vote(islice(self._cells(256), 1))
+
+    @cached_property
+    def decimal(self) -> str | None:
+        return self.first_decimal or self._vote(self._cells(2**16))
+
+    def _cells(self, count: int) -> Iterator[pl.Series]:
+        for columns in self.evidence(count):
+            by_unit: dict[str | None, list[pl.Series]] = {None: [pl.Series(dtype=pl.String)]}
+            for name, cells in columns.items():
+                if cells.dtype == pl.String:
+                    by_unit.setdefault(self.units.get(name), []).append(cells)
+            yield pl.concat([self._cleaned(pl.concat(cells), unit) for unit, cells in by_unit.items()])
+
+    def _vote(self, runs: Iterator[pl.Series]) -> str | None:
+        for cells in runs:
+            votes = {mark: int(_shows_decimal(cells, mark).sum()) for mark in _OTHER}
+            if any(votes.values()):
+                return max(votes, key=lambda mark: votes[mark])
+        return None
+
+    @cached_property
+    def _groups_digits(self) -> bool:
+        mark, shown, doubtful = _OTHER[self.decimal or "."], 0, 0
+        for cells in self._cells(2**16):
+            shown += int(_shows_groups(cells, mark).sum())
+            doubtful += int(cells.str.contains(_two_readings(mark)).sum())
+            if shown > 1:
+                return True
+        # One mistyped cell must not multiply a whole column by 1,000.
+        return bool(shown) and doubtful <= 10 and not (mark == "." and self.point_is_decimal)
+
+    def _cleaned(self, cells: pl.Series, unit: str | None) -> pl.Series:
+        text = cells.str.strip_chars()
+        text = text.set(text.str.to_lowercase().is_in(USUAL_MARKERS) | text.is_in(self.markers), None)
+        text = text.str.replace_many(_OTHER_FORMS)
+        # A unit such as - or 1 would take a sign or a digit with it.
+        if unit and not re.match("[-+0-9.,]", unit):
+            sign = rf"\s*{pl.escape_regex(unit)}\s*"
+            # An accountant's zero is a dash beside the currency.
+            text = text.str.replace(f"^({sign}-|-{sign})$", "0").str.replace(f"^([-+(]?){sign}(.+)$", "$1$2")
+            text = text.str.replace(f"^(.+?){sign}([-)]?)$", "$1$2")
+        return text.str.replace(r"^(?:\(\s*([.,]?[0-9][^()]*?)\s*\)|([0-9][0-9., ]*?)\s*-)$", "-$1$2")
+
+    def plain_numbers(self, cells: pl.Series) -> pl.Series | None:
+        """The numbers, if a cast is all that they need."""
+        values = cells.cast(pl.Float64, strict=False)
+        if values.null_count() > cells.null_count() or (self.markers and values.is_infinite().any()):
+            return None
+        if self.first_decimal == "." or not cells.str.contains(".", literal=True).any():
+            return values
+        return values if self.decimal == "." or (self.decimal is None and self.point_is_decimal) else None
+
+    def numbers(self, cells: pl.Series, column: str) -> tuple[pl.Series, list[Misreading]]:
+        text = self._cleaned(cells, self.units.get(column))
+        mark = self.decimal if text.str.contains("[.,]").any() else "."
+        if mark is None:
+            doubtful = text.str.contains(_two_readings("," if self.point_is_decimal else ".,"))
+        else:
+            doubtful = text.str.contains(_two_readings(_OTHER[mark]))
+            if doubtful.any() and (self.reading.thousands or self._groups_digits):
+                doubtful &= False
+        mark = mark or "."
+        marks = _GAPS + ("" if self.reading.thousands in (" ", "'") else _OTHER[mark])
+        grouped = text.str.contains(_grouped(marks, mark)).fill_null(False)
+        if grouped.any():
+            text = text.str.replace_all(f"[{marks}]", "").zip_with(grouped, text)
+        foreign = text.str.contains(rf"^[+-]?[0-9.,]*[{_OTHER[mark]}][0-9.,]*[0-9]([eE][+-]?[0-9]+)?$")
+        values = text.str.replace(mark, ".", literal=True).cast(pl.Float64, strict=False)
+        unread = values.is_null() & text.is_not_null() & ~foreign & ~doubtful
+        with_unit = unread & text.str.contains(r"^([+-]?\p{Sc}.*|[+-]?[0-9][0-9., ]*[^0-9., ].*)$")
+        return values.set(doubtful | foreign, None), [
+            Misreading(
+                doubtful,
+                "has a mark that could be a decimal or a thousands mark",
+                "If it is a thousands mark, name it with data.thousands (--thousands). If it is a decimal "
+                "mark, name it with data.decimal (--decimal).",
+            ),
+            Misreading(
+                foreign,
+                f"has a number that does not fit the decimal mark {mark!r}",
+                "Spell all numbers alike, or set data.decimal and data.thousands (--decimal, --thousands).",
+            ),
+            Misreading(
+                with_unit,
+                "has a unit or other text beside a number",
+                "Remove the text, or name the column's unit under columns.units, which allows it in cells.",
+            ),
+            Misreading(
+                unread,
+                "has text that is not a number",
+                "Correct the value, declare it in data.missing_values (--missing-value) if it means missing, "
+                "or list the column under columns.categorical.",
+            ),
+        ]

@@ -1,0 +1,190 @@
+"""One sheet of a workbook, read by Calamine. Numbers and dates keep their type and every digit."""
+
+import html
+import io
+import re
+import zipfile
+from collections.abc import Collection, Iterator
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+import polars as pl
+from python_calamine import CalamineWorkbook, CellError, SheetTypeEnum
+from xlsxwriter.utility import xl_cell_to_rowcol
+
+from scalebook import limits
+from scalebook.config import Reading
+from scalebook.errors import ConfigError, DataError, ScalebookError
+from scalebook.files.locations import Location, read_bytes
+from scalebook.phrases import listed, number_text, quoted
+from scalebook.sources.contract import Contract
+from scalebook.sources.handmade.extent import may_be_note
+from scalebook.sources.handmade.header import SEARCHED_ROWS, best_header, header_names
+from scalebook.sources.names import folded
+from scalebook.sources.spelling import as_text
+from scalebook.sources.table import SPREADSHEET_ERRORS, Chunk, Selection, Table, recut
+
+Rows = list[list[Any]]
+_CHOOSE = "Choose one with data.sheet or --sheet."
+_CELL = re.compile(r'<(?:\w+:)?c (?=[^>]*\br="(\w+)")([^>]*)(?<!/)>(.*?)</(?:\w+:)?c>', re.DOTALL)
+
+
+class WorkbookTable(Table):
+    cells = True
+    point_is_decimal = False  # For numbers stored as text: nothing says which locale typed them.
+
+    def __init__(self, path: Location, name: str, contract: Contract, reading: Reading) -> None:
+        content, numeric = read_bytes(path), set(map(folded, contract.numeric))
+        try:
+            sheet, rows, index = _sheet(content, name, contract.names, reading.sheet)
+            percent = {folded(column) for column, unit in contract.units.items() if unit == "%"}
+            columns = [at for at, cell in enumerate(rows[index]) if folded(_text(cell)) in percent]
+            is_xlsx = b"xl/workbook.xml" in content
+            formulas = _mend(content, sheet.name, rows, columns) if is_xlsx else []
+            merged = sheet.merged_cell_ranges or () if _has_merges(content) else ()
+        except ScalebookError:
+            raise
+        except Exception as error:  # Zip, XML and Calamine each fail in their own way.
+            problem = f"{name} is not a readable workbook: {error}"
+            raise DataError(problem, "Save it again as .xlsx, without a password.") from None
+        self.name = f"{name}, sheet {sheet.name}"
+        if not is_xlsx and any(type(row[at]) is float and row[at] % 1 for row in rows for at in columns):
+            problem = f"{self.name} has a column in %, and its format does not tell 32% from 0.32"
+            raise DataError(problem, "Save it as .xlsx or as CSV.")
+        top = [list(map(_text, row)) for row in rows[:SEARCHED_ROWS]]
+        below = [row for row in top[index + 1 :] if any(row)]
+        names = header_names(top[:index], top[index], below, contract.names, self.name, f"row {index + 1}")
+        # A label that is merged over rows is stored in the first. A merged amount may be their sum.
+        for (first, column), (last, _) in merged:
+            if index < first < len(rows) and column < len(names) and folded(names[column]) not in numeric:
+                for row in rows[first + 1 : last + 1]:
+                    row[column] = rows[first][column] if any(map(_text, row)) else None
+        body = rows[index + 1 :]
+        for place, row in enumerate(body, index + 2):
+            strays = [cell for cell in row[len(names) :] if _text(cell).strip()]
+            if strays and not any(map(_text, row[: len(names)])) and may_be_note(list(map(_text, strays))):
+                row[0] = strays[0]
+            elif strays:
+                problem = f"{self.name}, row {place:,} has a value under no header: {quoted(strays[0])}"
+                raise DataError(problem, "Name that column, or clear the cell.")
+        decimal = reading.decimal or ("," if reading.thousands == "." else ".")
+        cells = zip(*body, strict=True) if body else [()] * len(names)
+        self._frame = pl.DataFrame(
+            _column(one, own, decimal if folded(one) in numeric else None)
+            for one, own in zip(names, cells, strict=False)
+        )
+        self._places, self.titles = np.arange(len(body)) + index + 2, sum(map(any, top[:index]))
+        failures = [cell.value for row in body for cell in row if type(cell) is CellError]
+        self.errors = SPREADSHEET_ERRORS.union(formulas, failures)
+        self.schema = self._frame.schema
+
+    def chunks(self, selection: Selection) -> Iterator[Chunk]:
+        return recut([(self._frame, self._places)], selection.rows)
+
+
+def _has_merges(content: bytes) -> bool:
+    return b"opendocument" not in content[:100]  # Calamine does not read those of an .ods file.
+
+
+def _sheet(content: bytes, name: str, wanted: Collection[str], chosen: str | None) -> tuple[Any, Rows, int]:
+    """The sheet, its rows, and the index of its header."""
+    size = len(content)
+    if zipfile.is_zipfile(io.BytesIO(content)):
+        size = sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist())
+    if size > limits.WORKBOOK_BYTES:
+        raise DataError(
+            f"{name} unzips to {size / 2**20:,.0f} MB, past the limit of {limits.WORKBOOK_BYTES // 2**20} MB",
+            "Save the sheet as CSV or Parquet, which stream.",
+        )
+    book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+    titles = [one.name for one in book.sheets_metadata if one.typ == SheetTypeEnum.WorkSheet]
+    if chosen is not None and chosen not in titles:
+        raise ConfigError(
+            f"{name} has no sheet {quoted(chosen)}; it has {listed(map(quoted, titles))}", _CHOOSE
+        )
+    sheets = {
+        title: book.get_sheet_by_name(title, load_merged_cells=_has_merges(content))
+        for title in ([chosen] if chosen else titles)
+    }
+    heads = {title: sheet.to_python(False, SEARCHED_ROWS) for title, sheet in sheets.items()}
+    ranks = {title: best_header([list(map(_text, row)) for row in heads[title]], wanted) for title in sheets}
+    likely = [title for title, rank in ranks.items() if rank.matches == max(ranks.values()).matches]
+    if len(likely) > 1 and ranks[likely[0]].matches >= 0:
+        raise DataError(
+            f"{name} has several sheets that could be the data: {listed(map(quoted, likely))}", _CHOOSE
+        )
+    rows = sheets[likely[0]].to_python(False, preserve_errors=True, empty_as_none=True)
+    return sheets[likely[0]], rows or [[]], ranks[likely[0]].index
+
+
+def _mend(content: bytes, title: str, rows: Rows, percent_columns: Collection[int]) -> list[str]:
+    """Calamine gives neither formulas nor formats. Gives the formulas that were never calculated.
+
+    Those stay as text, and are not taken for a blank or for the 0 that some writers store. A cell that
+    shows 32% holds 0.32; where its column's unit is %, it becomes 32, as in a CSV export.
+    """
+    archive = zipfile.ZipFile(io.BytesIO(content))
+    book, links = (
+        ElementTree.fromstring(archive.read(f"xl/{one}"))
+        for one in ("workbook.xml", "_rels/workbook.xml.rels")
+    )
+    sheet = next(one for one in book.iterfind(".//{*}sheet") if one.get("name") == title)
+    target = next(one.attrib["Target"] for one in links if one.get("Id") in sheet.attrib.values())
+    xml = archive.read(target[1:] if target.startswith("/") else f"xl/{target}").decode()
+    stale = any(one.get("fullCalcOnLoad") in ("1", "true") for one in book.iterfind("{*}calcPr"))
+    percent = (
+        _percent_styles(ElementTree.fromstring(archive.read("xl/styles.xml"))) if percent_columns else ()
+    )
+    formulas = []
+    for reference, attributes, inside in (
+        _CELL.findall(xml) if percent or re.search(r"[<:]f[ >]", xml) else ()
+    ):
+        formula, style = re.search(r"[<:]f\b[^>]*>([^<]*)", inside), re.search(r'\bs="(\d+)"', attributes)
+        row, column = xl_cell_to_rowcol(reference)
+        rows += [[None] * len(rows[0]) for _ in range(len(rows), row + 1)]
+        value = rows[row][column] if column < len(rows[row]) else None
+        no_result = value in (None, "") and 't="str"' not in attributes
+        if formula and column < len(rows[row]) and (no_result or (stale and value == 0)):
+            rows[row][column] = f"={html.unescape(formula[1])}"
+            formulas.append(rows[row][column])
+        elif style and int(style[1]) in percent and column in percent_columns and type(value) is float:
+            rows[row][column] = float(Decimal(repr(value)) * 100)
+    return formulas
+
+
+def _percent_styles(styles: ElementTree.Element) -> set[int]:
+    codes = {one.get("numFmtId"): one.get("formatCode", "") for one in styles.iterfind("{*}numFmts/*")}
+    # In quotes or after \, _ or *, the sign is only a label or padding. 9 and 10 are built in.
+    formats = {
+        "9",
+        "10",
+        *(key for key, code in codes.items() if "%" in re.sub(r'"[^"]*"|[\\_*].', "", code)),
+    }
+    return {at for at, one in enumerate(styles.iterfind("{*}cellXfs/*")) if one.get("numFmtId") in formats}
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, bool | float):
+        return str(cell).lower() if isinstance(cell, bool) else number_text(cell)
+    if isinstance(cell, date):
+        return cell.isoformat().removesuffix("T00:00:00")
+    return "" if cell is None else cell.value if isinstance(cell, CellError) else str(cell)
+
+
+def _column(name: str, cells: tuple[Any, ...], decimal: str | None) -> pl.Series:
+    """`decimal` is the mark for text that will be parsed as numbers again."""
+    kinds = set(map(type, cells)) - {type(None)}
+    if kinds and kinds <= {int, float}:
+        numbers = pl.Series(cells, dtype=pl.Float64)
+        whole = ((numbers == numbers.round()) & (numbers.abs() < limits.EXACT_INTEGERS)).all()
+        return numbers.cast(pl.Int64 if whole else pl.Float64).alias(name)
+    if kinds in ({bool}, {date}, {datetime}, {date, datetime}):
+        return pl.Series(name, cells, pl.Datetime("us") if datetime in kinds else None, strict=False)
+    text = pl.Series([_text(cell) or None for cell in cells], dtype=pl.String)
+    if decimal:
+        numbers = pl.Series([cell if type(cell) is float else None for cell in cells], dtype=pl.Float64)
+        text = as_text(numbers, decimal).fill_null(text)
+    return text.alias(name)
