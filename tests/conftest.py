@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from scalebook.cli import invoke
+from scalebook.running.job import Job
 
 pytest_plugins = ["five_days", "servers"]
 settings.register_profile(
@@ -50,6 +51,17 @@ class Ran:
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _results_have_only_their_declared_keys(monkeypatch):
+    result_of = Job.result
+
+    def checked(job, kind, facts):
+        assert facts.keys() <= kind.__annotations__.keys()
+        return result_of(job, kind, facts)
+
+    monkeypatch.setattr(Job, "result", checked)
 
 
 @pytest.fixture

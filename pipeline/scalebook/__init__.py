@@ -1,7 +1,7 @@
 """Split first, learn features and a model, and keep them in a self-verifying Parquet file."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from scalebook.errors import (
     ConfigError,
@@ -18,11 +18,10 @@ if TYPE_CHECKING:
     from scalebook.jobs.apply import drift, evaluate, predict, transform
     from scalebook.jobs.attach import attach
     from scalebook.jobs.audit import Store
-    from scalebook.jobs.fit import fit
+    from scalebook.jobs.fit import demo, fit, run
     from scalebook.jobs.importing import from_scaler, import_constants
     from scalebook.jobs.init import init
     from scalebook.jobs.inspecting import export, report, show
-    from scalebook.jobs.run import demo, run
     from scalebook.store.archive import load
 
 __all__ = [
@@ -53,32 +52,26 @@ __all__ = [
 ]
 
 # Loaded on first use, so that `scalebook --help` does not wait for Polars.
-_HOMES = {
-    "Artifact": "artifact.artifact",
-    "Config": "config",
-    "Store": "jobs.audit",
-    "attach": "jobs.attach",
-    "demo": "jobs.run",
-    "drift": "jobs.apply",
-    "evaluate": "jobs.apply",
-    "export": "jobs.inspecting",
-    "fit": "jobs.fit",
-    "from_scaler": "jobs.importing",
-    "import_constants": "jobs.importing",
-    "init": "jobs.init",
-    "load": "store.archive",
-    "predict": "jobs.apply",
-    "report": "jobs.inspecting",
-    "run": "jobs.run",
-    "show": "jobs.inspecting",
-    "transform": "jobs.apply",
+_MODULES = {
+    "artifact.artifact": ("Artifact",),
+    "config": ("Config",),
+    "jobs.apply": ("drift", "evaluate", "predict", "transform"),
+    "jobs.attach": ("attach",),
+    "jobs.audit": ("Store",),
+    "jobs.fit": ("demo", "fit", "run"),
+    "jobs.importing": ("from_scaler", "import_constants"),
+    "jobs.init": ("init",),
+    "jobs.inspecting": ("export", "report", "show"),
+    "store.archive": ("load",),
 }
 
+if not TYPE_CHECKING:  # A type checker that saw this would accept any name.
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    def __getattr__(name):
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(import_module(f"scalebook.{module}"), name)
         raise AttributeError(f"module 'scalebook' has no attribute {name!r}")
-    return getattr(import_module(f"scalebook.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

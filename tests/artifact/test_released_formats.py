@@ -55,6 +55,7 @@ def test_each_artifact_opens_whole(cli):
         assert holds(artifact.manifest.model_dump(mode="json"), stored)
         assert artifact.constants.equals(pl.read_parquet(path))
         cli("report", path, "-o", "report.html")
+        assert artifact.id[:12] in cli("show", path).out
         origins.add(stored["model"]["origin"] if stored["model"] else stored["origin"])
     assert origins == {"solved", "attached", "imported"}
 

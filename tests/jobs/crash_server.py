@@ -19,7 +19,7 @@ from scalebook.reports import page
 for module in (
     "scalebook.cli.display",
     "scalebook.jobs.apply",
-    "scalebook.jobs.run",
+    "scalebook.jobs.fit",
     "scalebook_schemas",
 ):
     import_module(module)

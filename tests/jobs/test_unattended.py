@@ -137,7 +137,7 @@ def test_a_write_that_fails_part_way(cli):
 
 WRITER = """
 import sys
-import scalebook.jobs.audit, scalebook.jobs.run
+import scalebook.jobs.audit, scalebook.jobs.fit
 from scalebook.cli import invoke
 
 me = sys.argv[1]

@@ -4,7 +4,8 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
 from scalebook.errors import ConfigError
-from scalebook.running.job import ArtifactLike, Job, Result
+from scalebook.results import LogResult
+from scalebook.running.job import ArtifactLike, Job
 from scalebook.store.archive import is_reference
 
 # Entries are in order of time only as far as their machines' clocks agree. So the search ends after this many
@@ -20,8 +21,10 @@ def log(
     since: str | date | None,
     until: str | date | None,
     limit: int | None,
-) -> Result:
+) -> LogResult:
     assert job.archive is not None
+    if limit is not None and limit < 1:
+        raise ConfigError(f"the limit is {limit}", "Give 1 or more.")
     start = _moment(since or date.min, "--since", time.min)
     end = _moment(until or date.max, "--until", time.max)
     prefix = _id_prefix(job, artifact)
@@ -35,9 +38,9 @@ def log(
             continue
         if (entry.artifact or "").startswith(prefix) and start <= datetime.fromisoformat(entry.time) <= end:
             if len(found) == limit:
-                return job.result({"entries": found[::-1], "more": True})
+                return job.result(LogResult, {"entries": found[::-1], "more": True})
             found.append(entry.stored)
-    return job.result({"entries": found[::-1], "more": False})
+    return job.result(LogResult, {"entries": found[::-1], "more": False})
 
 
 def _id_prefix(job: Job, artifact: ArtifactLike | None) -> str:

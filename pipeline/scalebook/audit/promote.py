@@ -5,11 +5,12 @@ import re
 from scalebook.errors import ConfigError, IntegrityError
 from scalebook.files.staging import Staging
 from scalebook.reports.difference import contract_changes
-from scalebook.running.job import ArtifactLike, Job, Result, reference_text
+from scalebook.results import PromoteResult
+from scalebook.running.job import ArtifactLike, Job, reference_text
 from scalebook.store.events import Promoted
 
 
-def promote(job: Job, artifact: ArtifactLike, alias: str) -> Result:
+def promote(job: Job, artifact: ArtifactLike, alias: str) -> PromoteResult:
     assert job.archive is not None
     loaded = job.load(artifact)
     name = loaded.config.name
@@ -28,5 +29,6 @@ def promote(job: Job, artifact: ArtifactLike, alias: str) -> Result:
         job.warn(f"the artifact that it replaces cannot be compared: {error.problem}")
     job.publish(Staging(), Promoted(reference=reference_text(artifact)), alias)
     return job.result(
-        {"alias": f"{name}@{alias}", "artifact": loaded.id, "previous": before, "changes": changes}
+        PromoteResult,
+        {"alias": f"{name}@{alias}", "artifact": loaded.id, "previous": before, "changes": changes},
     )

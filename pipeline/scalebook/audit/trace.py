@@ -13,7 +13,8 @@ from scalebook.files import digest
 from scalebook.files.data_file import DataFile
 from scalebook.files.locations import Location, PathText, locate
 from scalebook.reports import facts
-from scalebook.running.job import Job, Result, full_path
+from scalebook.results import TraceResult
+from scalebook.running.job import Job, full_path
 from scalebook.sources.contract import Contract
 from scalebook.sources.formats import IPC, PARQUET, open_table
 from scalebook.store.archive import Archive
@@ -23,7 +24,7 @@ from scalebook.store.outputs import Recorded, outputs_with
 _MOST_LISTED = 100  # of the jobs that wrote the same bytes, and of promotions
 
 
-def trace(job: Job, file: PathText) -> Result:
+def trace(job: Job, file: PathText) -> TraceResult:
     assert job.archive is not None
     where = locate(file)
     if isinstance(where, Path) and where.is_dir():
@@ -48,6 +49,7 @@ def trace(job: Job, file: PathText) -> Result:
     moves = job.archive.history([match.artifact], ["promote"])
     promotions = (one for one in moves if isinstance(one.event, Promoted) and one.artifact == match.artifact)
     return job.result(
+        TraceResult,
         {
             "artifact": match.artifact,
             "file": {"path": os.fspath(file), "sha256": sha256, "written_as": output.path},
@@ -62,7 +64,7 @@ def trace(job: Job, file: PathText) -> Result:
             "promotions": [one.stored for one in islice(promotions, _MOST_LISTED)][::-1],
             "split": described["config"]["split"],
             **{key: described[key] for key in ("name", "rows", "sources", "parent", "constants")},
-        }
+        },
     )
 
 

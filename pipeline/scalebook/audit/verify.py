@@ -12,7 +12,8 @@ from scalebook.files import digest
 from scalebook.files.locations import Location, PathText, is_within, locate
 from scalebook.parallel.threads import in_order
 from scalebook.phrases import listed
-from scalebook.running.job import ArtifactLike, Job, Result
+from scalebook.results import Json, VerifyResult
+from scalebook.running.job import ArtifactLike, Job
 from scalebook.store.archive import Archive
 from scalebook.store.events import Entry, Made
 from scalebook.store.outputs import current_outputs
@@ -27,11 +28,11 @@ def verify(
     outputs: bool,
     under: PathText | None,
     recompute: bool,
-) -> Result:
+) -> VerifyResult:
     if under and not outputs:
         raise ConfigError("--under limits --outputs, which is not given", "Give both.")
     only = job.load(artifact) if artifact else None
-    found: Result = {"artifact": only.id} if only else {}
+    found: Json = {"artifact": only.id} if only else {}
     if job.archive:
         found |= _ledger_and_artifacts(job.archive, head, Trust.of(trust))
         if not found["entries"]:
@@ -46,7 +47,7 @@ def verify(
         from scalebook.audit import recompute as recomputing
 
         found["recomputed"] = recomputing.recompute(job.archive, only, job.execution)
-    return job.result(found)
+    return job.result(VerifyResult, found)
 
 
 @dataclass
@@ -57,7 +58,7 @@ class _Walk:
     anchored: int | None = None  # the entry that has the earlier head's hash
     objection: str | None = None  # to the first entry after that one which is not trusted
     signers: Counter[str] = field(default_factory=Counter)
-    backwards: list[Result] = field(default_factory=list)
+    backwards: list[Json] = field(default_factory=list)
     # For each artifact, the digests that were recorded, each with the first entry that has it.
     files: dict[str, dict[str, int]] = field(default_factory=dict)
 
@@ -78,7 +79,7 @@ class _Walk:
             self.anchored, self.objection = entry.number, None
 
 
-def _ledger_and_artifacts(archive: Archive, head: str | None, trust: Trust | None) -> Result:
+def _ledger_and_artifacts(archive: Archive, head: str | None, trust: Trust | None) -> Json:
     if head is not None and not re.fullmatch(r"[0-9a-fA-F]{16,64}", head):
         problem = "--head is not a hash"
         raise ConfigError(problem, "Give the head that an earlier verify printed, 16 digits or more.")

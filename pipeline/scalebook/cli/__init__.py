@@ -1,6 +1,5 @@
 """The command line. Commands import what they need when they run, so that --help is quick."""
 
-import copy
 import gc
 import json
 import logging
@@ -14,12 +13,9 @@ from typing import NoReturn
 
 import typer
 
-from scalebook.cli import auditing, commands  # noqa: F401  (importing them registers the commands)
-from scalebook.cli.app import Result, app
+from scalebook.cli.app import Answer, app_for
 from scalebook.errors import ConfigError, InputOutputError, ScalebookError
 from scalebook.phrases import printable
-
-app.registered_commands.sort(key=lambda command: command.rich_help_panel == "Audit")  # last in the help
 
 
 class _Warnings(logging.Handler):
@@ -52,7 +48,7 @@ def invoke(arguments: Sequence[str]) -> int:
     if error:
         described = {"type": type(error).__name__, "message": error.problem, "remedy": error.remedy}
         data |= error.details | {"error": described, "exit_status": error.exit_status}
-    failure = _print(lambda: print(json.dumps(data)) if "--json" in arguments else result.show(result.data))
+    failure = _print(lambda: print(json.dumps(data)) if "--json" in arguments else result.show())
     for one in filter(None, (error, failure)):
         _complain("error: " + "\n".join(map(printable, str(one).split("\n"))))
     # What the job found matters more than that it could not be shown.
@@ -60,25 +56,19 @@ def invoke(arguments: Sequence[str]) -> int:
     return error.exit_status if error else 0
 
 
-def _for(arguments: Sequence[str]) -> typer.Typer:
-    """Typer takes a few milliseconds to build each command, so it is given only the one that is named."""
-    narrowed = copy.copy(app)
-    named = [one for one in app.registered_commands if [one.name] == list(arguments[:1])]
-    narrowed.registered_commands = named or app.registered_commands
-    return narrowed
-
-
-def _outcome(arguments: Sequence[str]) -> Result | int:
+def _outcome(arguments: Sequence[str]) -> Answer | int:
     """A status is from --help or --version, which print for themselves."""
     error: ScalebookError
     try:
-        result = _for(arguments)(list(arguments) or ["--help"], prog_name="scalebook", standalone_mode=False)
+        result = app_for(arguments)(
+            list(arguments) or ["--help"], prog_name="scalebook", standalone_mode=False
+        )
         if result == 130:  # Typer's answer to Ctrl-C
             raise KeyboardInterrupt
-        return result if isinstance(result, Result) else int(result or 0)
+        return result if isinstance(result, Answer) else int(result or 0)
     except Exception as raised:
         error = _explained(raised)
-    return Result({}, lambda data: None, error)
+    return Answer({}, lambda: None, error)
 
 
 def _explained(error: Exception) -> ScalebookError:

@@ -1,25 +1,48 @@
-"""The Typer application, and the groups of options that commands share."""
+"""The Typer application. A command's arguments and flags come from its verb's signature."""
 
-import functools
 import inspect
+import pkgutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, is_dataclass
-from typing import Annotated, Any
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any, get_args, get_origin
 
 import typer
 from typer import Argument, Option
 
-from scalebook.errors import ConfigError, ScalebookError
+import scalebook as sb
+from scalebook.cli.commands import COMMANDS, Command
+from scalebook.errors import ConfigError, DriftError, ScalebookError
+from scalebook.options import Flag, StoreOptions
 
-app = typer.Typer(
-    help="Split first, learn features and a model from the training rows, and prove what made each file.",
-    epilog="Start with: scalebook demo",
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+_JSON = Annotated[bool, Flag("Print one JSON object, for errors too.")]
+
+
+@dataclass(frozen=True)
+class Answer:
+    data: dict[str, Any]  # for --json
+    show: Callable[[], object]  # prints the data for people
+    error: ScalebookError | None = None  # a finding that sets the exit status
+
+
+def app_for(arguments: Sequence[str]) -> typer.Typer:
+    """Only the command that is named is built, since that imports its verb. The others are only listed."""
+    app = typer.Typer(
+        help="Split first, learn features and a model from the training rows, and prove what made each file.",
+        epilog="Start with: scalebook demo",
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_root)
+    named = next((word for word in arguments if not word.startswith("-")), None)
+    for name, command in COMMANDS.items():
+        if name == named or named not in COMMANDS:
+            function = _built(name, command) if name == named else lambda: None
+            app.command(name, help=command.summary, rich_help_panel=command.panel)(function)
+    return app
 
 
 def _version(wanted: bool) -> None:
@@ -30,7 +53,6 @@ def _version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     version: Annotated[
         bool, Option("--version", metavar="", callback=_version, is_eager=True, help="Show the version.")
@@ -39,11 +61,78 @@ def _root(
     pass
 
 
-@dataclass(frozen=True)
-class Result:
-    data: dict[str, Any]  # for --json
-    show: Callable[[dict[str, Any]], object]  # prints the data for people
-    error: ScalebookError | None = None  # a finding that sets the exit status
+def _built(name: str, command: Command) -> Callable[..., Answer]:
+    verb = pkgutil.resolve_name(f"scalebook.jobs.{command.verb}")
+    declared = {parameter.name: parameter for parameter in inspect.signature(verb).parameters.values()}
+    is_of_store = declared.pop("self", None) is not None
+    hints = {key: parameter.annotation for key, parameter in declared.items()} | {"json": _JSON}
+    if is_of_store:
+        hints["store"] = StoreOptions.__annotations__["store"]
+
+    def run(json: bool, **parsed: Any) -> Answer:
+        given = {key: value for key, value in parsed.items() if value is not None and value != []}
+        if "threshold" in given:
+            given["threshold"] = _thresholds(given["threshold"])
+        if name == "log" and not json:
+            given.setdefault("limit", 50)
+        keywords = dict(given)
+        store = [sb.Store(keywords.pop("store", None))] if is_of_store else []
+        with _progress_shown():
+            data, error = _called(partial(verb, *store, **keywords))
+        if name == "drift" and data["severe"]:
+            remedy = "Check the batch's units and columns. If the change is real, fit again."
+            error = DriftError(f"severe drift in {given['source']}: {data['reasons']}", remedy)
+        return Answer(data, partial(_print, command, data, given), error)
+
+    required = {key for key, parameter in declared.items() if parameter.default is parameter.empty}
+    parameters = [_parameter(key, hint, key in required) for key, hint in hints.items()]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def _parameter(name: str, hint: Any, is_required: bool) -> inspect.Parameter:
+    """What is not given is None, so that the verb's own default applies."""
+    kind, flag = get_args(hint)
+    kinds = {get_origin(member) or member for member in (kind, *get_args(kind))}
+    parsed: Any = (
+        list[str]
+        if kinds & {Sequence, Mapping}
+        else next(filter(kinds.__contains__, (bool, int, float)), str)
+    )
+    declaration = Argument(metavar=flag.metavar, help=flag.help)
+    if not flag.is_argument:
+        names = flag.names or [f"--{name.removesuffix('_').replace('_', '-')}"]
+        metavar = "" if parsed is bool else flag.metavar
+        declaration = Option(*names, metavar=metavar, help=flag.help, rich_help_panel=flag.panel)
+    default = inspect.Parameter.empty if is_required else None
+    annotation = Annotated[parsed | None, declaration]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def _thresholds(pairs: list[str]) -> dict[str, float]:
+    try:
+        return {key: float(value) for key, value in (pair.split("=") for pair in pairs)}
+    except ValueError:
+        raise ConfigError("--threshold takes KEY=NUMBER", "For example: --threshold psi=0.5") from None
+
+
+def _called(verb: Callable[[], Any]) -> tuple[dict[str, Any], ScalebookError | None]:
+    """A job that holds some partitions has a result and an error."""
+    try:
+        return verb(), None
+    except ScalebookError as error:
+        if "partitions" not in error.details:
+            raise
+        return error.details, error
+
+
+def _print(command: Command, data: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+    printer = pkgutil.resolve_name(
+        f"scalebook.cli.{'apply_display:plan' if 'plan' in data else command.printer}"
+    )
+    _, *wanted = inspect.signature(printer).parameters
+    printer(data, *map(given.get, wanted))
 
 
 @contextmanager
@@ -60,131 +149,3 @@ def _progress_shown() -> Iterator[None]:
             yield
         finally:
             PROGRESS.reset(token)
-
-
-def command(panel: str, name: str | None = None) -> Callable[[Callable[..., Result]], None]:
-    """Register a command. A parameter whose type is a dataclass stands for that class's options."""
-
-    def register(function: Callable[..., Result]) -> None:
-        parameters = inspect.signature(function).parameters.values()
-        groups: dict[str, Any] = {
-            one.name: one.annotation for one in parameters if is_dataclass(one.annotation)
-        }
-        members = {group: inspect.signature(kind).parameters for group, kind in groups.items()}
-
-        @functools.wraps(function)
-        def expanded(**given: Any) -> Result:
-            built = {
-                group: groups[group](**{key: given.pop(key) for key in keys})
-                for group, keys in members.items()
-            }
-            with _progress_shown():
-                return function(**given, **built)
-
-        flat = [one for one in parameters if one.name not in groups] + [
-            one for keys in members.values() for one in keys.values()
-        ]
-        expanded.__signature__ = inspect.Signature([one.replace(kind=one.KEYWORD_ONLY) for one in flat])  # type: ignore[attr-defined]
-        expanded.__annotations__ = {one.name: one.annotation for one in flat}
-        app.command(name or function.__name__, rich_help_panel=panel)(expanded)
-
-    return register
-
-
-ArtifactName = Annotated[
-    str, Argument(metavar="ARTIFACT", help="A file; or an id prefix, name@latest or name@alias.")
-]
-InputName = Annotated[str, Argument(metavar="INPUT", help="A file, folder, glob or s3:// address.")]
-AssumeRaw = Annotated[
-    bool, Option("--assume-raw", metavar="", help="Accept input that looks already scaled.")
-]
-
-
-@dataclass(frozen=True)
-class Common:
-    store: Annotated[
-        str | None, Option(metavar="STORE", envvar="SCALEBOOK_STORE", help="A folder or an s3:// address.")
-    ] = None
-    json: Annotated[bool, Option("--json", metavar="", help="Print one JSON object, for errors too.")] = False
-
-
-@dataclass(frozen=True)
-class Recorded(Common):
-    run_id: Annotated[
-        str | None, Option(metavar="TEXT", help="For the ledger: the scheduler's id for this run.")
-    ] = None
-    note: Annotated[str | None, Option(metavar="TEXT", help="For the ledger: a remark.")] = None
-
-
-Workers = Annotated[int | None, Option(min=1, metavar="N", help="Threads. Default: the cores, up to 8.")]
-
-
-@dataclass(frozen=True)
-class Speed:
-    workers: Workers = None
-    scheduler: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
-    ] = None
-
-
-def _reading(text: str, metavar: str = "TEXT") -> Any:
-    return Option(help=text, metavar=metavar, rich_help_panel="Reading text files and workbooks")
-
-
-@dataclass(frozen=True)
-class ReadingOptions:
-    missing_value: Annotated[
-        list[str] | None, _reading("A marker for missing, such as ?. Repeat for more.")
-    ] = None
-    decimal: Annotated[str | None, _reading("The decimal mark.", "MARK")] = None
-    thousands: Annotated[str | None, _reading("The thousands mark.", "MARK")] = None
-    date_format: Annotated[str | None, _reading("Such as %d/%m/%Y.")] = None
-    encoding: Annotated[str | None, _reading("If not UTF-8, such as cp1252.")] = None
-    sheet: Annotated[str | None, _reading("The workbook's sheet.")] = None
-    units_row: Annotated[str | None, _reading("A row of units below the header.", "error|drop")] = None
-    totals_row: Annotated[str | None, _reading("A row of totals.", "error|drop|keep")] = None
-
-
-@dataclass(frozen=True)
-class Thresholds:
-    threshold: Annotated[
-        list[str] | None,
-        Option(
-            metavar="KEY=NUMBER",
-            help="A drift threshold, such as psi=0.5. Repeat for more.",
-            rich_help_panel="The gate",
-        ),
-    ] = None
-
-
-@dataclass(frozen=True)
-class Gate(Thresholds):
-    gate: Annotated[
-        bool | None,
-        Option(
-            "--gate/--no-gate",
-            metavar="",
-            help="Stop a batch that has drifted severely, as a broken one is. Default: as configured.",
-            rich_help_panel="The gate",
-        ),
-    ] = None
-    accept: Annotated[
-        bool,
-        Option(
-            "--accept",
-            metavar="",
-            help="Go on with what would be held. A job that writes records that.",
-            rich_help_panel="The gate",
-        ),
-    ] = False
-
-
-def keywords(*groups: object) -> dict[str, Any]:
-    """Groups of options, as the keywords of the Python function."""
-    given = {key: value for group in groups for key, value in vars(group).items() if key != "json"}
-    if pairs := given.get("threshold"):
-        try:
-            given["threshold"] = {key: float(value) for key, value in (pair.split("=") for pair in pairs)}
-        except ValueError:
-            raise ConfigError("--threshold takes KEY=NUMBER", "For example: --threshold psi=0.5") from None
-    return {key: value for key, value in given.items() if value is not None and value != []}

@@ -4,12 +4,12 @@ import posixpath
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from scalebook.artifact.artifact import Artifact
 from scalebook.cli import score_display
 from scalebook.cli.display import MOST_SOURCES, constants
 from scalebook.cli.layout import heading, pairs, table
 from scalebook.phrases import counted, figure, listed, printable
 from scalebook.reports import facts
+from scalebook.store.archive import load
 
 Data = Mapping[str, Any]
 
@@ -105,8 +105,8 @@ def log(data: Data) -> None:
         print("\nThere are older entries. --limit N shows more.")
 
 
-def trace(data: Data, artifact: Artifact) -> None:
-    job = data["job"]
+def trace(data: Data, store: str | None) -> None:
+    job, artifact = data["job"], load(data["artifact"], store=store)
     lines = [
         ("File", f"{data['file']['path']}, SHA-256 {data['file']['sha256']}"),
         ("Written as", data["file"]["written_as"]),

@@ -1,6 +1,7 @@
 """How an artifact is printed for people."""
 
 import json
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from scalebook.artifact.manifest import Manifest
 from scalebook.cli.layout import pairs, table
 from scalebook.phrases import counted, figure
 from scalebook.reports import facts
+from scalebook.store.archive import is_reference, load
 
 MOST_SOURCES = 5
 _ROWS_AFTER_A_JOB = 40
@@ -81,7 +83,7 @@ def _metrics(artifact: Artifact, metrics: Mapping[str, Any]) -> None:
 
 
 def _artifact_in(data: Mapping[str, Any]) -> Artifact:
-    """The artifact that a result describes."""
+    """The new artifact that a result describes."""
     manifest = {
         key: value for key, value in data.items() if key in (*Manifest.model_fields, "id", "checksum")
     }
@@ -90,7 +92,9 @@ def _artifact_in(data: Mapping[str, Any]) -> Artifact:
     )
 
 
-def artifact(shown: Artifact) -> None:
+def artifact(data: Mapping[str, Any], artifact: str, store: str | None) -> None:
+    # An older format is shown with the fields that it has gained, so the result does not rebuild it.
+    shown = load(data["id"] if is_reference(artifact) else artifact, store=store)
     pairs([("Name", shown.config.name), *facts.overview(shown)])
     if shown.manifest.model:
         _coefficients(shown)
@@ -132,3 +136,21 @@ def new_artifact(data: Mapping[str, Any]) -> None:
     if data["store"]:
         places.append(("Stored", f"{shown.config.name}@latest in {data['store']}"))
     pairs(places)
+
+
+def draft(data: Mapping[str, Any], output: str | None) -> None:
+    _verbatim(f"Wrote {output}. Read it, then: scalebook run {output}\n" if output else data["config"])
+
+
+def query(data: Mapping[str, Any]) -> None:
+    _verbatim(data["sql"] + "\n")
+
+
+def report(data: Mapping[str, Any]) -> None:
+    print(f"Wrote {data['output']}")
+
+
+def _verbatim(text: str) -> None:
+    """A config or a query is UTF-8 whatever the locale."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write(text.encode(errors="surrogateescape"))

@@ -13,9 +13,7 @@ from typing import Any
 from scalebook.errors import ConfigError, file_access
 from scalebook.files.objects import SCHEMES
 from scalebook.files.remote import Remote
-
-PathText = str | os.PathLike[str]
-
+from scalebook.options import PathText as PathText
 
 Location = Path | Remote
 Listing = Mapping[str, Location]  # files, by their paths within a folder

@@ -1,9 +1,9 @@
 """The verbs of the audit trail, as the methods of `Store`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date
-from typing import Unpack
+from typing import Annotated, Unpack
 
 from scalebook.audit.log import log
 from scalebook.audit.promote import promote
@@ -11,11 +11,11 @@ from scalebook.audit.trace import trace
 from scalebook.audit.verify import verify
 from scalebook.errors import ConfigError
 from scalebook.files.locations import PathText, locate, path_text
-from scalebook.parallel.threads import Execution
+from scalebook.options import ClusterOptions, DiffOptions, EntryOptions, Flag, argument, verb
 from scalebook.reports.difference import difference
-from scalebook.running.job import ArtifactLike, Job, Result
+from scalebook.results import DiffResult, LogResult, PromoteResult, TraceResult, VerifyResult
+from scalebook.running.job import ArtifactArgument, ArtifactLike, Job
 from scalebook.running.movement import movement
-from scalebook.running.request import LookFlags, Request
 from scalebook.sources.file_source import FileSource
 from scalebook.store.archive import Archive
 
@@ -39,72 +39,84 @@ class Store:
             raise ConfigError("this Store has no folder", "Give it one, or set SCALEBOOK_STORE.")
         return self._address
 
-    def _existing(self) -> Archive:
-        return Archive.existing(self._address)
+    def _job(self, action: str, options: Mapping[str, object], needs_entries: bool = True) -> Job:
+        if needs_entries:
+            Archive.existing(self._address)
+        return Job.of(action, {**options, "store": self._address}, records=action == "promote")
 
+    @verb
     def promote(
-        self, artifact: ArtifactLike, alias: str, *, run_id: str | None = None, note: str | None = None
-    ) -> Result:
+        self,
+        artifact: ArtifactArgument,
+        alias: Annotated[str, argument("ALIAS", "Such as production.")],
+        **options: Unpack[EntryOptions],
+    ) -> PromoteResult:
         """Point name@alias at an artifact. To roll back, promote an older one."""
         if self._address is None:
             problem = "an alias lives in a store, and none is given"
             raise ConfigError(problem, "Give it with --store or SCALEBOOK_STORE.")
-        with Job("promote", Archive(self._address), run_id=run_id, note=note) as job:
+        with self._job("promote", options, needs_entries=False) as job:
             return promote(job, artifact, alias)
 
+    @verb
     def log(
         self,
         *,
-        name: str | None = None,
-        artifact: ArtifactLike | None = None,
-        run_id: str | None = None,
-        since: str | date | None = None,
-        until: str | date | None = None,
-        limit: int | None = 1000,
-    ) -> Result:
+        name: Annotated[str | None, Flag("Only artifacts of this name.")] = None,
+        artifact: Annotated[ArtifactLike | None, Flag("Only this artifact.", "ARTIFACT")] = None,
+        run_id: Annotated[str | None, Flag("Only this run, with its retries.")] = None,
+        since: Annotated[str | date | None, Flag("From this date or time, in UTC.", "DATE")] = None,
+        until: Annotated[str | date | None, Flag("Up to and including this date or time.", "DATE")] = None,
+        limit: Annotated[
+            int | None, Flag("The newest N entries. Default: 50, or 1,000 as JSON.", "N")
+        ] = 1000,
+    ) -> LogResult:
         """The newest `limit` entries that pass the filters, oldest first. None gives them all."""
-        with Job("log", self._existing(), records=False) as job:
+        with self._job("log", {}) as job:
             return log(job, name, artifact, run_id, since, until, limit)
 
-    def trace(self, file: PathText) -> Result:
+    @verb
+    def trace(self, file: Annotated[PathText, argument("FILE", "An output, under any name.")]) -> TraceResult:
         """The job, the constants and the training data behind a file, which is found by its digest."""
-        with Job("trace", self._existing(), records=False) as job:
+        with self._job("trace", {}) as job:
             return trace(job, file)
 
+    @verb
     def diff(
         self,
-        a: ArtifactLike,
-        b: ArtifactLike,
+        a: Annotated[ArtifactLike, argument("A", "The older artifact.")],
+        b: Annotated[ArtifactLike, argument("B", "The newer one.")],
         *,
-        data: PathText | None = None,
-        **flags: Unpack[LookFlags],
-    ) -> Result:
-        """Which constants, coefficients and settings moved from `a` to `b`; and with `data`, which
-        predictions.
-        """
-        request = Request.of("diff", flags, LookFlags)
-        with Job("diff", Archive.given(self._address), request.execution, records=False) as job:
+        data: Annotated[PathText | None, Flag("Also show how these rows' predictions move.", "INPUT")] = None,
+        **options: Unpack[DiffOptions],
+    ) -> DiffResult:
+        """Which constants, coefficients and settings moved; and with `data`, which predictions."""
+        with self._job("diff", options, needs_entries=False) as job:
             old, new = job.load(a), job.load(b)
             changes = difference(old, new)
             if data:
-                changes["predictions"] = movement(job, request, FileSource([path_text(data)]), old, new)
-            return job.result(changes)
+                changes["predictions"] = movement(job, FileSource([path_text(data)]), old, new)
+            return job.result(DiffResult, changes)
 
+    @verb
     def verify(
         self,
-        artifact: ArtifactLike | None = None,
+        artifact: Annotated[ArtifactLike | None, argument("[ARTIFACT]", "Recompute only this one.")] = None,
         *,
-        head: str | None = None,
-        trust: PathText | Sequence[PathText] | None = None,
-        outputs: bool = False,
-        under: PathText | None = None,
-        recompute: bool = False,
-        workers: int | None = None,
-        scheduler: str | None = None,
-    ) -> Result:
+        head: Annotated[
+            str | None, Flag("A head printed earlier, which must be in the chain.", "HASH")
+        ] = None,
+        trust: Annotated[
+            PathText | Sequence[PathText] | None,
+            Flag("Require a signature by one of these public keys.", "FILE"),
+        ] = None,
+        outputs: Annotated[bool, Flag("Check that issued files are in place, unaltered.")] = False,
+        under: Annotated[PathText | None, Flag("With --outputs: only those in this folder.", "PATH")] = None,
+        recompute: Annotated[bool, Flag("Check the sources, and derive the constants again.")] = False,
+        **options: Unpack[ClusterOptions],
+    ) -> VerifyResult:
         """Check the ledger and every artifact. A check that fails raises IntegrityError."""
-        needs_store = artifact is None or head or outputs or trust or self._address
-        archive = self._existing() if needs_store else None
-        with Job("verify", archive, Execution.of_job(workers, scheduler), records=False) as job:
+        needs_entries = bool(artifact is None or head or outputs or trust or self._address)
+        with self._job("verify", options, needs_entries) as job:
             files = [trust] if isinstance(trust, str | os.PathLike) else trust or ()
             return verify(job, artifact, head, files, outputs, under, recompute)

@@ -1,12 +1,14 @@
-"""The verb fit."""
+"""The verbs that learn from data: fit, run and demo."""
 
-from typing import Any
+from typing import Annotated, Any, Unpack
 
 from scalebook.artifact.artifact import Artifact
 from scalebook.config import Config
-from scalebook.files.locations import PathText, locate
-from scalebook.parallel.threads import Execution
+from scalebook.drafting.demo import write_demo
+from scalebook.files.locations import locate
+from scalebook.options import FitOptions, PathText, RunOptions, argument, verb
 from scalebook.reports import facts
+from scalebook.results import ArtifactResult, RunResult
 from scalebook.running.fitting import (
     as_config,
     find_sources,
@@ -15,54 +17,57 @@ from scalebook.running.fitting import (
     train_in_job,
     use_configs_store,
 )
-from scalebook.running.job import Job, Result
-from scalebook.store.archive import Archive
+from scalebook.running.job import Job
+from scalebook.running.new_artifact import ArtifactCopy
+from scalebook.running.whole_run import run_config
+
+ConfigArgument = Annotated[Config | PathText, argument("CONFIG", "A TOML file.")]
 
 
+@verb
 def fit(
-    config: Config | PathText,
-    data: Any = None,
-    *,
-    store: PathText | None = None,
-    output: PathText | None = None,
-    assume_raw: bool = False,
-    run_id: str | None = None,
-    note: str | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
+    config: ConfigArgument, data: Any = None, *, output: ArtifactCopy = None, **options: Unpack[FitOptions]
 ) -> Artifact:
     """Split, then learn from the training rows. `data` is a frame to use in place of `data.source`.
 
     With `store`, the artifact is published there as name@latest, and recorded. With `output`, it is saved.
     """
-    with Job(
-        "fit", Archive(store) if store else None, Execution.of_job(workers, scheduler), run_id, note
-    ) as job:
+    job = Job.of("fit", options)
+    if not options.get("store"):  # An experiment in a notebook must not move name@latest.
+        job.archive = None
+    with job:
         config = as_config(config)
-        if store or output:
-            fit_and_publish(job, config, data, output, assume_raw)
+        if job.archive or output:
+            fit_and_publish(job, config, data, output)
         else:
-            files = find_sources(job, config, data, [])
-            train_in_job(job, config, *open_sources(job, config, files, data, assume_raw))
-            for caution in facts.cautions(job.artifact) if job.artifact else ():
+            sources, digests = open_sources(job, config, find_sources(job, config, data, []), data)
+            for caution in facts.cautions(train_in_job(job, config, sources, digests).artifact):
                 job.warn(caution)
     assert job.artifact is not None
     return job.artifact
 
 
+@verb
 def fit_into_store(
-    config: Config | PathText,
-    *,
-    store: PathText | None = None,
-    output: PathText | None = None,
-    assume_raw: bool = False,
-    run_id: str | None = None,
-    note: str | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
-) -> Result:
+    config: ConfigArgument, *, output: ArtifactCopy = None, **options: Unpack[FitOptions]
+) -> ArtifactResult:
     """The command. It has no caller to hand the artifact to, so without a store it uses the config's."""
-    with Job("fit", Archive.given(store), Execution.of_job(workers, scheduler), run_id, note) as job:
+    with Job.of("fit", options) as job:
         config = as_config(config)
         use_configs_store(job, config, [locate(output)] if output else [])
-        return fit_and_publish(job, config, None, output, assume_raw)
+        return fit_and_publish(job, config, None, output)
+
+
+@verb
+def run(config: ConfigArgument, **options: Unpack[RunOptions]) -> RunResult:
+    """Split, fit, transform the training, validation and production rows, and report."""
+    with Job.of("run", options) as job:
+        return run_config(job, as_config(config))
+
+
+@verb
+def demo(
+    folder: Annotated[PathText, argument("[DIR]")] = "scalebook-demo", **options: Unpack[FitOptions]
+) -> RunResult:
+    """Write a synthetic portfolio and its config into a folder, then run it."""
+    return run(str(write_demo(locate(folder))), **options)

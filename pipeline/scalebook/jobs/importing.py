@@ -2,44 +2,43 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any, Unpack
 
 import numpy as np
 
 from scalebook.artifact.artifact import Artifact
 from scalebook.artifact.imported import imported
 from scalebook.artifact.manifest import SourceFile
-from scalebook.config import Reading
 from scalebook.errors import ConfigError
 from scalebook.files.locations import PathText, locate
-from scalebook.running.job import Job, Result, reading_with
+from scalebook.options import Flag, ImportOptions, argument, verb
+from scalebook.results import ArtifactResult
+from scalebook.running.job import Job
 from scalebook.running.lineage import Flow
 from scalebook.running.named_numbers import named_numbers
-from scalebook.running.new_artifact import check_destination, publish_artifact
-from scalebook.store.archive import Archive
+from scalebook.running.new_artifact import ArtifactCopy, check_destination, publish_artifact
 from scalebook.store.events import Made
 
 
+@verb
 def import_constants(
-    constants: PathText,
+    constants: Annotated[
+        PathText, argument("CONSTANTS", "A table with the columns feature, center and scale.")
+    ],
     *,
-    output: PathText | None = None,
-    name: str | None = None,
-    missing: str = "error",
-    store: PathText | None = None,
-    run_id: str | None = None,
-    note: str | None = None,
-    **reading: Any,
-) -> Result:
+    output: ArtifactCopy = None,
+    name: Annotated[str | None, Flag("Its name in the store. Default: the file's.")] = None,
+    missing: Annotated[str, Flag("The policy for missing values.", "error|mean|keep")] = "error",
+    **options: Unpack[ImportOptions],
+) -> ArtifactResult:
     """The command `import`: make an artifact from a table with the columns feature, center and scale."""
-    with Job("import", Archive.given(store), run_id=run_id, note=note) as job:
+    with Job.of("import", options) as job:
         where = locate(constants)
         target = locate(output) if output else None
         path = os.fspath(constants)
         check_destination(job, target, [where])
         job.begin(Flow([where], {target: {}} if target else {}))
-        settings = reading_with(Reading(), reading)
-        features, (center, scale) = named_numbers(job, path, "feature", ["center", "scale"], settings)
+        features, (center, scale) = named_numbers(job, path, "feature", ["center", "scale"], job.reading())
         source = SourceFile(role="constants", location=path, sha256=job.inputs[0].sha256)
         name = name or where.name.partition(".")[0].replace("@", "-")
         artifact = imported(name, features, center, scale, source, missing=missing)

@@ -3,23 +3,29 @@
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Unpack, cast
 
-from scalebook.config import Reading
 from scalebook.drafting.draft import draft_for
 from scalebook.drafting.text import config_text
 from scalebook.errors import ConfigError
 from scalebook.files.locations import PathText, local_path, locate
 from scalebook.files.staging import write_file
-from scalebook.running.job import Job, Result, reading_with
+from scalebook.options import ApplyOptions, Flag, ReadingOptions, argument, output_flag, verb
+from scalebook.results import InitResult
+from scalebook.running.job import Job
 from scalebook.sources.file_source import find_files
 
 
+@verb
 def init(
-    data: PathText, *, target: str | None = None, output: PathText | None = None, **reading: Any
-) -> Result:
+    data: Annotated[PathText, argument("DATA", "A file, folder or glob.")],
+    *,
+    target: Annotated[str | None, Flag("The column to predict.", "COL")] = None,
+    output: Annotated[PathText | None, output_flag("FILE", "Write it to a new file.")] = None,
+    **options: Unpack[ReadingOptions],
+) -> InitResult:
     """Draft a commented config from a file, a folder or a glob. Its text is the result's `config`."""
-    with Job("init", records=False) as job:
+    with Job("init", options=cast(ApplyOptions, options), records=False) as job:
         where = locate(data)
         path = local_path(output) if output else None
         if path and path.exists():
@@ -33,11 +39,11 @@ def init(
             if path:
                 source = Path(os.path.relpath(source, path.resolve().parent)).as_posix()
         files = find_files([os.fspath(data)], Path())
-        draft = draft_for(files, os.fspath(data), target, reading_with(Reading(), reading))
+        draft = draft_for(files, os.fspath(data), target, job.reading())
         name = re.sub(r"\W+", "-", where.name.partition(".")[0]).strip("-").lower() or "data"
         text = config_text(draft, name, source)
         for warning in draft.warnings:
             job.warn(warning)
         if path:
             write_file(path, text.encode())
-        return job.result({"config": text})
+        return job.result(InitResult, {"config": text})

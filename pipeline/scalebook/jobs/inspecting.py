@@ -4,48 +4,58 @@ import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any, Unpack
 
+from scalebook.apply.operations import PREDICTION
 from scalebook.errors import ConfigError, InputOutputError
 from scalebook.files.locations import Location, PathText, locate, read_bytes
 from scalebook.files.staging import Staging, write_file
+from scalebook.options import Flag, PredictionName, StoreOptions, output_flag, verb
 from scalebook.reports import facts
 from scalebook.reports.files import render
 from scalebook.reports.run_summary import RunSummary
-from scalebook.running.job import ArtifactLike, Job, Result, artifact_files
+from scalebook.results import ArtifactResult, ExportResult, ReportResult
+from scalebook.running.job import ArtifactArgument, Job, artifact_files
 from scalebook.sinks import places
 from scalebook.store.archive import Archive
 
 
-def show(artifact: ArtifactLike, *, store: PathText | None = None) -> Result:
+@verb
+def show(artifact: ArtifactArgument, **options: Unpack[StoreOptions]) -> ArtifactResult:
     """The artifact's manifest, constants and coefficients, as plain values."""
-    with Job("show", Archive.given(store), records=False) as job:
-        return job.result(facts.as_json(job.load(artifact)))
+    with Job.of("show", options, records=False) as job:
+        return job.result(ArtifactResult, facts.as_json(job.load(artifact)))
 
 
+@verb
 def export(
-    artifact: ArtifactLike,
+    artifact: ArtifactArgument,
     *,
-    dialect: str,
-    table: str | None = None,
-    from_: str | None = None,
-    predict: bool = False,
-    as_: str = "prediction",
-    keep: Sequence[str] | None = None,
-    store: PathText | None = None,
-) -> Result:
+    dialect: Annotated[str, Flag("duckdb, postgres, sqlite or spark.", "D")],
+    table: Annotated[str | None, Flag("The table or view, such as sales.policies.", "T")] = None,
+    from_: Annotated[str | None, Flag("Or any relation, used as it is written.")] = None,
+    predict: Annotated[bool, Flag("Select every column and a prediction instead.")] = False,
+    as_: PredictionName = PREDICTION,
+    keep: Annotated[Sequence[str] | None, Flag("Select this column too. Repeat for more.", "COL")] = None,
+    **options: Unpack[StoreOptions],
+) -> ExportResult:
     """A SELECT that scales, or predicts, inside a database. Its text is the result's `sql`."""
-    with Job("export", Archive.given(store), records=False) as job:
+    with Job.of("export", options, records=False) as job:
         loaded = job.load(artifact)
         sql = loaded.to_sql(dialect, table, from_=from_, predict=predict, as_=as_, keep=keep or ())
-        return job.result({"artifact": loaded.id, "sql": sql})
+        return job.result(ExportResult, {"artifact": loaded.id, "sql": sql})
 
 
+@verb
 def report(
-    artifact: ArtifactLike, output: PathText, *, rating: bool = False, store: PathText | None = None
-) -> Result:
+    artifact: ArtifactArgument,
+    output: Annotated[PathText, output_flag("FILE", ".html, .xlsx, .md, .csv or .parquet.")],
+    *,
+    rating: Annotated[bool, Flag("As .csv or .parquet: the rating table.")] = False,
+    **options: Unpack[StoreOptions],
+) -> ReportResult:
     """Write a report, in the format of the output's extension. With `rating`, a table is the rating table."""
-    with Job("report", Archive.given(store), records=False) as job:
+    with Job.of("report", options, records=False) as job:
         target = locate(output)
         loaded, inputs = job.load(artifact), artifact_files(artifact)
         Staging(inputs).check(target)
@@ -55,7 +65,7 @@ def report(
         if inputs and run is None:
             run = _run_beside(inputs[0], loaded.id)
         write_file(target, render(loaded, target.name, run, rating), inputs)
-        return job.result({"artifact": loaded.id, "output": os.fspath(output)})
+        return job.result(ReportResult, {"artifact": loaded.id, "output": os.fspath(output)})
 
 
 def _last_run(archive: Archive, artifact_id: str) -> dict[str, Any] | None:

@@ -8,7 +8,8 @@ from scalebook.config import Config
 from scalebook.files.locations import Location, PathText, locate
 from scalebook.learn.sources import Sources
 from scalebook.learn.training import Trained, train
-from scalebook.running.job import Job, Result, input_file
+from scalebook.results import ArtifactResult
+from scalebook.running.job import Job, input_file
 from scalebook.running.lineage import Flow
 from scalebook.running.new_artifact import check_destination, publish_artifact
 from scalebook.sources.file_source import FileSource
@@ -51,7 +52,7 @@ def find_sources(job: Job, config: Config, data: Any, outputs: Sequence[Location
 
 
 def open_sources(
-    job: Job, config: Config, sources_of: Mapping[str, FileSource], data: Any, assume_raw: bool
+    job: Job, config: Config, sources_of: Mapping[str, FileSource], data: Any
 ) -> tuple[Sources, Digests]:
     found = {
         key: [file.from_anywhere() if job.execution.scheduler else file for file in source.sound_files()]
@@ -59,7 +60,7 @@ def open_sources(
     }
     every_file = [file for files in found.values() for file in files]
     digests = job.resources.enter_context(digests_of(every_file, job.execution))
-    sources = Sources.open(config, found, data, assume_raw, job.execution)
+    sources = Sources.open(config, found, data, job.assumes_raw, job.execution)
     job.inputs = [input_file(file) for file in sources.files]
     return sources, digests
 
@@ -75,11 +76,13 @@ def train_in_job(job: Job, config: Config, sources: Sources, digests: Digests) -
     return trained
 
 
-def fit_and_publish(job: Job, config: Config, data: Any, output: PathText | None, assume_raw: bool) -> Result:
+def fit_and_publish(job: Job, config: Config, data: Any, output: PathText | None) -> ArtifactResult:
     target = locate(output) if output else None
     files = find_sources(job, config, data, [target] if target else [])
-    sources, digests = open_sources(job, config, files, data, assume_raw)
+    sources, digests = open_sources(job, config, files, data)
     check_destination(job, target, [file.path for file in sources.files])
     trained = train_in_job(job, config, sources, digests)
     event = Made(config_folders=job.config_folders(config.folder), shared_keys=trained.shared_keys)
-    return publish_artifact(job, trained.artifact, target, event) | {"shared_keys": trained.shared_keys}
+    result = publish_artifact(job, trained.artifact, target, event)
+    result["shared_keys"] = trained.shared_keys
+    return result

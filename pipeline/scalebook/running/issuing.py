@@ -14,10 +14,11 @@ from scalebook.files.journal import Journal
 from scalebook.files.locations import Location, PathText, is_there, locate
 from scalebook.files.staging import Staging
 from scalebook.phrases import counted, without_cells
+from scalebook.results import ApplyResult
 from scalebook.running.delivery import Delivery
-from scalebook.running.job import ArtifactLike, Job, Result, artifact_files, reference_text
+from scalebook.running.job import ArtifactLike, Job, artifact_files, reference_text
 from scalebook.running.lineage import Flow
-from scalebook.running.request import Request
+from scalebook.running.request import intent_of, loosened, policy_of, recipe_of
 from scalebook.running.scaled_by import refuse_other_constants
 from scalebook.running.tally import for_ledger
 from scalebook.sinks import places
@@ -29,98 +30,89 @@ from scalebook.sinks.plan import Plan
 from scalebook.sinks.sink import Commit, Sink
 from scalebook.sources.file_source import FileSource
 from scalebook.sources.source import unchanged
-from scalebook.store.archive import Archive
 from scalebook.store.events import Applied
 
 _RECORDED_HOLDS = 8  # A held partition is tried again each night, and the entry should stay small.
 
 
 def issue(
-    action: str,
-    reference: ArtifactLike,
-    pattern: PathText,
-    output: PathText,
-    request: Request,
-    column: str = PREDICTION,
-) -> Result:
-    archive = Archive.given(request.store)
-    with Job(
-        action, archive, request.execution, request.run_id, request.note, records=not request.dry_run
-    ) as job:
-        where, target = locate(pattern), locate(output)
-        # A backfill is a decision, and not a retry: it takes the artifact that the command names now.
-        artifact = job.load(reference, target, is_retry=not request.backfill)
-        operation = _operation(job, request, artifact, column)
-        recipe = request.recipe(artifact, operation)
-        job.begin(Flow([where], {target: operation.made_from()}))
-        source = FileSource([os.fspath(pattern)])
-        if action == "inverse":
-            _check_inverse(job, request, artifact, source)
-        sink = _open_sink(job, request, reference, source, os.fspath(output))
+    job: Job, reference: ArtifactLike, pattern: PathText, output: PathText, column: str = PREDICTION
+) -> ApplyResult:
+    action, archive = job.action, job.archive
+    where, target = locate(pattern), locate(output)
+    # A backfill is a decision, and not a retry: it takes the artifact that the command names now.
+    artifact = job.load(reference, target, is_retry=not job.options.get("backfill"))
+    operation = _operation(job, artifact, column)
+    recipe = recipe_of(job, artifact, operation)
+    job.begin(Flow([where], {target: operation.made_from()}))
+    source = FileSource([os.fspath(pattern)])
+    if action == "inverse":
+        _check_inverse(job, artifact, source)
+    sink = _open_sink(job, reference, source, os.fspath(output))
 
-        def operation_of(maker: Maker) -> Operation:
-            maker_artifact = (
-                archive.load(maker.artifact) if archive and maker.artifact != artifact.id else artifact
-            )
-            return _operation(job, request, maker_artifact, maker.column)
+    def operation_of(maker: Maker) -> Operation:
+        maker_artifact = (
+            archive.load(maker.artifact) if archive and maker.artifact != artifact.id else artifact
+        )
+        return _operation(job, maker_artifact, maker.column)
 
-        intent = request.intent(action, artifact, recipe.reading, column)
-        delivery = Delivery(job, source, sink, recipe, intent, operation_of)
-        # A job on one partition may be there to prune it, or to close its hold.
-        may_be_empty = (request.prune or request.accept) and "=" in where.name and where.name == target.name
-        with sink.turn():  # It may finish the work of a job that was killed.
-            sink.issued()
-        plan = delivery.settle()
-        if (
-            not source.files
-            and not plan.held
-            and not (may_be_empty and is_there(where.parent, as_folder=True))
-        ):
-            raise source.emptiness()
-        if request.dry_run:
-            delivery.warn()
-            return job.result(
-                {"artifact": artifact.id, "plan": delivery.planned(), "partitions": _counts(plan)}
-            )
-        if sink.data_set is None:
-            delivery.settle_all()
-        result = _publish(job, request, delivery, sink, reference)
-        if delivery.plan.held:
-            error = delivery.error(published=result["partitions"]["written"])
-            error.details |= result
-            raise error
-        return result
+    intent = intent_of(job, artifact, recipe.reading, column)
+    delivery = Delivery(job, source, sink, recipe, intent, operation_of)
+    # A job on one partition may be there to prune it, or to close its hold.
+    may_be_empty = (
+        (job.options.get("prune") or job.options.get("accept"))
+        and "=" in where.name
+        and where.name == target.name
+    )
+    with sink.turn():  # It may finish the work of a job that was killed.
+        sink.issued()
+    plan = delivery.settle()
+    if not source.files and not plan.held and not (may_be_empty and is_there(where.parent, as_folder=True)):
+        raise source.emptiness()
+    if not job.records:
+        delivery.warn()
+        return job.result(
+            ApplyResult, {"artifact": artifact.id, "plan": delivery.planned(), "partitions": _counts(plan)}
+        )
+    if sink.data_set is None:
+        delivery.settle_all()
+    result = _publish(job, delivery, sink, reference)
+    if delivery.plan.held:
+        error = delivery.error(published=result["partitions"]["written"])
+        error.details |= result
+        raise error
+    return result
 
 
-def _operation(job: Job, request: Request, artifact: Artifact, column: str) -> Operation:
+def _operation(job: Job, artifact: Artifact, column: str) -> Operation:
     if job.action == "inverse":
-        return Inverse(artifact.preparation, request.assume_raw)
+        return Inverse(artifact.preparation, job.assumes_raw)
     if job.action == "predict":
-        return Predict(artifact.preparation, request.assume_raw, measure=True, column=column)
-    return Transform(artifact.preparation, request.assume_raw, measure=True)
+        return Predict(artifact.preparation, job.assumes_raw, measure=True, column=column)
+    return Transform(artifact.preparation, job.assumes_raw, measure=True)
 
 
-def _check_inverse(job: Job, request: Request, artifact: Artifact, source: FileSource) -> None:
-    if request.gate or request.threshold:
+def _check_inverse(job: Job, artifact: Artifact, source: FileSource) -> None:
+    if job.options.get("gate") or job.options.get("threshold"):
         raise ConfigError(
             "drift is measured on raw rows, not by --inverse", "Leave out --gate and --threshold."
         )
     for loss in losses(artifact.design):
         job.warn(loss)
-    if not request.assume_raw:
+    if not job.assumes_raw:
         refuse_other_constants(source.files, artifact, job.archive)
 
 
-def _open_sink(job: Job, request: Request, reference: ArtifactLike, source: FileSource, output: str) -> Sink:
+def _open_sink(job: Job, reference: ArtifactLike, source: FileSource, output: str) -> Sink:
     assert job.artifact is not None
     (searched,) = source.scans
-    target, rejects = locate(output), locate(request.rejects) if request.rejects else None
+    target, rejects = locate(output), job.rejects
     is_folder = not any(file.inner is None for file in source.files) and _names_a_folder(output, target)
     inputs = [*artifact_files(reference), *(str(file.real) for file in source.files)]
     staging = job.resources.enter_context(Journal(inputs) if is_folder else Staging(inputs))
     if is_folder:
         places.check_folder(target, searched.where, source.files, rejects, job.artifact)
-    elif request.prune or request.keep_issued:
+    elif job.options.get("prune") or job.options.get("keep_issued"):
         raise ConfigError(
             f"--prune and --keep-issued are for a folder of partitions, and {target} is one file",
             "Leave them out, or give a folder as the input and as -o.",
@@ -132,7 +124,7 @@ def _open_sink(job: Job, request: Request, reference: ArtifactLike, source: File
         places.check_file(file, job.artifact)
     if isinstance(staging, Journal):
         return FolderSink(target, rejects, staging, job.archive, job.token if job.records else None, job.warn)
-    return FileSink(target, rejects, staging, job.resources, job.archive, request.dry_run)
+    return FileSink(target, rejects, staging, job.resources, job.archive, not job.records)
 
 
 def _names_a_folder(written: str, output: Location) -> bool:
@@ -141,7 +133,7 @@ def _names_a_folder(written: str, output: Location) -> bool:
     return output.suffix.lower() not in FORMATS and ("=" in output.name or is_there(output, as_folder=True))
 
 
-def _publish(job: Job, request: Request, delivery: Delivery, sink: Sink, reference: ArtifactLike) -> Result:
+def _publish(job: Job, delivery: Delivery, sink: Sink, reference: ArtifactLike) -> ApplyResult:
     with sink.turn():
         # An overlapping job may have published meanwhile, perhaps these very partitions.
         plan = delivery.settle()
@@ -149,7 +141,7 @@ def _publish(job: Job, request: Request, delivery: Delivery, sink: Sink, referen
             job.inputs = delivery.inputs()
         delivery.warn()
         with sink.commit(partial(changes_of, delivery.facts, plan)) as commit:
-            event = _event(job, request, delivery, commit, reference_text(reference))
+            event = _event(job, delivery, commit, reference_text(reference))
             if sink.data_set:
                 held = [
                     hold.model_copy(update={"reason": without_cells(hold.reason)})
@@ -159,8 +151,8 @@ def _publish(job: Job, request: Request, delivery: Delivery, sink: Sink, referen
                     update={"folder": sink.data_set, "partitions": _counts(plan), "held": tuple(held)}
                 )
             job.publish(commit.staging, event)
-    if event.rows and event.rows["rejected"] and request.rejects:
-        job.warn(f"{counted(event.rows['rejected'], 'row')} broke the contract and went to {request.rejects}")
+    if event.rows and event.rows["rejected"] and job.rejects:
+        job.warn(f"{counted(event.rows['rejected'], 'row')} broke the contract and went to {job.rejects}")
     drift = delivery.drift()
     summary: dict[str, Any] = {
         "artifact": delivery.facts.intent.maker.artifact,
@@ -173,16 +165,16 @@ def _publish(job: Job, request: Request, delivery: Delivery, sink: Sink, referen
         summary["partitions"] = event.partitions
         summary["removed"] = [removal.as_json() for removal in event.removed]
         summary["held"] = [hold.as_json() for hold in delivery.held()]
-    return job.result(summary)
+    return job.result(ApplyResult, summary)
 
 
-def _event(job: Job, request: Request, delivery: Delivery, commit: Commit, reference: str) -> Applied:
+def _event(job: Job, delivery: Delivery, commit: Commit, reference: str) -> Applied:
     assert job.artifact is not None
     maker, stored, counts = delivery.facts.intent.maker, job.artifact.config.drift, delivery.counts()
-    settings: dict[str, Any] = {"reading": maker.fields["reading"], "unguarded": request.assume_raw}
+    settings: dict[str, Any] = {"reading": maker.fields["reading"], "unguarded": job.assumes_raw}
     if maker.column != PREDICTION:
         settings["column"] = maker.column
-    if (limits := request.policy(stored).drift).gate:
+    if (limits := policy_of(job, stored).drift).gate:
         settings["gate"] = limits.model_dump()
     return Applied(
         reference=reference,
@@ -195,7 +187,7 @@ def _event(job: Job, request: Request, delivery: Delivery, commit: Commit, refer
         drift=for_ledger(delivery.drift()),
         drifted=delivery.drifted(),
         accepted=tuple(delivery.accepted()),
-        loosened=request.loosened(stored, "assume_scaled" if job.action == "inverse" else "assume_raw"),
+        loosened=loosened(job, stored),
     )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self, TypeVar, cast
 
 from scalebook.artifact.artifact import Artifact
 from scalebook.config import Reading
@@ -16,15 +16,20 @@ from scalebook.files.data_file import DataFile
 from scalebook.files.locations import Location, PathText, locate, version_of
 from scalebook.files.remote import downloads
 from scalebook.files.staging import Staging, uninterrupted
+from scalebook.options import ApplyOptions, ReadingOptions, argument
 from scalebook.parallel.threads import Execution
 from scalebook.phrases import without_cells
+from scalebook.results import JobResult
 from scalebook.running import lineage
 from scalebook.store.archive import Archive, is_reference, load_from
 from scalebook.store.events import Applied, Heading, InputFile, Made, Outcome, Promoted, Stopped
 
 # An artifact itself, its file, or an id prefix or name@alias in the store.
 ArtifactLike = Artifact | PathText
-Result = dict[str, Any]  # what --json prints
+ArtifactArgument = Annotated[
+    ArtifactLike, argument("ARTIFACT", "A file; or an id prefix, name@latest or name@alias.")
+]
+Result = TypeVar("Result", bound=JobResult)
 _LOG = logging.getLogger("scalebook")
 
 
@@ -46,15 +51,6 @@ def reference_text(artifact: ArtifactLike) -> str:
     return artifact.id if isinstance(artifact, Artifact) else os.fspath(artifact)
 
 
-def reading_settings(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """The flags have the names of the keys under [data], except that --missing-value is singular."""
-    return {"missing_values" if key == "missing_value" else key: value for key, value in flags.items()}
-
-
-def reading_with(stored: Reading, flags: Mapping[str, Any]) -> Reading:
-    return stored.overridden(**reading_settings(flags))
-
-
 def _stop_reason(error: BaseException) -> str:
     return without_cells(error.problem) if isinstance(error, ScalebookError) else type(error).__name__
 
@@ -65,9 +61,7 @@ class Job:
 
     action: str
     archive: Archive | None = None
-    execution: Execution = field(default_factory=Execution)
-    run_id: str | None = None
-    note: str | None = None
+    options: ApplyOptions = field(default_factory=ApplyOptions)  # A verb takes some of these.
     records: bool = True  # false for a job that only looks
     # Filled in as they become known, so that a refusal's entry has them too.
     artifact: Artifact | None = None
@@ -80,6 +74,25 @@ class Job:
     _head: str | None = None  # the hash of this job's entry
     _lineage: lineage.Lineage | None = None
     _has_ended: bool = False
+
+    @classmethod
+    def of(cls, action: str, options: Mapping[str, object], records: bool = True) -> Self:
+        """With the store that the options name, or else that of SCALEBOOK_STORE."""
+        typed = cast(ApplyOptions, options)
+        return cls(action, Archive.given(typed.get("store")), typed, records and not typed.get("dry_run"))
+
+    def __post_init__(self) -> None:
+        self.execution = Execution.of_job(self.options.get("workers"), self.options.get("scheduler"))
+        self.run_id = self.options.get("run_id")
+        reading = {key: value for key, value in self.options.items() if key in ReadingOptions.__annotations__}
+        self.reading_flags: dict[str, Any] = {
+            "missing_values" if key == "missing_value" else key: value for key, value in reading.items()
+        }
+        self.assumes_raw = self.options.get("assume_raw", False)  # or scaled, for the inverse
+        self.rejects = locate(rejects) if (rejects := self.options.get("rejects")) else None
+
+    def reading(self, stored: Reading | None = None) -> Reading:
+        return (stored or Reading()).overridden(**self.reading_flags)
 
     def __enter__(self) -> Self:
         self.resources.enter_context(downloads())
@@ -174,9 +187,9 @@ class Job:
             self.warnings.append(text)
             _LOG.warning(text)
 
-    def result(self, facts: Mapping[str, Any]) -> Result:
+    def result(self, kind: type[Result], facts: Mapping[str, Any]) -> Result:
         """Its list of warnings is the job's own, so it gains any that come as the job ends."""
-        return {"head": self.head(), **facts, "warnings": self.warnings}
+        return cast(Result, {"head": self.head(), **facts, "warnings": self.warnings})
 
     def publish(self, staging: Staging, event: Made | Applied | Promoted, alias: str | None = None) -> None:
         """Record the job, then let its outputs appear. `alias` is moved to the job's artifact."""
@@ -234,7 +247,7 @@ class Job:
             artifact=self.artifact.id if self.artifact else None,
             artifact_sha256=artifact_sha256,
             run_id=None if self.run_id is None else str(self.run_id),
-            note=None if self.note is None else str(self.note),
+            note=str(self.options["note"]) if "note" in self.options else None,
             inputs=tuple(self.inputs),
             job=self.token,
         )

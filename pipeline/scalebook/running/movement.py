@@ -20,7 +20,7 @@ from scalebook.errors import DataError
 from scalebook.files.spool import Spool
 from scalebook.numerics.arrays import Floats
 from scalebook.running.job import Job
-from scalebook.running.request import Request
+from scalebook.running.request import look_at
 from scalebook.sources.source import Source
 
 _CHANGES = (-0.5, -0.25, -0.1, -0.05, -0.02, 0.02, 0.05, 0.1, 0.25, 0.5)
@@ -31,17 +31,15 @@ class _PredictWithLevels(Predict):
         return {str(at): pl.Series(values.code(factor.code)) for at, factor in enumerate(self.design.factors)}
 
 
-def _price(
-    job: Job, request: Request, source: Source, artifact: Artifact, take: Callable[[pl.DataFrame], None]
-) -> None:
+def _price(job: Job, source: Source, artifact: Artifact, take: Callable[[pl.DataFrame], None]) -> None:
     """`take` is given the predictions in order, and after them each factor's codes."""
     schema = {PREDICTION: pl.Float64(), **{str(at): pl.Int64() for at in range(len(artifact.design.factors))}}
-    operation = _PredictWithLevels(artifact.preparation, request.assume_raw, measure=True)
+    operation = _PredictWithLevels(artifact.preparation, job.assumes_raw, measure=True)
     writers = Writers({"": Collector(Encoder("frame", schema), take)})
-    request.look(job, source, artifact, operation, writers).settle_all()
+    look_at(job, source, artifact, operation, writers).settle_all()
 
 
-def movement(job: Job, request: Request, source: Source, old: Artifact, new: Artifact) -> dict[str, Any]:
+def movement(job: Job, source: Source, old: Artifact, new: Artifact) -> dict[str, Any]:
     """Each artifact reads the rows in its own way, so A's predictions wait in a spool for B's."""
     factors = new.design.factors
     bins = np.zeros((3, len(_CHANGES) + 1))
@@ -65,9 +63,9 @@ def movement(job: Job, request: Request, source: Source, old: Artifact, new: Art
             table += [np.bincount(codes % size, weights, size) for weights in (None, before, after)]
 
     with Spool[Floats](2**25) as spool:
-        _price(job, request, source, old, lambda rows: spool.append(rows[PREDICTION].to_numpy()))
+        _price(job, source, old, lambda rows: spool.append(rows[PREDICTION].to_numpy()))
         earlier = iter(spool)
-        _price(job, request, source, new, compare)
+        _price(job, source, new, compare)
         if len(waiting) or any(map(len, earlier)):
             raise _other_rows(source.label)
     levels_found = []

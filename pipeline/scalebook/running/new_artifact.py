@@ -1,16 +1,21 @@
 """Publish a new artifact to the store, to a file, or to both."""
 
 from collections.abc import Iterable
+from typing import Annotated
 
 from scalebook.artifact.artifact import Artifact
 from scalebook.errors import ConfigError
 from scalebook.files import digest
 from scalebook.files.locations import Location
 from scalebook.files.staging import Staging
+from scalebook.options import PathText, output_flag
 from scalebook.reports import facts
-from scalebook.running.job import Job, Result, full_path
+from scalebook.results import ArtifactResult
+from scalebook.running.job import Job, full_path
 from scalebook.sinks import places
 from scalebook.store.events import Made, OutputFile
+
+ArtifactCopy = Annotated[PathText | None, output_flag("FILE", "Write the artifact here too.")]
 
 
 def check_destination(job: Job, output: Location | None, inputs: Iterable[Location]) -> None:
@@ -23,7 +28,7 @@ def check_destination(job: Job, output: Location | None, inputs: Iterable[Locati
         places.check_file(output, job.artifact)
 
 
-def publish_artifact(job: Job, artifact: Artifact, output: Location | None, event: Made) -> Result:
+def publish_artifact(job: Job, artifact: Artifact, output: Location | None, event: Made) -> ArtifactResult:
     job.artifact, outputs = artifact, []
     described = facts.as_json(artifact)
     with Staging() as staging:
@@ -37,5 +42,6 @@ def publish_artifact(job: Job, artifact: Artifact, output: Location | None, even
     for caution in facts.cautions(artifact):
         job.warn(caution)
     return job.result(
-        described | {"store": job.archive and str(job.archive.folder), "output": output and str(output)}
+        ArtifactResult,
+        described | {"store": job.archive and str(job.archive.folder), "output": output and str(output)},
     )

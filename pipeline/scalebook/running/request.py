@@ -1,18 +1,14 @@
-"""The flags of the verbs that apply an artifact to a delivery, and what they come to."""
+"""What a job's options come to, for the verbs that apply an artifact to a delivery."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any, TypedDict
+from typing import Any
 
 from scalebook.apply.driver import Recipe, Writers
 from scalebook.apply.operations import PREDICTION, Evaluate, Operation
 from scalebook.apply.verdict import MAX_REJECTS, Policy
 from scalebook.artifact.artifact import Artifact
 from scalebook.config import Drift, Reading
-from scalebook.files.locations import PathText
-from scalebook.parallel.threads import Execution
 from scalebook.running.delivery import Delivery
-from scalebook.running.job import Job, reading_settings
+from scalebook.running.job import Job
 from scalebook.scoring.scores import Scorer
 from scalebook.sinks.facts import Intent
 from scalebook.sinks.issued import Maker
@@ -21,115 +17,49 @@ from scalebook.sources.source import Source
 from scalebook.store.events import Change
 
 
-class GateFlags(TypedDict, total=False):
-    """docs/commands.md and docs/drift.md describe them."""
-
-    gate: bool | None
-    threshold: Mapping[str, float] | None
-    accept: bool
-    assume_raw: bool
-    workers: int | None
+def policy_of(job: Job, stored: Drift) -> Policy:
+    options = job.options
+    return Policy.of(
+        stored, options.get("gate"), options.get("threshold"), options.get("max_rejects", MAX_REJECTS)
+    )
 
 
-class LookFlags(GateFlags, total=False):
-    """With the keys under [data], for a verb that reads any file."""
-
-    missing_value: Any
-    missing_values: Any
-    decimal: str | None
-    thousands: str | None
-    date_format: str | None
-    encoding: str | None
-    sheet: str | None
-    units_row: str | None
-    totals_row: str | None
+def recipe_of(job: Job, artifact: Artifact, operation: Operation) -> Recipe:
+    policy = policy_of(job, artifact.config.drift)
+    if policy.drift.gate and operation.action != "inverse":
+        artifact.preparation.require_training_rows()
+    return Recipe({"": operation}, job.reading(operation.reading), policy)
 
 
-class RunFlags(GateFlags, total=False):
-    store: PathText | None
-    run_id: str | None
-    note: str | None
-    scheduler: str | None
-    rejects: PathText | None
-    max_rejects: float
-    dry_run: bool
+def intent_of(job: Job, artifact: Artifact, reading: Reading, column: str = PREDICTION) -> Intent:
+    flags = {name: bool(job.options.get(name)) for name in ("prune", "backfill", "keep_issued", "accept")}
+    return Intent(Maker(job.action, artifact.id, reading, column), job.reading_flags, **flags)
 
 
-class ApplyFlags(LookFlags, RunFlags, total=False):
-    """docs/nightly.md describes them."""
-
-    prune: bool
-    backfill: bool
-    keep_issued: bool
+def look_at(job: Job, source: Source, artifact: Artifact, operation: Operation, writers: Writers) -> Delivery:
+    """For a verb that writes no file. It judges the rows as one that does."""
+    recipe = recipe_of(job, artifact, operation)
+    return Delivery(job, source, Sink(writers), recipe, intent_of(job, artifact, recipe.reading))
 
 
-@dataclass(frozen=True)
-class Request:
-    reading: Mapping[str, Any]  # the keys under [data] that the flags override
-    gate: bool | None = None
-    threshold: Mapping[str, float] | None = None
-    accept: bool = False
-    assume_raw: bool = False  # or --assume-scaled, for the inverse
-    workers: int | None = None
-    store: PathText | None = None
-    run_id: str | None = None
-    note: str | None = None
-    scheduler: str | None = None
-    rejects: PathText | None = None
-    max_rejects: float = MAX_REJECTS
-    dry_run: bool = False
-    prune: bool = False
-    backfill: bool = False
-    keep_issued: bool = False
+def scores_on(job: Job, source: Source, artifact: Artifact) -> dict[str, Any]:
+    operation = Evaluate(artifact.preparation, job.assumes_raw, measure=True)
+    with Scorer(artifact.design) as scorer:
+        delivery = look_at(job, source, artifact, operation, Writers(scorer=scorer))
+        delivery.settle_all()
+        return delivery.counts().scores(scorer)
 
-    @classmethod
-    def of(cls, verb: str, flags: Mapping[str, Any], known: type) -> "Request":
-        """`known` is the class of the verb's flags."""
-        if unknown := sorted(flags.keys() - known.__annotations__.keys()):
-            raise TypeError(f"{verb}() got an unexpected keyword argument {unknown[0]!r}")
-        own = {field.name for field in fields(cls)}
-        reading = reading_settings({key: value for key, value in flags.items() if key not in own})
-        return cls(reading, **{key: value for key, value in flags.items() if key in own})
 
-    @property
-    def execution(self) -> Execution:
-        return Execution.of_job(self.workers, self.scheduler)
-
-    def policy(self, stored: Drift) -> Policy:
-        return Policy.of(stored, self.gate, self.threshold, self.max_rejects)
-
-    def recipe(self, artifact: Artifact, operation: Operation) -> Recipe:
-        policy = self.policy(artifact.config.drift)
-        if policy.drift.gate and operation.action != "inverse":
-            artifact.preparation.require_training_rows()
-        return Recipe({"": operation}, operation.reading.overridden(**self.reading), policy)
-
-    def intent(self, action: str, artifact: Artifact, reading: Reading, column: str = PREDICTION) -> Intent:
-        maker = Maker(action, artifact.id, reading, column)
-        return Intent(maker, self.reading, self.prune, self.backfill, self.keep_issued, self.accept)
-
-    def look(
-        self, job: Job, source: Source, artifact: Artifact, operation: Operation, writers: Writers
-    ) -> Delivery:
-        """For a verb that writes no file. It judges the rows as one that does."""
-        recipe = self.recipe(artifact, operation)
-        return Delivery(job, source, Sink(writers), recipe, self.intent(job.action, artifact, recipe.reading))
-
-    def scores(self, job: Job, source: Source, artifact: Artifact) -> dict[str, Any]:
-        operation = Evaluate(artifact.preparation, self.assume_raw, measure=True)
-        with Scorer(artifact.design) as scorer:
-            delivery = self.look(job, source, artifact, operation, Writers(scorer=scorer))
-            delivery.settle_all()
-            return delivery.counts().scores(scorer)
-
-    def loosened(self, stored: Drift, guard: str = "assume_raw") -> dict[str, Change]:
-        """Each setting that lets through what the artifact's own would stop."""
-        changes = {guard: Change(before=False, after=True)} if self.assume_raw else {}
-        for key, after in self.policy(stored).drift:
-            before = getattr(stored, key)
-            # Fewer false alarms means fewer alarms, as does a gate that is off.
-            if after < before if key in ("gate", "false_alarms") else after > before:
-                changes[key] = Change(before=before, after=after)
-        if self.max_rejects > MAX_REJECTS:
-            changes["max_rejects"] = Change(before=MAX_REJECTS, after=self.max_rejects)
-        return changes
+def loosened(job: Job, stored: Drift) -> dict[str, Change]:
+    """Each setting that lets through what the artifact's own would stop."""
+    policy, guard = policy_of(job, stored), "assume_scaled" if job.action == "inverse" else "assume_raw"
+    changes = {guard: Change(before=False, after=True)} if job.assumes_raw else {}
+    for key, after in policy.drift:
+        before = getattr(stored, key)
+        # Fewer false alarms means fewer alarms, as does a gate that is off.
+        is_looser = after < before if key in ("gate", "false_alarms") else after > before
+        if is_looser:
+            changes[key] = Change(before=before, after=after)
+    if policy.max_rejects > MAX_REJECTS:
+        changes["max_rejects"] = Change(before=MAX_REJECTS, after=policy.max_rejects)
+    return changes

@@ -19,7 +19,7 @@ from scalebook.learn.sources import Sources
 from scalebook.monitor.drift import DriftReport
 from scalebook.running.delivery import Delivery
 from scalebook.running.job import Job
-from scalebook.running.request import Request
+from scalebook.running.request import intent_of, policy_of
 from scalebook.scoring.scores import Scorer
 from scalebook.sinks.file import FileSink
 from scalebook.sources.batch import Batch
@@ -30,17 +30,9 @@ from scalebook.split.labels import Splitter
 class SplitRows:
     """A route is named for the rows that take it: train, validation or production."""
 
-    def __init__(
-        self, job: Job, request: Request, artifact: Artifact, sources: Sources, sink: FileSink
-    ) -> None:
-        self._job, self._request, self._artifact, self._sources, self._sink = (
-            job,
-            request,
-            artifact,
-            sources,
-            sink,
-        )
-        self._policy = request.policy(artifact.config.drift)
+    def __init__(self, job: Job, artifact: Artifact, sources: Sources, sink: FileSink) -> None:
+        self._job, self._artifact, self._sources, self._sink = job, artifact, sources, sink
+        self._policy = policy_of(job, artifact.config.drift)
         self._scorer = job.resources.enter_context(Scorer(artifact.design))
         rows = artifact.manifest.rows
         self.routes: list[str] = [route for route in PARTITIONS if getattr(rows, route)]
@@ -76,7 +68,7 @@ class SplitRows:
             Recipe(routes, config.data, self._policy, divide, is_drawn, main[0].contract),
         )
         for route, apart in self._apart.items():
-            operation = self._operation(route, self._request.assume_raw)
+            operation = self._operation(route, self._job.assumes_raw)
             needed = operation.contract
             contract = replace(
                 apart.inputs[0].contract, required=needed.required, order=needed.order, raw=needed.raw
@@ -86,7 +78,7 @@ class SplitRows:
             )
 
     def _deliver(self, source: FileSource, recipe: Recipe) -> None:
-        intent = self._request.intent("transform", self._artifact, recipe.reading)
+        intent = intent_of(self._job, self._artifact, recipe.reading)
         self.deliveries.append(Delivery(self._job, source, self._sink, recipe, intent))
         self.deliveries[-1].settle_all()
 

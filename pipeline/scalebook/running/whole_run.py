@@ -17,6 +17,7 @@ from scalebook.files.staging import Staging
 from scalebook.phrases import counted
 from scalebook.reports import facts
 from scalebook.reports.files import render
+from scalebook.results import RunResult
 from scalebook.running.fitting import (
     find_sources,
     open_sources,
@@ -24,8 +25,8 @@ from scalebook.running.fitting import (
     train_in_job,
     use_configs_store,
 )
-from scalebook.running.job import Job, Result, full_path
-from scalebook.running.request import Request
+from scalebook.running.job import Job, full_path
+from scalebook.running.request import loosened, policy_of
 from scalebook.running.split_rows import SplitRows
 from scalebook.running.tally import for_ledger
 from scalebook.sinks import places
@@ -34,21 +35,21 @@ from scalebook.sinks.run_folder import RunFolder
 from scalebook.store.events import Made, OutputFile
 
 
-def run_config(job: Job, config: Config, request: Request) -> Result:
-    request.policy(config.drift)  # A wrong threshold is refused before the fit.
+def run_config(job: Job, config: Config) -> RunResult:
+    policy_of(job, config.drift)  # A wrong threshold is refused before the fit.
     folder, rejects = (
         locate(config.output, config.folder),
-        locate(request.rejects) if request.rejects else None,
+        job.rejects,
     )
     use_configs_store(job, config, [folder])
     assert job.archive is not None
     sources_of = find_sources(job, config, None, [folder])
-    sources, digests = open_sources(job, config, sources_of, None, request.assume_raw)
+    sources, digests = open_sources(job, config, sources_of, None)
     staging = job.resources.enter_context(Staging(file.path for file in sources.files))
     run_folder = RunFolder(folder, staging)
     _check_places(config, [folder, job.archive.folder], rejects, staging)
     sink = FileSink(
-        folder / "artifact.parquet", rejects, staging, job.resources, job.archive, request.dry_run
+        folder / "artifact.parquet", rejects, staging, job.resources, job.archive, not job.records
     )
 
     trained = train_in_job(job, config, sources, digests)
@@ -56,15 +57,15 @@ def run_config(job: Job, config: Config, request: Request) -> Result:
     job.flow = replace(job.flow, outputs={folder: Transform(artifact.preparation).made_from()})
     for file, recorded in zip(sources.files, inputs, strict=True):
         sink.digests.note(recorded.path, file.state, str(recorded.sha256))
-    rows = SplitRows(job, request, artifact, sources, sink)
+    rows = SplitRows(job, artifact, sources, sink)
     rows.write(sources_of, folder)
     check_unchanged(sources.files)
     job.inputs = inputs
     for caution in facts.cautions(artifact):
         job.warn(caution)
-    if request.dry_run:
+    if not job.records:
         plan = [step for delivery in rows.deliveries for step in delivery.planned()]
-        return job.result({"artifact": artifact.id, "plan": plan})
+        return job.result(RunResult, {"artifact": artifact.id, "plan": plan})
 
     closed = sink.close_writers()
     if REJECTS in closed and closed[REJECTS].rows:
@@ -94,13 +95,15 @@ def run_config(job: Job, config: Config, request: Request) -> Result:
             ),
             removed=tuple(run_folder.replace_earlier_run(files, artifact, job.warn)),
             accepted=tuple(acceptance for delivery in rows.deliveries for acceptance in delivery.accepted()),
-            loosened=request.loosened(config.drift),
+            loosened=loosened(job, config.drift),
             config_folders=job.config_folders(config.folder),
             drift={route: for_ledger(drift) for route, drift in drifts.items()},
             **counts,
         )
         job.publish(staging, event, alias="latest")
-    return job.result(described | summary | {"output": str(folder), "store": str(job.archive.folder)})
+    return job.result(
+        RunResult, described | summary | {"output": str(folder), "store": str(job.archive.folder)}
+    )
 
 
 def _check_places(
