@@ -118,10 +118,67 @@ def test_a_hold_outlasts_its_input_and_a_look_elsewhere(cli, nightly, monkeypatc
         assert [step["partition"] for step in plan if step["action"] == "hold"] == ["day=3"]
         shutil.rmtree("in/day=3", ignore_errors=not is_there)
         ran = cli(*job, "--prune", status=5)
-        assert (ran.json["partitions"]["held"], "its input has gone" in ran.err) == (1, True)
+        assert (ran.json["partitions"]["held"], "is still held" in ran.err) == (1, True)
     closed = cli("predict", "a.parquet", "in/day=3", "-o", "out/day=3", "--accept", "--json").json
     assert [acceptance["batch"] for acceptance in closed["accepted"]] == ["day=3"]
     cli(*job)
+
+
+@pytest.mark.parametrize("then", [None, 0, 2], ids=["nothing", "a header", "a small late file"])
+def test_a_held_late_file_is_not_forgotten_when_it_expires(nightly, then):
+    nightly()
+    write("in/day=1/late.csv", policies(30, 9).with_columns(age=0))
+    nightly(status=5)
+    nightly(source="in/*/*.parquet", status=5)
+    os.remove("in/day=1/late.csv")
+    if then is not None:
+        write("in/day=1/later.csv", policies(30, 10).head(then))
+    for _ in range(2):
+        assert nightly(status=5) == {"skipped": 4, "held": 1}
+        assert nightly.err.count("is still held") == 1
+    write("in/day=1/again.csv", policies(30, 9))
+    assert nightly() == {"skipped": 4, "written": 1}
+
+
+@pytest.mark.parametrize("remedy", ["put back", "accept"])
+def test_a_broken_correction_is_put_back_or_given_up(nightly, remedy):
+    nightly()
+    write("in/day=1/a.parquet", policies(30, 1).with_columns(age=0))
+    nightly(status=5)
+    os.remove("in/day=1/a.parquet")
+    nightly(status=5)
+    if remedy == "accept":
+        nightly("--accept")
+    else:
+        write("in/day=1/a.parquet", policies(30, 1))
+    assert "held" not in nightly()
+
+
+@pytest.mark.parametrize(
+    ("pending", "held"), [("0/task/day=6/b.parquet", ["day=6"]), ("0/part.parquet", ["day=6", "day=7"])]
+)
+def test_a_work_folder_at_the_root_holds_what_it_may_be_filling(cli, nightly, pending, held):
+    nightly()
+    for day in (6, 7):
+        write(f"in/day={day}/a.parquet", policies(30, day))
+    write(f"in/_temporary/{pending}", policies(30, 8))
+    ran = cli("transform", "motor@production", "in", "-o", "out", "--json", status=2)
+    assert [hold["partition"] for hold in ran.json["held"]] == held
+    cli("transform", "motor@production", "in", "-o", "all.parquet", status=2)
+    shutil.rmtree("in/_temporary")
+    assert nightly()["written"] == len(held)
+
+
+def test_removing_a_stray_file_that_was_alone_ends_its_hold(nightly):
+    write("in/day=6/a.parquet.tmp", b"unfinished")
+    nightly(status=2)
+    shutil.rmtree("in/day=6")
+    assert "held" not in nightly()
+
+
+def test_a_link_that_leads_nowhere_holds_only_its_day(nightly):
+    os.symlink("absent.parquet", "in/day=1/b.parquet")
+    assert nightly(status=6) == {"written": 4, "held": 1}
 
 
 def test_an_acceptance_is_for_those_rows_alone(nightly):
@@ -226,4 +283,4 @@ def test_a_released_folder_goes_on_with_nothing_written_again(cli, released):
 def test_a_released_folder_knows_its_rows_on_the_first_night(cli, released):
     write("in/day=9/a.parquet", pl.read_csv("in/day=1/a.csv"))
     shutil.rmtree("in/day=1")
-    assert "have just left" in cli(*released, status=2).err
+    assert "have left" in cli(*released, status=2).err

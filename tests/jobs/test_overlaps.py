@@ -151,7 +151,7 @@ def test_rows_that_move_are_held_and_then_keep_their_values(cli, nightly, monkey
     for day in gone:
         os.remove(f"flat/{day}.csv")
     for flags in ({}, {}, *([] if has_store else [{"prune": True}])):
-        with pytest.raises(sb.ConfigError, match="not at hand" if flags else "have just left"):
+        with pytest.raises(sb.ConfigError, match="not at hand" if flags else "have left"):
             sb.predict(second, "flat", "out", **flags)
         assert snapshot("out") == before
     sb.predict(second if has_store else first, "flat", "out", prune=True)
@@ -293,3 +293,142 @@ def test_rows_of_two_artifacts_are_not_merged_under_one(nightly):
     assert ("no one artifact" in nightly.err, snapshot("out")) == (True, before)
     nightly("--prune", "--backfill", command="predict", source="flat")
     assert list(snapshot("out")) == ["out/all.parquet"]
+
+
+def prices(folder="out"):
+    read = [pl.read_csv(path) if path.endswith("csv") else pl.read_parquet(path) for path in snapshot(folder)]
+    return sorted(pl.concat(part["prediction"] for part in read).round(6))
+
+
+def without_ids(seed, rows=2000):
+    random = np.random.default_rng(seed)
+    regions = random.choice(["city", "north"], rows)
+    return pl.DataFrame({"age": random.integers(20, 80, rows), "mileage": 9000, "region": regions})
+
+
+LARGE = policies(40_000, 1)
+# The files before, and the files after.
+REWRITES = {
+    "merged without ids": (
+        {f"{day}.csv": without_ids(day) for day in (1, 2, 3)},
+        {"3.csv": without_ids(3), "m.csv": pl.concat(map(without_ids, (1, 2)))},
+    ),
+    "cut anew without ids": (
+        {f"{day}.csv": without_ids(day) for day in (1, 2)},
+        {f"p{start}.csv": pl.concat(map(without_ids, (1, 2))).gather_every(3, start) for start in range(3)},
+    ),
+    "split into small pieces": (
+        {"a.parquet": LARGE},
+        {f"p{start}.parquet": LARGE.slice(start * 20, 20) for start in range(9)} | {"q.parquet": LARGE[180:]},
+    ),
+    "split under a new key": (
+        {"day=1/a.parquet": LARGE.with_columns(size=(pl.int_range(pl.len()) >= 9).cast(int))},
+        {"day=1/size=0/a.parquet": LARGE[:9], "day=1/size=1/a.parquet": LARGE[9:]},
+    ),
+}
+
+
+@pytest.mark.parametrize("rewrite", REWRITES)
+def test_a_rewrite_that_overlaps_cannot_show_is_known_by_its_sums(nightly, rewrite):
+    for files, flags in zip(REWRITES[rewrite], ([], ["--prune"]), strict=True):
+        shutil.rmtree("lake", ignore_errors=True)
+        for name, rows in files.items():
+            write(f"lake/{name}", rows)
+        if flags:
+            before = prices()
+            promote_another()
+            assert "written" not in nightly(command="predict", source="lake", status=2)
+        nightly(*flags, command="predict", source="lake")
+    assert prices() == before
+
+
+def test_rows_that_are_dealt_anew_among_the_same_names_keep_their_prices(nightly):
+    rows = policies(900, 1)
+    for part in range(3):
+        write(f"flat/{part}.parquet", rows.slice(part * 300, 300))
+    nightly(command="predict", source="flat")
+    before = prices()
+    promote_another()
+    for part in range(4):
+        write(f"flat/{part}.parquet", rows.gather_every(4, part))
+    assert nightly(command="predict", source="flat", status=2) == {"held": 4}
+    nightly("--accept", command="predict", source="flat")
+    assert prices() == before
+
+
+@pytest.mark.parametrize(("growth", "kept"), [(20, 1), (20, 9), (-20, 1), (-20, 9)])
+def test_snapshots_without_keys_that_only_grow_or_shrink_are_accepted_once(nightly, growth, kept):
+    for day, flags in enumerate([[], ["--accept"], [], []]):
+        write(f"flat/{day}.parquet", policies(400)[: 300 + growth * day])
+        Path(f"flat/{day - kept}.parquet").unlink(missing_ok=True)
+        if flags:
+            nightly(source="flat", status=2)
+        assert nightly(*flags, source="flat")["written"] == 1
+
+
+@pytest.mark.parametrize("is_at_hand", [True, False])
+def test_rows_that_come_back_after_they_expired_are_neither_pruned_nor_repriced(nightly, is_at_hand):
+    for day in (1, 2):
+        write(f"flat/{day}.csv", policies(30, day))
+    nightly(command="predict", source="flat")
+    before = prices()
+    os.rename("flat/1.csv", "1.csv")
+    nightly(command="predict", source="flat")
+    write("flat/archive/1.csv.gz", gzip.compress(Path("1.csv").read_bytes()))
+    second = promote_another()
+    nightly(command="predict", source="flat", status=2)
+    if is_at_hand:
+        nightly("--prune", command="predict", source="flat")
+    else:
+        with pytest.raises(sb.ConfigError, match="not at hand"):
+            sb.predict(second, "flat", "out", prune=True, store="another")
+    assert prices() == before
+
+
+@pytest.mark.parametrize("keys", [None, ["day"]])
+def test_an_update_of_every_row_keeps_its_prices_and_an_append_does_not(nightly, keys):
+    def append(day):
+        rows = policies(30, day).with_columns(day=day)
+        write_deltalake("table", rows.to_arrow(), partition_by=keys, mode="append")
+
+    append(1)
+    append(2)
+    nightly(command="predict", source="table")
+    before = prices()
+    second = promote_another()
+    DeltaTable("table").update(predicate="day = 1", updates={"day": "3", "cost": "cost + 1"})
+    nightly(command="predict", source="table", status=2)
+    nightly("--prune", command="predict", source="table")
+    assert prices() == before
+
+    DeltaTable("table").delete("day = 2")
+    append(4)
+    nightly("--prune", command="predict", source="table")
+    assert set(second.predict(policies(30, 4))["prediction"].round(6)) < set(prices())
+
+
+def test_one_files_growth_does_not_hide_anothers_truncation(nightly):
+    write("in/day=1/b.parquet", policies(30, 8))
+    nightly()
+    both = pl.concat([policies(30, 1), policies(30, 8)])
+    write("in/day=1/a.parquet", both[:3])
+    write("in/day=1/b.parquet", pl.concat([policies(30, 8), policies(30, 9)]))
+    assert nightly(status=3) == {"skipped": 4, "held": 1}
+    write("in/day=1/b.parquet", both[3:])
+    assert nightly() == {"skipped": 4, "written": 1}
+
+
+def test_a_few_shared_rows_do_not_make_a_renamed_day_a_snapshot(nightly):
+    day = pl.concat([policies(300, 6), policies(30, 1).head(6)])
+    write("in/day=6/a.parquet", day)
+    nightly()
+    shutil.rmtree("in/day=6")
+    write("in/day=7/a.parquet", pl.concat([day, policies(3, 900)]))
+    assert nightly(status=2)["held"] == 1
+
+
+def test_a_snapshot_with_only_cancellations_is_honest(nightly):
+    for day, (first, last) in enumerate([(0, 300), (20, 320), (25, 320), (40, 340)]):
+        shutil.rmtree("snapshots", ignore_errors=True)
+        write(f"snapshots/day={day}/a.parquet", policies(400)[first:last])
+        assert nightly(source="snapshots")["written"] == 1

@@ -99,19 +99,18 @@ def test_a_day_that_was_staged_is_finished_though_its_input_has_expired(cli, fau
     write("days/day=2/again.parquet", policies(20, 2).head(19))
     for folder in ("store", "published", "days"):
         shutil.copytree(folder, f"before/{folder}")
-    finished = 0
+    finished, entries = 0, len(ledger())
     for step in count(1):
         for folder in ("store", "published", "days"):
             shutil.rmtree(folder)
             shutil.copytree(f"before/{folder}", folder)
         if faulty(arguments, "kill", step)[1] < step:
             break
-        is_staged = not json.loads(Path("published/days.run.json").read_text())["complete"]
+        is_staged = len(ledger()) > entries
         shutil.rmtree("days/day=2")
         finished += "this one finished that" in cli(*arguments).err
         assert len(pl.read_parquet("published/days/day=2")) in ((19,) if is_staged else (19, 20))
-        if is_staged:
-            cli("verify", "--outputs", "--store", "store")
+        cli("verify", "--outputs", "--store", "store")
     assert finished > 2
 
 

@@ -100,13 +100,17 @@ class TaskWork:
         """For each file: one without its partition's keys, then one for each other layout."""
         keys = [self.keys[label] for label in labels]
         layouts = sorted(self.layouts, key=sorted)
-        numeric = set(next(iter(self.routes.values())).contract.numeric)
-        hashes = dict(zip(layouts, row_hashes(batch, numeric, keys, layouts), strict=True))
+        operation = next(iter(self.routes.values()))
+        numeric, feature_inputs = set(operation.contract.numeric), set(operation.design.columns)
+        in_layouts, of_features = row_hashes(batch, numeric, feature_inputs, keys, layouts)
+        hashes = dict(zip(layouts, in_layouts, strict=True))
         sketches = []
-        for label, own_keys, (start, stop) in zip(labels, keys, batch.spans(), strict=True):
-            own = layout_of(own_keys)
-            wanted = [own, *sorted(self.layouts - {own}, key=sorted)]
-            sketches.append((label, [Sketch.of(hashes[key][start:stop], self.sketch_size) for key in wanted]))
+        for label, own_keys, span in zip(labels, keys, batch.spans(), strict=True):
+            own, rows = layout_of(own_keys), slice(*span)
+            wanted = [hashes[layout][rows] for layout in (own, *sorted(self.layouts - {own}, key=sorted))]
+            sketches.append(
+                (label, [Sketch.of(each, of_features[rows], self.sketch_size) for each in wanted])
+            )
         return sketches
 
 

@@ -30,10 +30,11 @@ class Sketch:
     total: int  # the sum of every row's hash
     hashes: Hashes  # sorted
     ceiling: int = _ALL  # Every row whose hash is at most this is in `hashes`.
+    features_total: int = 0  # like `total`, but only of the columns that the features are made from
 
     @classmethod
-    def of(cls, hashes: Hashes, size: int) -> "Sketch":
-        return cls(len(hashes), int(hashes.sum()) & _ALL, np.sort(hashes)).cut(size)
+    def of(cls, hashes: Hashes, of_features: Hashes, size: int) -> "Sketch":
+        return cls(len(hashes), _total(hashes), np.sort(hashes), _ALL, _total(of_features)).cut(size)
 
     @classmethod
     def unknown(cls, rows: int) -> "Sketch":
@@ -45,7 +46,8 @@ class Sketch:
         ceiling = min((sketch.ceiling for sketch in every), default=_ALL)
         hashes = np.concatenate([np.empty(0, np.uint64), *(sketch.up_to(ceiling) for sketch in every)])
         total = sum(sketch.total for sketch in every) & _ALL
-        return cls(sum(sketch.rows for sketch in every), total, np.sort(hashes), ceiling)
+        features_total = sum(sketch.features_total for sketch in every) & _ALL
+        return cls(sum(sketch.rows for sketch in every), total, np.sort(hashes), ceiling, features_total)
 
     def up_to(self, ceiling: int) -> Hashes:
         return self.hashes[: np.searchsorted(self.hashes, np.uint64(ceiling), "right")]
@@ -68,7 +70,7 @@ class Sketch:
         rest = visible[~np.isin(visible, other.hashes)]
         if len(rest) == len(visible):
             return self
-        return Sketch(round(self.rows * len(rest) / len(visible)), int(rest.sum()) & _ALL, rest, ceiling)
+        return Sketch(round(self.rows * len(rest) / len(visible)), _total(rest), rest, ceiling)
 
     @property
     def is_complete(self) -> bool:
@@ -78,7 +80,8 @@ class Sketch:
         return self.rows == other.rows and self.total == other.total
 
     def to_text(self) -> str:
-        numbers = np.concatenate([np.array([self.rows, self.total, self.ceiling], np.uint64), self.hashes])
+        header = np.array([self.rows, self.total, self.features_total, self.ceiling], np.uint64)
+        numbers = np.concatenate([header, self.hashes])
         return base64.b64encode(numbers.astype("<u8").view(np.uint8).reshape(-1, 8)[:, :5].tobytes()).decode()
 
     @classmethod
@@ -87,8 +90,12 @@ class Sketch:
         padded = np.zeros((len(stored), 8), np.uint8)
         padded[:, :5] = stored
         numbers = padded.view("<u8").reshape(-1)
-        rows, total, ceiling = numbers[:3].tolist()
-        return cls(rows, total, numbers[3:], ceiling)
+        rows, total, features_total, ceiling = numbers[:4].tolist()
+        return cls(rows, total, numbers[4:], ceiling, features_total)
+
+
+def _total(hashes: Hashes) -> int:
+    return int(hashes.sum()) & _ALL
 
 
 class Overlap:
@@ -183,11 +190,13 @@ def _positions(entries: Hashes) -> Hashes:
 def row_hashes(
     batch: Batch,
     numeric: Collection[str],
+    feature_inputs: Collection[str],
     keys: Sequence[Mapping[str, str | None]],
     layouts: Sequence[frozenset[str]],
-) -> list[Hashes]:
-    """Each row's hash in each layout. A layout has the folded names of columns that do not count.
+) -> tuple[list[Hashes], Hashes]:
+    """Each row's hash in each layout, and the hash of its `feature_inputs` alone.
 
+    A layout has the folded names of columns that do not count.
     A hash depends on the values and their columns' names, and not on the order or the types of the columns.
     `keys` are those of each file in the batch. `numeric` columns are read as the job reads them.
     """
@@ -196,7 +205,7 @@ def row_hashes(
     for key in {key for own in keys for key in own if folded(key) not in never}:
         words = cell_words(pl.Series([own.get(key) for own in keys], dtype=pl.String))
         terms[folded(key)] = _term(key, np.repeat(words, [stop - start for start, stop in batch.spans()]))
-    common, scratch = np.zeros(len(batch), np.uint64), np.empty(len(batch), np.uint64)
+    of_features, of_others, scratch = np.zeros((3, len(batch)), np.uint64)
     for name in (name for name in batch.frame.columns if folded(name) not in never):
         cells = batch.column(name)
         if name in numeric and (cells.dtype == pl.String or batch.spelling.marker_numbers):
@@ -205,10 +214,14 @@ def row_hashes(
             words = cell_words(cells)
         if folded(name) in optional:
             terms[folded(name)] = _term(name, words)
+        elif name in feature_inputs:
+            of_features += _term(name, words, scratch)
         else:
-            common += _term(name, words, scratch)
+            of_others += _term(name, words, scratch)
+    common = of_features + of_others
     sums = [sum((terms[name] for name in terms.keys() - layout), common) for layout in layouts]
-    return [scrambled(row_sums) >> np.uint64(64 - BITS) for row_sums in sums]
+    *in_layouts, of_features = (scrambled(words) >> np.uint64(64 - BITS) for words in (*sums, of_features))
+    return in_layouts, of_features
 
 
 def _term(column: str, words: Words, out: Hashes | None = None) -> Hashes:

@@ -17,14 +17,18 @@ from scalebook.files.staging import UPLOADS_AT_ONCE, Staging
 from scalebook.parallel.threads import in_order
 
 
+def waiting_beside(target: Location) -> Location:
+    return target.with_name(f".{target.name}.staged")
+
+
 class Journal(Staging):
     def __init__(self, inputs: Iterable[Location | str] = ()) -> None:
         super().__init__(inputs)
         self._waiting: dict[Location, Location] = {}  # by target
-        self._journal, self._record = Staging(), Staging()
+        self._marker: Location | None = None
+        self._record = Staging()
 
     def __exit__(self, *error: object) -> None:
-        self._journal.__exit__()
         self._record.__exit__()
         for waiting in () if self.changed else self._waiting.values():
             with suppress(OSError):  # The next job clears away what is left.
@@ -39,7 +43,10 @@ class Journal(Staging):
     def describe(self, marker: Location, journal: Callable[[], bytes], record: bytes) -> None:
         """The marker holds the journal while files change, and the record afterwards."""
         if not self.is_empty:
-            self._journal.write(marker, journal())
+            self._marker, scratch = marker, self.scratch(marker)
+            with file_access("write", marker):
+                scratch.write_bytes(journal())
+            self.add(scratch, waiting_beside(marker), marker)
         self._record.write(marker, record)
 
     def sync(self) -> None:
@@ -47,7 +54,6 @@ class Journal(Staging):
         self._each(self._set_aside, self._waiting)
         for folder in {waiting.parent for waiting in self._waiting.values() if isinstance(waiting, Path)}:
             sync_folder(folder)
-        self._journal.sync()
         self._record.sync()
 
     def _set_aside(self, target: Location) -> None:
@@ -64,8 +70,10 @@ class Journal(Staging):
         self._guard()
         # From here on the changes are made, by this job or by the next.
         self.changed = {*self._waiting, *self._stale}
-        self._journal.publish()
-        self.finish(self._waiting, self._stale)
+        moves = dict(self._waiting)
+        if self._marker:
+            self.finish({self._marker: moves.pop(self._marker)}, ())
+        self.finish(moves, self._stale)
         self._guard()
         self._record.publish()
         self._new_folders.clear()

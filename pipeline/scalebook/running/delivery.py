@@ -39,7 +39,7 @@ from scalebook.store.events import Acceptance, Hold, InputFile
 _HASHES_IN_MEMORY, _MOST_HASHES = 2**22, 2**17
 _NAMED = 8  # holds, or partitions with drift
 # The exit status is that of the gravest reason: tampering, then a wrong request, bad data and the gate.
-_GRAVITY = (4, 2, 3, 5)
+_GRAVITY = (4, 2, 3, 5, 6)
 
 
 class Delivery:

@@ -65,7 +65,7 @@ def issue(
         and where.name == target.name
     )
     with sink.turn():  # It may finish the work of a job that was killed.
-        sink.issued()
+        pass
     plan = delivery.settle()
     if not source.files and not plan.held and not (may_be_empty and is_there(where.parent, as_folder=True)):
         raise source.emptiness()

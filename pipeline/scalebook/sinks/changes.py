@@ -39,14 +39,18 @@ def changes_of(facts: Facts, plan: Plan) -> Changes:
 
 def _hold(facts: Facts, step: Step) -> OpenHold:
     assert step.error is not None
-    if step.delivered is None:
-        return facts.issued.held[step.partition]
+    earlier = facts.issued.held.get(step.partition)
+    if earlier and step.is_still_held:
+        return earlier
+    assert step.delivered is not None
+    owed = earlier.rows if earlier else 0
     return OpenHold(
         partition=step.partition,
         status=step.error.exit_status,
         reason=without_cells(step.reason),
         input=step.delivered.origin,
-        lasts=step.lasts,
+        lasts=step.lasts or owed > 0,
+        rows=max(owed, facts.rows_not_yet_issued(step) if step.lasts else 0),
     )
 
 

@@ -117,6 +117,13 @@ class Facts:
     def sketch_of_parts(self, parts: Iterable[Part]) -> Sketch:
         return Sketch.union(self.sketches[part][0] for part in parts)
 
+    def rows_not_yet_issued(self, step: Step) -> int:
+        """Of the step's new parts. If they have not been read, they count as a row each."""
+        if not self.are_sketched(step.new):
+            return len(step.new)
+        issued = Sketch.union(map(self.sketch_of, self.files_of.get(step.partition, ())))
+        return self.sketch_of_parts(step.new).without(issued).rows
+
     def was_read(self, order: Order) -> bool:
         return order in self.results and not self.results[order].fault
 
@@ -128,7 +135,9 @@ class Facts:
 
     @property
     def remedy_for_moved_rows(self) -> str:
-        how = "resolve the other holds" if self.intent.prune else "pass --prune"
+        how = "pass --prune"
+        if self.intent.prune:
+            how = "resolve any other holds, and prune with a job that names both partitions"
         return f"To remove the output whose input has gone, {how}. To keep that as well, pass --accept."
 
     def accepts(self, step: Step) -> bool:

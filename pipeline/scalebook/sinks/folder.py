@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 from scalebook.apply.driver import Destination
@@ -11,7 +11,7 @@ from scalebook.errors import ConfigError, ScalebookError
 from scalebook.files import digest
 from scalebook.files.data_file import DataFile, is_hidden, keys_in, partition_of
 from scalebook.files.digest import Digests
-from scalebook.files.journal import Journal
+from scalebook.files.journal import Journal, waiting_beside
 from scalebook.files.locations import (
     Location,
     files_under,
@@ -70,9 +70,8 @@ class FolderSink(Sink):
         self._drafts: dict[tuple[Part, Maker], PartDraft] = {}
         self._content: bytes | None = None  # of the listing, when it was last read
         self._stored: Listing | None = None
-        self._listing = Listing(
-            complete=True, files={}
-        )  # what is stored, as the folder and the ledger amend it
+        self._listing = Listing(complete=True, files={})  # as the folder and the ledger amend it
+        self._amended: Listing | None = None  # what was stored when that was made
         self.is_dry = job is None
         self.is_shared = isinstance(self._top, Path)
 
@@ -103,34 +102,37 @@ class FolderSink(Sink):
         mount = next((place for place in within if place.is_mount()), None)
         return (mount or self._top.parent) / f".{self._top.name}.staged"
 
-    def turn(self) -> AbstractContextManager[None]:
-        return (
-            super().turn()
-            if self.is_dry
-            else self._journal.turn(self._top.parent, self._top.name, self._warn)
-        )
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        if self.is_dry:
+            yield
+            return
+        with self._journal.turn(self._top.parent, self._top.name, self._warn):
+            # Only in its turn can a job know that whoever left work unfinished is not still at it.
+            self._adopt_a_recorded_journal()
+            self._finish_earlier_job(self._read_listing())
+            yield
+
+    def _read_listing(self) -> Listing:
+        content = listing_bytes(self._marker)
+        if self._stored is None or content != self._content:
+            self._content, self._stored = content, parse_listing(content, self._marker)
+        return self._stored
 
     def issued(self) -> Issued:
-        content = listing_bytes(self._marker)
-        if self._stored is not None and content == self._content:
+        stored = self._read_listing()
+        if stored is self._amended:
             return self._listing
-        self._content, self._stored = content, parse_listing(content, self._marker)
-        if not self.is_dry:
-            self._finish_earlier_job()
+        self._amended = stored
         names = files_under(self._top)
         self._present = {name: names[name] for name in names if _is_output(name)}
-        self._listing, self._deleted = self._stored, list[str]()
-        if (
-            self._stored.files
-            and not names
-            and not self._stored.pending
-            and not is_there(self._top, as_folder=True)
-        ):
+        self._listing, self._deleted = stored, list[str]()
+        if stored.files and not names and not stored.pending and not is_there(self._top, as_folder=True):
             # Deleting the whole folder is the way to start afresh.
-            self._listing = Listing(complete=True, files={}, rejects=self._stored.rejects)
-            self._deleted = list(self._stored.files)
+            self._listing = Listing(complete=True, files={}, rejects=stored.rejects)
+            self._deleted = list(stored.files)
         files = self._listing.files
-        is_lacking = content is None or any(not file.input_sha256 for file in files.values())
+        is_lacking = self._content is None or any(not file.input_sha256 for file in files.values())
         if self._archive and self._present and is_lacking:
             unknown = self._present.keys() - {name for name, file in files.items() if file.input_sha256}
             recovered = from_ledger(self._archive, self._top, unknown)
@@ -144,15 +146,26 @@ class FolderSink(Sink):
 
     @property
     def _unfinished(self) -> Pending:
-        """Only a dry run leaves anything unfinished."""
+        """In a job's turn, nothing is unfinished."""
         return self._listing.pending or Pending()
 
-    def _finish_earlier_job(self) -> None:
-        assert self._stored is not None
-        pending = self._stored.pending
+    def _adopt_a_recorded_journal(self) -> None:
+        """A job that was killed just after its entry in the ledger has promised its files."""
+        waiting = waiting_beside(self._marker)
+        content = listing_bytes(waiting)
+        if content is None:
+            return
+        pending = parse_listing(content, waiting).pending
+        if self._archive and pending and pending.job and any(self._archive.history([pending.job])):
+            self._journal.finish({self._marker: waiting}, ())
+        else:
+            self._journal.finish({}, [waiting])
+
+    def _finish_earlier_job(self, stored: Listing) -> None:
+        pending = stored.pending
         if pending:
             self._journal.finish(self._moves(pending), [self._top / name for name in pending.removed])
-            self._stored = self._stored.model_copy(update={"complete": True, "pending": None})
+            self._stored = stored.model_copy(update={"complete": True, "pending": None})
             self._content = self._stored.to_bytes()
             write_file(self._marker, self._content)
             if self._archive and pending.job:
@@ -168,7 +181,7 @@ class FolderSink(Sink):
         moves = {self._top / name: shelf / digest.of_value([pending.job, name]) for name in pending.written}
         for path in pending.rejects:
             target = locate(path, self._top.parent).resolve()
-            moves[target] = target.with_name(f".{target.name}.staged")
+            moves[target] = waiting_beside(target)
         return moves
 
     def _tidy(self, removed: Sequence[str]) -> None:

@@ -62,6 +62,7 @@ class IssuedFile(Record):
 class OpenHold(Hold):
     input: str  # the address of something in the partition
     lasts: bool = True  # False if the partition has no rows of its own, so that removing it is a remedy.
+    rows: StrictInt = 0  # that it holds back
 
 
 class Issued(Record):

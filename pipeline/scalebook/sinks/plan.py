@@ -9,11 +9,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from statistics import median
 
+from scalebook.apply.sketch import Overlap, Sketch
 from scalebook.errors import BY_STATUS, ConfigError, IntegrityError
 from scalebook.phrases import counted, listed, natural_order
 from scalebook.sinks import steps as reasons
 from scalebook.sinks.facts import Facts
-from scalebook.sinks.redelivery import with_new_rows
+from scalebook.sinks.redelivery import TENTH, with_new_rows
 from scalebook.sinks.repeats import without_repeats
 from scalebook.sinks.steps import Step
 from scalebook.sources.source import Partition
@@ -56,8 +57,11 @@ def _plan(facts: Facts, nothing_is_held: bool) -> Plan:
     recent, usual_rows = deque(facts.issued.recent, _RECENT), _usual_rows(facts)
     for name in natural_order(name for name, step in steps.items() if step.order in facts.results):
         steps[name] = _judged(facts, steps[name], recent, usual_rows)
-    compared = without_repeats(facts, list(steps.values()), nothing_is_held, partial(_checked, facts))
-    final = [_pruned(facts, step, nothing_is_held) for step in compared]
+    judged = [_unless_still_held(facts, step) for step in steps.values()]
+    compared = without_repeats(facts, judged, nothing_is_held, partial(_checked, facts))
+    held_parts = [part for step in compared if step.error for part in step.new]
+    held_rows = Sketch.union(sketch for part in held_parts for sketch in facts.sketches.get(part, ()))
+    final = [_pruned(facts, step, nothing_is_held, held_rows) for step in compared]
     _refuse_a_mixture(facts, final)
     return Plan(sorted(final, key=lambda step: step.partition), tuple(recent))
 
@@ -71,8 +75,8 @@ def _delivered(facts: Facts, partition: Partition, nothing_is_held: bool) -> Ste
     if others := [file for file in files.values() if not file.is_made_by(maker)]:
         reason = reasons.OTHER_ARTIFACT if others[0].artifact != maker.artifact else reasons.OTHER_SETTINGS
     step = Step(partition.name, "keep", reason, partition, kept, new)
-    if partition.trouble:
-        return step.held(partition.trouble, lasts=bool(partition.keys))
+    if trouble := partition.trouble or (partition.unfinished if new else None):
+        return step.held(trouble, lasts=bool(new))
     step = with_new_rows(facts, step, partition, nothing_is_held)
     for name, part in kept.items():
         if name not in step.writes and (damage := facts.sink.damage(name, files[name])):
@@ -90,19 +94,31 @@ def _delivered(facts: Facts, partition: Partition, nothing_is_held: bool) -> Ste
 def _undelivered(facts: Facts, delivered: set[str]) -> Iterator[Step]:
     for partition in (facts.files_of.keys() | facts.issued.held.keys()) - delivered:
         files, hold = facts.files_of.get(partition, {}), facts.issued.held.get(partition)
-        step = Step(partition, "keep", reasons.GONE)
         has_gone = [
             facts.is_concern(partition, file.input) and facts.has_lost_input(name)
             for name, file in files.items()
         ]
-        if hold and facts.is_concern(partition, hold.input) and facts.source.has_lost(hold.input):
-            error = BY_STATUS[hold.status](
-                f"{partition} is still held, though its input has gone: {hold.reason}",
-                "Deliver it again. If its rows will never come, pass --accept to close the hold.",
-            )
-            yield step.objected(error, facts.intent.accept) if hold.lasts else step
-        elif any(has_gone) and not hold:
-            yield step
+        if hold:
+            has_gone = [facts.is_concern(partition, hold.input) and facts.source.has_lost(hold.input)]
+        if any(has_gone):
+            yield Step(partition, "keep", reasons.GONE)
+
+
+def _unless_still_held(facts: Facts, step: Step) -> Step:
+    """A hold ends when its rows come again. Under a tenth as many are only a late file."""
+    hold = facts.issued.held.get(step.partition)
+    if hold is None or not hold.lasts or (step.order and not facts.was_read(step.order)):
+        return step
+    files = facts.files_of.get(step.partition, {})
+    restored = sum(files[name].rows for name in step.kept if files[name].gone)
+    new = facts.sketch_of_parts(step.new).rows if facts.are_sketched(step.new) else 0
+    if step.error or (step.delivered and restored + new >= TENTH * hold.rows):
+        return step
+    error = BY_STATUS[hold.status](
+        f"{step.partition} is still held, since its rows have not come again: {hold.reason}",
+        "Deliver them again. If they will never come, pass --accept to close the hold.",
+    )
+    return replace(step, is_still_held=True).objected(error, facts.intent.accept)
 
 
 def _judged(facts: Facts, step: Step, recent: deque[dict[str, float]], usual_rows: float | None) -> Step:
@@ -152,12 +168,16 @@ def _checked(facts: Facts, step: Step) -> Step:
     return step
 
 
-def _pruned(facts: Facts, step: Step, nothing_is_held: bool) -> Step:
+def _pruned(facts: Facts, step: Step, nothing_is_held: bool, held_rows: Sketch) -> Step:
     if step.error or not facts.intent.prune:
         return step
+
+    def may_be_replaced(name: str) -> bool:
+        return facts.has_just_left(name) or Overlap(held_rows, facts.sketch_of(name)).shared > 0
+
     files = facts.files_of.get(step.partition, {})
     unwanted = [name for name in files if name not in step.removes and facts.may_prune(name)]
-    removes = {name: "pruned" for name in unwanted if nothing_is_held or not facts.has_just_left(name)}
+    removes = {name: "pruned" for name in unwanted if nothing_is_held or not may_be_replaced(name)}
     if len(removes) < len(unwanted):
         step = step.warned("nothing is pruned yet, since a held partition may be meant to replace its rows")
     step = replace(step, removes={**step.removes, **removes})

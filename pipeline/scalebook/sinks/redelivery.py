@@ -12,7 +12,7 @@ from scalebook.sinks.steps import Order, Step
 from scalebook.sources.source import Part, Partition
 
 # A redelivery may lose this share of the rows. So a file that is under this share of another is not one.
-_TENTH = 0.1
+TENTH = 0.1
 
 
 def with_new_rows(facts: Facts, step: Step, partition: Partition, nothing_is_held: bool) -> Step:
@@ -85,9 +85,9 @@ def _redelivered(
         return [name for name in gone if name in suspects], None
     overlaps = {name: facts.overlap(new, facts.sketch_of(name)) for name in absent}
     again = [name for name in gone if overlaps[name].is_beyond_chance]
-    unclear = [name for name in again if overlaps[name].share_of_old < 1 - _TENTH]
+    unclear = [name for name in again if overlaps[name].share_of_old < 1 - TENTH]
     unshared = [name for name in suspects if not overlaps[name].is_beyond_chance and _rows(facts, [name])]
-    is_small = new.rows - _rows(facts, [*replaced, *again]) < _TENTH * _rows(facts, unshared)
+    is_small = new.rows - _rows(facts, [*replaced, *again]) < TENTH * _rows(facts, unshared)
     if not (is_small and all(overlaps[name].is_nothing for name in unshared)):
         unclear += unshared
     if all(facts.may_prune(name) and (nothing_is_held or name in again) for name in unclear):
@@ -122,14 +122,18 @@ def _loss(facts: Facts, step: Step, partition: Partition) -> DataError | None:
     files = facts.files_of[step.partition]
     rows = {name: facts.result_of(step, part).counts.rows for name, part in step.writes.items()}
     if step.writes.keys() & step.removes.keys():
-        # A late file does not make up for the rows that another file has lost.
+        # Rows that are new to the partition do not make up for those that another file has lost.
         before = Sketch.union(map(facts.sketch_of, step.removes))
         for name, part in step.writes.items():
-            if name not in step.removes and facts.overlap(facts.sketch_of_parts([part]), before).is_nothing:
-                del rows[name]
+            own = facts.sketch_of(name) if name in step.removes else Sketch.union([])
+            delivered = facts.sketch_of_parts([part])
+            gained = delivered.without(own)
+            is_all_corrected = own.rows and gained.rows == delivered.rows
+            if not is_all_corrected and facts.overlap(gained, before).is_nothing:
+                rows[name] = min(rows[name], own.rows)
     lost, total = _rows(facts, step.removes) - sum(rows.values()), _rows(facts, files)
     emptied = [name for name in step.removes if files[name].rows and rows.get(name) == 0]
-    if lost <= _TENTH * total and not emptied:
+    if lost <= TENTH * total and not emptied:
         return None
     return DataError(
         f"{partition.label} would lose {lost:,} of its {counted(total, 'issued row')}"

@@ -49,6 +49,7 @@ class Step:
     warnings: tuple[str, ...] = ()
     error: ScalebookError | None = None  # why it is held
     lasts: bool = True  # Does the hold outlast its input?
+    is_still_held: bool = False  # for an earlier job's reason
 
     @property
     def orders(self) -> tuple[Order, ...]:

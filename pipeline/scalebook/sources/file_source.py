@@ -75,7 +75,7 @@ class FileSource(Source):
     def sound_files(self) -> list[DataFile]:
         """For work that needs all of the rows, and so cannot hold some back."""
         for searched in self.scans:
-            for trouble in searched.troubles.values():
+            for trouble in (*searched.troubles.values(), *searched.unfinished.values()):
                 raise trouble
             if not searched.files:
                 raise self.emptiness()
@@ -97,7 +97,11 @@ class FileSource(Source):
             if name not in partitions:
                 keys = keys_in(rename(inner)) if rename else searched.outer_keys | keys_in(inner)
                 is_whole = searched.is_table or (searched.is_committed and not keys)
-                partitions[name], parts[name] = Partition(name, label, origin, (), keys, is_whole), []
+                writes = (error for folder, error in searched.unfinished.items() if inner.startswith(folder))
+                partitions[name] = Partition(
+                    name, label, origin, (), keys, is_whole, None, next(writes, None)
+                )
+                parts[name] = []
             return name
 
         for searched in self.scans:

@@ -35,6 +35,7 @@ class Scan:
     is_committed: bool = False  # The root has the _SUCCESS that an engine writes last.
     files: list[DataFile] = field(default_factory=list)
     troubles: dict[str, ScalebookError] = field(default_factory=dict)  # stray and unfinished files
+    unfinished: dict[str, ScalebookError] = field(default_factory=dict)  # folders that are being written
     written_empty: list[str] = field(default_factory=list)  # each _SUCCESS that has no data beside it
     hidden: list[str] = field(default_factory=list)  # what may be data, but has a name that hides it
 
@@ -117,10 +118,12 @@ def _search(result: Scan) -> None:
         _heed_hidden(result, listing, folder, entries, names)
     for inner in chain.from_iterable(names.values()):
         location = result.prefix + inner
-        if may_be_data(inner):
+        try:
+            if not may_be_data(inner):
+                raise unknown_format(location)
             result.files.append(DataFile(listing[inner], location, inner, keys_in(inner), result.outer_keys))
-        else:
-            result.troubles[inner] = unknown_format(location)
+        except ScalebookError as error:  # Or it is a link that leads nowhere.
+            result.troubles[inner] = error
     linked = [file for file in result.files if str(file.real) != f"{result.real_root}/{file.inner}"]
     for target in {file.real.parent for file in linked}:
         if linked_table := lakes.enclosing_table(target):
@@ -136,10 +139,7 @@ def _heed_hidden(
     """Hidden names are not data, but engines use some to say how far they got."""
     marks = {entry.removesuffix("/") for entry in entries}
     for mark in lakes.unfinished_writes(marks):
-        result.troubles[folder + mark] = ConfigError(
-            f"{result.prefix}{folder}{mark} shows that a write there has not finished",
-            "Wait for its writer. If that has failed, deliver the partition again, or delete what it left.",
-        )
+        _heed_unfinished(result, folder, mark, names)
     if folder in names:
         names[folder] = lakes.without_overwritten(listing, folder, marks, names[folder])
     if "_SUCCESS" in marks:
@@ -153,6 +153,25 @@ def _heed_hidden(
         is_named = _fits([*folder.split("/")[:-1], entry], result.pattern)
         if (is_data_file or is_users_folder) and is_named and not is_programs_own:
             result.hidden.append(folder + entry)
+
+
+def _heed_unfinished(result: Scan, folder: str, mark: str, names: dict[str, list[str]]) -> None:
+    """Spark's work folder is at the root of its write, and has the keys of the partitions that it fills."""
+    error = ConfigError(
+        f"{result.prefix}{folder}{mark} shows that a write there has not finished",
+        "Wait for its writer. If that has failed, deliver the partition again, or delete what it left.",
+    )
+    ways = (name.split("/")[:-1] for name in files_under(result.root / f"{folder}{mark}"))
+    filled = {"".join(f"{part}/" for part in way if "=" in part) for way in ways} - {""}
+    for keys in filled:
+        if _may_lead_to(result.pattern, f"{folder}{keys}".split("/")[:-1]):
+            result.troubles[folder + keys + mark] = error
+    beneath = [path for other, paths in names.items() if other.startswith(folder) for path in paths]
+    is_above_partitions = any(partition_of(path) != partition_of(folder + mark) for path in beneath)
+    if not filled and is_above_partitions:
+        result.unfinished[folder] = error
+    elif not filled:
+        result.troubles[folder + mark] = error
 
 
 def _may_lead_to(pattern: Sequence[str], folder: Sequence[str]) -> bool:

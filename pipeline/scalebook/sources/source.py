@@ -71,6 +71,8 @@ class Partition:
     # Its writer says that these are all of its rows. So a part that has gone was replaced, not expired.
     is_whole: bool = False
     trouble: ScalebookError | None = field(default=None, compare=False)  # why it is not fit to be read
+    # A write that may reach it has not finished, so its new parts are not fit to be read yet.
+    unfinished: ScalebookError | None = field(default=None, compare=False)
 
     @classmethod
     def of_table(cls, table: Table) -> "Partition":

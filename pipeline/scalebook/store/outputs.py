@@ -40,9 +40,10 @@ def current_outputs(archive: Archive, under: str = "") -> dict[str, list[Recorde
         for file in event.outputs:
             if file.path not in settled:
                 found.setdefault(file.path, []).append(Recorded(entry, file))
+        written = {file.path for file in event.outputs}
         if entry.outcome != "unconfirmed":
-            settled.update(file.path for file in event.outputs)
-        settled.update(file.path for file in event.removed)
+            settled |= written
+        settled |= {file.path for file in event.removed} - written
         if event.mirrored:
             mirrored.add(event.mirrored)
     return found
