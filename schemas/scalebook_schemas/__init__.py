@@ -7,7 +7,8 @@ PANDERA_VALIDATION_* environment switches.
 from scalebook_schemas.artifact import ARTIFACT
 from scalebook_schemas.coefficients import COEFFICIENTS
 from scalebook_schemas.enforcement import Breach, SchemaBreachError, enforce
-from scalebook_schemas.features import INPUT, describe, describe_input, scaled_schema
+from scalebook_schemas.frames import raw_schema, scaled_schema
+from scalebook_schemas.inputs import INPUT, describe_input
 
 __all__ = [
     "ARTIFACT",
@@ -15,8 +16,8 @@ __all__ = [
     "INPUT",
     "Breach",
     "SchemaBreachError",
-    "describe",
     "describe_input",
     "enforce",
+    "raw_schema",
     "scaled_schema",
 ]

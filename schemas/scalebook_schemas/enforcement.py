@@ -6,10 +6,16 @@ from dataclasses import dataclass
 import pandera.polars as pa
 import polars as pl
 from pandera.config import ValidationDepth, config_context
-from pandera.errors import SchemaErrors
+from pandera.errors import SchemaError, SchemaErrorReason, SchemaErrors
 
 # Pandera swaps its configuration while it validates, so validations take turns.
 _TURN = threading.Lock()
+_LAYOUT_RULES = {
+    SchemaErrorReason.COLUMN_NOT_IN_DATAFRAME: "present",
+    SchemaErrorReason.COLUMN_NOT_IN_SCHEMA: "no other column",
+    SchemaErrorReason.COLUMN_NOT_ORDERED: "in order",
+    SchemaErrorReason.WRONG_DATATYPE: "of its type",
+}
 
 
 @dataclass(frozen=True)
@@ -33,22 +39,27 @@ class SchemaBreachError(ValueError):
 def enforce(schema: pa.DataFrameSchema, table: pl.DataFrame | pl.LazyFrame) -> None:
     """Raise `SchemaBreachError` unless the table's layout and every value meet the schema."""
     table = table.collect() if isinstance(table, pl.LazyFrame) else table
-    # Value checks on a table of another shape would fail with a query plan for a message.
-    expected = [
-        (name, column.dtype.type)
-        for name, column in schema.columns.items()
-        if column.required or name in table
-    ]
-    if list(table.schema.items()) != expected:
-        layout = ", ".join(f"{name}: {dtype}" for name, dtype in expected)
-        raise SchemaBreachError([Breach(None, f"has the columns {layout}", None, None)])
     always = config_context(validation_enabled=True, validation_depth=ValidationDepth.SCHEMA_AND_DATA)
     with _TURN, always:
         try:
             schema.validate(table, lazy=True)
         except SchemaErrors as errors:
-            cases = errors.failure_cases.select("column", "check", "index", "failure_case")
-            raise SchemaBreachError([Breach(*case) for case in cases.iter_rows()]) from None
+            raise SchemaBreachError(_breaches(errors)) from None
+
+
+def _breaches(errors: SchemaErrors) -> list[Breach]:
+    """A table of another shape also fails the checks on its values, with a query plan for a message."""
+    if misshapen := [error for error in errors.schema_errors if error.reason_code in _LAYOUT_RULES]:
+        return [
+            Breach(_column_in(error), _LAYOUT_RULES[error.reason_code], None, None) for error in misshapen
+        ]
+    cases = errors.failure_cases.select("column", "check", "index", "failure_case")
+    return [Breach(*case) for case in cases.iter_rows()]
+
+
+def _column_in(error: SchemaError) -> str:
+    is_of_a_column = error.reason_code == SchemaErrorReason.WRONG_DATATYPE
+    return str(error.schema.name if is_of_a_column else error.failure_cases)
 
 
 def rule(text: str, holds: pl.Expr) -> pa.Check:

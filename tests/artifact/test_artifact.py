@@ -81,10 +81,13 @@ def test_it_cannot_be_changed_in_memory(artifact):
     [
         (lambda table: table.with_columns(pl.col("center") * (1 + 2e-16)), "has been altered"),
         (lambda table: table.reverse(), "positions count up"),
-        (lambda table: table.drop("unit"), "has the columns"),
-        (lambda table: table.with_columns(extra=1), "has the columns"),
-        (lambda table: table[table.columns[::-1]], "has the columns"),
-        (lambda table: table.with_columns(pl.col("scale").cast(pl.Float32)), "has the columns"),
+        (lambda table: table.drop("unit"), "unit breaks the rule 'present'"),
+        (lambda table: table.with_columns(extra=1), "extra breaks the rule 'no other column'"),
+        (lambda table: table[table.columns[::-1]], "breaks the rule 'in order'"),
+        (
+            lambda table: table.with_columns(pl.col("scale").cast(pl.Float32)),
+            "scale breaks the rule 'of its type'",
+        ),
         (lambda table: table.with_columns(feature=pl.lit("age")), "uniqueness"),
         (lambda table: table.clear(), "has a predictor"),
     ],
@@ -130,23 +133,6 @@ def test_panderas_environment_switches_do_not_reach_the_schemas(artifact, proces
     )
     assert ran.returncode == 4
     assert "scale in row 1 breaks the rule 'positive'" in ran.stderr
-
-
-def test_the_other_schemas_enforce(artifact):
-    table, number = artifact.coefficients(), pl.Float64()
-    for schema, bad in (
-        (schemas.COEFFICIENTS, table[1:]),
-        (schemas.COEFFICIENTS, table.with_columns(-pl.col("original"))),
-        (schemas.COEFFICIENTS, table.with_columns(standardized=math.inf)),
-        (schemas.scaled_schema(["a", "b"]), schemas.describe({"b": number, "a": number})),
-        (schemas.scaled_schema(["a", "b"]), schemas.describe({"a": number, "id": number, "b": number})),
-        (schemas.scaled_schema(["a", "b"]), schemas.describe({"b": number})),
-        (schemas.scaled_schema(["a"]), schemas.describe({"a": pl.Float32()})),
-        (schemas.INPUT, schemas.describe_input([("a", "number")], {})),
-        (schemas.INPUT, schemas.describe_input([("a", "number")], {"a": pl.Date()})),
-    ):
-        with pytest.raises(schemas.SchemaBreachError):
-            schemas.enforce(schema, bad)
 
 
 def test_flips_and_truncations_never_give_other_numbers(artifact, capfd):

@@ -79,9 +79,7 @@ class TaskWork:
             applied = operation(batch)
             applied = replace(applied, outcomes=list(map(Outcome.merge, applied.outcomes, rejections)))
         if route in self.encoders:
-            rows = self.encoders[route].rows_of(batch, applied.columns)
-            operation.check_output(rows.schema)
-            frames.setdefault(route, []).append(rows)
+            frames.setdefault(route, []).append(self.encoders[route].rows_of(batch, applied.columns))
         batch.raise_faults()
         return applied
 

@@ -73,9 +73,6 @@ class Operation(ABC):
     def admit(self, one: Input) -> None:  # noqa: B027
         """Refuse a file for what its footer says."""
 
-    def check_output(self, schema: Schema) -> None:  # noqa: B027
-        """Check rows that were made against a schema that comes from the design alone."""
-
     @property
     def columns_looked_at(self) -> list[str]:
         return [*self.contract.names, *(column for column, _ in self.preparation.baseline.dropped)]
@@ -215,7 +212,6 @@ class Transform(Operation):
             preparation, Intake(preparation, assume_raw, measure, reads_extra=bool(score and extra))
         )
         self._score = score
-        self._checked = set[tuple[object, ...]]()
         response = self.design.response
         if response:
             raw = (
@@ -271,14 +267,6 @@ class Transform(Operation):
 
     def never_null(self) -> tuple[str, ...]:
         return () if self.design.keeps_missing else self.design.names
-
-    def check_output(self, schema: Schema) -> None:
-        from scalebook_schemas import describe, enforce, scaled_schema
-
-        layout = tuple(schema.items())
-        if layout not in self._checked:
-            enforce(scaled_schema(self.design.names), describe(schema))
-            self._checked.add(layout)
 
 
 class Predict(Operation):

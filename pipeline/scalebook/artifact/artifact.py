@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import polars as pl
 
 from scalebook.apply.intake import Preparation
 from scalebook.apply.inverse import Inverse, losses
 from scalebook.apply.operations import PREDICTION, Evaluate, Measure, Predict, Transform
-from scalebook.artifact import attaching, file, format1, identity, storing
+from scalebook.artifact import attaching, file, format1, identity, schemas, storing
 from scalebook.artifact.baseline import baseline_of
 from scalebook.artifact.coefficients import coefficient_table
 from scalebook.artifact.conversion import with_equation
@@ -26,6 +26,10 @@ from scalebook.files import digest
 from scalebook.files.locations import Location, PathText, locate
 from scalebook.files.staging import write_file
 from scalebook.monitor.drift import DriftReport
+from scalebook.split.frame import split_frame
+
+if TYPE_CHECKING:
+    from pandera.polars import DataFrameSchema
 
 Frame = TypeVar("Frame")
 
@@ -106,6 +110,16 @@ class Artifact:
         """The columns that the features are made from, in the order of the training data."""
         return self._design.columns
 
+    @property
+    def input_schema(self) -> "DataFrameSchema":
+        """A Pandera schema for raw Polars frames: names, types, finite values, and order if it is strict."""
+        return schemas.input_schema(self.preparation)
+
+    @property
+    def output_schema(self) -> "DataFrameSchema":
+        """A Pandera schema for what `transform` gives: the features in order, as finite Float64."""
+        return schemas.output_schema(self._design)
+
     @cached_property
     def config(self) -> Config:
         return storing.config_of(self._manifest)
@@ -136,6 +150,14 @@ class Artifact:
     def save(self, path: PathText) -> None:
         """Write the artifact as one Parquet file, replacing any other atomically."""
         write_file(locate(path), self.to_bytes())
+
+    def split(self, frame: Frame) -> dict[str, Frame]:
+        """The frame's "train", "validation" and "production" rows, by the rule that the fit used."""
+        if self._manifest.rows is None:
+            raise ConfigError(
+                "this artifact's constants were imported, so it has no rule to split by", "Fit one that has."
+            )
+        return split_frame(frame, self.config, self._manifest.rows.train)
 
     def transform(self, frame: Frame, *, assume_raw: bool = False, accept: bool = False) -> Frame:
         """The frame's other columns, then the scaled features, then the scaled target if the frame has it.

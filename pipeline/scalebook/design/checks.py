@@ -1,7 +1,7 @@
 """Check the footer, names and types of each input against a contract, before any row is read."""
 
 import json
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
@@ -29,12 +29,12 @@ _REMEDIES = {
 
 def checked(source: Inputs, contract: Contract | None = None) -> Inputs:
     """Against the contract that it was opened with, unless another is given."""
-    for one in source.inputs:
-        wanted = contract or one.contract
-        _check_footer(one.table, wanted)
-        layout = wanted, one.schema, one.cells
+    for opened in source.inputs:
+        wanted = contract or opened.contract
+        _check_footer(opened.table, wanted)
+        layout = wanted, opened.schema, opened.cells
         if layout not in tuple(_PASSED):
-            _check_columns(one.table, one.schema, one.cells, wanted)
+            _check_columns(opened.table, opened.schema, opened.cells, wanted)
             _PASSED.append(layout)
     return source
 
@@ -74,30 +74,36 @@ def _check_columns(
 
     uses = contract.required + tuple(pair for pair in contract.optional if pair[0] in schema)
     try:
-        enforce(INPUT, describe_input(uses, schema, cells))
+        enforce(INPUT, describe_input(uses, schema, cells, contract.order))
     except SchemaBreachError as error:
-        rows = {
-            rule: sorted(b.row or 0 for b in error.breaches if b.rule == rule) for rule in ("present", "type")
-        }
-        if absent := list(dict.fromkeys(uses[row][0] for row in rows["present"])):
+        breaking: dict[str, list[tuple[str, Use]]] = defaultdict(list)
+        for breach in sorted(error.breaches, key=lambda breach: breach.row or 0):
+            breaking[breach.rule].append(uses[breach.row or 0])
+        if absent := list(dict.fromkeys(name for name, _ in breaking["present"])):
             raise _absent(table, absent, list(schema), contract) from None
-        wrong = [uses[row] for row in rows["type"]]
-        found = [
-            f"{name} is {schema[name]}, not a {use}{_examples(table, name, use)}" for name, use in wrong[:8]
-        ]
-        raise DataError(
-            f"{table.name} has {counted(len(wrong), 'column')} of the wrong type: {'; '.join(found)}",
-            "\n".join(dict.fromkeys(_REMEDIES[use] for _, use in wrong)),
-        ) from None
-    ordered = set(contract.order)
-    if (order := [name for name in schema if name in ordered]) != list(contract.order):
-        start = next(index for index, name in enumerate(order) if name != contract.order[index])
-        skip = start if start >= 8 else 0
-        raise DataError(
-            f"{table.name} has its columns in another order{f', from number {skip + 1} on' if skip else ''}\n"
-            f"  expected: {listed(contract.order[skip:], 12)}\n  found:    {listed(order[skip:], 12)}",
-            'Reorder them, or fit with scaling.order = "by-name".',
-        )
+        if breaking["type"]:
+            raise _mistyped(table, breaking["type"], schema) from None
+        raise _out_of_order(table, list(schema), contract.order) from None
+
+
+def _mistyped(table: Table, uses: list[tuple[str, Use]], schema: Mapping[str, pl.DataType]) -> DataError:
+    faults = [f"{name} is {schema[name]}, not a {use}{_examples(table, name, use)}" for name, use in uses[:8]]
+    return DataError(
+        f"{table.name} has {counted(len(uses), 'column')} of the wrong type: {'; '.join(faults)}",
+        "\n".join(dict.fromkeys(_REMEDIES[use] for _, use in uses)),
+    )
+
+
+def _out_of_order(table: Table, headers: list[str], expected: tuple[str, ...]) -> DataError:
+    ordered = set(expected)
+    actual = [name for name in headers if name in ordered]
+    first_wrong = next(index for index, name in enumerate(actual) if name != expected[index])
+    skip = first_wrong if first_wrong >= 8 else 0
+    return DataError(
+        f"{table.name} has its columns in another order{f', from number {skip + 1} on' if skip else ''}\n"
+        f"  expected: {listed(expected[skip:], 12)}\n  found:    {listed(actual[skip:], 12)}",
+        'Reorder them, or fit with scaling.order = "by-name".',
+    )
 
 
 def _absent(table: Table, absent: list[str], headers: list[str], contract: Contract) -> DataError:
@@ -122,8 +128,6 @@ def _examples(table: Table, name: str, use: Use) -> str:
         cells = unnamed(from_arrow(chunk.load()).get_column(name))
         rows = (cells.is_not_null() & cells.cast(pl.Float64, strict=False).is_null()).arg_true().head(3)
         if len(rows):
-            return (
-                " "
-                f"({listed(f'{table.place} {chunk.places[row]:,} has {quoted(cells[row])}' for row in rows)})"
-            )
+            examples = (f"{table.place} {chunk.places[row]:,} has {quoted(cells[row])}" for row in rows)
+            return f" ({listed(examples)})"
     return ""

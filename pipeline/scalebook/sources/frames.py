@@ -8,6 +8,7 @@ import polars as pl
 import pyarrow as pa
 
 from scalebook.errors import ConfigError
+from scalebook.numerics.arrays import Integers
 from scalebook.sources.columnar import FrameTable, describe, from_arrow
 from scalebook.sources.names import bind, refuse_duplicates
 
@@ -79,6 +80,12 @@ def _arrow(column: Any) -> Any:
         return pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # Mixed objects. As text, the odd ones can be named.
         return pa.array(column.astype("string"), from_pandas=True)
+
+
+def rows_at(frame: Any, positions: Integers) -> Any:
+    if isinstance(frame, pa.Table | pa.RecordBatch):
+        return frame.take(positions)
+    return _wrapped(frame)[positions].to_native()
 
 
 def joined(frame: Any, kept: list[int], added: pl.DataFrame) -> Any:
