@@ -12,15 +12,15 @@ from scalebook.sources.table import has_text
 
 def common_schema(inputs: Sequence[Input]) -> dict[str, pl.DataType]:
     """Every column of any input, in a type that loses nothing where the inputs differ."""
-    found: dict[str, dict[pl.DataType, str]] = {}
-    for _, (one, *_) in groupby(inputs, lambda one: one.schema):
-        for name, dtype in one.schema.items():
-            found.setdefault(name, {}).setdefault(dtype, one.table.name)
-    return {name: _common_type(name, dtypes) for name, dtypes in found.items()}
+    first_with: dict[str, dict[pl.DataType, str]] = {}
+    for _, (opened, *_) in groupby(inputs, lambda opened: opened.schema):
+        for name, dtype in opened.schema.items():
+            first_with.setdefault(name, {}).setdefault(dtype, opened.table.name)
+    return {name: _common_type(name, dtypes) for name, dtypes in first_with.items()}
 
 
-def _common_type(name: str, found: dict[pl.DataType, str]) -> pl.DataType:
-    dtypes = [dtype for dtype in found if dtype != pl.Null] or [pl.Null()]
+def _common_type(name: str, first_with: dict[pl.DataType, str]) -> pl.DataType:
+    dtypes = [dtype for dtype in first_with if dtype != pl.Null] or [pl.Null()]
     if len(dtypes) == 1:
         return dtypes[0]
     zones = {getattr(dtype, "time_zone", None) for dtype in dtypes}
@@ -31,6 +31,6 @@ def _common_type(name: str, found: dict[pl.DataType, str]) -> pl.DataType:
         widest = pl.concat(empties, how="vertical_relaxed").dtypes[0]
         return pl.String() if widest == pl.Int128 else widest
     if not all(map(has_text, dtypes)):
-        kinds = "; ".join(f"{dtype} in {found[dtype]}" for dtype in dtypes)
+        kinds = "; ".join(f"{dtype} in {first_with[dtype]}" for dtype in dtypes)
         raise DataError(f"the column {name} has types that do not mix: {kinds}", "Give it one type.")
     return pl.String()

@@ -70,7 +70,7 @@ class Operation(ABC):
         """The new columns that have a value in every row."""
         return ()
 
-    def admit(self, one: Input) -> None:  # noqa: B027
+    def admit(self, opened: Input) -> None:  # noqa: B027
         """Refuse a file for what its footer says."""
 
     @property
@@ -223,14 +223,14 @@ class Transform(Operation):
             self.contract = replace(self.contract, optional=optional, raw=raw)
         # A feature that is all that its input becomes can take the input's place in memory.
         self._in_place = {
-            self.design.features_of[one.column][0]: row
-            for row, one in enumerate(self.design.numbers)
-            if self._is_only_scaled(one.column) and not score
+            self.design.features_of[number.column][0]: row
+            for row, number in enumerate(self.design.numbers)
+            if self._is_only_scaled(number.column) and not score
         }
 
     def _is_only_scaled(self, column: str) -> bool:
-        own = [self.design.features[index].value for index in self.design.features_of[column]]
-        return len(own) == 1 and (own[0].of if isinstance(own[0], Fill) else own[0]) == Value(column)
+        made = [self.design.features[index].value for index in self.design.features_of[column]]
+        return len(made) == 1 and (made[0].of if isinstance(made[0], Fill) else made[0]) == Value(column)
 
     def __call__(self, batch: Batch) -> BatchResult:
         cells, values, outcomes = self._admitted(batch)

@@ -87,13 +87,17 @@ class Outcome:
         return self.errors.metrics() | scores
 
     def warnings(self, design: Design) -> Iterator[str]:
-        stand_ins = {one.column: one.levels[one.unseen] for one in design.categories if one.unseen != "error"}
+        stand_ins = {
+            category.column: category.levels[category.unseen]
+            for category in design.categories
+            if category.unseen != "error"
+        }
         for kind in ("reference", "pooled"):
-            own = [
+            columns = [
                 name
                 for name in self.unseen
                 if name in stand_ins and (stand_ins[name] == OTHER_LEVEL) == (kind == "pooled")
             ]
-            if own:
-                counts = listed(f"{name} ({self.unseen[name]:,})" for name in own)
+            if columns:
+                counts = listed(f"{name} ({self.unseen[name]:,})" for name in columns)
                 yield f"levels that no training row had were treated as the {kind} level: {counts}"

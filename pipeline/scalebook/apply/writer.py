@@ -103,9 +103,11 @@ class Writer:
         # A dictionary shrinks dummies and counts. On continuous values it only triples the time.
         top = pl.DataFrame(first.slice(0, 2000))
         repetitive = [
-            one.name
-            for one in top
-            if one.dtype.is_nested() or one.dtype == pl.Null or unnamed(one).n_unique() <= len(one) / 2
+            column.name
+            for column in top
+            if column.dtype.is_nested()
+            or column.dtype == pl.Null
+            or unnamed(column).n_unique() <= len(column) / 2
         ]
         # Snappy cannot shrink such values either, and no query skips row groups by a scaled feature's range.
         continuous = set(self.encoder.never_null) - set(repetitive)

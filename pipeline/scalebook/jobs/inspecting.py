@@ -71,18 +71,20 @@ def report(
 def _last_run(archive: Archive, artifact_id: str) -> dict[str, Any] | None:
     entries = archive.ledger.mentioning([artifact_id], ["run"])
     wanted = ("run", "done", artifact_id)
-    return next((one.stored for one in entries if (one.action, one.outcome, one.artifact) == wanted), None)
+    return next(
+        (entry.stored for entry in entries if (entry.action, entry.outcome, entry.artifact) == wanted), None
+    )
 
 
 def _run_beside(artifact: Location, artifact_id: str) -> dict[str, Any] | None:
-    path, found = artifact.with_name("run.json"), None
+    path, summary = artifact.with_name("run.json"), None
     with suppress(InputOutputError, ValueError):  # There is none, or it is some other program's.
-        found = json.loads(read_bytes(path))
-    if not isinstance(found, dict) or found.get("artifact") != artifact_id:
+        summary = json.loads(read_bytes(path))
+    if not isinstance(summary, dict) or summary.get("artifact") != artifact_id:
         return None
     try:
-        RunSummary.model_validate(found)
+        RunSummary.model_validate(summary)
     except ValueError:
         problem = f"{path} has been edited: its metrics or drift are not as `scalebook run` wrote them"
         raise ConfigError(problem, "Give the store with --store, or move the file away.") from None
-    return found
+    return summary

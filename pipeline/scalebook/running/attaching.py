@@ -33,12 +33,12 @@ _ESTIMATE_HEADERS = ("estimate", "coef", "coef.", "coefficient", "s0", "s1", "x"
 def estimates_in(job: Job, parent: Artifact, path: str, reading: Reading) -> dict[str, float]:
     reading = reading.overridden(totals_row="keep")  # A feature may well be called "total".
     headers = set[str]()
-    for one in Inputs.of_files(
+    for opened in Inputs.of_files(
         find_files([path], Path())[:1],
         Contract((), tuple((name, "category") for name in (*_TERM_HEADERS, *_ESTIMATE_HEADERS))),
         reading,
     ).inputs:
-        headers.update(map(folded, one.schema))
+        headers.update(map(folded, opened.schema))
     key, column = (
         next((name for name in known if folded(name) in headers), known[0])
         for known in (_TERM_HEADERS, _ESTIMATE_HEADERS)
@@ -70,7 +70,7 @@ def checked_on_training_rows(
     if (
         not fitted.manifest.rows
         or not fitted.design.response
-        or not all(one.sha256 for one in fitted.manifest.sources)
+        or not all(source.sha256 for source in fitted.manifest.sources)
     ):
         return child
     beside: list[Location] = [

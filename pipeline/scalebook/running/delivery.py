@@ -30,7 +30,7 @@ from scalebook.sinks.facts import Facts, Intent
 from scalebook.sinks.issued import Issued, Maker
 from scalebook.sinks.plan import Plan, plan
 from scalebook.sinks.sink import Sink
-from scalebook.sinks.steps import OTHER_SETTINGS, Order
+from scalebook.sinks.steps import OTHER_SETTINGS, ReadOrder
 from scalebook.sources.source import Part, Partition, Source
 from scalebook.sources.table import mentions
 from scalebook.store.events import Acceptance, Hold, InputFile
@@ -107,7 +107,7 @@ class Delivery:
                 part, keys = self._sink.as_part(name), keys | {file.column: None}
             if part and file.sketch is None:
                 partition = Partition(name, part.label, part.origin, (part,), keys)
-                orders[name] = Order(partition, file.maker(self._intent.maker), "identify")
+                orders[name] = ReadOrder(partition, file.maker(self._intent.maker), "identify")
         self._read(list(orders.values()))
         files = {
             name: file.model_copy(update={"sketch": file.sketch or ""}) for name, file in issued.files.items()
@@ -118,7 +118,7 @@ class Delivery:
                 files[name] = files[name].model_copy(update={"sketch": sketch.cut(size).to_text()})
         return issued.model_copy(update={"files": files})
 
-    def _read(self, orders: Sequence[Order]) -> None:
+    def _read(self, orders: Sequence[ReadOrder]) -> None:
         pooled = False
         with closing(self._results(orders)) as results:
             for order, result in results:
@@ -136,7 +136,9 @@ class Delivery:
     def _label(self, route: str) -> str:
         return f"the {route} rows" if route else self._source.label
 
-    def _results(self, orders: Sequence[Order]) -> Generator[tuple[Order, PartitionResult], None, None]:
+    def _results(
+        self, orders: Sequence[ReadOrder]
+    ) -> Generator[tuple[ReadOrder, PartitionResult], None, None]:
         sink, execution = self._sink, self._job.execution
         layouts = {layout_of(order.partition.keys) for order in orders}
         layouts |= {layout_of(keys_in(name)) for name in self.facts.issued.files}
@@ -163,7 +165,7 @@ class Delivery:
                 execution.progress(self._job.action.capitalize(), done, len(orders))
                 yield pair
 
-    def _recipe_for(self, order: Order, recipe: Recipe) -> Recipe:
+    def _recipe_for(self, order: ReadOrder, recipe: Recipe) -> Recipe:
         if order.purpose == "issue" and order.maker == self._intent.maker:
             return recipe
         assert self._operation_of is not None
@@ -173,7 +175,7 @@ class Delivery:
         policy = recipe.policy if order.purpose == "issue" else None
         return replace(recipe, routes={"": operation}, reading=order.maker.reading, policy=policy)
 
-    def _inputs(self, orders: Sequence[Order], versions: Mapping[Part, str]) -> list[InputFile]:
+    def _inputs(self, orders: Sequence[ReadOrder], versions: Mapping[Part, str]) -> list[InputFile]:
         parts = (part for order in orders if order.purpose != "identify" for part in order.partition.parts)
         return [
             InputFile(path=part.origin, sha256=versions.get(part), **part.own_version()) for part in parts

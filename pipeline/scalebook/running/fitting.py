@@ -24,7 +24,7 @@ def as_config(config: Config | PathText) -> Config:
 
 def source_places(config: Config) -> list[Location]:
     data = config.data
-    return [locate(one, config.folder) for one in (*data.source, *data.validation, *data.production)]
+    return [locate(pattern, config.folder) for pattern in (*data.source, *data.validation, *data.production)]
 
 
 def use_configs_store(job: Job, config: Config, outputs: Sequence[Location]) -> None:
@@ -32,7 +32,7 @@ def use_configs_store(job: Job, config: Config, outputs: Sequence[Location]) -> 
     if job.archive is not None:
         return
     job.archive = Archive(config.store, config.folder)
-    is_stateless = not any(isinstance(one, Path) for one in (*source_places(config), *outputs))
+    is_stateless = not any(isinstance(place, Path) for place in (*source_places(config), *outputs))
     if is_stateless and "store" not in config.model_fields_set and not job.archive.blobs.is_remote:
         job.warn(
             f"the data is remote, but the ledger goes to the local folder {job.archive.folder.resolve()}, "
@@ -54,13 +54,13 @@ def find_sources(job: Job, config: Config, data: Any, outputs: Sequence[Location
 def open_sources(
     job: Job, config: Config, sources_of: Mapping[str, FileSource], data: Any
 ) -> tuple[Sources, Digests]:
-    found = {
+    files_of = {
         key: [file.from_anywhere() if job.execution.scheduler else file for file in source.sound_files()]
         for key, source in sources_of.items()
     }
-    every_file = [file for files in found.values() for file in files]
+    every_file = [file for files in files_of.values() for file in files]
     digests = job.resources.enter_context(digests_of(every_file, job.execution))
-    sources = Sources.open(config, found, data, job.assumes_raw, job.execution)
+    sources = Sources.open(config, files_of, data, job.assumes_raw, job.execution)
     job.inputs = [input_file(file) for file in sources.files]
     return sources, digests
 

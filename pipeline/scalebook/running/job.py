@@ -210,7 +210,7 @@ class Job:
                 staging.publish()
             except Exception as error:
                 changed = set(map(str, staging.changed))
-                paths = [one.path for one in event.outputs] + [one.path for one in event.removed]
+                paths = [file.path for file in event.outputs] + [file.path for file in event.removed]
                 self._record_stop(
                     error, entry["number"], tuple(path for path in paths if path not in changed)
                 )
@@ -229,8 +229,8 @@ class Job:
         event = Stopped(error=_stop_reason(error), retracts=retracts, unpublished=unpublished)
         if isinstance(error, ScalebookError):
             outcome = "failed" if isinstance(error, InputOutputError) else "refused"
-            found = {"status": error.exit_status, "drift": error.details.get("drift")}
-            event = event.model_copy(update=found)
+            refusal = {"status": error.exit_status, "drift": error.details.get("drift")}
+            event = event.model_copy(update=refusal)
         with suppress(ScalebookError):  # The first error is the one to report.
             if self.artifact is None and self.action not in ("fit", "run", "import"):
                 self.archive.check_exists()  # A mistyped address must not become a store.

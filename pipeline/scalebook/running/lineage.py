@@ -110,10 +110,12 @@ class Lineage:
             producer=producer,
             run=events.Run(self._run_id, facets),
             job=events.Job(os.environ.get("OPENLINEAGE_NAMESPACE", "scalebook"), self._name),
-            inputs=[events.InputDataset(*_data_set(one)) for one in flow.inputs],
+            inputs=[events.InputDataset(*_data_set(place)) for place in flow.inputs],
             outputs=[
-                events.OutputDataset(*_data_set(one), facets=_column_lineage(columns, flow.inputs, producer))
-                for one, columns in flow.outputs.items()
+                events.OutputDataset(
+                    *_data_set(place), facets=_column_lineage(columns, flow.inputs, producer)
+                )
+                for place, columns in flow.outputs.items()
             ],
         )
 

@@ -68,20 +68,20 @@ def movement(job: Job, source: Source, old: Artifact, new: Artifact) -> dict[str
         _price(job, source, new, compare)
         if len(waiting) or any(map(len, earlier)):
             raise _other_rows(source.label)
-    levels_found = []
+    level_totals = []
     for factor, table in zip(factors, by_level, strict=True):
         totals = dict(zip((*factor.levels, None), table.T, strict=True))
         label = new.design.label_of(factor.name)
-        levels_found += [
+        level_totals += [
             {"factor": label, "level": level or MISSING_LEVEL, **_totals(totals[level])}
             for level in (*levels_in_order(factor, new.manifest), None)
             if totals[level][0]
         ]
     spans = pairwise([None, *_CHANGES, None])
     histogram = [
-        {"from": low, "to": high, **_totals(one)} for (low, high), one in zip(spans, bins.T, strict=True)
+        {"from": low, "to": high, **_totals(sums)} for (low, high), sums in zip(spans, bins.T, strict=True)
     ]
-    return {**_totals(bins.sum(axis=1)), "histogram": histogram, "by_level": levels_found}
+    return {**_totals(bins.sum(axis=1)), "histogram": histogram, "by_level": level_totals}
 
 
 def _totals(sums: Floats) -> dict[str, Any]:

@@ -21,10 +21,10 @@ def config_folders(archive: Archive | None) -> dict[str | None, list[Location]]:
     """For each artifact, where its fits' configs were."""
     folders: dict[str | None, list[Location]] = {}
     for entry in archive.ledger.mentioning(["config_folders"], after=0) if archive else ():
-        for one in entry.event.config_folders if isinstance(entry.event, Made) else ():
+        for written in entry.event.config_folders if isinstance(entry.event, Made) else ():
             assert archive is not None
             with suppress(ConfigError):  # A store that was moved into a bucket may have nothing above it.
-                folders.setdefault(entry.artifact, []).append(locate(one, archive.folder).resolve())
+                folders.setdefault(entry.artifact, []).append(locate(written, archive.folder).resolve())
     return folders
 
 
@@ -37,8 +37,8 @@ def fitted_ancestor(archive: Archive | None, artifact: Artifact) -> Artifact:
 def unrecorded_folders(artifact: Artifact, candidates: Iterable[Location] = (Path(),)) -> list[Location]:
     """Without a ledger, a folder will do if every source has a full address, or is found from there."""
     sources = [locate(source.location) for source in artifact.manifest.sources]
-    relative = [one for one in sources if isinstance(one, Path) and not one.is_absolute()]
-    return [folder for folder in candidates if all((folder / str(one)).is_file() for one in relative)]
+    relative = [path for path in sources if isinstance(path, Path) and not path.is_absolute()]
+    return [folder for folder in candidates if all((folder / str(path)).is_file() for path in relative)]
 
 
 def recorded_files(artifact: Artifact, folders: list[Location]) -> Recorded:
@@ -52,7 +52,7 @@ def recorded_files(artifact: Artifact, folders: list[Location]) -> Recorded:
 
 def _files_in(artifact: Artifact, folder: Location) -> Recorded:
     config = artifact.config
-    found: dict[str, list[DataFile]] = {}
+    files_of: dict[str, list[DataFile]] = {}
     searched: dict[tuple[str, int | None], dict[str, DataFile]] = {}
     remedy = (
         "Put the original back. To check one artifact alone, name it: scalebook verify ARTIFACT --recompute."
@@ -74,5 +74,5 @@ def _files_in(artifact: Artifact, folder: Location) -> Recorded:
                 file = recorded if digest.of_file(recorded.path) == source.sha256 else file
         if digest.of_file(file.path) != source.sha256:
             raise IntegrityError(f"{where} has changed since the fit: {file.path}", remedy)
-        found.setdefault(source.role, []).append(file)
-    return found
+        files_of.setdefault(source.role, []).append(file)
+    return files_of

@@ -40,12 +40,12 @@ def _listed_makers(files: Sequence[DataFile]) -> dict[str, str]:
     tops = filter(None, set(map(enclosing_data_set, one_in_each_folder.values())))
     listings = [parse_listing(listing_bytes(marker), marker) for marker in map(marker_of, tops)]
     issued = [file for listing in listings for file in listing.files.values()]
-    return {one.sha256: one.artifact for one in issued if one.action == "transform"}
+    return {file.sha256: file.artifact for file in issued if file.action == "transform"}
 
 
 def _recorded_makers(archive: Archive, digests: Collection[str]) -> dict[str, str]:
     return {
-        one.output.sha256: one.artifact
-        for one in outputs_with(archive, digests)
-        if one.entry.action == "transform" and not one.output.rejects
+        recorded.output.sha256: recorded.artifact
+        for recorded in outputs_with(archive, digests)
+        if recorded.entry.action == "transform" and not recorded.output.rejects
     }

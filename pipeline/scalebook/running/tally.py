@@ -9,7 +9,7 @@ from scalebook.apply.outcome import Outcome
 from scalebook.apply.verdict import Policy, Verdict, judge
 from scalebook.monitor.drift import DriftReport
 from scalebook.monitor.guard import FEWEST_ROWS
-from scalebook.sinks.steps import Order
+from scalebook.sinks.steps import ReadOrder
 
 _RECORDED_COLUMNS = 20
 
@@ -22,13 +22,13 @@ class Tally:
     policy: Policy
     route: str
     outcome: Outcome = field(default_factory=Outcome)
-    _orders: list[Order] = field(default_factory=list)
+    _orders: list[ReadOrder] = field(default_factory=list)
     _is_quiet: bool = True
     # The partitions that were not judged by themselves, or were too small for the gate.
-    _unjudged_orders: list[Order] = field(default_factory=list)
+    _unjudged_orders: list[ReadOrder] = field(default_factory=list)
     _unjudged: Outcome = field(default_factory=Outcome)
 
-    def add(self, order: Order, outcome: Outcome, verdicts: Iterable[Verdict]) -> None:
+    def add(self, order: ReadOrder, outcome: Outcome, verdicts: Iterable[Verdict]) -> None:
         self.outcome = self.outcome.merge(Outcome(outcome.rows, measures=outcome.measures))
         self._orders.append(order)
         own = [verdict for verdict in verdicts if verdict.route == self.route]
@@ -37,7 +37,7 @@ class Tally:
             self._unjudged_orders.append(order)
             self._unjudged = self._unjudged.merge(outcome)
 
-    def verdicts(self, label: str) -> Iterator[tuple[Verdict, list[Order]]]:
+    def verdicts(self, label: str) -> Iterator[tuple[Verdict, list[ReadOrder]]]:
         """What shows only in the partitions together, with the orders that it is about."""
         keys = {
             key for order in self._orders for key in (*order.partition.keys, *order.partition.parts[0].keys)

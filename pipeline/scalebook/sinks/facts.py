@@ -11,7 +11,7 @@ from scalebook.errors import ConfigError
 from scalebook.phrases import listed
 from scalebook.sinks.issued import Issued, IssuedFile, Maker
 from scalebook.sinks.sink import Sink
-from scalebook.sinks.steps import Order, Purpose, Step
+from scalebook.sinks.steps import Purpose, ReadOrder, Step
 from scalebook.sources.source import Part, Partition, Source
 
 COMPARED = 8  # of the files that share rows with a new one: those that share most
@@ -38,7 +38,7 @@ class Facts:
     delivered: list[Partition]
     versions: Callable[[], Mapping[Part, str]]
     has_artifact: Callable[[str], bool]
-    results: dict[Order, PartitionResult] = field(default_factory=dict)
+    results: dict[ReadOrder, PartitionResult] = field(default_factory=dict)
     sketches: dict[Part, list[Sketch]] = field(default_factory=dict)  # each part's own comes first
     _lost: dict[str, bool] = field(default_factory=dict)  # for the issued files that were asked about
     _applied: dict[tuple[Part, Maker], PartResult] = field(default_factory=dict)
@@ -124,12 +124,12 @@ class Facts:
         issued = Sketch.union(map(self.sketch_of, self.files_of.get(step.partition, ())))
         return self.sketch_of_parts(step.new).without(issued).rows
 
-    def was_read(self, order: Order) -> bool:
+    def was_read(self, order: ReadOrder) -> bool:
         return order in self.results and not self.results[order].fault
 
-    def reread(self, partition: Partition, name: str, purpose: Purpose) -> Order:
+    def reread(self, partition: Partition, name: str, purpose: Purpose) -> ReadOrder:
         """The order to read an issued file's input as it was read then."""
-        return Order.of(
+        return ReadOrder.of(
             partition, [self.kept[name]], self.issued.files[name].maker(self.intent.maker), purpose
         )
 
@@ -166,13 +166,13 @@ class Facts:
             "Deliver them apart again, or pass --backfill to give them this job's artifact.",
         )
 
-    def note(self, order: Order, result: PartitionResult) -> None:
+    def note(self, order: ReadOrder, result: PartitionResult) -> None:
         self.results[order] = result
-        for part, its in zip(order.partition.parts, result.parts, strict=False):
-            if its.sketches:
-                self.sketches[part] = its.sketches
+        for part, part_result in zip(order.partition.parts, result.parts, strict=False):
+            if part_result.sketches:
+                self.sketches[part] = part_result.sketches
             if order.purpose != "identify":
-                self._applied[part, order.maker] = its
+                self._applied[part, order.maker] = part_result
 
     def result_of(self, step: Step, part: Part) -> PartResult:
         return self._applied[part, step.order_of(part).maker]

@@ -14,7 +14,7 @@ from scalebook.files.locations import Location
 from scalebook.files.staging import Staging
 from scalebook.sinks.rejects import existing_rejects
 from scalebook.sinks.sink import Changes, Commit, Sink
-from scalebook.sinks.steps import Order
+from scalebook.sinks.steps import ReadOrder
 from scalebook.sources.input import Input
 from scalebook.store.archive import Archive
 from scalebook.store.events import Applied, OutputFile, Published
@@ -51,7 +51,7 @@ class FileSink(Sink):
         events = (entry.event for entry in entries if isinstance(entry.event, Published))
         return any(acceptance.inputs == versions() for event in events for acceptance in event.accepted)
 
-    def stage(self, order: Order) -> Destination:
+    def stage(self, order: ReadOrder) -> Destination:
         return Destination(self.writers) if self.writers else _OpensWriters(None, self)
 
     def open_writer(self, route: str, target: Location, encoder: Encoder) -> Writer:

@@ -28,7 +28,7 @@ from scalebook.sinks.listing import Listing, Pending, from_ledger, listing_bytes
 from scalebook.sinks.places import data_set_around, marker_of
 from scalebook.sinks.rejects import FolderRejects
 from scalebook.sinks.sink import Changes, Commit, Sink
-from scalebook.sinks.steps import Order
+from scalebook.sinks.steps import ReadOrder
 from scalebook.sources.file_source import FilePart
 from scalebook.sources.formats import may_be_data
 from scalebook.sources.source import Part
@@ -219,7 +219,7 @@ class FolderSink(Sink):
                 )
         return None
 
-    def stage(self, order: Order) -> Destination:
+    def stage(self, order: ReadOrder) -> Destination:
         folder = self._shelf.parent if isinstance(self._shelf, Path) else None
         sets_rows_aside = bool(self._rejects) or order.purpose == "restore"
         drafts = {}

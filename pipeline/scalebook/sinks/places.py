@@ -102,7 +102,7 @@ def check_not_trained_on(target: Location, artifact: Artifact) -> None:
 
 
 def _sources(artifact: Artifact) -> Iterator[tuple[str, str]]:
-    return ((one.location, one.sha256) for one in artifact.manifest.sources if one.sha256)
+    return ((source.location, source.sha256) for source in artifact.manifest.sources if source.sha256)
 
 
 def _trained_on(target: Location, artifact: Artifact) -> ConfigError:

@@ -8,7 +8,7 @@ from scalebook.apply.sketch import Sketch, SketchIndex
 from scalebook.errors import ConfigError, DataError
 from scalebook.phrases import counted, listed
 from scalebook.sinks.facts import COMPARED, Facts
-from scalebook.sinks.steps import Order, Step
+from scalebook.sinks.steps import ReadOrder, Step
 from scalebook.sources.source import Part, Partition
 
 # A redelivery may lose this share of the rows. So a file that is under this share of another is not one.
@@ -48,7 +48,7 @@ def with_new_rows(facts: Facts, step: Step, partition: Partition, nothing_is_hel
         step,
         action="write" if parts else "prune",
         reason=reason,
-        order=Order.of(partition, parts, facts.maker_for(step, replaced), "issue") if parts else None,
+        order=ReadOrder.of(partition, parts, facts.maker_for(step, replaced), "issue") if parts else None,
         rereads=tuple(facts.reread(partition, name, "identify") for name in coarse),
         writes=backfilled | _named(facts, step.new, taken=files.keys() - set(replaced)),
         removes=dict.fromkeys(backfilled, "backfill")

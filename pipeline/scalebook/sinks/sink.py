@@ -9,7 +9,7 @@ from scalebook.errors import ScalebookError
 from scalebook.files.digest import Digests
 from scalebook.files.staging import Staging
 from scalebook.sinks.issued import Issued, IssuedFile
-from scalebook.sinks.steps import Order
+from scalebook.sinks.steps import ReadOrder
 from scalebook.sources.source import Part
 from scalebook.store.events import OutputFile, Removal
 
@@ -20,7 +20,7 @@ class Changes:
 
     artifact: str  # the job's own
     after: Issued
-    written: Mapping[str, tuple[Order, Part]]
+    written: Mapping[str, tuple[ReadOrder, Part]]
     removed: Mapping[
         str, tuple[str, str]
     ]  # with each one's partition and the reason. Some are written again.
@@ -70,7 +70,7 @@ class Sink:
         """Did an earlier job accept these very rows into this very place?"""
         return False
 
-    def stage(self, order: Order) -> Destination:
+    def stage(self, order: ReadOrder) -> Destination:
         """Where the order's rows wait for the commit."""
         return Destination(self.writers)
 

@@ -18,7 +18,7 @@ Purpose = Literal["issue", "restore", "identify"]
 
 
 @dataclass(frozen=True)
-class Order:
+class ReadOrder:
     """Parts of one partition that must be read."""
 
     partition: Partition
@@ -26,7 +26,7 @@ class Order:
     purpose: Purpose
 
     @classmethod
-    def of(cls, partition: Partition, parts: list[Part], maker: Maker, purpose: Purpose) -> "Order":
+    def of(cls, partition: Partition, parts: list[Part], maker: Maker, purpose: Purpose) -> "ReadOrder":
         return cls(replace(partition, parts=tuple(parts)), maker, purpose)
 
 
@@ -40,8 +40,8 @@ class Step:
     delivered: Partition | None = None
     kept: Mapping[str, Part] = field(default_factory=dict)  # issued files whose input is as it was
     new: tuple[Part, ...] = ()  # the other parts
-    order: Order | None = None  # for the rows that are to be judged
-    rereads: tuple[Order, ...] = ()  # for rows that were issued before
+    order: ReadOrder | None = None  # for the rows that are to be judged
+    rereads: tuple[ReadOrder, ...] = ()  # for rows that were issued before
     writes: Mapping[str, Part] = field(default_factory=dict)
     removes: Mapping[str, str] = field(default_factory=dict)  # with the reason
     verdicts: tuple[Verdict, ...] = ()
@@ -52,10 +52,10 @@ class Step:
     is_still_held: bool = False  # for an earlier job's reason
 
     @property
-    def orders(self) -> tuple[Order, ...]:
+    def orders(self) -> tuple[ReadOrder, ...]:
         return () if self.error else (*filter(None, [self.order]), *self.rereads)
 
-    def order_of(self, part: Part) -> Order:
+    def order_of(self, part: Part) -> ReadOrder:
         """Of a part that it writes."""
         restores = (order for order in self.rereads if order.purpose == "restore")
         order = next((order for order in restores if order.partition.parts == (part,)), self.order)
