@@ -12,10 +12,12 @@ from scalebook.sources.table import has_text
 
 def common_schema(inputs: Sequence[Input]) -> dict[str, pl.DataType]:
     """Every column of any input, in a type that loses nothing where the inputs differ."""
+    # For each column and each of its types, the first input that has it so.
     first_with: dict[str, dict[pl.DataType, str]] = {}
-    for _, (opened, *_) in groupby(inputs, lambda opened: opened.schema):
-        for name, dtype in opened.schema.items():
-            first_with.setdefault(name, {}).setdefault(dtype, opened.table.name)
+    for schema, alike in groupby(inputs, lambda opened: opened.schema):
+        first = next(alike)
+        for name, dtype in schema.items():
+            first_with.setdefault(name, {}).setdefault(dtype, first.table.name)
     return {name: _common_type(name, dtypes) for name, dtypes in first_with.items()}
 
 

@@ -43,9 +43,8 @@ class Recipe:
     is_drawn: bool = False
     contract: Contract | None = None  # if it is not the operation's own
     sketch_size: int = 0
-    layouts: frozenset[Layout] = (
-        frozenset()
-    )  # of these partitions, and of those that they will be compared with
+    # The sets of keys of these partitions, and of those that they will be compared with.
+    layouts: frozenset[Layout] = frozenset()
 
     @property
     def operation(self) -> Operation:
@@ -106,7 +105,7 @@ class PartResult:
 class PartitionResult:
     parts: Sequence[PartResult] = ()  # in the partition's order, with their counts alone
     outcomes: Mapping[str, Outcome] = field(default_factory=dict)  # by route, over all of the parts
-    verdicts: Sequence[Verdict] = ()  # on each file that is found wanting, and then on the partition
+    verdicts: Sequence[Verdict] = ()  # on each file that has findings, and then on the partition
     fault: ScalebookError | None = None  # why it could not be read
 
 
@@ -135,11 +134,11 @@ def apply_separately(
     `is_shared` says that a cluster's workers can write to the destinations.
     """
     if execution.scheduler and is_shared:
-        sent = [
-            (replace(job[0], parts=tuple(part.for_worker() for part in job[0].parts)), *job[1:])
-            for job in jobs
+        calls = [
+            partial(_alone, partition.for_worker(), recipe, destination, Execution(1))
+            for partition, recipe, destination in jobs
         ]
-        return on_cluster(call, [partial(_alone, *job, Execution(1)) for job in sent], execution.scheduler)
+        return on_cluster(call, calls, execution.scheduler)
     # Many partitions are spread over the threads. Few are each cut into tasks.
     if execution.scheduler or len(jobs) < 2 * (execution.workers or default_workers()):
         within, across = Execution(execution.workers, execution.scheduler), 1
@@ -154,9 +153,8 @@ def _alone(
     try:
         ((_, result),) = apply_and_judge([partition], recipe, destination, execution)
     except (DataError, ConfigError) as fault:
-        return PartitionResult(
-            fault=type(fault)(fault.problem, fault.remedy)
-        )  # Its frames would keep the rows.
+        # It is copied, since its traceback would keep the rows in memory.
+        return PartitionResult(fault=type(fault)(fault.problem, fault.remedy))
     finally:
         for part in partition.parts:
             part.release()
@@ -171,7 +169,7 @@ def _read(
     execution: Execution,
 ) -> Iterator[tuple[Part, PartResult]]:
     """One pass, in flat memory. Small files share tasks."""
-    # An operation learns from its output's types which columns to give.
+    # Opening a writer tells an operation which columns to give, so each pass has its own copy.
     recipe = replace(
         recipe, routes={route: copy.copy(operation) for route, operation in recipe.routes.items()}
     )
@@ -232,9 +230,11 @@ def _judged(partition: Partition, results: Mapping[Part, PartResult], recipe: Re
         keys = [*partition.keys, *partition.parts[0].keys]
         # The limit on rejects is the partition's, since one bad row is a large share of a small file.
         lenient = replace(recipe.policy, max_rejects=1)
-        for part, outcome in by_part.items() if len(by_part) > 1 else ():
-            verdict = judge(operation, outcome, lenient, whose + part.label, route, keys)
-            verdicts += [] if verdict.is_quiet else [verdict]
+        if len(by_part) > 1:
+            for part, outcome in by_part.items():
+                verdict = judge(operation, outcome, lenient, whose + part.label, route, keys)
+                if not verdict.is_quiet:
+                    verdicts.append(verdict)
         label = partition.label if len(by_part) > 1 or partition.keys else partition.parts[0].label
         verdict = judge(operation, outcomes[route], recipe.policy, whose + label, route, keys)
         verdicts.append(replace(verdict, is_of_partition=True))

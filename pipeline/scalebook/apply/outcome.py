@@ -87,17 +87,12 @@ class Outcome:
         return self.errors.metrics() | scores
 
     def warnings(self, design: Design) -> Iterator[str]:
-        stand_ins = {
-            category.column: category.levels[category.unseen]
-            for category in design.categories
-            if category.unseen != "error"
-        }
-        for kind in ("reference", "pooled"):
-            columns = [
-                name
-                for name in self.unseen
-                if name in stand_ins and (stand_ins[name] == OTHER_LEVEL) == (kind == "pooled")
-            ]
-            if columns:
-                counts = listed(f"{name} ({self.unseen[name]:,})" for name in columns)
-                yield f"levels that no training row had were treated as the {kind} level: {counts}"
+        counts_by_kind: dict[str, list[str]] = {"reference": [], "pooled": []}
+        categories = {category.column: category for category in design.categories}
+        for name, count in self.unseen.items():
+            if name in categories and (stand_in := categories[name].unseen) != "error":
+                kind = "pooled" if categories[name].levels[stand_in] == OTHER_LEVEL else "reference"
+                counts_by_kind[kind].append(f"{name} ({count:,})")
+        for kind, counts in counts_by_kind.items():
+            if counts:
+                yield f"levels that no training row had were treated as the {kind} level: {listed(counts)}"

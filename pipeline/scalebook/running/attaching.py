@@ -32,17 +32,11 @@ _ESTIMATE_HEADERS = ("estimate", "coef", "coef.", "coefficient", "s0", "s1", "x"
 
 def estimates_in(job: Job, parent: Artifact, path: str, reading: Reading) -> dict[str, float]:
     reading = reading.overridden(totals_row="keep")  # A feature may well be called "total".
-    headers = set[str]()
-    for opened in Inputs.of_files(
-        find_files([path], Path())[:1],
-        Contract((), tuple((name, "category") for name in (*_TERM_HEADERS, *_ESTIMATE_HEADERS))),
-        reading,
-    ).inputs:
-        headers.update(map(folded, opened.schema))
-    key, column = (
-        next((name for name in known if folded(name) in headers), known[0])
-        for known in (_TERM_HEADERS, _ESTIMATE_HEADERS)
-    )
+    contract = Contract((), tuple((name, "category") for name in (*_TERM_HEADERS, *_ESTIMATE_HEADERS)))
+    (opened,) = Inputs.of_files(find_files([path], Path())[:1], contract, reading).inputs
+    headers = set(map(folded, opened.schema))
+    key = next((name for name in _TERM_HEADERS if folded(name) in headers), "term")
+    column = next((name for name in _ESTIMATE_HEADERS if folded(name) in headers), "estimate")
     terms, (estimates,) = named_numbers(job, path, key, [column], reading)
     exact = set(parent.features)
     known = {_plain(name): name for name in parent.features}
@@ -65,37 +59,17 @@ def _plain(term: str) -> str:
 def checked_on_training_rows(
     job: Job, child: Artifact, parent: Artifact, named_as: ArtifactLike, accept: bool
 ) -> Artifact:
-    """Or as it is, if those rows are not at hand, or lack the target or the offset."""
+    """The child with its scores. It comes back as it is if those rows are not at hand, or lack a column."""
     fitted = recorded.fitted_ancestor(job.archive, parent)
-    if (
-        not fitted.manifest.rows
-        or not fitted.design.response
-        or not all(source.sha256 for source in fitted.manifest.sources)
-    ):
-        return child
-    beside: list[Location] = [
-        folder
-        for path in artifact_files(named_as)
-        if isinstance(path, Path)
-        for folder in path.resolve().parents[:2]
-    ]
-    folders = recorded.config_folders(job.archive).get(fitted.id, []) + recorded.unrecorded_folders(
-        fitted, [Path(), *beside]
-    )
-    sources = None
-    with suppress(IntegrityError):
-        if folders:
-            sources = Sources.open(fitted.config, recorded.recorded_files(fitted, folders), assume_raw=True)
+    sources = _training_sources(job, fitted, named_as)
     if sources is None:
         return child
     operation, splitter = Evaluate(child.preparation, assume_raw=True), sources.splitter
     contract = sources.main.inputs[0].contract
     contract = replace(contract, required=(*contract.required, *operation.contract.required))
-    if any(
-        not set(contract.names) <= set(bind(list(opened.schema), contract.names, ""))
-        for opened in sources.main.inputs
-    ):
-        return child
+    for opened in sources.main.inputs:
+        if not set(contract.names) <= set(bind(list(opened.schema), contract.names, "")):
+            return child
 
     def training_rows(batch: Batch) -> dict[str, Batch]:
         return {"": batch.pick(np.flatnonzero(splitter.trains(batch)))}
@@ -104,6 +78,21 @@ def checked_on_training_rows(
     with Scorer(child.design) as scorer:
         partition, destination = as_one_partition(sources.main.files), Destination(Writers(scorer=scorer))
         ((_, result),) = apply_and_judge([partition], recipe, destination, job.execution)
-        return child.checked(
-            result.outcomes[""].scores(scorer), "the training rows", accept, is_training=True
-        )
+        scores = result.outcomes[""].scores(scorer)
+    return child.checked(scores, "the training rows", accept, is_training=True)
+
+
+def _training_sources(job: Job, fitted: Artifact, named_as: ArtifactLike) -> Sources | None:
+    """None unless the artifact was fitted on files with a target, and those files are still as they were."""
+    is_from_files = all(source.sha256 for source in fitted.manifest.sources)
+    if not (fitted.manifest.rows and fitted.design.response and is_from_files):
+        return None
+    # `run` puts the artifact in a folder beside its config.
+    paths = [path.resolve() for path in artifact_files(named_as) if isinstance(path, Path)]
+    nearby: list[Location] = [Path(), *(folder for path in paths for folder in path.parents[:2])]
+    folders = recorded.config_folders(job.archive).get(fitted.id, [])
+    folders += recorded.unrecorded_folders(fitted, nearby)
+    with suppress(IntegrityError):
+        if folders:
+            return Sources.open(fitted.config, recorded.recorded_files(fitted, folders), assume_raw=True)
+    return None

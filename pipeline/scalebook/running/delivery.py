@@ -19,7 +19,7 @@ from scalebook.apply.driver import (
 from scalebook.apply.operations import Identify, Operation
 from scalebook.apply.outcome import Outcome
 from scalebook.apply.verdict import Policy, Verdict, full_report
-from scalebook.errors import ScalebookError
+from scalebook.errors import DriftError, ScalebookError
 from scalebook.files.data_file import keys_in
 from scalebook.monitor.drift import DriftReport
 from scalebook.phrases import counted, listed, without_cells
@@ -40,6 +40,7 @@ _HASHES_IN_MEMORY, _MOST_HASHES = 2**22, 2**17
 _NAMED = 8  # holds, or partitions with drift
 # The exit status is that of the gravest reason: tampering, then a wrong request, bad data and the gate.
 _GRAVITY = (4, 2, 3, 5, 6)
+_HAS_OTHER_SETTINGS = "the output was issued with other settings, and stays so unless --backfill is given"
 
 
 class Delivery:
@@ -113,9 +114,9 @@ class Delivery:
             name: file.model_copy(update={"sketch": file.sketch or ""}) for name, file in issued.files.items()
         }
         for name, order in orders.items():
-            for sketch in self.facts.sketches.get(order.partition.parts[0], [])[:1]:
+            if sketches := self.facts.sketches.get(order.partition.parts[0]):
                 size = hashes_kept(len(files_of[issued.partition_of(name)]))
-                files[name] = files[name].model_copy(update={"sketch": sketch.cut(size).to_text()})
+                files[name] = files[name].model_copy(update={"sketch": sketches[0].cut(size).to_text()})
         return issued.model_copy(update={"files": files})
 
     def _read(self, orders: Sequence[ReadOrder]) -> None:
@@ -127,9 +128,15 @@ class Delivery:
                     for route, outcome in result.outcomes.items():
                         self.tallies[route].add(order, outcome, result.verdicts)
                 self.facts.note(order, replace(result, outcomes={}))
-        for route, tally in self.tallies.items() if pooled and self._recipe.policy else ():
-            for verdict, about in tally.verdicts(self._label(route)) if route != TRAIN else ():
-                for order in about:
+        if pooled and self._recipe.policy:
+            self._judge_together()
+
+    def _judge_together(self) -> None:
+        """Some faults show only in the partitions together, as when each has a handful of rows."""
+        judged = {route: tally for route, tally in self.tallies.items() if route != TRAIN}
+        for route, tally in judged.items():
+            for verdict, orders in tally.verdicts(self._label(route)):
+                for order in orders:
                     result = self.facts.results[order]
                     self.facts.results[order] = replace(result, verdicts=[*result.verdicts, verdict])
 
@@ -246,11 +253,10 @@ class Delivery:
                 job.warn(
                     f"accepted{'' if self._intent.accept else ' by an earlier job'}: {objection.problem}"
                 )
-            other_settings = [
-                "the output was issued with other settings, and stays so unless --backfill is given"
-            ]
-            for warning in (*step.warnings, *other_settings * (step.reason == OTHER_SETTINGS)):
+            for warning in step.warnings:
                 notices.setdefault(warning, []).append(step.partition)
+            if step.reason == OTHER_SETTINGS:
+                notices.setdefault(_HAS_OTHER_SETTINGS, []).append(step.partition)
         for warning, partitions in notices.items():
             job.warn(f"in {listed(partitions)}, {warning}")
         for route, operation in self._recipe.routes.items():
@@ -277,8 +283,10 @@ class Delivery:
             problems = [heading, *(problem.replace("\n", "\n  ") for problem in problems[:_NAMED])]
         error = type(gravest)("\n  ".join(problems), "\n".join(remedies[:3]))
         error.details["held"] = [hold.as_json() for hold in self.held()]
-        for route in self.tallies if gravest.exit_status == 5 else ():
-            if any(verdict.objection for verdict in self.verdicts_of(route)):
+        for route in self.tallies:
+            if isinstance(gravest, DriftError) and any(
+                verdict.objection for verdict in self.verdicts_of(route)
+            ):
                 error.details["drift"] = for_ledger(self.drift(route))
         return error
 

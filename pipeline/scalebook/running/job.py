@@ -210,7 +210,7 @@ class Job:
                 staging.publish()
             except Exception as error:
                 changed = set(map(str, staging.changed))
-                paths = [file.path for file in event.outputs] + [file.path for file in event.removed]
+                paths = [file.path for file in event.outputs] + [removal.path for removal in event.removed]
                 self._record_stop(
                     error, entry["number"], tuple(path for path in paths if path not in changed)
                 )

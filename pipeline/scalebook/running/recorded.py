@@ -20,11 +20,13 @@ Recorded = dict[str, list[DataFile]]  # by the key of [data]
 def config_folders(archive: Archive | None) -> dict[str | None, list[Location]]:
     """For each artifact, where its fits' configs were."""
     folders: dict[str | None, list[Location]] = {}
-    for entry in archive.ledger.mentioning(["config_folders"], after=0) if archive else ():
-        for written in entry.event.config_folders if isinstance(entry.event, Made) else ():
-            assert archive is not None
-            with suppress(ConfigError):  # A store that was moved into a bucket may have nothing above it.
-                folders.setdefault(entry.artifact, []).append(locate(written, archive.folder).resolve())
+    if archive is None:
+        return folders
+    for entry in archive.ledger.mentioning(["config_folders"], after=0):
+        if isinstance(entry.event, Made):
+            for written in entry.event.config_folders:
+                with suppress(ConfigError):  # A store that was moved into a bucket may have nothing above it.
+                    folders.setdefault(entry.artifact, []).append(locate(written, archive.folder).resolve())
     return folders
 
 

@@ -37,10 +37,7 @@ from scalebook.store.events import Made, OutputFile
 
 def run_config(job: Job, config: Config) -> RunResult:
     policy_of(job, config.drift)  # A wrong threshold is refused before the fit.
-    folder, rejects = (
-        locate(config.output, config.folder),
-        job.rejects,
-    )
+    folder, rejects = locate(config.output, config.folder), job.rejects
     use_configs_store(job, config, [folder])
     assert job.archive is not None
     sources_of = find_sources(job, config, None, [folder])

@@ -57,8 +57,10 @@ class Facts:
             names_of: dict[tuple[str | None, str], list[str]] = {}
             for name, file in files.items():
                 names_of.setdefault((file.input_sha256, name.rpartition(".")[2]), []).append(name)
+            if not files:
+                continue
             # A part that has its old name chooses first, so that a copy of it is the new one.
-            for part in sorted(partition.parts, key=lambda part: part.name not in files) if files else ():
+            for part in sorted(partition.parts, key=lambda part: part.name not in files):
                 if names := names_of.get((self.versions()[part], part.name.rpartition(".")[2])):
                     kept[names.pop(names.index(part.name) if part.name in names else 0)] = part
         return kept

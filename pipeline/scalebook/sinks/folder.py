@@ -93,13 +93,9 @@ class FolderSink(Sink):
     @property
     def _shelf(self) -> Location:
         """Beside the data set, where no scan sees it, unless that is another file system."""
-        folder = self._top / self._scope
-        within = (
-            [folder, *folder.parents][: self._scope.count("/") + 1 + bool(self._scope)]
-            if isinstance(folder, Path)
-            else []
-        )
-        mount = next((place for place in within if place.is_mount()), None)
+        scopes = [PurePosixPath(self._scope), *PurePosixPath(self._scope).parents]
+        places = [self._top / str(scope) for scope in scopes] if isinstance(self._top, Path) else []
+        mount = next((place for place in places if Path(str(place)).is_mount()), None)
         return (mount or self._top.parent) / f".{self._top.name}.staged"
 
     @contextmanager

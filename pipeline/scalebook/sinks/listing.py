@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, StrictBool, StrictInt, model_validator
 
+from scalebook.apply.operations import PREDICTION
 from scalebook.errors import ConfigError, file_access
 from scalebook.files.locations import Location
 from scalebook.sinks.issued import Issued, IssuedFile
@@ -98,18 +99,17 @@ def from_ledger(archive: Archive, top: Location, names: Collection[str]) -> dict
     """The listing may be lost, as when only the folder outlives a task."""
     outputs, files = current_outputs(archive, str(top)), {}
     for name in sorted(names):
-        for recorded in outputs.get(str(top / name), [])[:1]:
+        if str(top / name) in outputs:
+            recorded = outputs[str(top / name)][0]
             entry, file = recorded
             if isinstance(entry.event, Applied) and entry.event.folder and not file.rejects:
+                settings = entry.event.settings
                 files[name] = IssuedFile(
                     rows=file.rows or 0,
                     artifact=recorded.artifact,
                     action=entry.action,
-                    **{
-                        key: value
-                        for key, value in entry.event.settings.items()
-                        if key in ("column", "reading")
-                    },
+                    column=settings.get("column", PREDICTION),
+                    reading=settings.get("reading"),
                     **file.model_dump(include={"sha256", "rejected", "input", "input_sha256"}),
                 )
     return files

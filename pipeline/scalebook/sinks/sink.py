@@ -21,9 +21,7 @@ class Changes:
     artifact: str  # the job's own
     after: Issued
     written: Mapping[str, tuple[ReadOrder, Part]]
-    removed: Mapping[
-        str, tuple[str, str]
-    ]  # with each one's partition and the reason. Some are written again.
+    removed: Mapping[str, tuple[str, str]]  # each one's partition, and the reason. Some are written again.
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from scalebook.config import Reading
@@ -73,6 +73,9 @@ class Partition:
     trouble: ScalebookError | None = field(default=None, compare=False)  # why it is not fit to be read
     # A write that may reach it has not finished, so its new parts are not fit to be read yet.
     unfinished: ScalebookError | None = field(default=None, compare=False)
+
+    def for_worker(self) -> "Partition":
+        return replace(self, parts=tuple(part.for_worker() for part in self.parts))
 
     @classmethod
     def of_table(cls, table: Table) -> "Partition":
