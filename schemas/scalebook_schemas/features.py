@@ -14,7 +14,7 @@ from scalebook_schemas.enforcement import rule
 # What each use of a column accepts. "cells" is untyped text, as in a CSV file, which is parsed later.
 ACCEPTED = {
     "number": ("integer", "float", "decimal", "boolean"),
-    "category": ("integer", "float", "decimal", "boolean", "text", "date"),
+    "category": ("integer", "float", "decimal", "boolean", "text", "date", "datetime"),
     "key": ("integer", "decimal", "text", "date", "datetime", "binary"),
     "time": ("integer", "float", "text", "date", "datetime"),
 }

@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 from scalebook.config import Reading
-from scalebook.design.levels import LOOKALIKE, MISSING, WHOLE, LevelInput, is_marker, without_trailing_zeros
+from scalebook.design.levels import MISSING, WHOLE, LevelInput, is_marker, without_trailing_zeros
 from scalebook.phrases import number_text
 from scalebook.sources.spelling import marker_numbers, marker_texts
 
@@ -40,6 +40,6 @@ def lookalike_texts(category: LevelInput) -> dict[str, int]:
     found: dict[str, int] = {}
     for text, code in category.lookalikes.items():
         capitals = "".join(one if one.isascii() else one.upper() for one in text)  # SQLite lowers only ASCII.
-        forms = (text, f"{text}.", text.translate(_FULL_WIDTH), text.upper().translate(_FULL_WIDTH), capitals)
-        found |= dict.fromkeys(forms, code if category.similar == "merge" else LOOKALIKE)
+        forms = (text, text.translate(_FULL_WIDTH), text.upper().translate(_FULL_WIDTH), capitals)
+        found |= dict.fromkeys(forms, code)
     return found

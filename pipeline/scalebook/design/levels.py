@@ -2,9 +2,10 @@
 
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -14,7 +15,7 @@ import polars as pl
 from scalebook.numerics.arrays import Integers
 from scalebook.phrases import number_text
 from scalebook.sources.batch import Batch
-from scalebook.sources.values import flag_errors
+from scalebook.sources.values import flag_errors, times
 
 MISSING_LEVEL, OTHER_LEVEL = "(missing)", "(other)"
 # Codes of cells that name no level. As indices, they are the last entries of a table of the levels.
@@ -22,6 +23,11 @@ LOOKALIKE, UNSEEN, MISSING = -3, -2, -1
 # Unicode's White_Space.
 BLANKS = "".join(one for one in map(chr, range(0x3001)) if one.isspace() and not "\x1c" <= one <= "\x1f")
 WHOLE = re.compile(r"-?(0|[1-9][0-9]*)")
+# An exponent needs a sign, or a point before it. Without either, a text such as 2E5 is taken for a code.
+_NUMBER = re.compile(rf"{WHOLE.pattern}((\.[0-9]+)?([eE][+-][0-9]{{1,3}})?|\.[0-9]+[eE][0-9]{{1,3}})")
+_DATE = re.compile(r"([0-9]{4}-[0-9]{2}-[0-9]{2})([T ]00:00:00(\.0+)?)?")
+_MIDNIGHTS = ("", " 00:00:00", " 00:00:00.000000", "T00:00:00", "T00:00:00.000", "T00:00:00.000000")
+_MICROSECONDS_A_DAY = 86_400e6
 
 
 def level_text(text: str, is_float: bool = False) -> str | None:
@@ -38,14 +44,73 @@ def named_level(text: str) -> str:
     return level_text(text) or text
 
 
+def _narrow_and_lower(text: str) -> str:
+    letters = [unicodedata.normalize("NFKC", char) if "\uff00" < char < "\ufff0" else char for char in text]
+    return unicodedata.normalize("NFC", "".join(letters)).lower()
+
+
 def likeness(text: str) -> str:
     """What levels share that differ only in letter case, character width or a final full stop."""
-    narrow = "".join(unicodedata.normalize("NFKC", one) if "\uff00" < one < "\ufff0" else one for one in text)
-    return unicodedata.normalize("NFC", narrow).lower().removesuffix(".")
+    return _narrow_and_lower(text).removesuffix(".")
+
+
+def folded(text: str) -> str:
+    """Narrow and in lower case. Both small sigmas become one, so that SQL can fold a letter at a time."""
+    return _narrow_and_lower(text).replace("\u03c2", "\u03c3")
 
 
 def without_trailing_zeros(text: str) -> str:
     return re.sub(r"^(-?[0-9]+\.[0-9]*[1-9])0+$", r"\1", text)
+
+
+def _other_spellings(text: str) -> Iterable[str]:
+    """How programs write the same truth value, date or number."""
+    if text.lower() in ("true", "false"):
+        return text.lower(), text.title(), text.upper()
+    if date := _DATE.fullmatch(text):
+        return [date[1] + midnight for midnight in _MIDNIGHTS]
+    return _notations(text) if _NUMBER.fullmatch(text) else ()
+
+
+def _notations(text: str) -> list[str]:
+    """Programs use an exponent for a number below 0.001, or where it saves digits. Each has its own style."""
+    number = float(text)
+    plain = np.format_float_positional(number, trim="-")
+    saves_digits = len(np.format_float_scientific(number, trim="-")) < len(plain)
+    if Decimal(plain) != Decimal(text) or not (saves_digits or 0 < abs(number) < 1e-3 or "e" in text.lower()):
+        return []
+    styles = [
+        np.format_float_scientific(number, trim=trim, exp_digits=digits)
+        for trim in ("-", "0")
+        for digits in (1, 2)
+    ]
+    styles += [style.replace("+", "") for style in styles if "." in style]
+    if float(f"{number:.2e}") == number:
+        styles.append(f"{number:.2e}")
+    return [plain, *styles, *map(str.upper, styles)]
+
+
+def _spellings_as_number(text: str) -> list[str]:
+    """A Float32 0.1 becomes 0.10000000149011612 in a record, and the two name the same level."""
+    if not _NUMBER.fullmatch(text):
+        return []
+    spellings = [without_trailing_zeros(text)]
+    if abs(float(text)) < 1e6:
+        single = np.float32(text)
+        short, widened = number_text(float(str(single))), number_text(float(single))
+        # A widened number with few digits, such as 65536.125, may well be a value of its own.
+        if len(widened) > 12 and float(text) in (float(short), float(widened)):
+            spellings += [short, widened]
+    return spellings
+
+
+def _with_spellings(codes: dict[str, int], spellings_of: Callable[[str], Iterable[str]]) -> dict[str, int]:
+    """Add the texts' other spellings, but for those that two levels share."""
+    candidates = defaultdict[str, set[int]](set)
+    for text, code in codes.items():
+        for spelling in spellings_of(text):
+            candidates[spelling].add(code)
+    return {spelling: min(shared) for spelling, shared in candidates.items() if len(shared) == 1} | codes
 
 
 def is_marker(text: str, markers: list[str], marker_numbers: list[float]) -> bool:
@@ -83,6 +148,8 @@ def read_levels(batch: Batch, name: str) -> Coded:
     cells, spelling = batch.column(name), batch.spelling
     if cells.null_count() == len(cells):
         return Coded([None] if len(cells) else [], np.zeros(len(cells), np.int64))
+    if cells.dtype == pl.Datetime:
+        cells = _dates(batch, name)
     stored = cells if cells.dtype.is_integer() or cells.dtype.is_float() else cells.cast(pl.String)
     encoded = stored.rechunk().to_arrow().dictionary_encode(null_encoding="encode")
     # By way of its shortest text, a Float32 0.1 stays 0.1.
@@ -99,6 +166,13 @@ def read_levels(batch: Batch, name: str) -> Coded:
     return coded
 
 
+def _dates(batch: Batch, name: str) -> pl.Series:
+    """pandas has no type for dates, and holds them as timestamps at midnight."""
+    days, time_of_day = np.divmod(times(batch, name, in_utc=False), _MICROSECONDS_A_DAY)
+    batch.flag(name, time_of_day > 0, "has a time of day, so it is no level", "Cast it to a date or to text.")
+    return pl.Series(days, nan_to_null=True).cast(pl.Int32).cast(pl.Date)
+
+
 @dataclass(frozen=True)
 class LevelInput:
     """A categorical column. A policy is the code of the level that such a cell takes, or "error"."""
@@ -112,38 +186,36 @@ class LevelInput:
 
     @cached_property
     def spellings(self) -> dict[str, int]:
-        """Each text that names a level. Tools differ in how they write a boolean."""
-        exact = dict(self.aliases) | {level: code for code, level in enumerate(self.levels)}
-        booleans = {
-            spelling: code
-            for text, code in exact.items()
-            if text.lower() in ("true", "false")
-            for spelling in (text.lower(), text.title(), text.upper())
-        }
-        return booleans | exact
+        """Each text that names a level."""
+        trained = dict(self.aliases) | {level: code for code, level in enumerate(self.levels)}
+        return _with_spellings(trained, _other_spellings)
 
     @cached_property
     def numeric_spellings(self) -> dict[str, int]:
         """In a column of numbers, 2.5 names the level 2.50. In text, such as versions, the zeros count."""
-        short = [(without_trailing_zeros(text), code) for text, code in self.spellings.items()]
-        counts = Counter(text for text, _ in short)
-        return {text: code for text, code in short if counts[text] == 1} | self.spellings
+        return _with_spellings(self.spellings, _spellings_as_number)
 
     @cached_property
     def lookalikes(self) -> dict[str, int]:
-        return (
-            {} if self.similar == "keep" else {likeness(text): code for text, code in self.spellings.items()}
-        )
+        """What a folded text is, if it is no spelling of a level."""
+        if self.similar == "keep":
+            return {}
+        return {
+            folded(text).removesuffix(".") + stop: code if self.similar == "merge" else LOOKALIKE
+            for text, code in self.spellings.items()
+            for stop in ("", ".")
+        }
 
     def code_of(self, text: str | None, is_number: bool = False) -> int:
         """What a level's text is, before the policies for missing and unseen cells."""
         if text is None:
             return MISSING
         known = self.numeric_spellings if is_number else self.spellings
-        code = known.get(text, known.get(without_trailing_zeros(text), UNSEEN) if is_number else UNSEEN)
-        if code == UNSEEN and likeness(text) in self.lookalikes:
-            return self.lookalikes[likeness(text)] if self.similar == "merge" else LOOKALIKE
-        return code
+        if text in known:
+            return known[text]
+        if is_number and without_trailing_zeros(text) in known:
+            return known[without_trailing_zeros(text)]
+        return self.lookalikes.get(folded(text), UNSEEN)
 
     def resolved(self, code: int) -> int | None:
         """The level that a cell takes, or MISSING if it stays so, or None if it is refused."""
