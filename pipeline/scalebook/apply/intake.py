@@ -73,6 +73,7 @@ class Intake:
             order=design.columns if design.is_ordered else (),
             raw=frozenset(() if self.assume_raw else design.columns),
             may_be_empty=frozenset(accepts_empty),
+            float32_readings=design.float32_readings,
         )
 
     @cached_property

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from scalebook.artifact.artifact import Artifact
-from scalebook.errors import ConfigError, IntegrityError
+from scalebook.design.float32 import configured_readings
+from scalebook.errors import ConfigError, DataError, IntegrityError
 from scalebook.files.locations import Location
 from scalebook.learn.sources import Sources
 from scalebook.learn.training import train
@@ -36,7 +37,7 @@ def recompute(archive: Archive | None, only: Artifact | None, execution: Executi
                 "unavailable: no ledger entry says where its sources are, and they are not here"
             )
         else:
-            results[artifact.id] = _compare(artifact, _derived(fitted, places, execution))
+            results[artifact.id] = _checked(artifact, fitted, places, execution)
     if all(result.startswith("unavailable") for result in results.values()):
         reasons = listed(f"{artifact_id[:12]} is {result}" for artifact_id, result in results.items())
         raise ConfigError(
@@ -47,8 +48,19 @@ def recompute(archive: Archive | None, only: Artifact | None, execution: Executi
     return [{"artifact": artifact_id, "result": result} for artifact_id, result in results.items()]
 
 
-def _derived(fitted: Artifact, folders: list[Location], execution: Execution) -> Artifact:
-    sources = Sources.open(fitted.config, recorded_files(fitted, folders), None, True, execution)
+def _checked(artifact: Artifact, fitted: Artifact, folders: list[Location], execution: Execution) -> str:
+    try:
+        return _compare(artifact, _derived(fitted, folders, execution, only_widens=False))
+    except (DataError, IntegrityError):
+        if not any(configured_readings(fitted.config).values()):
+            raise
+        # An earlier release may have fitted it, with Float32 cells in the band below their edge.
+        return _compare(artifact, _derived(fitted, folders, execution, only_widens=True))
+
+
+def _derived(fitted: Artifact, folders: list[Location], execution: Execution, only_widens: bool) -> Artifact:
+    files = recorded_files(fitted, folders)
+    sources = Sources.open(fitted.config, files, None, True, execution, only_widens)
     with digests_of(sources.files, execution) as digests:
         return train(fitted.config, sources, execution, digests).artifact
 

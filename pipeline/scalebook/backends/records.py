@@ -200,7 +200,10 @@ class Records:
             for name, center, scale in self._numbers:
                 x = record[name]
                 if type(x) not in _PLAIN or not low < x < high or (markers and x in markers):
+                    is_single = isinstance(x, np.float32)
                     x = self._number(x, name in self._flags)
+                    if is_single:
+                        x = self._design.float32_readings.get(name, {}).get(x, x)
                     if x != x:
                         z[name] = self._missing(name)
                         continue

@@ -5,8 +5,9 @@ from functools import cached_property
 
 from scalebook.config import FamilyName, Reading
 from scalebook.design.families import Family, Link, family_of
+from scalebook.design.float32 import edge_readings
 from scalebook.design.levels import LevelInput
-from scalebook.design.nodes import Affine, Code, Constant, Fill, Number, columns_of, may_be_missing
+from scalebook.design.nodes import Affine, Band, Code, Constant, Fill, Number, columns_of, may_be_missing
 from scalebook.errors import ConfigError
 from scalebook.sources.contract import Use
 
@@ -121,6 +122,12 @@ class Design:
         gaps = {one.column for one in self.numbers if not one.required}
         gaps |= {one.column for one in self.categories if one.missing == "keep"}
         return bool(gaps) and any(may_be_missing(feature.value, gaps) for feature in self.features)
+
+    @cached_property
+    def float32_readings(self) -> dict[str, dict[float, float]]:
+        """For each column that is cut into bands, the Float32 cells that are read as an edge."""
+        banded = {factor.name: factor.code for factor in self.factors if isinstance(factor.code, Band)}
+        return {column: edge_readings(band.edges) for column, band in banded.items()}
 
     @cached_property
     def features_by_columns(self) -> dict[tuple[str, ...], list[int]]:

@@ -10,6 +10,7 @@ import numpy as np
 from scalebook.config import PARTITIONS, Config, Partition
 from scalebook.design.checks import checked
 from scalebook.design.design import Response, target_use
+from scalebook.design.float32 import configured_readings
 from scalebook.design.levels import Coded, LevelInput, named_level, read_levels
 from scalebook.errors import ConfigError, DataError
 from scalebook.files.data_file import DataFile, unchanged
@@ -54,6 +55,7 @@ class Sources:
         frame: Any = None,
         assume_raw: bool = False,
         execution: Execution | None = None,
+        only_widens: bool = False,  # Earlier releases did not read a Float32 cell as the edge of a band.
     ) -> "Sources":
         def source(key: str, contract: Contract) -> Inputs:
             files = found[key]
@@ -82,7 +84,8 @@ class Sources:
                 refuse_mixed_spellings([*main.inputs, *validation.inputs], rule.key)
             if rule.stratify is not None:
                 splitter = Splitter(rule, _cuts(splitter, main, execution or Execution()))
-        contract = replace(contract, trains=splitter.trains)
+        readings = {} if only_widens else configured_readings(config)
+        contract = replace(contract, trains=splitter.trains, float32_readings=readings)
         return cls(
             Inputs([Input(one.table, contract, data, one.file) for one in main.inputs]), apart, splitter
         )

@@ -20,6 +20,8 @@ class Contract:
     raw: Collection[str] = ()  # columns that scalebook must not have scaled already
     may_be_empty: Collection[str] = ()  # In a file of only these columns, an empty row is a record.
     trains: Callable[[Batch], Mask] | None = None  # In a fit, only such rows show how numbers are spelled.
+    # By column, the Float32 cells that are read as their shortest text, because that is the edge of a band.
+    float32_readings: Mapping[str, Mapping[float, float]] = field(default_factory=dict)
 
     @cached_property
     def names(self) -> list[str]:

@@ -67,7 +67,11 @@ class Input:
         )
         self._first_row, self._day_first = 0, dict[str, bool | None]()
         self._any_rows = Spelling(
-            reading, contract.units, partial(self._evidence, False), table.point_is_decimal
+            reading,
+            contract.units,
+            partial(self._evidence, False),
+            table.point_is_decimal,
+            contract.float32_readings,
         )
         self.spelling = self._any_rows
         if contract.trains:

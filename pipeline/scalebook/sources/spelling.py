@@ -73,6 +73,7 @@ class Spelling:
     # Gives the numeric columns of the rows that may count as evidence, in runs of about this many cells.
     evidence: Callable[[int], Iterator[dict[str, pl.Series]]]
     point_is_decimal: bool
+    float32_readings: Mapping[str, Mapping[float, float]]
 
     @cached_property
     def markers(self) -> list[str]:
