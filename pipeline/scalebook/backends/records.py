@@ -9,8 +9,8 @@ import math
 from bisect import bisect_right
 from collections.abc import Callable, Mapping
 from decimal import Decimal
-from functools import reduce
-from operator import add, itemgetter
+from functools import cached_property, partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,8 @@ from scalebook.apply.intake import Preparation
 from scalebook.apply.operations import PREDICTION, Operation, Predict, Transform
 from scalebook.backends.frames import apply_to_frame
 from scalebook.design import nodes
-from scalebook.design.design import Feature
-from scalebook.design.evaluate import FUNCTIONS
-from scalebook.design.families import inverse_link
+from scalebook.design.design import Design
+from scalebook.design.evaluate import FUNCTIONS, outside
 from scalebook.design.levels import MISSING, UNSEEN, LevelInput, is_marker, level_text
 from scalebook.errors import ConfigError, DataError
 from scalebook.limits import EXACT_INTEGERS
@@ -31,268 +30,289 @@ from scalebook.sources.names import bind, folded
 from scalebook.sources.spelling import marker_numbers, marker_texts
 
 Record = Mapping[str, Any]
-Inputs = dict[str, Any]  # numbers, with NaN for missing, and the codes of levels
-_PLAIN = (float, int)
-_NAME = "the record"
+Row = dict[Any, Any]  # numbers, with NaN for missing, and the codes of levels
+Evaluator = Callable[[Row], Any]
+_PLAIN_NUMBERS = (float, int)
+_EXTRA = object()  # the key of the exposure or the offset, whose column may be named as a feature is
 _LOG = logging.getLogger("scalebook")
 
 
-class _Unusual(Exception):
+class _NeedsFrame(Exception):
     """The record needs the batch code."""
 
 
-def _compiled(node: nodes.Node) -> Callable[[Inputs], Any]:
-    of = _compiled(node.of) if hasattr(node, "of") else itemgetter("")
-    match node:
-        case nodes.Value(column) | nodes.Level(column):
+def _compiled(node: nodes.Node, keys: Mapping[nodes.Node, object]) -> Evaluator:
+    """`keys` has the nodes whose values are already in the row."""
+    if node in keys:
+        return itemgetter(keys[node])
+    if isinstance(node, nodes.Sum):
+        return _compiled_sum(node, keys)
+    match node, [_compiled(operand, keys) for operand in nodes.operands(node)]:
+        case nodes.Value(column) | nodes.Level(column), []:
             return itemgetter(column)
-        case nodes.Constant(constant):
-            return lambda inputs: constant
-        case nodes.Fill(_, value):
-            fill = _compiled(value)
-            return lambda inputs: _filled(of(inputs), fill(inputs))
-        case nodes.IsMissing():
-            return lambda inputs: float(math.isnan(of(inputs)))
-        case nodes.Clip(_, low, high):
-            bounds = -math.inf if low is None else low, math.inf if high is None else high
-            # Both min and max keep a NaN that comes first.
-            return lambda inputs: min(max(of(inputs), bounds[0]), bounds[1])
-        case nodes.Function(_, name):
-            return lambda inputs: _function(name, of(inputs))
-        case nodes.Hinge(_, knot, power):
-            return lambda inputs: math.prod([max(of(inputs) - knot, 0.0)] * power)
-        case nodes.Sum(weights, parts):
-            terms = list(zip(weights, map(_compiled, parts), strict=True))
-            return lambda inputs: reduce(add, [weight * part(inputs) for weight, part in terms])
-        case nodes.Product():
-            left, right = _compiled(node.left), _compiled(node.right)
-            return lambda inputs: left(inputs) * right(inputs)
-        case nodes.Affine():
-            center, scale = _compiled(node.center), _compiled(node.scale)
-            return lambda inputs: (of(inputs) - center(inputs)) / scale(inputs)
-        case nodes.Indicator(_, code):
-            return lambda inputs: _indicator(of(inputs), code)
-        case nodes.Lookup(_, table):
+        case nodes.Constant(constant), []:
+            return lambda row: constant
+        case nodes.Fill(), [of, fill]:
+            return lambda row: fill(row) if math.isnan(value := of(row)) else value
+        case nodes.IsMissing(), [of]:
+            return lambda row: float(math.isnan(of(row)))
+        case nodes.Clip(_, low, high), [of]:
+            lowest = -math.inf if low is None else low
+            highest = math.inf if high is None else high
+            return lambda row: min(max(of(row), lowest), highest)  # Both keep a NaN that comes first.
+        case nodes.Function(_, name), [of]:
+            return lambda row: _function(name, of(row))
+        case nodes.Hinge(_, knot, power), [of]:
+            return lambda row: math.prod([max(of(row) - knot, 0.0)] * power)
+        case nodes.Product(), [left, right]:
+            return lambda row: left(row) * right(row)
+        case nodes.Affine(), [of, center, scale]:
+            return lambda row: (of(row) - center(row)) / scale(row)
+        case nodes.Indicator(_, wanted), [of]:
+            return lambda row: math.nan if (code := of(row)) == MISSING else float(code == wanted)
+        case nodes.Lookup(_, table), [of]:
             entries = (*table, math.nan)
-            return lambda inputs: entries[of(inputs)]
-        case nodes.Band(_, edges):
-            return lambda inputs: _band(of(inputs), edges)
+            return lambda row: entries[of(row)]
+        case nodes.Band(_, edges), [of]:
+            return lambda row: MISSING if math.isnan(value := of(row)) else bisect_right(edges, value)
+    raise NotImplementedError(node)
 
 
-def _filled(value: float, fill: float) -> float:
-    return fill if value != value else value
+def _compiled_sum(node: nodes.Sum, keys: Mapping[nodes.Node, object]) -> Evaluator:
+    first_weight, *weights = node.weights
+    first, *parts = [_compiled(part, keys) for part in node.parts]
+    # The features of a linear predictor are in the row, and looking one up is quicker than a call.
+    is_in_row = all(part in keys for part in node.parts[1:])
+    looked_up = list(zip(weights, map(keys.get, node.parts[1:]), strict=True)) if is_in_row else []
+    evaluated = [] if is_in_row else list(zip(weights, parts, strict=True))
+
+    def total_of(row: Row) -> float:
+        total: float = first_weight * first(row)
+        for weight, key in looked_up:
+            total += weight * row[key]
+        for weight, part in evaluated:
+            total += weight * part(row)
+        return total
+
+    return total_of
 
 
-def _function(name: str, value: float) -> float:
-    bound, is_included = nodes.DOMAINS[name]
-    if value < bound or (value == bound and not is_included):
-        raise _Unusual
-    return float(FUNCTIONS[name](value))  # Python's own logarithm may differ from NumPy's in the last bit.
+def _function(name: str, value: Any) -> float:
+    # An exponential may overflow past 700, which the batch code knows how to report.
+    if outside(value, name) if name in nodes.DOMAINS else abs(value) > 700:
+        raise _NeedsFrame
+    return float(FUNCTIONS[name](value))  # Python's own functions may differ from NumPy's in the last bit.
 
 
-def _indicator(found: int, code: int) -> float:
-    return math.nan if found == MISSING else float(found == code)
-
-
-def _band(value: float, edges: tuple[float, ...]) -> int:
-    return MISSING if value != value else bisect_right(edges, value)
-
-
-def _is_plain(feature: Feature) -> bool:
-    match feature.value:
-        case nodes.Value() | nodes.Fill(nodes.Value(), nodes.Constant()) | nodes.Indicator(nodes.Level()):
-            return True
-    return False
+def _only_scales(design: Design) -> bool:
+    """Is each feature a number that is at most filled, or a level's dummy?"""
+    for feature in design.features:
+        match feature.value:
+            case nodes.Value() | nodes.Fill(nodes.Value(), nodes.Constant()) | nodes.Indicator(nodes.Level()):
+                continue
+        return False
+    numeric_features = sum(feature.level is None for feature in design.features)
+    return numeric_features == len(design.numbers) and not design.keeps_missing and not design.groups
 
 
 class Records:
-    """Holds nothing that changes, so threads can share it."""
+    """Holds nothing that changes, so threads can share it.
+
+    Most designs only scale. Their numbers are scaled as they are read, and their dummies are looked up. Any
+    other design reads its inputs unscaled, and then evaluates each feature.
+    """
 
     def __init__(self, preparation: Preparation) -> None:
-        self._preparation, self._design = preparation, preparation.design
-        design = self._design
-        self._marker_texts = marker_texts(design.reading)
+        design = preparation.design
+        self._preparation = preparation
+        self._design = design
         self._markers = marker_numbers(design.reading)
+        self._is_marker = partial(
+            is_marker, markers=marker_texts(design.reading), marker_numbers=self._markers
+        )
         self._inputs = frozenset(design.columns)
-        self._required = {one.column for one in design.numbers if one.required}
-        self._flags = {one.column for one in design.numbers if one.is_flag}
-        self._known = {
-            one.column: {text: code for text, code in one.spellings.items() if not self._is_marker(text)}
-            for one in design.categories
+        self._number_inputs = {number.column: number for number in design.numbers}
+        self._codes = {
+            category.column: {
+                text: code for text, code in category.spellings.items() if not self._is_marker(text)
+            }
+            for category in design.categories
         }
-        slopes = design.equation.slopes if design.equation else ()
-        self._slopes = [(name, slope) for name, slope in zip(design.names, slopes, strict=False) if slope]
-        # Most designs only fill, scale and make dummies. Their numbers are scaled as they are read, and their
-        # dummies are looked up. Any other design reads its inputs unscaled, and evaluates each feature.
-        dummies = [one for one in design.features if one.level is not None]
-        is_plain = all(map(_is_plain, design.features)) and not design.keeps_missing
-        is_plain &= len(design.features) == len(design.numbers) + len(dummies) and not design.groups
-        self._features = None if is_plain else [(one.name, _compiled(one.scaled)) for one in design.features]
-        self._numbers = [(one.column, 0.0, 1.0) for one in design.numbers]
-        self._when_missing = {one.column: math.nan for one in design.numbers}
-        self._dummies: dict[str, tuple[dict[str, float], dict[int, dict[str, float]]]] = {}
-        if is_plain:
-            numeric = [one for one in design.features if one.level is None]
-            self._numbers = [(one.name, one.center, one.scale) for one in numeric]
-            self._when_missing = {one.name: _compiled(one.scaled)({one.name: math.nan}) for one in numeric}
-        for feature in dummies if is_plain else ():
-            assert isinstance(feature.value, nodes.Indicator)
-            off, on = self._dummies.setdefault(feature.column, ({}, {}))
-            off[feature.name] = (0.0 - feature.center) / feature.scale
-            on[feature.value.code] = {feature.name: (1.0 - feature.center) / feature.scale}
+        self._evaluators: list[tuple[str, Evaluator]] = []
+        self._scalings: list[tuple[str, float, float]] = []
+        self._fills: dict[str, float] = {}
+        # For each column, all of its dummies when they are off, and by code the one that is then on.
+        self._dummies: dict[str, tuple[Row, dict[int, Row]]] = {}
+        if _only_scales(design):
+            self._tabulate_features()
+        else:
+            self._scalings = [(number.column, 0.0, 1.0) for number in design.numbers]
+            self._evaluators = [(feature.name, _compiled(feature.scaled, {})) for feature in design.features]
+
+    def _tabulate_features(self) -> None:
+        for feature in self._design.features:
+            scaled = _compiled(feature.scaled, {})
+            if isinstance(feature.value, nodes.Indicator):
+                code = feature.value.code
+                off, on = self._dummies.setdefault(feature.column, ({}, {}))
+                off[feature.name] = scaled({feature.column: code + 1})
+                on[code] = {feature.name: scaled({feature.column: code})}
+            else:
+                self._scalings.append((feature.column, feature.center, feature.scale))
+                self._fills[feature.column] = scaled({feature.column: math.nan})
+
+    @cached_property
+    def _predictor(self) -> tuple[Evaluator, str | None]:
+        """The prediction from the scaled features, and the column that it needs beside them."""
+        design = self._design
+        keys: dict[nodes.Node, object] = {feature.scaled: feature.name for feature in design.features}
+        extra_column = design.model.extra_column
+        if extra_column is not None:
+            keys[nodes.Value(extra_column)] = _EXTRA
+        return _compiled(design.prediction, keys), extra_column
 
     def transform(self, record: Record) -> dict[str, Any]:
         try:
             return self._transformed(record)
-        except _Unusual:
-            others, new = self._as_frame(Transform(self._preparation), record)
+        except _NeedsFrame:
+            others, new = self._as_frame(Transform(self._preparation), _checked(record))
             return others | new
 
     def predict(self, record: Record) -> float:
+        prediction_of, extra_column = self._predictor
         try:
-            return self._predicted(record)
-        except _Unusual:
-            rest = {key: value for key, value in _checked(record).items() if key != PREDICTION}
-            return float(self._as_frame(Predict(self._preparation), rest)[1][PREDICTION])
+            row = self._scaled(record)
+            if extra_column is not None:
+                row[_EXTRA] = self._number(record.get(extra_column))
+            prediction: float = prediction_of(row)
+            if math.isfinite(prediction):
+                return prediction
+        except _NeedsFrame:
+            pass
+        inputs = {key: value for key, value in _checked(record).items() if key != PREDICTION}
+        _, new = self._as_frame(Predict(self._preparation), inputs)
+        return float(new[PREDICTION])
 
     def _transformed(self, record: Record) -> dict[str, Any]:
-        z = self._scaled(record)
+        features = self._scaled(record)
         response = self._design.response
         groups = self._design.groups
         if self._design.keeps_missing:
-            z = {name: None if value != value else value for name, value in z.items()}
+            features = {name: None if math.isnan(value) else value for name, value in features.items()}
         if len(record) == len(self._inputs) and not groups:
-            return z
-        result = {key: value for key, value in record.items() if key not in self._inputs or key in groups}
-        target = {}
-        if response and response.column in result:
+            return features
+        others = {key: value for key, value in record.items() if key not in self._inputs or key in groups}
+        if response and response.column in others:
             if response.classes:
-                raise _Unusual
-            value = self._number(result.pop(response.column), response.is_binary)
-            target[response.column] = None if value != value else (value - response.center) / response.scale
-        if response and any(folded(str(key)) == folded(response.column) for key in result):
-            raise _Unusual
-        if not z.keys().isdisjoint(result):
-            raise _Unusual
-        return result | z | target
+                raise _NeedsFrame
+            target = self._number(others.pop(response.column), response.is_binary)
+            scaled_target = (target - response.center) / response.scale
+            features[response.column] = None if math.isnan(target) else scaled_target
+        if response and any(folded(str(key)) == folded(response.column) for key in others):
+            raise _NeedsFrame
+        if not features.keys().isdisjoint(others):
+            raise _NeedsFrame
+        return others | features
 
-    def _predicted(self, record: Record) -> float:
-        equation, (center, scale) = self._design.model, self._design.response_constants
-        z, linear = self._scaled(record), equation.intercept
-        for name, slope in self._slopes:
-            linear += slope * z[name]
-        mean = center + scale * linear
-        if equation.offset:
-            mean += self._number(record.get(equation.offset))
-        if equation.family_name != "gaussian":
-            mean = float(inverse_link(np.array([mean]), equation.link)[0])
-        if equation.exposure:
-            exposure = self._number(record.get(equation.exposure))
-            mean *= exposure if exposure >= 0 else math.nan
-        if not math.isfinite(mean):
-            raise _Unusual
-        return mean
-
-    def _scaled(self, record: Record) -> Inputs:
-        z: Inputs = {}
+    def _scaled(self, record: Record) -> Row:
+        row: Row = {}
+        # The loop is most of a record's time, and local names are the quickest.
         markers, low, high = self._markers, -EXACT_INTEGERS, EXACT_INTEGERS
         try:
-            for name, center, scale in self._numbers:
-                x = record[name]
-                if type(x) not in _PLAIN or not low < x < high or (markers and x in markers):
-                    is_single = isinstance(x, np.float32)
-                    x = self._number(x, name in self._flags)
-                    if is_single:
-                        x = self._design.float32_readings.get(name, {}).get(x, x)
-                    if x != x:
-                        z[name] = self._missing(name)
-                        continue
-                z[name] = (x - center) / scale
+            for column, center, scale in self._scalings:
+                cell = record[column]
+                if type(cell) in _PLAIN_NUMBERS and low < cell < high and not (markers and cell in markers):
+                    row[column] = (cell - center) / scale
+                else:
+                    row[column] = self._scaled_with_care(column, cell, center, scale)
             for category in self._design.categories:
                 code = self._code(category, record[category.column])
-                if self._features is None:
-                    off, on = self._dummies[category.column]
-                    z |= off
-                    z |= on.get(code, ())
+                if self._evaluators:
+                    row[category.column] = code
                 else:
-                    z[category.column] = code
+                    off, on = self._dummies[category.column]
+                    row |= off
+                    row |= on.get(code, ())
         except (KeyError, TypeError, IndexError):
-            raise _Unusual from None
-        if (
-            self._design.is_ordered
-            and tuple(key for key in record if key in self._inputs) != self._design.columns
-        ):
-            raise _Unusual
-        return z if self._features is None else {name: feature(z) for name, feature in self._features}
+            raise _NeedsFrame from None
+        if self._design.is_ordered:
+            order = tuple(key for key in record if key in self._inputs)
+            if order != self._design.columns:
+                raise _NeedsFrame
+        return {name: feature_of(row) for name, feature_of in self._evaluators} if self._evaluators else row
 
-    def _missing(self, name: str) -> float:
-        if name in self._required:
-            raise _Unusual
-        return self._when_missing[name]
+    def _scaled_with_care(self, column: str, cell: Any, center: float, scale: float) -> float:
+        number_input = self._number_inputs[column]
+        number = self._number(cell, number_input.is_flag)
+        if math.isnan(number):
+            if number_input.required:
+                raise _NeedsFrame
+            return self._fills.get(column, math.nan)
+        if type(cell) is np.float32 and column in self._design.float32_readings:
+            number = self._design.float32_readings[column].get(number, number)
+        return (number - center) / scale
 
-    def _number(self, value: Any, is_flag: bool = False) -> float:
+    def _number(self, cell: Any, is_flag: bool = False) -> float:
         """NaN if it is missing."""
-        if type(value) in _PLAIN or isinstance(value, np.integer | np.floating):
+        if type(cell) in _PLAIN_NUMBERS or isinstance(cell, np.integer | np.floating):
             # A Float32 holds a marker to its own precision, and NumPy compares it so.
-            if value != value or value in self._markers:
+            if cell != cell or cell in self._markers:
                 return math.nan
-            if -EXACT_INTEGERS < value < EXACT_INTEGERS:
-                return float(value)
-        elif is_flag and isinstance(value, bool | np.bool_):
-            return float(value)
-        elif is_null(value):
+            if -EXACT_INTEGERS < cell < EXACT_INTEGERS:
+                return float(cell)
+        elif is_flag and isinstance(cell, bool | np.bool_):
+            return float(cell)
+        elif is_null(cell):
             return math.nan
-        raise _Unusual
+        raise _NeedsFrame
 
-    def _code(self, category: LevelInput, value: Any) -> int:
-        if type(value) is str and value in self._known[category.column]:
-            return self._known[category.column][value]
-        is_number = isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
-        if isinstance(value, bool | np.bool_):
-            value = str(value).lower()
-        if not (is_number or isinstance(value, str) or is_null(value)):
-            raise _Unusual
-        text = None if is_null(value) else level_text(str(value), isinstance(value, float | np.floating))
-        found = category.code_of(None if text is None or self._is_marker(text) else text, is_number)
-        code = category.resolved(found)
-        if code is None:
-            raise _Unusual
-        if found == UNSEEN or (found == MISSING and category.missing == "unseen"):
-            _LOG.warning(
-                "scalebook: a level of %s that no training row had was treated as %s",
-                category.column,
-                category.levels[code],
-            )
-        return code
-
-    def _is_marker(self, text: str) -> bool:
-        return is_marker(text, self._marker_texts, self._markers)
+    def _code(self, category: LevelInput, cell: Any) -> int:
+        if type(cell) is str and cell in self._codes[category.column]:
+            return self._codes[category.column][cell]
+        is_float = isinstance(cell, float | np.floating)
+        is_number = is_float or (isinstance(cell, int | np.integer) and not isinstance(cell, bool))
+        if is_null(cell):
+            text = None
+        elif isinstance(cell, bool | np.bool_):
+            text = str(cell).lower()
+        elif is_number or isinstance(cell, str):
+            text = level_text(str(cell), is_float)
+        else:
+            raise _NeedsFrame
+        code = category.code_of(None if text is None or self._is_marker(text) else text, is_number)
+        resolved = category.resolved(code)
+        if resolved is None:
+            raise _NeedsFrame
+        if code == UNSEEN or (code == MISSING and category.missing == "unseen"):
+            message = "scalebook: a level of %s that no training row had was treated as %s"
+            _LOG.warning(message, category.column, category.levels[resolved])
+        return resolved
 
     def _as_frame(self, operation: Operation, record: Record) -> tuple[dict[str, Any], dict[str, Any]]:
         """The record's other entries, untouched, and its new ones."""
-        keys = list(_checked(record))
         wanted = set(operation.contract.names)
-        used = [name in wanted for name in bind([str(key) for key in keys], wanted, _NAME)]
-        columns = []
-        for key, use in zip(keys, used, strict=True):
+        names = bind([str(key) for key in record], wanted, "the record")
+        columns = {}
+        others = {}
+        for (key, cell), name in zip(record.items(), names, strict=True):
             try:
-                columns.append(pl.Series(str(key), [_cell(record[key]) if use else None]))
+                columns[str(key)] = pl.Series([_for_polars(cell) if name in wanted else None])
             except (TypeError, ValueError, OverflowError):
                 problem = f"in the record, {key} has a value of no usable type"
                 raise DataError(problem, "Pass a number or text.") from None
-        row = apply_to_frame(operation, pl.DataFrame(columns), name=_NAME).row(0, named=True)
-        others = {
-            key: record[key]
-            for key, use in zip(keys, used, strict=True)
-            if not use or key in self._design.groups
-        }
-        return others, {name: value for name, value in row.items() if name not in set(map(str, others))}
+            if name not in wanted or key in self._design.groups:
+                others[key] = cell
+        row = apply_to_frame(operation, pl.DataFrame(columns), name="the record").row(0, named=True)
+        passed_through = set(map(str, others))
+        return others, {name: value for name, value in row.items() if name not in passed_through}
 
 
-def _cell(value: Any) -> Any:
-    if isinstance(value, Decimal) and (not value.is_finite() or len(f"{value:f}") > 38):
-        return float(value)  # Polars has no such decimal.
-    return None if is_null(value) else value
+def _for_polars(cell: Any) -> Any:
+    if isinstance(cell, Decimal) and (not cell.is_finite() or len(f"{cell:f}") > 38):
+        return float(cell)  # Polars has no such decimal.
+    if isinstance(cell, np.datetime64):
+        return cell.astype("datetime64[us]").item()
+    return None if is_null(cell) else cell
 
 
 def _checked(record: Record) -> Record:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from scalebook.config import FamilyName, Reading
+from scalebook.design import nodes
 from scalebook.design.families import Family, Link, family_of
 from scalebook.design.float32 import edge_readings
 from scalebook.design.levels import LevelInput
@@ -43,7 +44,7 @@ class Feature:
         """Its name without a dummy's level. Bands may be of log(x), and then go by that and not by x."""
         return self.name if self.level is None else self.name.removesuffix(f"={self.level}")
 
-    @property
+    @cached_property
     def scaled(self) -> Affine:
         return Affine(self.value, Constant(self.center), Constant(self.scale))
 
@@ -91,7 +92,18 @@ class Equation:
     @property
     def extra_column(self) -> str | None:
         """What a prediction needs beside the features."""
-        return self.exposure or self.offset
+        return self.offset if self.exposure is None else self.exposure
+
+    def mean_of(self, linear_predictor: Number) -> Number:
+        """The prediction that a linear predictor gives, with the offset, the link and the exposure."""
+        mean = linear_predictor
+        if self.offset is not None:
+            mean = nodes.Sum((1.0, 1.0), (mean, nodes.Value(self.offset)))
+        if self.link != "identity":
+            mean = nodes.Function(mean, "exp" if self.link == "log" else "logistic")
+        if self.exposure is not None:
+            mean = nodes.Product(mean, nodes.Function(nodes.Value(self.exposure), "nonnegative"))
+        return mean
 
 
 @dataclass(frozen=True)
@@ -115,6 +127,30 @@ class Design:
     @cached_property
     def response_constants(self) -> tuple[float, float]:
         return (self.response.center, self.response.scale) if self.response else (0.0, 1.0)
+
+    @cached_property
+    def linear_predictor(self) -> Number:
+        """On the link's scale, without the offset. The order of its terms fixes a prediction's last bits."""
+        weights = [1.0]
+        parts: list[Number] = [Constant(self.model.intercept + 0.0)]  # No negative zero.
+        for feature, slope in zip(self.features, self.model.slopes, strict=True):
+            # A value outside a function's domain is refused at any slope, so that feature stays in.
+            if slope or any(isinstance(node, nodes.Function) for node in nodes.walk(feature.value)):
+                weights.append(slope)
+                parts.append(feature.scaled)
+        linear = nodes.Sum(tuple(weights), tuple(parts))
+        center, scale = self.response_constants
+        return linear if (center, scale) == (0, 1) else nodes.Sum((1.0, scale), (Constant(center), linear))
+
+    @cached_property
+    def prediction(self) -> Number:
+        return self.model.mean_of(self.linear_predictor)
+
+    @cached_property
+    def prediction_numbers(self) -> tuple[NumberInput, ...]:
+        """The numeric inputs of the features, then any exposure or offset."""
+        extra = self.model.extra_column
+        return self.numbers if extra is None else (*self.numbers, NumberInput(extra, required=True))
 
     @cached_property
     def keeps_missing(self) -> bool:

@@ -1,17 +1,25 @@
 """The nodes on NumPy arrays: the back end of batches and of fits. NaN, or a negative code, is missing."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from scalebook.design import nodes
 from scalebook.design.design import Design, Feature
-from scalebook.design.families import inverse_link
+from scalebook.design.families import logistic
 from scalebook.design.levels import MISSING
 from scalebook.numerics.arrays import Floats, Integers, Mask
 
-FUNCTIONS = {"log": np.log, "log1p": np.log1p, "sqrt": np.sqrt}
+FUNCTIONS: dict[str, Callable[[Any], Any]] = {
+    "log": np.log,
+    "log1p": np.log1p,
+    "sqrt": np.sqrt,
+    "nonnegative": np.positive,
+    "exp": np.exp,
+    "logistic": logistic,
+}
 OUTSIDE_DOMAIN = (
     "Correct the value, or fit with a clip that keeps it inside, or with log1p in the place of log."
 )
@@ -49,22 +57,21 @@ class Values:
                 return np.isnan(self.number(of)).astype(np.float64)
             case nodes.Clip(of, low, high):
                 return np.clip(self.number(of), low, high)
-            case nodes.Function():
+            case nodes.Function(_, name) if name in nodes.DOMAINS:
                 return self._function(node)
+            case nodes.Function(of, name):
+                return np.asarray(FUNCTIONS[name](self.number(of)))
             case nodes.Hinge(of, knot, power):
                 result = hinge = np.maximum(self.number(of) - knot, 0)
                 for _ in range(power - 1):
                     result = result * hinge
                 return result
-            case nodes.Sum(weights, parts):
-                terms = [weight * self.number(part) for weight, part in zip(weights, parts, strict=True)]
-                return sum(terms[1:], terms[0])
+            case nodes.Sum():
+                return self._sum(node)
             case nodes.Product(left, right):
                 return self.number(left) * self.number(right)
-            case nodes.Affine(of, center, scale):
-                # NumPy divides truly. Polars would multiply by a reciprocal and move the last bit.
-                difference = self.number(of) - self.number(center)
-                return np.divide(difference, self.number(scale), out=difference)
+            case nodes.Affine():
+                return self._affine(node, np.empty(self.rows))
             case nodes.Indicator(of, code):
                 codes = self.code(of)
                 found = (codes == code).astype(np.float64)
@@ -84,40 +91,45 @@ class Values:
 
     def _function(self, node: nodes.Function) -> Floats:
         if node not in self._shared:
-            found = self.number(node.of)
-            refused = outside(found, node.name)
-            if self.refuse:
-                self.refuse(
-                    nodes.columns_of(node)[0], refused, f"has a value that has no {node.name}", OUTSIDE_DOMAIN
-                )
-            self._shared[node] = FUNCTIONS[node.name](np.where(refused, np.nan, found))
+            values = self.number(node.of)
+            refused = outside(values, node.name)
+            if refused.any():
+                values = np.where(refused, np.nan, values)
+                if self.refuse:
+                    problem = f"has a value that has no {node.name}"
+                    self.refuse(nodes.columns_of(node)[0], refused, problem, OUTSIDE_DOMAIN)
+            self._shared[node] = FUNCTIONS[node.name](values)
         return self._shared[node]
 
-    def scaled(self, feature: Feature, out: Floats) -> Floats:
-        """The same bits as `number(feature.scaled)`, with less copying."""
-        np.subtract(self.number(feature.value), feature.center, out=out)
-        out /= feature.scale
+    def _sum(self, node: nodes.Sum) -> Floats:
+        """Term by term, in order: a matrix product would give one row and a batch different last bits."""
+        total = node.weights[0] * self.number(node.parts[0])
+        term = np.empty(self.rows)
+        for weight, part in zip(node.weights[1:], node.parts[1:], strict=True):
+            values = self._affine(part, term) if isinstance(part, nodes.Affine) else self.number(part)
+            total += np.multiply(weight, values, out=term)
+        return total
+
+    def _affine(self, node: nodes.Affine, out: Floats) -> Floats:
+        center = node.center.value if isinstance(node.center, nodes.Constant) else self.number(node.center)
+        scale = node.scale.value if isinstance(node.scale, nodes.Constant) else self.number(node.scale)
+        np.subtract(self.number(node.of), center, out=out)
+        out /= scale  # NumPy divides truly. Polars would multiply by a reciprocal and move the last bit.
         return out
 
+    def scaled(self, feature: Feature, out: Floats) -> Floats:
+        return self._affine(feature.scaled, out)
 
-def linear_predictor(design: Design, values: Values, offset: Floats | None = None) -> Floats:
-    """Term by term, in order: a matrix product would give one row and a batch different last bits."""
-    equation, (center, scale) = design.model, design.response_constants
-    linear = np.full(values.rows, equation.intercept)
-    term = np.empty(values.rows)
+
+def linear_predictor(design: Design, values: Values) -> Floats:
     with np.errstate(over="ignore", invalid="ignore"):
-        for feature, slope in zip(design.features, equation.slopes, strict=True):
-            if slope:
-                linear += np.multiply(slope, values.scaled(feature, term), out=term)
-            elif feature.level is None:
-                values.number(feature.value)  # A value that has no logarithm is refused at any slope.
-        linear = center + scale * linear
-    return np.asarray(linear if offset is None else linear + offset)
+        return values.number(design.linear_predictor)
 
 
 def predictions(design: Design, values: Values, extra: Floats | None) -> Floats:
-    """`extra` is the column of exposures or offsets, if the equation has one."""
-    equation = design.model
-    mean = inverse_link(linear_predictor(design, values, extra if equation.offset else None), equation.link)
+    """`extra` is the column of exposures or offsets, if the equation has one. An overflow is not finite."""
+    column = design.model.extra_column
+    if column is not None and extra is not None:
+        values = replace(values, numbers={**values.numbers, column: extra})
     with np.errstate(over="ignore", invalid="ignore"):
-        return mean * extra if equation.exposure and extra is not None else mean
+        return values.number(design.prediction)

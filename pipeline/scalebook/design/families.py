@@ -16,10 +16,15 @@ from scalebook.numerics.arrays import Floats, Mask
 Link = Literal["identity", "log", "logit"]
 
 
+def logistic(eta: Floats) -> Floats:
+    probability: Floats = 1 / (1 + np.exp(-eta))
+    return probability
+
+
 def inverse_link(eta: Floats, link: Link) -> Floats:
     with np.errstate(over="ignore"):
         if link == "logit":
-            return np.asarray(1 / (1 + np.exp(-eta)))
+            return np.asarray(logistic(eta))
         return np.exp(eta) if link == "log" else eta
 
 

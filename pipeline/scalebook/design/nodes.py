@@ -1,4 +1,4 @@
-"""The closed set of nodes that a feature is built from. Each back end implements each node once.
+"""The closed set of nodes that features and predictions are built from. Each back end implements each node once.
 
 A number node is missing where an operand is, unless it says otherwise. Artifacts store these nodes, so a
 released node's fields and meaning never change.
@@ -52,10 +52,10 @@ class Clip:
 
 @dataclass(frozen=True)
 class Function:
-    """A value outside the function's domain is refused."""
+    """A value outside the function's domain is refused. "nonnegative" gives any other value back."""
 
     of: "Number"
-    name: Literal["log", "log1p", "sqrt"]
+    name: Literal["log", "log1p", "sqrt", "nonnegative", "exp", "logistic"]
     node: Literal["function"] = "function"
 
 
@@ -148,8 +148,8 @@ Node = Number | Code
 Same = TypeVar("Same", Number, Code)
 
 
-# Each function takes the values above this bound, and the bound itself if the flag is true.
-DOMAINS = {"log": (0.0, False), "log1p": (-1.0, False), "sqrt": (0.0, True)}
+# These functions take the values above a bound, and the bound itself if the flag is true. The rest take all.
+DOMAINS = {"log": (0.0, False), "log1p": (-1.0, False), "sqrt": (0.0, True), "nonnegative": (0.0, True)}
 
 
 def operands(node: Node) -> list[Node]:

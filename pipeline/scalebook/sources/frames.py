@@ -15,7 +15,8 @@ NAME = "the frame"
 
 
 def is_null(value: object) -> bool:
-    return value is None or value is getattr(sys.modules.get("pandas"), "NA", None)
+    pandas = sys.modules.get("pandas")
+    return value is None or (pandas is not None and (value is pandas.NA or value is pandas.NaT))
 
 
 def _wrapped(frame: Any) -> Any:
