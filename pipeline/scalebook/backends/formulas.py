@@ -1,10 +1,18 @@
 """The nodes as spreadsheet formulas. #N/A stands for missing, and any other error for a refusal."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from scalebook.design import nodes
 
 REFUSED = 'VALUE("refused")'
+_FUNCTIONS = {
+    "log": "LN({0})",
+    "log1p": "LN(1+{0})",
+    "sqrt": "SQRT({0})",
+    "nonnegative": f"IF({{0}}<0,{REFUSED},{{0}})",
+    "exp": "EXP({0})",
+    "logistic": "(1/(1+EXP(MIN(-({0}),709))))",
+}
 
 
 def literal(value: float) -> str:
@@ -13,15 +21,15 @@ def literal(value: float) -> str:
 
 
 def formula(
-    node: nodes.Node, cells: Mapping[nodes.Node, str], tables: Mapping[tuple[float, ...], str]
+    node: nodes.Node, cells: Mapping[nodes.Node, str], range_of: Callable[[tuple[float, ...]], str]
 ) -> str:
-    """`cells` has the cell of each input, and `tables` the range of each lookup's table.
+    """`cells` has the nodes that are already on the sheet, and codes there count from 0.
 
-    Codes count from 0.
+    `range_of` puts a table of numbers in the workbook, since a formula may have only 8,192 characters.
     """
 
     def of(operand: nodes.Node) -> str:
-        return formula(operand, cells, tables)
+        return formula(operand, cells, range_of)
 
     if node in cells:
         return cells[node]
@@ -36,17 +44,12 @@ def formula(
             text = of(x) if low is None else f"MAX({of(x)},{literal(low)})"
             return text if high is None else f"MIN({text},{literal(high)})"
         case nodes.Function(x, name):
-            return {"log": "LN({})", "log1p": "LN(1+{})", "sqrt": "SQRT({})"}[name].format(of(x))
+            return _FUNCTIONS[name].format(of(x))
         case nodes.Hinge(x, knot, power):
             return f"MAX({of(x)}-{literal(knot)},0)" + (f"^{power}" if power > 1 else "")
         case nodes.Sum(weights, parts):
-            return (
-                "("
-                + "+".join(
-                    f"{literal(weight)}*{of(part)}" for weight, part in zip(weights, parts, strict=True)
-                )
-                + ")"
-            )
+            terms = [f"{literal(weight)}*{of(part)}" for weight, part in zip(weights, parts, strict=True)]
+            return f"({'+'.join(terms)})"
         case nodes.Product(left, right):
             return f"({of(left)}*{of(right)})"
         case nodes.Affine(x, center, scale):
@@ -54,7 +57,7 @@ def formula(
         case nodes.Indicator(x, code):
             return f"IF({of(x)}={code},1,0)"
         case nodes.Lookup(x, table):
-            return f"INDEX({tables[table]},{of(x)}+1)"
+            return f"INDEX({range_of(table)},{of(x)}+1)"
         case nodes.Band(x, edges):
-            return f"SUMPRODUCT(--({of(x)}>={{{','.join(repr(edge).upper() for edge in edges)}}}))"
-    raise KeyError(node)
+            return f"SUMPRODUCT(--({of(x)}>={range_of(edges)}))"
+    raise NotImplementedError(node)

@@ -1,14 +1,15 @@
 """A categorical input as plain tables of texts, for SQL and spreadsheets, which cannot run its code."""
 
 import re
-import unicodedata
+from functools import cache
+from unicodedata import decomposition, normalize
 
 from scalebook.config import Reading
-from scalebook.design.levels import MISSING, WHOLE, LevelInput, is_marker, without_trailing_zeros
+from scalebook.design.levels import MISSING, UNSEEN, WHOLE, LevelInput, folded, is_marker
 from scalebook.phrases import number_text
 from scalebook.sources.spelling import marker_numbers, marker_texts
 
-_FULL_WIDTH = {point: point + 0xFEE0 for point in range(0x21, 0x7F)}
+_EXACT_AS_FLOAT = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]*[1-9])?(e[+-][0-9]{2,3})?")
 
 
 def exact_texts(category: LevelInput, reading: Reading) -> dict[str, int]:
@@ -17,7 +18,7 @@ def exact_texts(category: LevelInput, reading: Reading) -> dict[str, int]:
     numbers = marker_numbers(reading)
     known = {text: code for text, code in category.spellings.items() if not is_marker(text, markers, numbers)}
     known |= dict.fromkeys(["", *markers, *map(number_text, numbers)], MISSING)
-    return known | {unicodedata.normalize("NFD", text): code for text, code in known.items()}
+    return known | {normalize("NFD", text): code for text, code in known.items()}
 
 
 def whole_numbers(category: LevelInput, reading: Reading) -> dict[str, int]:
@@ -27,19 +28,36 @@ def whole_numbers(category: LevelInput, reading: Reading) -> dict[str, int]:
 
 def number_values(category: LevelInput, reading: Reading) -> dict[float, int]:
     """In a column of floats or decimals, levels match by value."""
-    plain = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]*[1-9])?(e[+-][0-9]{2})?")
-    texts = [without_trailing_zeros(text) for text in category.numeric_spellings]
-    found = {float(text): category.code_of(text, is_number=True) for text in texts if plain.fullmatch(text)}
-    return {value: code for value, code in found.items() if code >= 0} | dict.fromkeys(
-        marker_numbers(reading), MISSING
-    )
+    codes = {
+        float(text): category.code_of(number_text(float(text)), is_number=True)
+        for text in category.numeric_spellings
+        if _EXACT_AS_FLOAT.fullmatch(text)
+    }
+    return codes | dict.fromkeys(marker_numbers(reading), MISSING)
 
 
 def lookalike_texts(category: LevelInput) -> dict[str, int]:
-    """What texts in lower case are, where they match no level exactly."""
-    found: dict[str, int] = {}
+    """What texts are after `letter_folds`, where that matters to a cell that matches no level exactly."""
+    codes: dict[str, int] = {}
     for text, code in category.lookalikes.items():
-        capitals = "".join(one if one.isascii() else one.upper() for one in text)  # SQLite lowers only ASCII.
-        forms = (text, text.translate(_FULL_WIDTH), text.upper().translate(_FULL_WIDTH), capitals)
-        found |= dict.fromkeys(forms, code)
-    return found
+        if category.resolved(code) != category.resolved(UNSEEN):
+            # The Turkish dotted capital I is the one letter whose lower case has two, so it is not folded.
+            forms = text, normalize("NFD", text), text.replace("i\u0307", "\u0130")
+            codes |= dict.fromkeys(forms, code)
+    return codes
+
+
+def letter_folds(category: LevelInput) -> dict[str, str]:
+    """The letters to replace in a cell before it is compared with the lookalike texts.
+
+    An engine's own LOWER will not do: many know only ASCII, and none narrows full-width letters.
+    """
+    letters = set("".join(lookalike_texts(category)))
+    return {letter: fold for letter, fold in _all_folds().items() if fold in letters} if letters else {}
+
+
+@cache
+def _all_folds() -> dict[str, str]:
+    letters = map(chr, range(0x30000))  # No letter past these has a case or another form.
+    candidates = [letter for letter in letters if letter != letter.swapcase() or decomposition(letter)]
+    return {letter: folded(letter) for letter in candidates if folded(letter) != letter}

@@ -1,4 +1,4 @@
-"""The closed set of nodes that features and predictions are built from. Each back end implements each node once.
+"""The closed set of nodes that features and predictions are built from. Each back end implements them all.
 
 A number node is missing where an operand is, unless it says otherwise. Artifacts store these nodes, so a
 released node's fields and meaning never change.

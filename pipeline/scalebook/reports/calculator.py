@@ -1,9 +1,11 @@
 """The workbook's calculator: live formulas that price one record from its raw values."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import numpy as np
+from xlsxwriter.utility import xl_rowcol_to_cell
 
 from scalebook.artifact.artifact import Artifact
 from scalebook.artifact.rating import rates
@@ -12,7 +14,7 @@ from scalebook.backends.formulas import REFUSED, formula, literal
 from scalebook.design import nodes
 from scalebook.design.design import Factor, NumberInput
 from scalebook.design.effects import original_slopes
-from scalebook.design.evaluate import Values, predictions
+from scalebook.design.evaluate import predictions
 from scalebook.design.levels import BLANKS, MISSING_LEVEL, OTHER_LEVEL, UNSEEN, LevelInput
 from scalebook.monitor.baseline import Reference
 from scalebook.reports import facts
@@ -20,230 +22,228 @@ from scalebook.reports.sheets import Book, Formula
 from scalebook.sources.spelling import USUAL_MARKERS, marker_numbers, marker_texts
 
 _TERMS = ["Term", "x", "center", "scale", "z", "standardized", "standardized * z", "original", "original * x"]
+_FIRST_INPUT_ROW = 8
+_LETTERS_IN_A_CELL = 50  # Each is one call, and Excel nests at most 64.
+_Entry = tuple[str | None, float | Formula]
+
+
+class _Ranges(NamedTuple):
+    """Of a table on the sheet Lookups."""
+
+    texts: str
+    numbers: str
+
+    def number_at(self, text: str) -> str:
+        """0 where no text matches. It uses EXACT, since = ignores letter case and MATCH reads wildcards."""
+        return f"SUMPRODUCT(--EXACT({self.texts},{text}),{self.numbers})"
 
 
 class Calculator:
+    """It opens with a typical record, whose results are stored for viewers that do not calculate."""
+
     def __init__(self, book: Book, artifact: Artifact) -> None:
-        self._book, self._artifact, self._design = book, artifact, artifact.design
+        self._book = book
+        self._artifact = artifact
+        self._design = artifact.design
+        self._sheet = book.sheet("Calculator")
+        self._typical = facts.typical_rows(artifact, 1)
         self._cells: dict[nodes.Node, str] = {}
-        self._lookups: list[tuple[object, ...]] = []  # the rows of the sheet Lookups
-        self._row = 8
-        # The record that it opens with, whose results are stored for viewers that do not calculate.
-        references = {factor.name: factor.reference for factor in self._design.factors}
-        numbers = {one.column: np.array([one.center]) for one in artifact.preparation.baseline.numbers}
-        codes = {one.column: np.array([references.get(one.column, 0)]) for one in self._design.categories}
-        self._start = Values(1, numbers, codes)
+        self._tables: dict[tuple[_Entry, ...], _Ranges] = {}
+        self.lookup_rows: list[tuple[object, ...]] = []
 
     def write(self) -> None:
-        book, design, equation = self._book, self._design, self._design.model
-        self._sheet = book.sheet("Calculator")
-        self._sheet.set_column(0, 0, 38)
-        self._sheet.set_column(1, 9, 20)
+        design, sheet = self._design, self._sheet
+        sheet.set_widths([38, *[20] * 9])
         title = "Type one record into the yellow cells. A value that the artifact refuses gives #N/A."
-        book.put(self._sheet, 1, [title], book.bold)
-        book.put(self._sheet, 7, ["Input", "Value", "Unit", "Used as", "Caution"], book.heading)
-        for one, known in zip(design.numbers, self._artifact.preparation.baseline.numbers, strict=True):
-            self._number(one, known, known.center)
+        sheet.put(1, [title], "bold")
+        sheet.put(_FIRST_INPUT_ROW - 1, ["Input", "Value", "Unit", "Used as", "Caution"], "heading")
+        baseline = self._artifact.preparation.baseline
+        for number, training in zip(design.numbers, baseline.numbers, strict=True):
+            self._write_number(number, training, training.center)
         for category in design.categories:
-            self._level(category)
-        extra = equation.extra_column
-        start = 1.0 if equation.exposure else 0.0
-        if extra:
-            self._number(NumberInput(extra, required=True), self._artifact.preparation.baseline.extra, start)
-        price = float(predictions(design, self._start, np.array([start]) if extra else None)[0])
-        self._results(self._terms(), price if math.isfinite(price) else 0)
+            self._write_level(category)
+        extra = 0.0 if design.model.exposure is None else 1.0
+        if baseline.extra:
+            self._write_number(design.prediction_numbers[-1], baseline.extra, extra)
 
-    def write_lookups(self) -> None:
-        if self._lookups:
-            self._book.table("Lookups", ["column", "text", "number"], self._lookups)
+        intercept_row = self._next_input_row + 2
+        feature_rows = self._write_terms(intercept_row)
+        last_row = intercept_row + len(feature_rows)
+        sheet.put(last_row + 2, ["Response center and scale", None, *design.response_constants])
+        by_z = f"(C{last_row + 2}+D{last_row + 2}*SUM(G{intercept_row}:G{last_row}))"
+        forms = [(3, "standardized form", by_z), (4, "original units", f"SUM(I{intercept_row}:I{last_row})")]
+        if design.model.link == "log":
+            forms.append((6, "the rating table", f"LN({self._write_rating(feature_rows, last_row + 4)})"))
+        price = float(predictions(design, self._typical, np.array([extra]))[0])
+        for row, form, linear_predictor in forms:
+            cells = self._cells | {design.linear_predictor: linear_predictor}
+            text = f"=IFERROR({formula(design.prediction, cells, self._range_of)},NA())"
+            prediction = Formula(text, price if math.isfinite(price) else 0)
+            sheet.put(row, [f"Prediction, by {form}", prediction, facts.target_unit(design)], "bold")
+        sheet.put(5, ["Difference", Formula("=B3-B4", 0)])
 
-    def _ranges(self, name: str, pairs: Iterable[tuple[str | None, float | Formula]]) -> tuple[str, str]:
-        """Put a table on the sheet Lookups. Gives the ranges of its texts and of its numbers."""
-        first = len(self._lookups) + 2
-        self._lookups += [(name, text or None, number) for text, number in pairs]
-        texts, numbers = (f"Lookups!${letter}${first}:${letter}${len(self._lookups) + 1}" for letter in "BC")
-        return texts, numbers
+    @property
+    def _next_input_row(self) -> int:
+        return _FIRST_INPUT_ROW + len(self._cells)
 
-    def _number(self, one: NumberInput, known: Reference | None, start: float) -> None:
-        row, reading, cell = self._row, self._design.reading, f"B{self._row}"
-        absent = REFUSED if one.required else "NA()"
-        words = dict.fromkeys(
-            text.lower().replace('"', '""') for text in (*USUAL_MARKERS, *marker_texts(reading))
-        )
-        is_word = ",".join(f'EXACT(LOWER(TRIM({cell})),"{word}")' for word in words)
-        usable = f"IF({cell}<0,{REFUSED},{cell})" if one.column == self._design.model.exposure else cell
-        for marker in marker_numbers(reading):
-            usable = f"IF({cell}={literal(marker)},{absent},{usable})"
-        used = Formula(f"=IF(ISNUMBER({cell}),{usable},IF(OR({is_word}),{absent},{REFUSED}))", start)
-        self._book.put(self._sheet, row, [one.column, None, self._design.units.get(one.column), used])
-        self._book.put(self._sheet, row, [start], self._book.number_input, start=1)
-        if known and known.rows:
-            beyond = f"OR(D{row}<{literal(known.minimum)},D{row}>{literal(known.maximum)})"
-            caution = f'"Outside the training range, {known.minimum:g} to {known.maximum:g}"'
-            self._book.put(
-                self._sheet,
-                row,
-                [Formula(f'=IFERROR(IF({beyond},{caution},""),"")', "")],
-                self._book.warning,
-                start=4,
+    def _table(self, name: str, entries: Iterable[_Entry]) -> _Ranges:
+        table = tuple(entries)
+        if table not in self._tables:
+            first_row = len(self.lookup_rows) + 2
+            last_row = first_row + len(table) - 1
+            self.lookup_rows += [(name, text or None, number) for text, number in table]
+            self._tables[table] = _Ranges(
+                *(f"Lookups!${letter}${first_row}:${letter}${last_row}" for letter in "BC")
             )
-        self._cells[nodes.Value(one.column)], self._row = f"D{row}", row + 1
+        return self._tables[table]
 
-    def _level(self, category: LevelInput) -> None:
-        row, name, reading = self._row, category.column, self._design.reading
-        wholes = spellings.whole_numbers(category, reading).items()
-        exact = {f"{digits}.{'0' * zeros}": code for digits, code in wholes for zeros in range(1, 5)}
-        exact |= spellings.exact_texts(category, reading)
-
-        def stored(code: int) -> int:
-            """The level from 1, or -1 if the cell is refused. A sum of 0 means that no text matched."""
-            level = category.resolved(code)
-            return -1 if level is None else level + 1
-
-        def matched(table: tuple[str, str], text: str) -> str:
-            """EXACT, since = ignores letter case and MATCH reads wildcards."""
-            return f"=SUMPRODUCT(--EXACT({table[0]},{text}),{table[1]})"
-
-        names = self._ranges(name, zip(category.levels, range(1, len(category.levels) + 1), strict=True))[0]
-        texts = self._ranges(name, ((text, stored(code)) for text, code in exact.items()))
-        alike = [(text, stored(code)) for text, code in spellings.lookalike_texts(category).items()]
-        spaced = f'B{row}&""'
-        for blank in BLANKS.replace(" ", ""):
-            spaced = f'SUBSTITUTE({spaced},_xlfn.UNICHAR({ord(blank)})," ")'
-        start = int(self._start.codes[name][0])
-        found = f"IF(G{row}<>0,G{row},IF(H{row}<>0,H{row},IF(I{row}<>0,I{row},{stored(UNSEEN)})))"
-        helpers = [
-            Formula(f"=IF({found}<0,{REFUSED},{found}-1)", start),
-            Formula(matched(texts, f'B{row}&""'), start + 1),
-            Formula(matched(texts, f"J{row}"), start + 1),
-            Formula(matched(self._ranges(name, alike), f"LOWER(J{row})") if alike else "=0", 0),
-            Formula(f"=TRIM({spaced})", category.levels[start]),
-        ]
-        shown = category.levels[start]
-        caution = Formula(f'=IF(AND(G{row}=0,H{row}=0),"Not a training level","")', "")
-        self._book.put(self._sheet, row, [name, None, None, Formula(f"=INDEX({names},F{row}+1)", shown)])
-        self._book.put(self._sheet, row, [caution], self._book.warning, start=4)
-        self._book.put(self._sheet, row, helpers, self._book.faint, start=5)
-        self._book.put(self._sheet, row, [shown], self._book.text_input, start=1)
-        # A pooled level is typed under its own name, which the list does not have.
-        choices = {
-            "validate": "list",
-            "source": f"={names}",
-            "show_error": OTHER_LEVEL not in category.levels,
-        }
-        self._sheet.data_validation(row - 1, 1, row - 1, 1, choices)
-        self._cells[nodes.Level(name)], self._row = f"F{row}", row + 1
+    def _range_of(self, numbers: Iterable[float], name: str = "edges or group constants") -> str:
+        return self._table(name, ((None, number) for number in numbers)).numbers
 
     def _formula(self, node: nodes.Node) -> str:
-        lookups = {one.table for one in nodes.walk(node) if isinstance(one, nodes.Lookup)}
-        tables = {
-            table: self._ranges("by group", ((None, number) for number in table))[1]
-            for table in sorted(lookups)
-        }
-        return formula(node, self._cells, tables)
+        return formula(node, self._cells, self._range_of)
 
-    def _terms(self) -> dict[int, int]:
+    def _typical_value(self, feature: int) -> float:
+        return float(np.nan_to_num(self._typical.number(self._design.features[feature].value)[0]))
+
+    def _write_number(self, number: NumberInput, training: Reference, typical: float) -> None:
+        row, reading = self._next_input_row, self._design.reading
+        cell = f"B{row}"
+        missing = REFUSED if number.required else "NA()"
+        usual_markers = self._table("missing in any case", ((text, 1) for text in USUAL_MARKERS))
+        text_matches = usual_markers.number_at(f"LOWER(TRIM({cell}))")
+        if reading.missing_values:
+            markers = self._table("missing", ((text, 1) for text in marker_texts(reading)))
+            text_matches += f"+{markers.number_at(f'TRIM({cell})')}"
+        value = cell
+        if numbers := marker_numbers(reading):
+            value = f"IF(SUMPRODUCT(--({self._range_of(numbers, 'missing')}={cell}))>0,{missing},{cell})"
+        used = Formula(f"=IF(ISNUMBER({cell}),{value},IF({text_matches}>0,{missing},{REFUSED}))", typical)
+        self._sheet.put(row, [number.column, None, self._design.units.get(number.column), used])
+        self._sheet.put(row, [typical], "number input", start=1)
+        if training.rows:
+            is_outside = f"OR(D{row}<{literal(training.minimum)},D{row}>{literal(training.maximum)})"
+            caution = f'"Outside the training range, {training.minimum:g} to {training.maximum:g}"'
+            self._sheet.put(
+                row, [Formula(f'=IFERROR(IF({is_outside},{caution},""),"")', "")], "warning", start=4
+            )
+        self._cells[nodes.Value(number.column)] = f"D{row}"
+
+    def _write_level(self, category: LevelInput) -> None:
+        """F has the level's code. G, H and I look up the cell as it is, trimmed and folded."""
+        row, column, reading = self._next_input_row, category.column, self._design.reading
+        typical_code = int(self._typical.codes[column][0])
+        typical = category.levels[typical_code]
+
+        def position(code: int) -> int:
+            """From 1, or -1 if the cell is refused, because 0 means that no text matched."""
+            resolved = category.resolved(code)
+            return -1 if resolved is None else resolved + 1
+
+        def lookup(codes: Mapping[str, int], cell: str) -> Formula:
+            if not codes:
+                return Formula("=0", 0)
+            table = self._table(column, ((text, position(code)) for text, code in codes.items()))
+            return Formula(f"={table.number_at(cell)}", typical_code + 1)
+
+        names = self._table(column, ((level, code + 1) for code, level in enumerate(category.levels))).texts
+        wholes = spellings.whole_numbers(category, reading)
+        exact = {f"{digits}.{'0' * zeros}": code for digits, code in wholes.items() for zeros in range(1, 5)}
+        exact |= spellings.exact_texts(category, reading)
+        folded_cell = self._write_folding(row, typical, spellings.letter_folds(category))
+        first_match = f"IF(G{row}<>0,G{row},IF(H{row}<>0,H{row},IF(I{row}<>0,I{row},{position(UNSEEN)})))"
+        helpers = [
+            Formula(f"=IF({first_match}<0,{REFUSED},{first_match}-1)", typical_code),
+            lookup(exact, f'B{row}&""'),
+            lookup(exact, f"J{row}"),
+            lookup(spellings.lookalike_texts(category), folded_cell),
+        ]
+        caution = Formula(f'=IF(AND(G{row}=0,H{row}=0),"Not a training level","")', "")
+        self._sheet.put(row, [column, None, None, Formula(f"=INDEX({names},F{row}+1)", typical)])
+        self._sheet.put(row, [typical], "text input", start=1)
+        self._sheet.put(row, [caution], "warning", start=4)
+        self._sheet.put(row, helpers, "faint", start=5)
+        # A pooled level is typed under its own name, which the list does not have.
+        self._sheet.offer_choices(f"B{row}", names, allows_others=OTHER_LEVEL in category.levels)
+        self._cells[nodes.Level(column)] = f"F{row}"
+
+    def _write_folding(self, row: int, typical: str, folds: Mapping[str, str]) -> str:
+        """J trims the level, and the cells after it fold its letters. Gives the last of them."""
+        spaced = _substituted(f'B{row}&""', [(blank, " ") for blank in BLANKS if blank != " "])
+        steps = [Formula(f"=TRIM({spaced})", typical)]
+        cell = f"J{row}"
+        pairs = list(folds.items())
+        for start in range(0, len(pairs), _LETTERS_IN_A_CELL):
+            some_pairs = pairs[start : start + _LETTERS_IN_A_CELL]
+            typical = typical.translate(str.maketrans(dict(some_pairs)))
+            steps.append(Formula(f"={_substituted(cell, some_pairs)}", typical))
+            cell = xl_rowcol_to_cell(row - 1, 8 + len(steps))
+        self._sheet.put(row, steps, "faint", start=9)
+        return cell
+
+    def _write_terms(self, intercept_row: int) -> dict[int, int]:
         """Gives each feature's row. They are in the order of the sheets Coefficients and Constants."""
-        book, model, first = self._book, self._artifact.model, self._row + 2
-        book.put(self._sheet, first - 1, _TERMS, book.heading)
-        by_z = Formula("=Coefficients!B2", model.intercept), Formula(f"=F{first}", model.intercept)
-        by_x = (
+        model = self._artifact.model
+        self._sheet.put(intercept_row - 1, _TERMS, "heading")
+        intercepts = [
+            Formula("=Coefficients!B2", model.intercept),
+            Formula(f"=F{intercept_row}", model.intercept),
             Formula("=Coefficients!C2", model.original_intercept),
-            Formula(f"=H{first}", model.original_intercept),
-        )
-        book.put(self._sheet, first, ["(Intercept)", None, None, None, None, *by_z, *by_x])
-        rows, slopes = {}, original_slopes(self._design).tolist()
+            Formula(f"=H{intercept_row}", model.original_intercept),
+        ]
+        self._sheet.put(intercept_row, ["(Intercept)", None, None, None, None, *intercepts])
+        slopes = original_slopes(self._design).tolist()
+        rows = {}
         for place, index in enumerate(facts.reading_order(self._artifact)):
             feature = self._design.features[index]
             theta = self._design.model.slopes[index]
-            at = first + 1 + place
-            x = float(np.nan_to_num(self._start.number(feature.value)[0]))
+            row = intercept_row + 1 + place
+            x = self._typical_value(index)
             z = (x - feature.center) / feature.scale
             cells = [
                 feature.name,
                 Formula(f"=IFERROR({self._formula(feature.value)},NA())", x),
                 Formula(f"=Constants!C{place + 2}", feature.center),
                 Formula(f"=Constants!D{place + 2}", feature.scale),
-                Formula(f"=(B{at}-C{at})/D{at}", z),
+                Formula(f"=(B{row}-C{row})/D{row}", z),
                 Formula(f"=Coefficients!B{place + 3}", theta),
-                Formula(f"=F{at}*E{at}", theta * z),
+                Formula(f"=F{row}*E{row}", theta * z),
                 Formula(f"=Coefficients!C{place + 3}", slopes[index]),
-                Formula(f"=H{at}*B{at}", slopes[index] * x),
+                Formula(f"=H{row}*B{row}", slopes[index] * x),
             ]
-            book.put(self._sheet, at, cells)
-            rows[index] = at
+            self._sheet.put(row, cells)
+            rows[index] = row
         return rows
 
-    def _results(self, rows: dict[int, int], price: float) -> None:
-        book = self._book
-        design = self._design
-        first = min(rows.values()) - 1
-        last = max(rows.values())
-        book.put(self._sheet, last + 2, ["Response center and scale", None, *design.response_constants])
-        unit = design.units.get(design.response.column) if design.response else None
-        forms = {
-            "standardized form": f"C{last + 2}+D{last + 2}*SUM(G{first}:G{last})",
-            "original units": f"SUM(I{first}:I{last})",
-        }
-        for row, (form, linear) in enumerate(forms.items(), 3):
-            book.put(
-                self._sheet,
-                row,
-                [f"Prediction, by {form}", Formula(self._mean(linear), price), unit],
-                book.bold,
-            )
-        book.put(self._sheet, 5, ["Difference", Formula("=B3-B4", 0)])
-        if design.model.link == "log":
-            product = self._rating(rows, last + 4)
-            book.put(
-                self._sheet,
-                6,
-                ["Prediction, by the rating table", Formula(self._mean(f"LN({product})"), price), unit],
-                book.bold,
-            )
-
-    def _mean(self, linear: str) -> str:
-        equation = self._design.model
-        extra = self._cells.get(nodes.Value(equation.extra_column or ""))
-        linear += f"+{extra}" if equation.offset else ""
-        mean = {"identity": linear, "log": f"EXP({linear})", "logit": f"1/(1+EXP(MIN(-({linear}),709)))"}[
-            equation.link
-        ]
-        return f"=IFERROR({mean}{f'*{extra}' if equation.exposure else ''},NA())"
-
-    def _rating(self, rows: dict[int, int], top: int) -> str:
+    def _write_rating(self, feature_rows: Mapping[int, int], heading_row: int) -> str:
         """A line for each factor, which looks its relativity up. Gives the formula of their product."""
-        found = rates(self._design, self._artifact.manifest)
+        table = rates(self._design, self._artifact.manifest)
         cells = {
-            (one.factor, one.level): Formula(f"=Rating!G{row}", one.relativity or 0)
-            for row, one in enumerate(found, 2)
+            (rate.factor, rate.level): Formula(f"=Rating!G{row}", rate.relativity or 0)
+            for row, rate in enumerate(table, 2)
         }
-        lines = [("Base rate", cells[found[0].factor, None])]
+        lines = [("Base rate", cells[table[0].factor, None])]
         lines += [(factor.name, self._relativity(factor, cells)) for factor in self._design.factors]
-        for one in found:
-            if one.feature is not None:
-                x = float(np.nan_to_num(self._start.number(self._design.features[one.feature].value)[0]))
-                lines.append(
-                    (
-                        one.factor,
-                        Formula(
-                            f"{cells[one.factor, one.level].text}^B{rows[one.feature]}",
-                            math.exp(min(one.effect * x, 709)),
-                        ),
-                    )
-                )
-        self._book.put(self._sheet, top, ["Rating factor", "Relativity"], self._book.heading)
-        for row, line in enumerate(lines, top + 1):
-            self._book.put(self._sheet, row, line)
-        return f"PRODUCT(B{top + 1}:B{top + len(lines)})"
+        for rate in table:
+            if rate.feature is not None:
+                text = f"{cells[rate.factor, rate.level].text}^B{feature_rows[rate.feature]}"
+                effect = rate.effect * self._typical_value(rate.feature)
+                lines.append((rate.factor, Formula(text, math.exp(min(effect, 709)))))
+        self._sheet.put(heading_row, ["Rating factor", "Relativity"], "heading")
+        for row, line in enumerate(lines, heading_row + 1):
+            self._sheet.put(row, line)
+        return f"PRODUCT(B{heading_row + 1}:B{heading_row + len(lines)})"
 
-    def _relativity(self, factor: Factor, cells: dict[tuple[str, str | None], Formula]) -> Formula:
-        relativities = self._ranges(
-            factor.name, ((level, cells[factor.name, level]) for level in factor.levels)
-        )[1]
-        text = f"INDEX({relativities},{self._formula(factor.code)}+1)"
+    def _relativity(self, factor: Factor, cells: Mapping[tuple[str, str | None], Formula]) -> Formula:
+        table = self._table(factor.name, ((level, cells[factor.name, level]) for level in factor.levels))
+        text = f"INDEX({table.numbers},{self._formula(factor.code)}+1)"
         if isinstance(factor.code, nodes.Band) and (factor.name, MISSING_LEVEL) in cells:
             text = f"_xlfn.IFNA({text},{cells[factor.name, MISSING_LEVEL].text[1:]})"
-        return Formula(
-            f"={text}", cells[factor.name, factor.levels[int(self._start.code(factor.code)[0])]].value
-        )
+        typical = factor.levels[self._typical.code(factor.code)[0]]
+        return Formula(f"={text}", cells[factor.name, typical].value)
+
+
+def _substituted(text: str, replacements: Iterable[tuple[str, str]]) -> str:
+    for old, new in replacements:
+        text = f"SUBSTITUTE({text},_xlfn.UNICHAR({ord(old)}),_xlfn.UNICHAR({ord(new)}))"
+    return text

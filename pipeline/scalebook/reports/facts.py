@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from scalebook.artifact.artifact import Artifact
@@ -12,7 +13,9 @@ from scalebook.artifact.attaching import has_wrong_total
 from scalebook.artifact.manifest import FORMAT_VERSION
 from scalebook.artifact.rating import levels_in_order
 from scalebook.config import PARTITIONS, Split
+from scalebook.design.design import Design
 from scalebook.design.effects import dummies_of
+from scalebook.design.evaluate import Values
 from scalebook.phrases import counted, figure, number_text
 
 CONSTANT_COLUMNS = ["feature", "role", "center", "scale", "unit", "count", "missing", "minimum", "maximum"]
@@ -61,6 +64,19 @@ def constants(artifact: Artifact) -> pl.DataFrame:
 
 def steps(artifact: Artifact) -> list[tuple[str, str]]:
     return [(column, sentence) for column, words in artifact.manifest.steps.items() for sentence in words]
+
+
+def target_unit(design: Design) -> str | None:
+    return design.units.get(design.response.column) if design.response else None
+
+
+def typical_rows(artifact: Artifact, count: int) -> Values:
+    """Equal rows, with each number at its center and each level at its reference."""
+    references = {factor.name: factor.reference for factor in artifact.design.factors}
+    baselines = artifact.preparation.baseline.numbers
+    numbers = {baseline.column: np.full(count, baseline.center) for baseline in baselines}
+    columns = [category.column for category in artifact.design.categories]
+    return Values(count, numbers, {column: np.full(count, references.get(column, 0)) for column in columns})
 
 
 def split_rule(split: Split) -> str:

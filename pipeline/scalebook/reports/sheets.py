@@ -2,9 +2,19 @@
 
 import io
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import xlsxwriter
+
+_STYLES = {
+    "heading": {"bold": True, "bottom": 1, "bg_color": "#F4F7FA"},
+    "faint": {"font_color": "#8A94A0"},
+    "warning": {"font_color": "#B34700", "bold": True},
+    "bold": {"bold": True},
+    "number input": {"bg_color": "#FFF6CC", "border": 1},
+    "text input": {"bg_color": "#FFF6CC", "border": 1, "num_format": "@"},
+}
 
 
 class Formula(NamedTuple):
@@ -12,45 +22,50 @@ class Formula(NamedTuple):
     value: float | str  # shown by viewers that do not calculate
 
 
-class Book:
+@dataclass(frozen=True)
+class Sheet:
     """Only a `Formula` is ever written as one. Text is text, whatever it starts with."""
 
-    def __init__(self, target: io.BytesIO) -> None:
-        self.file = xlsxwriter.Workbook(target, {"in_memory": True})
-        self.heading = self.file.add_format({"bold": True, "bottom": 1, "bg_color": "#F4F7FA"})
-        self.faint = self.file.add_format({"font_color": "#8A94A0"})
-        self.warning = self.file.add_format({"font_color": "#B34700", "bold": True})
-        self.bold = self.file.add_format({"bold": True})
-        self.number_input = self.file.add_format({"bg_color": "#FFF6CC", "border": 1})
-        self.text_input = self.file.add_format({"bg_color": "#FFF6CC", "border": 1, "num_format": "@"})
+    worksheet: Any
+    formats: dict[str, Any]
 
-    def put(self, sheet: Any, row: int, cells: Iterable[object], style: Any = None, start: int = 0) -> None:
+    def put(self, row: int, cells: Iterable[object], style: str | None = None, start: int = 0) -> None:
         """`row` counts from 1, as formulas do."""
+        cell_format = self.formats[style] if style else None
         for column, cell in enumerate(cells, start):
             if isinstance(cell, Formula):
-                sheet.write_formula(row - 1, column, cell.text, style, cell.value)
+                self.worksheet.write_formula(row - 1, column, cell.text, cell_format, cell.value)
             elif isinstance(cell, str):
                 # XlsxWriter copies a string of this shape into the file as rich-text XML.
                 safe = f"{cell} " if cell.startswith("<r>") and cell.endswith("</r>") else cell
-                sheet.write_string(row - 1, column, safe, style)
+                self.worksheet.write_string(row - 1, column, safe, cell_format)
             elif cell is not None:
-                sheet.write_number(row - 1, column, cell, style)
+                self.worksheet.write_number(row - 1, column, cell, cell_format)
 
-    def sheet(self, name: str) -> Any:
-        sheet = self.file.add_worksheet(name)
-        sheet.set_landscape()
-        sheet.fit_to_pages(1, 0)
-        return sheet
+    def set_widths(self, widths: Iterable[int]) -> None:
+        for column, width in enumerate(widths):
+            self.worksheet.set_column(column, column, width)
 
-    def table(
-        self, name: str, header: Sequence[str], rows: Iterable[Iterable[object]], last_width: int = 18
-    ) -> None:
+    def offer_choices(self, cell: str, choices: str, allows_others: bool) -> None:
+        rule = {"validate": "list", "source": f"={choices}", "show_error": not allows_others}
+        self.worksheet.data_validation(cell, rule)
+
+
+class Book:
+    def __init__(self, target: io.BytesIO) -> None:
+        self.file = xlsxwriter.Workbook(target, {"in_memory": True})
+        self._formats = {name: self.file.add_format(style) for name, style in _STYLES.items()}
+
+    def sheet(self, name: str) -> Sheet:
+        worksheet = self.file.add_worksheet(name)
+        worksheet.set_landscape()
+        worksheet.fit_to_pages(1, 0)
+        return Sheet(worksheet, self._formats)
+
+    def table(self, name: str, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
         sheet = self.sheet(name)
-        self.put(sheet, 1, header, self.heading)
+        sheet.put(1, header, "heading")
         for number, row in enumerate(rows, 2):
-            self.put(sheet, number, row)
-        sheet.freeze_panes(1, 1)
-        for column, title in enumerate(header):
-            sheet.set_column(
-                column, column, last_width if title in ("note", "value") else 20 if column else 30
-            )
+            sheet.put(number, row)
+        sheet.worksheet.freeze_panes(1, 1)
+        sheet.set_widths([30, *(110 if title in ("note", "value") else 20 for title in header[1:])])

@@ -9,29 +9,32 @@ from scalebook.reports.sheets import Book
 
 
 def workbook(artifact: Artifact) -> bytes:
-    book, design = Book(buffer := io.BytesIO()), artifact.design
-    calculator = Calculator(book, artifact) if design.equation else None
-    if calculator:
-        table = facts.coefficients(artifact)
-        book.table("Coefficients", table.columns, table.iter_rows(), 60)
+    design = artifact.design
+    buffer = io.BytesIO()
+    book = Book(buffer)
+    lookup_rows = []
+    if design.equation:
+        coefficients = facts.coefficients(artifact)
+        book.table("Coefficients", coefficients.columns, coefficients.iter_rows())
         if design.model.link == "log":
-            book.table("Rating", artifact.rating_table().columns, artifact.rating_table().iter_rows())
+            rating = artifact.rating_table()
+            book.table("Rating", rating.columns, rating.iter_rows())
+        calculator = Calculator(book, artifact)
         calculator.write()
+        lookup_rows = calculator.lookup_rows
     book.table("Constants", facts.CONSTANT_COLUMNS, facts.constants(artifact).iter_rows())
     if artifact.manifest.steps:
-        book.table("Steps", ["column", "note"], facts.steps(artifact), 140)
+        book.table("Steps", ["column", "note"], facts.steps(artifact))
     if design.factors:
         levels = [
-            (one.name, level, "reference" if code == one.reference else None)
-            for one in design.factors
-            for code, level in enumerate(one.levels)
+            (factor.name, level, "reference" if code == factor.reference else None)
+            for factor in design.factors
+            for code, level in enumerate(factor.levels)
         ]
         book.table("Levels", ["column", "level", "role"], levels)
     notes = [("Note", caution) for caution in facts.cautions(artifact)]
-    book.table(
-        "Lineage", ["item", "value"], [*facts.overview(artifact), *facts.lineage(artifact), *notes], 110
-    )
-    if calculator:
-        calculator.write_lookups()
+    book.table("Lineage", ["item", "value"], [*facts.overview(artifact), *facts.lineage(artifact), *notes])
+    if lookup_rows:
+        book.table("Lookups", ["column", "text", "number"], lookup_rows)
     book.file.close()
     return buffer.getvalue()

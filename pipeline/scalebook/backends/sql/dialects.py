@@ -1,7 +1,12 @@
-"""What differs between the four engines, and the pieces of SQLGlot trees that the rest is built from."""
+"""What differs between the four engines. SQLGlot quotes all names and texts.
 
-from collections.abc import Iterable
+The rest is written as text, because SQLGlot may rewrite a function or a division, which could move a bit.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 from sqlglot import exp
 
@@ -9,130 +14,138 @@ from scalebook.design.levels import BLANKS
 from scalebook.errors import ConfigError
 from scalebook.phrases import listed, quoted
 
-Sql = exp.Expr
 DIALECTS = ("duckdb", "postgres", "sqlite", "spark")
-_LONGEST_REPEAT = 8
+JINJA_TAG = re.compile(r"\{[{%#]")
+# Jinja, which dbt runs, evaluates its tags and changes carriage returns. Spark substitutes ${variables}.
+_CUTS_IN_TEXT = re.compile(r"(?<=\{)(?=[{%#])|(?<=\$)(?=\{)|(?=\r)|(?<=\r)")
+# PostgreSQL aborts on a number that Float64 cannot hold, so the digits and the exponent are bounded.
+_NUMERAL = "^[-+]?([0-9]{1,100}([.][0-9]{0,100})?|[.][0-9]{1,100})([eE][-+]?0*1?[0-9]{1,2})?$"
+
+TypeKind = Literal["number", "fraction", "float32", "timestamp"]
+# For each kind, PostgreSQL's types, and the first four letters of the other engines' types.
+_TYPES = {
+    "number": (
+        "int2,int4,int8,float4,float8,numeric",
+        "int inte tiny smal bigi huge uint utin usma ubig uhug deci doub floa real",
+    ),
+    "fraction": ("float4,float8,numeric", "deci doub floa real"),
+    "float32": ("float4", "floa"),
+    "timestamp": ("timestamp,timestamptz", "time"),
+}
 
 
-def call(name: str, *arguments: Sql) -> Sql:
-    """As it is written. SQLGlot's own functions may be rewritten for a dialect, which could move a bit."""
-    return exp.Anonymous(this=name, expressions=list(arguments))
+def case(branches: Iterable[tuple[str, str]], otherwise: str | None = None, subject: str = "") -> str:
+    parts = ["CASE", subject, *(f"WHEN {test} THEN {result}" for test, result in branches)]
+    if otherwise is not None:
+        parts.append(f"ELSE {otherwise}")
+    return " ".join(filter(None, [*parts, "END"]))
 
 
-def binary(kind: type[exp.Expr], left: Sql, right: Sql) -> Sql:
-    operands = [exp.Paren(this=one) if isinstance(one, exp.Binary) else one for one in (left, right)]
-    return kind(this=operands[0], expression=operands[1], **({"typed": True} if kind is exp.Div else {}))
-
-
-def chained(kind: type[exp.Expr], conditions: Iterable[Sql]) -> Sql:
-    first, *rest = [
-        exp.Paren(this=one) if isinstance(one, exp.Connector) else one for one in dict.fromkeys(conditions)
-    ]
-    result: Sql = first
-    for condition in rest:
-        result = kind(this=result, expression=condition)
-    return result
-
-
-def negated(condition: Sql) -> Sql:
-    return exp.Not(this=exp.Paren(this=condition))
-
-
-def case(
-    branches: Iterable[tuple[Sql, Sql]], otherwise: Sql | None = None, subject: Sql | None = None
-) -> Sql:
-    default = None if isinstance(otherwise, exp.Null) else otherwise
-    ifs = [exp.If(this=condition, true=result) for condition, result in branches]
-    while default is None and ifs and isinstance(ifs[-1].args["true"], exp.Null):
-        ifs.pop()  # PostgreSQL would take a CASE of nothing but NULLs for text.
-    return exp.Case(this=subject, ifs=ifs, default=default) if ifs else otherwise or exp.Null()
-
-
-def switch(subject: Sql, branches: Iterable[tuple[Sql, Sql]], otherwise: Sql) -> Sql:
-    """A CASE on a value. Many values with one result, as pooled levels have, share a list."""
-    by_result: dict[Sql, list[Sql]] = {}
-    for value, result in branches:
-        by_result.setdefault(result, []).append(value)
-    many = {result: values for result, values in by_result.items() if len(values) > _LONGEST_REPEAT}
-    lists = [(exp.In(this=subject, expressions=values), result) for result, values in many.items()]
-    rest = [(value, result) for result, values in by_result.items() if result not in many for value in values]
-    return case(rest, case(lists, otherwise), subject)
-
-
-def whole(number: int) -> Sql:
-    return exp.Literal(this=str(number), is_string=False)
+def is_in(subject: str, values: Iterable[str]) -> str:
+    return f"{subject} IN ({', '.join(values)})"
 
 
 @dataclass(frozen=True)
 class Dialect:
     name: str
+    is_template: bool = False  # The query is known to go through Jinja.
 
-    @classmethod
-    def named(cls, name: str) -> "Dialect":
-        known = name.lower().replace("postgresql", "postgres")
-        if known not in DIALECTS:
-            raise ConfigError(f"unknown SQL dialect {quoted(name)}", f"Choose one of {listed(DIALECTS)}.")
-        return cls(known)
+    def __post_init__(self) -> None:
+        if self.name not in DIALECTS:
+            raise ConfigError(
+                f"unknown SQL dialect {quoted(self.name)}", f"Choose one of {listed(DIALECTS)}."
+            )
 
-    def render(self, tree: Sql) -> str:
-        text = tree.sql(self.name, copy=False)
-        # Spark substitutes ${variables} even inside strings.
-        return text.replace("${", "\\u0024{") if self.name == "spark" else text
-
-    def identifier(self, name: str) -> exp.Identifier:
-        too_long = self.name == "postgres" and len(name.encode()) > 63
-        if not name or too_long or "\0" in name or (self.name == "spark" and "${" in name):
+    def identifier(self, name: str) -> str:
+        is_refused = {
+            "duckdb": not name,
+            "postgres": not 0 < len(name.encode()) <= 63,
+            "spark": "${" in name,
+        }
+        if "\0" in name or is_refused.get(self.name):
             raise ConfigError(f"{self.name} would not keep the name {quoted(name)} whole", "Rename it.")
-        return exp.Identifier(this=name, quoted=True)
+        identifier = exp.Identifier(this=name, quoted=True).sql(self.name)
+        if self.is_template:
+            return re.sub(r"\{|\r", lambda letter: f"{{{{ {letter[0]!r} }}}}", identifier)
+        # A name cannot be cut in pieces as a text can. To SQL these are comments, and Jinja obeys them.
+        return (
+            f"/* {{% raw %}} */ {identifier} /* {{% endraw %}} */" if JINJA_TAG.search(name) else identifier
+        )
 
-    def as_double(self, value: Sql, lenient: bool = False) -> Sql:
-        kind = exp.TryCast if lenient and self.name in ("duckdb", "spark") else exp.Cast
-        return kind(this=value, to=exp.DataType.build("DOUBLE"))
+    def text(self, value: str) -> str:
+        """A literal that means the same whether or not the query goes through Jinja."""
+        carriage_return = "CHAR(13)" if self.name == "sqlite" else "CHR(13)"
+        pieces = [
+            carriage_return if piece == "\r" else exp.Literal.string(piece).sql(self.name)
+            for piece in _CUTS_IN_TEXT.split(value)
+        ]
+        return pieces[0] if len(pieces) == 1 else f"({' || '.join(pieces)})"
 
-    def as_text(self, value: Sql) -> Sql:
-        return exp.Cast(this=value, to=exp.DataType.build("TEXT"))
-
-    def number(self, value: float) -> Sql:
-        """Without an exponent, a literal may be a DECIMAL."""
+    def number(self, value: float) -> str:
         text = repr(float(value))
         if self.name == "postgres":
-            return self.as_double(exp.Literal.string(text))
+            return self.as_double(f"'{text}'")
         if self.name != "sqlite" or (float(value).is_integer() and abs(value) < 1e15):
-            literal = exp.Literal(
-                this=text if "e" in text else f"{text.removesuffix('.0')}e0", is_string=False
-            )
-            return exp.Paren(this=literal) if text.startswith("-") else literal
+            # Without an exponent, a literal may be a DECIMAL.
+            literal = text if "e" in text else f"{text.removesuffix('.0')}e0"
+            return f"({literal})" if text.startswith("-") else literal
         # SQLite's own parser can miss the last bit, so the number is an integer times a power of two.
         numerator, denominator = float(value).as_integer_ratio()
         power = max(numerator.bit_length() - 53, 0) or 1 - denominator.bit_length()
-        result = self.as_double(whole(numerator >> max(power, 0)))
-        for step in filter(None, [62] * (abs(power) // 62) + [abs(power) % 62]):
-            result = binary(exp.Mul if power > 0 else exp.Div, result, whole(2**step))
-        commented = exp.Paren(this=result)
-        commented.add_comments([text])
-        return commented
+        factors = [self.as_double(str(numerator >> max(power, 0)))]
+        factors += [str(2**62)] * (abs(power) // 62) + [str(2 ** (abs(power) % 62))]
+        return f"({(' * ' if power > 0 else ' / ').join(factors)}) /* {text} */"
 
-    def greatest(self, left: Sql, right: Sql) -> Sql:
-        return call("MAX" if self.name == "sqlite" else "GREATEST", left, right)
+    def as_double(self, value: str) -> str:
+        if self.name in ("duckdb", "spark"):
+            return f"TRY_CAST({value} AS DOUBLE)"
+        return f"CAST({value} AS DOUBLE PRECISION)"
 
-    def least(self, left: Sql, right: Sql) -> Sql:
-        return call("MIN" if self.name == "sqlite" else "LEAST", left, right)
+    def as_text(self, value: str) -> str:
+        return f"CAST({value} AS {'STRING' if self.name == 'spark' else 'TEXT'})"
 
-    def type_name(self, value: Sql) -> Sql:
-        return call("LOWER", self.as_text(call("PG_TYPEOF" if self.name == "postgres" else "TYPEOF", value)))
+    def clipped(self, value: str, low: float | None, high: float | None) -> str:
+        greatest, least = ("MAX", "MIN") if self.name == "sqlite" else ("GREATEST", "LEAST")
+        if low is not None:
+            value = f"{greatest}({value}, {self.number(low)})"
+        return value if high is None else f"{least}({value}, {self.number(high)})"
 
-    def trimmed(self, value: Sql) -> Sql:
-        """As text that compares letter for letter. The blanks are escaped, so that they survive an editor."""
-        escapes = "".join(f"\\u{ord(one):04x}" for one in BLANKS)
-        if self.name == "sqlite":
-            return call("TRIM", self.as_text(value), call("CHAR", *(whole(ord(one)) for one in BLANKS)))
-        if self.name == "spark":
-            return call("BTRIM", self.as_text(value), exp.Var(this=f"'{escapes}'"))
+    def has_type(self, cell: str, kind: TypeKind) -> str:
+        postgres_types, starts = _TYPES[kind]
         if self.name == "postgres":
-            text = call("BTRIM", self.as_text(value), exp.Var(this=f"E'{escapes}'"))
-        else:
-            blanks = r"[\t-\r\x85\pZ]+"
-            pattern = exp.Literal.string(f"^{blanks}|{blanks}$")
-            every = exp.Literal.string("g")
-            text = call("REGEXP_REPLACE", self.as_text(value), pattern, exp.Literal.string(""), every)
-        return exp.Collate(this=text, expression=exp.Identifier(this="C", quoted=True))
+            # COALESCE gives the type beneath a domain.
+            return f"PG_TYPEOF(COALESCE({cell}, NULL)) = ANY(CAST('{{{postgres_types}}}' AS REGTYPE[]))"
+        return is_in(f"LOWER(SUBSTR(TYPEOF({cell}), 1, 4))", map(self.text, starts.split()))
+
+    def is_numeral(self, text: str) -> str:
+        """Each engine's own cast takes more, such as 1_000, 0x10 or 1d."""
+        if self.name == "sqlite":
+            # It has no regular expressions. In a comparison with a number, it converts only a whole numeral.
+            return f"{self.as_double(text)} = {text}"
+        return f"{text} {'RLIKE' if self.name == 'spark' else '~'} '{_NUMERAL}'"
+
+    def trimmed(self, value: str) -> str:
+        """As text that compares letter for letter. The blanks are escaped, so that they survive an editor."""
+        text = self.as_text(value)
+        escapes = "".join(f"\\u{ord(blank):04x}" for blank in BLANKS)
+        if self.name == "sqlite":
+            return f"TRIM({text}, CHAR({', '.join(str(ord(blank)) for blank in BLANKS)}))"
+        if self.name == "spark":
+            return f"BTRIM({text}, '{escapes}')"
+        if self.name == "postgres":
+            return f"(BTRIM({text}, E'{escapes}') COLLATE \"C\")"
+        blanks = r"[\t-\r\x85\pZ]+"
+        return f"(REGEXP_REPLACE({text}, '^{blanks}|{blanks}$', '', 'g') COLLATE \"C\")"
+
+    def translated(self, text: str, replacements: Mapping[str, str]) -> str:
+        """With some letters replaced by others."""
+        old = self.text("".join(replacements))
+        new = self.text("".join(replacements.values()))
+        if self.name != "sqlite":
+            return f"TRANSLATE({text}, {old}, {new})"
+        # It has no TRANSLATE, and its parser cannot nest a REPLACE for each letter.
+        first = "SUBSTR(rest, 1, 1)"
+        letter = f"COALESCE(NULLIF(SUBSTR({new}, INSTR({old}, {first}), 1), ''), {first})"
+        step = f"SELECT done || {letter}, SUBSTR(rest, 2) FROM letters WHERE rest <> ''"
+        letters = f"letters(done, rest) AS (SELECT '', {text} UNION ALL {step})"
+        return f"(WITH RECURSIVE {letters} SELECT done FROM letters WHERE rest = '')"

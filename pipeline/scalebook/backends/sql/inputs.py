@@ -1,106 +1,106 @@
-"""How a database's cells become numbers and levels."""
+"""How a database's cells become numbers and levels. A cell that is refused becomes NULL."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Mapping
 
 import numpy as np
-from sqlglot import exp
 
-from scalebook import limits
 from scalebook.backends import spellings
-from scalebook.backends.sql.dialects import Dialect, Sql, binary, call, case, chained, negated, switch, whole
+from scalebook.backends.sql.dialects import Dialect, case, is_in
 from scalebook.config import Reading
-from scalebook.design.design import NumberInput
+from scalebook.design.design import Design, NumberInput
 from scalebook.design.levels import MISSING, UNSEEN, LevelInput
-from scalebook.sources.spelling import marker_numbers, marker_texts
+from scalebook.limits import LARGEST_VALUE
+from scalebook.sources.spelling import USUAL_MARKERS, marker_numbers, marker_texts
 
-_FRACTIONAL_TYPES = ("deci", "doub", "floa", "nume", "real")  # how their names start
-_text = exp.Literal.string
-
-
-@dataclass(frozen=True)
-class Guarded:
-    """An expression, with the conditions under which it means something."""
-
-    value: Sql
-    missing: tuple[Sql, ...] = ()  # if any of these holds
-    usable: tuple[Sql, ...] = ()  # Unless all of these hold, the row is refused.
+MISSING_NUMBER = "1e200"  # NULL is taken, and a cell that is this large is refused.
+_MOST_REPEATS = 50  # More values than this with one result, as pooled levels have, share a list.
 
 
-def number(dialect: Dialect, cell: Sql, one: NumberInput, reading: Reading) -> Guarded:
+def number(sql: Dialect, cell: str, number_input: NumberInput, design: Design) -> str:
+    """Text is read as in a CSV file, if it is a plain numeral with the declared decimal mark."""
+    reading = design.reading
+    missing = "NULL" if number_input.required else MISSING_NUMBER
     markers = marker_numbers(reading)
-    words = [_text(text) for text in marker_texts(reading) if not text[-1:].isdigit()]
-    is_word = (
-        [exp.In(this=call("TRIM", dialect.as_text(cell)), expressions=[_text(""), *words])] if words else []
-    )
-    value = dialect.as_double(cell, lenient=True)
-    if dialect.name == "postgres":
-        # It has no lenient cast, and cannot cast a boolean at all, so some columns go by way of text.
-        value = dialect.as_double(dialect.as_text(cell)) if one.is_flag else value
-        flags = [(_text("true"), whole(1)), (_text("false"), whole(0))] if one.is_flag else []
-        value = case([(word, exp.Null()) for word in is_word], case(flags, value, dialect.as_text(cell)))
-    valid: list[Sql] = [
-        binary(exp.LTE, call("ABS", value), exp.Literal(this=f"{limits.LARGEST_VALUE:g}", is_string=False))
+    # A Float32 column holds a marker to its own precision.
+    markers += [float(np.float32(marker)) for marker in markers if abs(marker) < 1e38]
+    absent = list(dict.fromkeys(map(sql.number, markers)))
+    if sql.name != "sqlite" and not number_input.required:
+        absent.append(sql.as_double("'NaN'"))
+
+    def checked(value: str, float32_readings: Mapping[float, float]) -> str:
+        branches = [(is_in(value, absent), missing)] if absent else []
+        branches += [
+            (f"{value} = {sql.number(widened)} AND {sql.has_type(cell, 'float32')}", sql.number(edge))
+            for widened, edge in float32_readings.items()
+        ]
+        return case([*branches, (f"ABS({value}) <= {LARGEST_VALUE:g}", value)])
+
+    # PostgreSQL rejects a query that casts a boolean to a number, even in a branch that is never taken.
+    typed = sql.as_double(sql.as_text(cell) if number_input.is_flag and sql.name == "postgres" else cell)
+    branches = [
+        (sql.has_type(cell, "number"), checked(typed, design.float32_readings.get(number_input.column, {})))
     ]
-    # A single-precision column holds a marker to its own precision.
-    spelled = sorted({*markers, *(float(np.float32(marker)) for marker in markers if abs(marker) < 1e38)})
-    marked: list[Sql] = (
-        [exp.In(this=value, expressions=list(map(dialect.number, spelled)))] if markers else []
-    )
-    missing: list[Sql] = [exp.Is(this=cell, expression=exp.Null()), *is_word]
-    if dialect.name == "sqlite":
-        # It would cast any text to 0. Compared with a number, only text that is one is converted.
-        valid.append(binary(exp.EQ, value, cell))
-        marked = [chained(exp.And, [condition, valid[-1]]) for condition in marked]
-    else:
-        missing.append(binary(exp.EQ, value, dialect.as_double(_text("NaN"))))
-    if one.required:
-        return Guarded(value, (), (*valid, *map(negated, marked)))
-    absent = chained(exp.Or, [*missing, *marked])
-    return Guarded(value, (absent,), (chained(exp.Or, [absent, chained(exp.And, valid)]),))
+    text = sql.trimmed(cell)
+    if not number_input.required:
+        branches.insert(0, (f"{cell} IS NULL", missing))
+        branches.append((is_in(f"LOWER({text})", map(sql.text, USUAL_MARKERS)), missing))
+    if reading.missing_values:
+        branches.append((is_in(text, map(sql.text, marker_texts(reading))), missing))
+    if number_input.is_flag:
+        branches += [(f"LOWER({text}) = 'true'", "1"), (f"LOWER({text}) = 'false'", "0")]
+    if reading.decimal == "," or reading.thousands == ".":
+        text = f"REPLACE(REPLACE({text}, '.', '?'), ',', '.')"
+    return case([*branches, (sql.is_numeral(text), checked(sql.as_double(text), {}))])
 
 
-def by_level(
-    dialect: Dialect,
-    cell: Sql,
-    category: LevelInput,
-    reading: Reading,
-    result_of: Callable[[int | None], Sql],
-) -> Sql:
-    """`result_of` is given the level that a cell takes, or MISSING, or None if the cell is refused."""
+def level(sql: Dialect, cell: str, category: LevelInput, reading: Reading) -> str:
+    """The level's name. The first of several lookups to give a text decides, and an empty text refuses."""
 
-    def result(code: int) -> Sql:
-        return result_of(category.resolved(code))
+    def name_of(code: int) -> str:
+        resolved = category.resolved(code)
+        return sql.text("" if resolved is None or resolved == MISSING else category.levels[resolved])
 
-    text, found = dialect.trimmed(cell), result(UNSEEN)
-    # From the last resort to the first: a lookalike, a number's value, a whole number, and the exact text.
-    alike = [(_text(form), result(code)) for form, code in spellings.lookalike_texts(category).items()]
-    found = switch(call("LOWER", text), [branch for branch in alike if branch[1] != found], found)
-    values = spellings.number_values(category, reading)
-    if any(code != MISSING for code in values.values()):
-        # Each engine spells a float or a DECIMAL in its own way. By way of text, PostgreSQL takes any column.
-        value = cell if dialect.name == "sqlite" else dialect.as_double(text)
-        numbers = [(dialect.number(number), result(code)) for number, code in values.items()]
-        by_value = switch(value, numbers, result(UNSEEN))
-        kind = call("SUBSTR", dialect.type_name(cell), whole(1), whole(4))
-        is_text = negated(exp.In(this=kind, expressions=list(map(_text, _FRACTIONAL_TYPES))))
-        found = case(
-            [(is_text, found), (binary(exp.EQ, call("LOWER", text), _text("nan")), result(MISSING))], by_value
-        )
-    wholes = [
-        (_text(f"{digits}."), result(code))
-        for digits, code in spellings.whole_numbers(category, reading).items()
-    ]
-    trim = (
-        call("RTRIM", text, _text("0"))
-        if dialect.name != "spark"
-        else exp.Trim(this=text, expression=_text("0"), position="TRAILING")
-    )
-    found = switch(case([(exp.Like(this=text, expression=_text("%0")), trim)]), wholes, found)
+    def by_text(subject: str, codes: Mapping[str, int]) -> list[str]:
+        return _lookups(subject, {sql.text(text): name_of(code) for text, code in codes.items()})
+
+    text = sql.trimmed(cell)
     exact = spellings.exact_texts(category, reading)
-    if dialect.name == "sqlite":  # It has no booleans.
+    if sql.name == "sqlite":  # It has no booleans.
         exact = {
             digit: exact[word] for digit, word in (("0", "false"), ("1", "true")) if word in exact
         } | exact
-    texts = [(_text(one), result(code)) for one, code in exact.items()]
-    return switch(call("COALESCE", text, _text("")), texts, found)
+    lookups = by_text(f"COALESCE({text}, '')", exact)
+
+    wholes = {f"{digits}.": code for digits, code in spellings.whole_numbers(category, reading).items()}
+    without_zeros = f"TRIM(TRAILING '0' FROM {text})" if sql.name == "spark" else f"RTRIM({text}, '0')"
+    lookups += by_text(case([(f"{text} LIKE '%0'", without_zeros)]), wholes)
+
+    values = spellings.number_values(category, reading)
+    if values:
+        # Each engine spells a float in its own way. By way of text, PostgreSQL can cast any column.
+        is_fraction = sql.has_type(cell, "fraction")
+        value = case([(is_fraction, cell if sql.name == "sqlite" else sql.as_double(text))])
+        lookups += _lookups(value, {sql.number(number): name_of(code) for number, code in values.items()})
+        lookups.append(case([(f"{is_fraction} AND LOWER({text}) = 'nan'", name_of(MISSING))]))
+
+    if lookalikes := spellings.lookalike_texts(category):
+        lookups += by_text(sql.translated(text, spellings.letter_folds(category)), lookalikes)
+
+    if category.unseen != "error":
+        has_time_of_day = f"{sql.has_type(cell, 'timestamp')} AND {text} NOT LIKE '% 00:00:00'"
+        lookups.append(case([(has_time_of_day, "''")]))
+    return f"NULLIF(COALESCE({', '.join(lookups)}, {name_of(UNSEEN)}), '')"
+
+
+def _lookups(subject: str, results: Mapping[str, str]) -> list[str]:
+    """Expressions that give the subject's result between them, and NULL where it has none."""
+    values_by_result = defaultdict(list)
+    for value, result in results.items():
+        values_by_result[result].append(value)
+    shared = {result: values for result, values in values_by_result.items() if len(values) > _MOST_REPEATS}
+    singles = [(value, result) for value, result in results.items() if result not in shared]
+    lookups = [case(singles, subject=subject)] if singles else []
+    if shared:
+        lookups.append(case((is_in(subject, values), result) for result, values in shared.items()))
+    return lookups
