@@ -77,7 +77,7 @@ class Inverse(Operation):
         uses: list[tuple[str, Use]] = [(name, "number") for name in design.names]
         uses += [(name, "category") for name in design.groups]
         self._target = design.response.column if design.response else None
-        self.contract = Contract(tuple(uses), ((self._target, "number"),) if self._target else ())
+        self.contract = Contract(tuple(uses), ((self._target, "number"),) if self._target is not None else ())
         self._dummies = {factor.name: dummies_of(design, factor) for factor in design.factors}
         self._carriers = {
             one.column: index

@@ -22,6 +22,7 @@ from scalebook.files.locations import Location, open_input
 from scalebook.parallel.threads import in_order
 from scalebook.phrases import counted, quoted
 from scalebook.sources.blocks import Block, blocks, whole_lines
+from scalebook.sources.columnar import from_arrow
 from scalebook.sources.handmade.dialect import ALIGNED, dialect_of
 from scalebook.sources.handmade.extent import blank, may_be_note
 from scalebook.sources.handmade.header import SEARCHED_ROWS
@@ -164,7 +165,7 @@ class DelimitedTable(Table):
 
     def _trimmed(self, table: Any, lines: Any) -> Part:
         """Without the unnamed columns at the end, and with null for an empty cell."""
-        frame, named = pl.DataFrame(table), len(self.schema)
+        frame, named = from_arrow(table), len(self.schema)
         for number, extra in enumerate(frame.get_columns()[named:], named + 1):
             for row in np.flatnonzero(~blank(extra))[:1].tolist():
                 text = self.dialect.separator.join(str(cell or "") for cell in frame.row(row))
@@ -204,5 +205,5 @@ def _joined(spelling: Spelling, frames: list[pl.DataFrame]) -> pl.DataFrame:
     with suppress(pl.exceptions.SchemaError):
         return pl.concat(frames)
     return pl.concat(
-        pl.DataFrame([as_text(cells, spelling.decimal or ".") for cells in one]) for one in frames
+        pl.DataFrame({cells.name: as_text(cells, spelling.decimal or ".") for cells in one}) for one in frames
     )

@@ -88,7 +88,9 @@ class Layout:
         offset = (
             np.log(values.numbers[self.exposure])
             if self.exposure
-            else values.numbers.get(self.offset or "", np.zeros(len(block)))
+            else np.zeros(len(block))
+            if self.offset is None
+            else values.numbers[self.offset]
         )
         weight = np.ones(len(block)) if block.weights is None else block.weights
         levels = np.array(codes, np.int32).reshape(len(codes), len(block)).T.copy()

@@ -46,7 +46,7 @@ def best_header(rows: Sequence[Row], wanted: Collection[str]) -> Rank:
     widest = max((len(cells) for _, _, cells in used), default=0)
     best, above_is_data = Rank(), False
     for position, (index, row, cells) in enumerate(used):
-        matches, numbers = len(names.intersection(map(folded, cells))), sum(map(is_figure, cells))
+        matches, numbers = len(names.intersection(map(folded, row))), sum(map(is_figure, cells))
         below = [other for _, other, _ in used[position + 1 : position + 6]]
         fitting = sum(len(other) >= _width(row) and _width(other) <= len(row) for other in below)
         fits = 2 * fitting >= len(below)
@@ -68,7 +68,11 @@ def header_names(
     above: Sequence[Row], header: Row, below: Sequence[Row], wanted: Collection[str], name: str, place: str
 ) -> list[str]:
     """Empty cells at the end go. Any other empty or repeated cell is named for its position."""
-    names = [cell.strip() or f"column_{number}" for number, cell in enumerate(header[: _width(header)], 1)]
+    names = [cell.strip() for cell in header[: _width(header)]]
+    if "" not in wanted:
+        names = [name or f"column_{number}" for number, name in enumerate(names, 1)]
+    elif "" not in names and len(header) > len(names):
+        names.append("")
     if not names:
         raise DataError(f"{name} is empty: it has no header", "Check the export that should have filled it.")
     _refuse_data_above(above, len(names), below, f"{name}, {place}")
