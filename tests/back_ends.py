@@ -21,6 +21,9 @@ from support import free_port, package, program, require, write
 def inserted(database, frame, placeholder):
     kinds = {
         pl.Float64: "DOUBLE PRECISION",
+        pl.Float32: "REAL",
+        pl.Date: "DATE",
+        pl.Datetime("ms"): "TIMESTAMP",
         pl.String: "TEXT",
         pl.Decimal(38, 3): "DECIMAL(18, 3)",
         pl.Int64: "BIGINT",
@@ -43,7 +46,12 @@ def duckdb_engine():
 
 def sqlite_engine():
     with closing(sqlite3.connect(":memory:")) as database:
-        yield lambda frame, sql: inserted(database, frame, "?") or database.execute(sql).fetchall()
+
+        def run(frame, sql):
+            inserted(database, frame.cast({pl.Date: pl.String, pl.Datetime: pl.String}), "?")
+            return database.execute(sql).fetchall()
+
+        yield run
 
 
 def postgres_engine():
@@ -92,6 +100,7 @@ def spark_engine():
             "spark.ui.enabled": "false",
             "spark.sql.codegen.wholeStage": "false",
             "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+            "spark.sql.session.timeZone": "UTC",
             "spark.driver.host": "127.0.0.1",
             "spark.sql.warehouse.dir": folder,
         }
@@ -123,7 +132,7 @@ def recalculated(cases):
                 books[artifact] = openpyxl.load_workbook(io.BytesIO(render(artifact, "r.xlsx")))
             inputs = len(artifact.inputs) + bool(artifact.design.model.extra_column)
             for label, cell in books[artifact]["Calculator"][f"A8:B{7 + inputs}"]:
-                value = record[label.value]
+                value = record[label.value or ""]
                 cell.value = None if value != value else value
                 cell.data_type = "s" if isinstance(value, str) else "n"
             books[artifact].save(f"{folder}/{number}.xlsx")

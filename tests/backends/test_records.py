@@ -2,6 +2,7 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
 from decimal import Decimal
 
 import numpy as np
@@ -94,6 +95,16 @@ def test_other_spellings_of_missing():
     assert artifact.transform_record({"x": Decimal.from_float(41.1)}) == artifact.transform_record(
         {"x": 41.1}
     )
+
+
+def test_a_date_is_one_level_in_any_type():
+    artifact = fit({"c": [date(2024, 1, 1), date(2024, 2, 1), None]}, categorical=["c"], missing="mean")
+    for plain, others in {
+        "2024-02-01": [date(2024, 2, 1), pd.Timestamp("2024-02-01"), np.datetime64("2024-02-01")],
+        None: [pd.NaT, np.datetime64("NaT", "s")],
+    }.items():
+        expected = artifact.transform_record({"c": plain})
+        assert [artifact.transform_record({"c": cell}) for cell in others] == [expected] * len(others)
 
 
 @pytest.mark.parametrize("change", [{"age": np.int64(41)}, {"age": np.float32(41)}, {"region": "west"}])

@@ -1,16 +1,23 @@
 """One artifact gives one answer: in a batch, a record, scikit-learn, Feast, SQL and a workbook."""
 
+import io
 import math
 import os
 import sqlite3
 import subprocess
+import time
+import unicodedata
 from contextlib import closing
+from datetime import date, datetime
 from decimal import Decimal
 from functools import cache
+from itertools import accumulate
 from typing import get_args
 
 import duckdb
+import jinja2
 import numpy as np
+import openpyxl
 import polars as pl
 import pytest
 from hypothesis import given, settings
@@ -20,6 +27,7 @@ import scalebook as sb
 from back_ends import ENGINES, recalculated
 from portfolios import EVERY_STEP, belgian, claims, designs
 from scalebook.design import nodes
+from scalebook.reports.files import render
 from scalebook.sklearn import StoredScaler
 from support import ROOT, case, feast_python, fit, require_everything, write
 
@@ -86,11 +94,13 @@ def test_records_and_scikit_learn(artifact):
 
 
 FEAST = """
+import copy
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
 import polars as pl
-from feast import FeatureStore
+from feast import FeatureStore, Field, RequestSource
+from feast.types import Float32
 from feast_serving import KEY, offline_and_online, raw_store
 import scalebook as sb
 from scalebook.feast import scaled_view
@@ -102,6 +112,20 @@ numeric = [one.column for one in artifact.design.numbers]
 store, raw = raw_store(Path("feast").resolve(), rows, numeric, ["re.gion"])
 for path in ("earlier.parquet", "a.parquet"):
     store.apply([scaled_view(path, [raw])])
+# Feast tries each view on a made-up level, which the first artifact refuses.
+store.apply([copy.copy(scaled_view("earlier.parquet", [raw], name="strict"))])
+store.apply([store.get_on_demand_feature_view("strict"), store.get_on_demand_feature_view("scaled")])
+try:
+    made_up = {"re.gion": ["hello world"]} | dict.fromkeys(numeric, [1.0])
+    store.get_on_demand_feature_view("strict").transform_dict(made_up)
+    sys.exit("a request with that level was served")
+except sb.DataError:
+    pass
+request = RequestSource(name="request", schema=[Field(name="c", dtype=Float32)])
+store.apply([scaled_view("banded.parquet", [request], name="banded")])
+for count in (1, 12):
+    served = store.get_on_demand_feature_view("banded").transform_dict({"c": [0.699999988079071] * count})
+    assert served["z_c=[0.7,inf)"] == [1] * count
 # A new store has only what the registry kept.
 found = offline_and_online(FeatureStore(config=store.config), artifact, rows[KEY, "event_timestamp"])
 for name, frame in zip(("offline", "online"), found):
@@ -114,9 +138,11 @@ def test_feast(artifact):
     write("rows.parquet", awkward(1))
     artifact.save("a.parquet")
     fit(awkward(0)[:200], missing="mean", **COLUMNS).save("earlier.parquet")
+    fit({"c": [0, 1]}, numeric=["c"], features={"c": {"bands": [0.7]}}, dummies="none").save("banded.parquet")
+    folders = [str(ROOT / name) for name in ("examples", "pipeline", "schemas")]
     subprocess.run(
         [python, "-c", FEAST],
-        env=os.environ | {"PYTHONPATH": str(ROOT / "examples")},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(folders)},
         check=True,
         timeout=200,
     )
@@ -194,7 +220,120 @@ def belgian_cases():
     return belgian(), rows, each_alone(belgian(), rows)
 
 
-TABLES = {"awkward": lambda: [awkward_cases()], "drawn": drawn_cases, "belgian": lambda: [belgian_cases()]}
+def twins(training, pairs, dtype=None, name="c", **settings):
+    """A model of one column, rows with each pair's first cell, and the answers for its second.
+
+    Each level or band has a price of its own. A second cell of None means that the first is refused.
+    """
+    kind = "numeric" if "features" in settings else "categorical"
+    scaler = fit(pl.DataFrame({name: training}), **{kind: [name]}, **settings)
+    slopes = {feature: 0.1 * (place + 1) for place, feature in enumerate(scaler.features)}
+    model = scaler.with_coefficients({"const": 1, **slopes}, link="log")
+    cells, plain_cells = zip(*pairs, strict=True)
+    rows = pl.DataFrame({"n": range(len(pairs)), name: pl.Series(cells, dtype=dtype)})
+    answers = each_alone(model, pl.DataFrame({name: plain_cells}))
+    assert [price is None for _, price in answers] == [cell is None for cell in plain_cells]
+    return model, rows, answers
+
+
+NAMES = ["0", "ÖRNSKÖLDSVIK", "İZMİR", "ΟΔΟΣ", "Straße", "ガス", "Москва"]
+LOOKALIKES = [
+    ("Örnsköldsvik", "ÖRNSKÖLDSVIK"),
+    (unicodedata.normalize("NFD", " örnskÖldsvik."), "ÖRNSKÖLDSVIK"),
+    ("Ö\uff32nsköldsvi\u212a\uff0e", "ÖRNSKÖLDSVIK"),
+    ("İzmİr", "İZMİR"),
+    ("Οδος", "ΟΔΟΣ"),
+    ("STRA\u1e9eE", "Straße"),
+    ("\uff76\uff9e\uff7d", "ガス"),
+    ("мОСКВА", "Москва"),
+]
+STRANGERS = [("Ornskoldsvik", "0"), ("STRASSE", "0")]
+TAGS = ["0", "{{ 7*7 }}", "49", "{% endraw %}", "{#a#}", "{{{"]
+DAYS = [date(2024, 1, 1), date(2024, 2, 29), date(1969, 7, 20)]
+TINY_AND_HUGE = [0.5, 1e-5, 1e-7, 1e5, 1.5e16]
+BANDS = {"features": {"c": {"bands": [0.1, 0.7, 0.900000001]}}}
+
+
+@cache
+def spelled_cases():
+    """Cells that mean what a plainer cell means."""
+    at_midnight = [(datetime(day.year, day.month, day.day), day) for day in DAYS]
+    notations = {
+        1e-5: ["0.00001", "1e-5", "1.0E-5", "1.00E-05"],
+        1e-7: ["1e-7", "0.0000001"],
+        1e5: ["1e+05"],
+        1.5e16: ["15000000000000000", "1.5E16"],
+        0.5: ["1E5", "1e-6"],  # These are unseen, and take the reference.
+    }
+    return {
+        "merged": twins(
+            NAMES, LOOKALIKES + STRANGERS, unseen="reference", reading={"similar_levels": "merge"}
+        ),
+        "alike": twins(NAMES, [(cell, None) for cell, _ in LOOKALIKES] + STRANGERS, unseen="reference"),
+        "tags": twins(TAGS, [(tag, tag) for tag in TAGS], name="{{ c }}", unseen="reference"),
+        "notations": twins(
+            TINY_AND_HUGE,
+            [(text, number) for number, texts in notations.items() for text in texts],
+            unseen="reference",
+        ),
+        "floats": twins(["0.5", "0.00001", "1e-7"], [(1e-5, "0.00001"), (1e-7, "1e-7"), (1e-6, None)]),
+        "float32 levels": twins(
+            [0.1, 0.2, 1e-5], [(0.1, 0.1), (0.2, 0.2), (1e-5, 1e-5), (0.3, None)], pl.Float32
+        ),
+        "dates": twins(DAYS, [(day, day) for day in DAYS]),
+        "timestamps": twins(
+            DAYS, [*at_midnight, (datetime(2024, 2, 29, 12), None)], pl.Datetime("ms"), unseen="reference"
+        ),
+        "float32 edges": twins(
+            [0.0, 0.5, 0.8, 1.0], [(0.1, 0.5), (0.7, 0.8), (0.6999999, 0.5), (0.9, 0.8)], pl.Float32, **BANDS
+        ),
+        "float64 edges": twins([0.0, 0.5, 0.8, 1.0], [(0.7, 0.8), (float(np.float32(0.7)), 0.5)], **BANDS),
+        "no name": twins([1, 2, 4], [(3.0, 3.0), (None, None)], name="", features={}),
+        "markers": twins(
+            [1, 2, 4],
+            [(-1.0, None), (-300.0, None), (-301.0, -301.0)],
+            features={},
+            reading={"missing_values": [*range(-300, 0), *(f"not known {number}" for number in range(300))]},
+        ),
+    }
+
+
+def spelled_cases_without(*names):
+    return [case for name, case in spelled_cases().items() if name not in names]
+
+
+TABLES = {
+    "awkward": lambda: [awkward_cases()],
+    "drawn": drawn_cases,
+    "belgian": lambda: [belgian_cases()],
+    "spelled": spelled_cases_without,
+}
+# SQLite has no types for these, and two engines have no empty names.
+BEYOND_ENGINES = {
+    "duckdb": ["no name"],
+    "postgres": ["no name"],
+    "sqlite": ["float32 edges", "timestamps"],
+    "spark": [],
+}
+
+
+def answer(apply, rows):
+    try:
+        return apply(rows)
+    except sb.DataError:
+        return None
+
+
+def test_a_cell_means_the_same_in_a_frame_in_pandas_and_in_a_csv_file():
+    for name, (artifact, rows, answers) in spelled_cases().items():
+        assert each_alone(artifact, rows) == answers, name
+        for row, (_, price) in zip(rows.iter_slices(1), answers, strict=True):
+            in_pandas = answer(artifact.predict, row.to_pandas().set_axis(row.columns, axis=1))
+            assert (None if in_pandas is None else in_pandas["prediction"].item()) == price, name
+        usable = rows.filter(pl.Series([price is not None for _, price in answers]))
+        sb.predict(artifact, write("rows.csv", usable), "priced.parquet", accept=True)
+        prices = [price for _, price in answers if price is not None]
+        assert pl.read_parquet("priced.parquet")["prediction"].to_list() == prices, name
 
 
 def test_the_table_of_cases_has_every_node_and_both_outcomes():
@@ -214,14 +353,11 @@ def test_the_table_of_cases_has_every_node_and_both_outcomes():
 
 @pytest.mark.parametrize("table", TABLES)
 def test_records_and_lazy_frames_have_the_bits_of_a_batch(table):
-    def answer(apply, record):
-        try:
-            return apply(record)
-        except sb.DataError:
-            return None
-
     for artifact, rows, answers in TABLES[table]():
-        for record, (features, price) in zip(rows.to_dicts(), answers, strict=True):
+        records = rows.to_dicts()
+        if artifact.design.float32_readings and rows.dtypes[-1] == pl.Float32:
+            records = [{"c": cell} for cell in rows["c"].to_numpy()]  # Python's floats are Float64.
+        for record, (features, price) in zip(records, answers, strict=True):
             scaled = answer(artifact.transform_record, record)
             assert (scaled and tuple(scaled[name] for name in artifact.features)) == features
             assert answer(artifact.predict_record, record) == price
@@ -242,7 +378,8 @@ def engine(request):
 @pytest.mark.parametrize("table", TABLES)
 def test_sql_agrees_with_a_batch(engine, table):
     dialect, execute = engine
-    for artifact, rows, answers in TABLES[table]():
+    cases = spelled_cases_without(*BEYOND_ENGINES[dialect]) if table == "spelled" else TABLES[table]()
+    for artifact, rows, answers in cases:
         scaled = sorted(execute(rows, artifact.to_sql(dialect, "my table", keep="n")))
         priced = sorted(execute(rows, artifact.to_sql(dialect, "my table", predict=True)))
         # Only a logarithm may differ, in its last bits.
@@ -256,17 +393,73 @@ def test_sql_agrees_with_a_batch(engine, table):
                 assert found == [z if exact else pytest.approx(z, rel=1e-13, abs=1e-13) for z, exact in pairs]
 
 
+def test_jinja_evaluates_the_relation_and_nothing_else(engine):
+    dialect, execute = engine
+    levels = [*TAGS, "a\rb", "a\nb"]  # Jinja changes line ends too.
+    artifact, rows, answers = twins(levels, [(level, level) for level in levels], name="{{ c }}")
+    table = "`my table`" if dialect == "spark" else '"my table"'
+
+    def rendered(artifact, **options):
+        return jinja2.Template(artifact.to_sql(dialect, **options)).render(ref=lambda _: table)
+
+    scaling = rendered(artifact, from_="{{ ref('x') }}", keep="n")
+    assert [row[1:] for row in sorted(execute(rows, scaling))] == [features for features, _ in answers]
+    assert all(f"{name}{table[0]}" in scaling for name in artifact.features)
+    for source in ({"from_": "{{ ref('x') }}"}, {"table": "my table"}):
+        priced = sorted(execute(rows, rendered(artifact, predict=True, **source)))
+        assert [row[-1] for row in priced] == pytest.approx([price for _, price in answers], rel=1e-12)
+
+
+NEVER_NUMBERS = ["1_000", "abc", "0x10", "1d", "1e999", "inf", "1e", "--1", "1 2", "true", "\u0661"]
+
+
+@pytest.mark.parametrize(
+    ("reading", "numbers", "refused"),
+    [
+        ({}, {"1.001": 1.001, " -2\t": -2, "+.5e1": 5, "7.": 7}, ["1,5"]),
+        ({"decimal": ","}, {"1,001": 1.001, "2": 2, "-9,0": None}, ["1.001", "1.5"]),
+    ],
+)
+def test_sql_takes_text_as_a_number_only_as_a_csv_file_does(engine, reading, numbers, refused):
+    dialect, execute = engine
+    artifact = fit({"x": [1, 4]}, missing="mean", reading={"missing_values": [-9, "?"], **reading})
+    numbers = numbers | dict.fromkeys(["", " ?", "NA", "null", "NaN", None])
+    texts = [*numbers, *refused, *NEVER_NUMBERS]
+    expected = [artifact.transform_record({"x": number})["x"] for number in numbers.values()]
+    rows = pl.DataFrame({"n": range(len(texts)), "x": texts})
+    scaled = sorted(execute(rows, artifact.to_sql(dialect, "my table", keep="n")))
+    assert [z for _, z in scaled] == expected + [None] * (len(texts) - len(numbers))
+    source = write("rows.csv", rows.head(len(numbers)).write_csv(separator=";") + "99;0.5\n" * (not reading))
+    sb.transform(artifact, source, "scaled.parquet", accept=True)
+    assert pl.read_parquet("scaled.parquet")["x"].to_list()[: len(numbers)] == expected
+
+
+def test_sql_for_many_levels_cleans_each_cell_once(engine):
+    dialect, execute = engine
+    rows = pl.DataFrame({"c": [f"level {row % 200}" for row in range(2000)], "x": np.sqrt(np.arange(2000))})
+    scaler = fit(rows, numeric=["x"], categorical=["c"], interactions=[["x", "c"]], unseen="reference")
+    artifact = scaler.with_coefficients(dict.fromkeys(["const", *scaler.features], 0.01))
+    start = time.monotonic()
+    scaled = execute(rows, artifact.to_sql(dialect, "my table"))
+    priced = execute(rows, artifact.to_sql(dialect, "my table", predict=True))
+    assert time.monotonic() - start < 60  # An engine that inlines the cleaning takes several minutes.
+    assert scaled == artifact.transform(rows).rows()
+    assert [row[-1] for row in priced] == pytest.approx(artifact.predict(rows)["prediction"].to_list())
+
+
 @pytest.mark.parametrize("table", TABLES)
 def test_the_workbook_agrees_with_a_batch(table):
-    if table == "awkward":
+    if table in ("awkward", "spelled"):
         require_everything()
-    count = {"awkward": None, "drawn": 1, "belgian": 2}[table]
+    count = {"drawn": 1, "belgian": 2}.get(table)
+    # A level is typed as text, and a number is a Float64.
+    typed = spelled_cases_without("floats", "float32 levels", "dates", "timestamps", "float32 edges")
     cases = [
         (artifact, record, price)
-        for artifact, rows, answers in TABLES[table]()
+        for artifact, rows, answers in (typed if table == "spelled" else TABLES[table]())
         for record, (_, price) in list(zip(rows.to_dicts(), answers, strict=True))[:count]
         # A spreadsheet keeps fifteen digits of what is typed.
-        if record.get("age") != math.nextafter(25, 0)
+        if record.get("age") != math.nextafter(25, 0) and record.get("c") != float(np.float32(0.7))
     ]
     for (artifact, record, price), sheet in zip(cases, recalculated([one[:2] for one in cases]), strict=True):
         cells = ["B3", "B4", "B6"] if artifact.model.link == "log" and price != 0 else ["B3", "B4"]
@@ -274,6 +467,22 @@ def test_the_workbook_agrees_with_a_batch(table):
         assert [sheet[cell].value for cell in cells] == [expected] * len(cells), record
         if table == "awkward" and price:
             assert ("Outside the training range" in (sheet["E8"].value or "")) == (record["age"] == -5)
+
+
+def test_the_formulas_are_within_the_limits_of_excel():
+    bands = {"bands": [band / 7 for band in range(1, 100)]}
+    banded = fit({"x": np.arange(200) / 14}, features={"x": bands}, missing="mean")
+    artifacts = [case[0] for case in spelled_cases().values()]
+    for artifact in [
+        *artifacts,
+        with_every_step(),
+        banded.with_coefficients({"const": 1}, absent_as_zero=True),
+    ]:
+        book = openpyxl.load_workbook(io.BytesIO(render(artifact, "r.xlsx")))
+        for formula in (cell.value for row in book["Calculator"] for cell in row if cell.data_type == "f"):
+            steps = [{"(": 1, ")": -1}.get(letter, 0) for letter in formula]
+            assert max(accumulate(steps)) <= 64
+            assert len(formula) <= 8192
 
 
 def test_the_workbook_with_odd_levels_offsets_and_words(artifact):

@@ -22,15 +22,16 @@ _CUTS_IN_TEXT = re.compile(r"(?<=\{)(?=[{%#])|(?<=\$)(?=\{)|(?=\r)|(?<=\r)")
 _NUMERAL = "^[-+]?([0-9]{1,100}([.][0-9]{0,100})?|[.][0-9]{1,100})([eE][-+]?0*1?[0-9]{1,2})?$"
 
 TypeKind = Literal["number", "fraction", "float32", "timestamp"]
-# For each kind, PostgreSQL's types, and the first four letters of the other engines' types.
+# For each kind: PostgreSQL's types, SQLite's, and the first four letters of DuckDB's and Spark's.
 _TYPES = {
     "number": (
         "int2,int4,int8,float4,float8,numeric",
-        "int inte tiny smal bigi huge uint utin usma ubig uhug deci doub floa real",
+        "integer real",
+        "int inte tiny smal bigi huge uint utin usma ubig uhug deci doub floa",
     ),
-    "fraction": ("float4,float8,numeric", "deci doub floa real"),
-    "float32": ("float4", "floa"),
-    "timestamp": ("timestamp,timestamptz", "time"),
+    "fraction": ("float4,float8,numeric", "real", "deci doub floa"),
+    "float32": ("float4", "", "floa"),
+    "timestamp": ("timestamp,timestamptz", "", "time"),
 }
 
 
@@ -111,7 +112,9 @@ class Dialect:
         return value if high is None else f"{least}({value}, {self.number(high)})"
 
     def has_type(self, cell: str, kind: TypeKind) -> str:
-        postgres_types, starts = _TYPES[kind]
+        postgres_types, sqlite_types, starts = _TYPES[kind]
+        if self.name == "sqlite":
+            return is_in(f"TYPEOF({cell})", map(self.text, sqlite_types.split()))
         if self.name == "postgres":
             # COALESCE gives the type beneath a domain.
             return f"PG_TYPEOF(COALESCE({cell}, NULL)) = ANY(CAST('{{{postgres_types}}}' AS REGTYPE[]))"

@@ -15,7 +15,7 @@ from scalebook.phrases import counted, listed
 
 _MOST_COLUMNS = {"postgres": 1_664, "sqlite": 2_000}
 # Without these, an engine would copy the cleaning of an input into every feature that uses it.
-_AGAINST_INLINING = {"postgres": "\nOFFSET 0", "sqlite": "\nLIMIT -1 OFFSET 0"}
+_AGAINST_INLINING = {"postgres": "OFFSET 0", "sqlite": "LIMIT -1 OFFSET 0"}
 
 
 def select(
@@ -56,9 +56,9 @@ def _cleaned(design: Design, sql: Dialect, numbers: Iterable[NumberInput]) -> di
     return columns
 
 
-def _select(sql: Dialect, columns: dict[str, str]) -> str:
-    lines = [f"{value} AS {sql.identifier(name)}" for name, value in columns.items()]
-    return "SELECT\n  " + ",\n  ".join(lines)
+def _named(sql: Dialect, columns: dict[str, str]) -> str:
+    lines = [f"\n  {value} AS {sql.identifier(name)}" for name, value in columns.items()]
+    return ",".join(lines) + "\n"
 
 
 def _scaling(design: Design, sql: Dialect, source: str, keep: Sequence[str]) -> str:
@@ -66,14 +66,13 @@ def _scaling(design: Design, sql: Dialect, source: str, keep: Sequence[str]) -> 
     _check_result(sql, names)
     # A kept column may be an input too, so it travels under a name of its own.
     kept = {f"kept {index}": _cell(sql, name) for index, name in enumerate(keep)}
-    inner = _select(sql, kept | _cleaned(design, sql, design.numbers))
+    inner = _named(sql, kept | _cleaned(design, sql, design.numbers))
     expressions = Expressions(design, sql)
     values = [f"{CLEANED}.{sql.identifier(alias)}" for alias in kept]
     values += [expressions.value_or_null(feature.scaled) for feature in design.features]
-    outer = _select(sql, dict(zip(names, values, strict=True)))
-    return (
-        f"{outer}\nFROM (\n{inner}\nFROM {source} AS t{_AGAINST_INLINING.get(sql.name, '')}\n) AS {CLEANED}"
-    )
+    outer = _named(sql, dict(zip(names, values, strict=True)))
+    fence = _AGAINST_INLINING.get(sql.name, "")
+    return f"SELECT{outer}FROM (\nSELECT{inner}FROM {source} AS t\n{fence}) AS {CLEANED}"
 
 
 def _short(sql: Dialect, name: str) -> str:
@@ -105,18 +104,20 @@ def _prediction(design: Design, sql: Dialect, source: str, name: str) -> str:
     """The result has all of the table's columns, so the cleaned inputs must stay out of `t.*`."""
     cleaned = _cleaned(design, sql, design.prediction_numbers)
     prediction = Expressions(design, sql, "\n    ").value_or_null(design.prediction, also_needs=cleaned)
-    columns = "t.*"
+    columns, lateral_view = "t.*", ""
+    # DuckDB would turn a subquery into a join, which loses the order of the rows, and Spark would inline it.
     if cleaned and sql.name == "duckdb":
-        # It would turn a subquery into a join, which loses the order of the rows.
         fields = ",\n  ".join(f"{sql.identifier(column)} := {value}" for column, value in cleaned.items())
         source = f"(\nSELECT t.*, STRUCT_PACK(\n  {fields}\n) AS {CLEANED}\nFROM {source} AS t\n)"
         columns = f"t.* EXCLUDE ({CLEANED})"
+    elif cleaned and sql.name == "spark":
+        lateral_view = f"LATERAL VIEW INLINE(ARRAY(STRUCT({_named(sql, cleaned)}))) {CLEANED}\n"
     elif cleaned:
-        inner = _select(sql, cleaned) + _AGAINST_INLINING.get(sql.name, "")
-        prediction = f"(SELECT {prediction}\nFROM (\n{inner}\n) AS {CLEANED})"
+        inner = f"SELECT{_named(sql, cleaned)}{_AGAINST_INLINING[sql.name]}"
+        prediction = f"(SELECT {prediction}\nFROM ({inner}) AS {CLEANED})"
     column = sql.identifier(name)
     return (
         f"SELECT\n  {columns},\n  {prediction} AS {column}\nFROM {source} AS t\n"
         "-- This name is ambiguous, and so an error, if the table already has such a column.\n"
-        f"CROSS JOIN (SELECT 1 AS {column}) AS new_column WHERE {column} = 1"
+        f"CROSS JOIN (SELECT 1 AS {column}) AS new_column\n{lateral_view}WHERE {column} = 1"
     )
