@@ -108,7 +108,7 @@ from scalebook.feast import scaled_view
 rows = pl.read_parquet("rows.parquet")
 rows = rows.with_columns(pl.col("n").cast(str).alias(KEY), event_timestamp=datetime(2025, 1, 1, tzinfo=UTC))
 artifact = sb.load("a.parquet")
-numeric = [one.column for one in artifact.design.numbers]
+numeric = [number.column for number in artifact.design.numbers]
 store, raw = raw_store(Path("feast").resolve(), rows, numeric, ["re.gion"])
 for path in ("earlier.parquet", "a.parquet"):
     store.apply([scaled_view(path, [raw])])
@@ -127,8 +127,8 @@ for count in (1, 12):
     served = store.get_on_demand_feature_view("banded").transform_dict({"c": [0.699999988079071] * count})
     assert served["z_c=[0.7,inf)"] == [1] * count
 # A new store has only what the registry kept.
-found = offline_and_online(FeatureStore(config=store.config), artifact, rows[KEY, "event_timestamp"])
-for name, frame in zip(("offline", "online"), found):
+frames = offline_and_online(FeatureStore(config=store.config), artifact, rows[KEY, "event_timestamp"])
+for name, frame in zip(("offline", "online"), frames):
     frame.write_parquet(f"{name}.parquet")
 """
 
@@ -177,7 +177,7 @@ def with_every_step():
 
 def each_alone(artifact, rows):
     """The batch's answer for each row: its features and its prediction, with None for a refusal."""
-    found = []
+    outcomes = []
     for row in rows.iter_slices(1):
         answers = []
         for apply, names in ((artifact.transform, artifact.features), (artifact.predict, ["prediction"])):
@@ -185,8 +185,8 @@ def each_alone(artifact, rows):
                 answers.append(apply(row)[list(names)].row(0))
             except sb.DataError:
                 answers.append(None)
-        found.append((answers[0], answers[1] and answers[1][0]))
-    return found
+        outcomes.append((answers[0], answers[1] and answers[1][0]))
+    return outcomes
 
 
 @cache
@@ -198,7 +198,7 @@ def awkward_cases():
 @cache
 def drawn_cases():
     """Designs that Hypothesis draws, each with new rows. They are drawn once, for all back ends."""
-    found = []
+    cases = []
 
     @settings(max_examples=12)
     @given(designs(), st.sampled_from(["gaussian", "poisson", "binomial"]), st.integers(1, 99))
@@ -207,10 +207,10 @@ def drawn_cases():
         model = fit(claims(400), target=target, model={"family": family, "penalty": 0.01}, **design)
         rows = claims(30, seed).with_row_index("n").cast({"n": pl.Int64})
         features, predicted = model.transform(rows)[list(model.features)], model.predict(rows)["prediction"]
-        found.append((model, rows, list(zip(features.rows(), predicted, strict=True))))
+        cases.append((model, rows, list(zip(features.rows(), predicted, strict=True))))
 
     draw()
-    return found
+    return cases
 
 
 @cache
@@ -384,13 +384,17 @@ def test_sql_agrees_with_a_batch(engine, table):
         priced = sorted(execute(rows, artifact.to_sql(dialect, "my table", predict=True)))
         # Only a logarithm may differ, in its last bits.
         is_exact = ["log" not in name for name in artifact.features]
-        for (_, *found), (*_, found_price), (features, price) in zip(scaled, priced, answers, strict=True):
-            assert found_price == (price and pytest.approx(price, rel=1e-12))
+        for (_, *sql_features), (*_, sql_price), (features, price) in zip(
+            scaled, priced, answers, strict=True
+        ):
+            assert sql_price == (price and pytest.approx(price, rel=1e-12))
             if features is None:
-                assert None in found
+                assert None in sql_features
             else:
                 pairs = zip(features, is_exact, strict=True)
-                assert found == [z if exact else pytest.approx(z, rel=1e-13, abs=1e-13) for z, exact in pairs]
+                assert sql_features == [
+                    z if exact else pytest.approx(z, rel=1e-13, abs=1e-13) for z, exact in pairs
+                ]
 
 
 def test_jinja_evaluates_the_relation_and_nothing_else(engine):
@@ -461,7 +465,9 @@ def test_the_workbook_agrees_with_a_batch(table):
         # A spreadsheet keeps fifteen digits of what is typed.
         if record.get("age") != math.nextafter(25, 0) and record.get("c") != float(np.float32(0.7))
     ]
-    for (artifact, record, price), sheet in zip(cases, recalculated([one[:2] for one in cases]), strict=True):
+    for (artifact, record, price), sheet in zip(
+        cases, recalculated([case[:2] for case in cases]), strict=True
+    ):
         cells = ["B3", "B4", "B6"] if artifact.model.link == "log" and price != 0 else ["B3", "B4"]
         expected = "#N/A" if price is None else pytest.approx(price, rel=1e-9)
         assert [sheet[cell].value for cell in cells] == [expected] * len(cells), record
@@ -575,8 +581,8 @@ def test_levels_that_differ_in_case_are_never_confused():
         three.to_sql("duckdb", "t")
     with duckdb.connect() as database:
         database.execute("CREATE TABLE t (c VARCHAR COLLATE NOCASE); INSERT INTO t VALUES ('a'), ('A')")
-        found = [row[-1] for row in database.sql(priced.to_sql("duckdb", "t", predict=True)).fetchall()]
-    assert found == pytest.approx([priced.predict_record({"c": level}) for level in "aA"])
+        prices = [row[-1] for row in database.sql(priced.to_sql("duckdb", "t", predict=True)).fetchall()]
+    assert prices == pytest.approx([priced.predict_record({"c": level}) for level in "aA"])
 
 
 def test_a_relation_is_used_as_it_is_written(cli):

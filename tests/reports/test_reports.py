@@ -93,11 +93,11 @@ def test_the_glmnet_call_has_the_arguments_that_glmnet_was_given():
         artifact = fit(
             case("glmnet/concrete/data.csv"), split={"method": "column", "column": "part"}, **options
         )
-        found = {
+        arguments = {
             key: float(value)
             for key, value in re.findall(r"(alpha|lambda) = ([^,]+)", dict(equivalents(artifact))["glmnet"])
         }
-        assert found == pytest.approx(answer["glmnet_args"], rel=1e-12)
+        assert arguments == pytest.approx(answer["glmnet_args"], rel=1e-12)
 
 
 @pytest.fixture

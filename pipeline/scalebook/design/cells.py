@@ -26,15 +26,15 @@ class Cells:
         return Cells(self.numbers[:, start:stop], self.gaps, [codes[start:stop] for codes in self.codes])
 
 
-def read_cells(design: Design, batch: Batch, more: Sequence[str] = ()) -> Cells:
-    names = [*(one.column for one in design.numbers), *more]
+def read_cells(design: Design, batch: Batch, extra_columns: Sequence[str] = ()) -> Cells:
+    names = [*(number.column for number in design.numbers), *extra_columns]
     dtypes = batch.frame.schema
-    batch = with_flags(batch, [one.column for one in design.numbers if one.is_flag])
+    batch = with_flags(batch, [number.column for number in design.numbers if number.is_flag])
     numbers, gaps = values.numbers(batch, names, new_matrix(len(names), len(batch)))
-    for one in design.numbers:
-        if dtypes.get(one.column) == pl.Boolean and not one.is_flag:
+    for number in design.numbers:
+        if dtypes.get(number.column) == pl.Boolean and not number.is_flag:
             problem = "has true or false, where training had other numbers than 0 and 1"
-            batch.flag(one.column, batch.column(one.column).is_not_null(), problem, "Pass a number.")
+            batch.flag(number.column, batch.column(number.column).is_not_null(), problem, "Pass a number.")
     codes = []
     for category in design.categories:
         levels, rows = read_levels(batch, category.column)
@@ -59,40 +59,42 @@ def with_flags(batch: Batch, names: Collection[str]) -> Batch:
 def admitted(design: Design, batch: Batch, cells: Cells) -> tuple[Values, Counter[str], Counter[str]]:
     """Flag what the policies refuse. Also count, per column, the missing and the unseen values."""
     missing, unseen = Counter[str](), Counter[str]()
-    for one, row, has_gaps in zip(design.numbers, cells.numbers, cells.gaps, strict=False):
+    for number, row, has_gaps in zip(design.numbers, cells.numbers, cells.gaps, strict=False):
         if has_gaps:
-            missing[one.column] = int(np.isnan(row).sum())
-            if one.required:
-                flag_missing(batch, one.column, np.isnan(row))
+            missing[number.column] = int(np.isnan(row).sum())
+            if number.required:
+                flag_missing(batch, number.column, np.isnan(row))
     codes = {}
-    for category, found in zip(design.categories, cells.codes, strict=True):
-        codes[category.column] = found
-        if found.min(initial=0) < 0:
-            strange = (found == UNSEEN) | ((found == MISSING) & (category.missing == "unseen"))
-            missing[category.column] = int((found == MISSING).sum())
-            unseen[category.column] = int(strange.sum())
-            codes[category.column] = _resolved(design, batch, category, found)
-    numbers = {one.column: row for one, row in zip(design.numbers, cells.numbers, strict=False)}
-    complete = {one.column for one, has_gaps in zip(design.numbers, cells.gaps, strict=False) if not has_gaps}
+    for category, read_codes in zip(design.categories, cells.codes, strict=True):
+        codes[category.column] = read_codes
+        if read_codes.min(initial=0) < 0:
+            is_unseen = (read_codes == UNSEEN) | ((read_codes == MISSING) & (category.missing == "unseen"))
+            missing[category.column] = int((read_codes == MISSING).sum())
+            unseen[category.column] = int(is_unseen.sum())
+            codes[category.column] = _resolved(design, batch, category, read_codes)
+    numbers = {number.column: row for number, row in zip(design.numbers, cells.numbers, strict=False)}
+    complete = {
+        number.column for number, has_gaps in zip(design.numbers, cells.gaps, strict=False) if not has_gaps
+    }
     return Values(len(batch), numbers, codes, complete, batch.flag), +missing, +unseen
 
 
-def _resolved(design: Design, batch: Batch, category: LevelInput, found: Integers) -> Integers:
-    codes, refused = found.copy(), np.zeros(len(found), bool)
+def _resolved(design: Design, batch: Batch, category: LevelInput, read_codes: Integers) -> Integers:
+    codes, refused = read_codes.copy(), np.zeros(len(read_codes), bool)
     for code in (MISSING, UNSEEN, LOOKALIKE):
-        taken = category.resolved(code)
-        codes[found == code] = MISSING if taken is None else taken
-        if taken is None:
-            refused |= found == code
+        resolved = category.resolved(code)
+        codes[read_codes == code] = MISSING if resolved is None else resolved
+        if resolved is None:
+            refused |= read_codes == code
     name = category.column
     if category.missing == "error":
-        flag_missing(batch, name, found == MISSING)
+        flag_missing(batch, name, read_codes == MISSING)
     advice = (
         f"The levels of {name} are {listed(map(quoted, category.levels))}. Correct the value, or fit with"
     )
     problem = "has a level that no training row had"
     alike = f"{problem}, but that looks like one"
-    batch.flag(name, found == LOOKALIKE, alike, f'{advice} data.similar_levels = "merge".')
+    batch.flag(name, read_codes == LOOKALIKE, alike, f'{advice} data.similar_levels = "merge".')
     is_pooled = OTHER_LEVEL in category.levels
     policy = f'features.{name}.unseen = "other"' if is_pooled else 'scaling.unseen = "reference"'
     is_weighted = design.response is not None and design.response.weight is not None
@@ -112,20 +114,23 @@ def read_target(response: Response, batch: Batch) -> Floats:
         return values.number(with_flags(batch, [response.column] * response.is_binary), response.column)
     levels, codes = read_levels(batch, response.column)
     classes = LevelInput(response.column, response.classes, "keep", "error")
-    found = np.array([classes.code_of(level) for level in levels], np.int64)[codes]
+    class_codes = np.array([classes.code_of(level) for level in levels], np.int64)[codes]
     remedy = "A yes-or-no target has two levels. Correct the value, or leave it empty if it is not known."
     batch.flag(
-        response.column, found < MISSING, f"is neither {' nor '.join(map(quoted, response.classes))}", remedy
+        response.column,
+        class_codes < MISSING,
+        f"is neither {' nor '.join(map(quoted, response.classes))}",
+        remedy,
     )
-    return np.where(found < 0, np.nan, found)
+    return np.where(class_codes < 0, np.nan, class_codes)
 
 
-def flag_extra_column(equation: Equation, batch: Batch, found: Floats) -> None:
+def flag_extra_column(equation: Equation, batch: Batch, cells: Floats) -> None:
     if equation.exposure:
         remedy = "Give each row its exposure, 0 or more. With 1, the prediction is a rate."
-        batch.flag(equation.exposure, np.isnan(found), "has a missing exposure", remedy)
-        batch.flag(equation.exposure, found < 0, "has a negative exposure", remedy)
+        batch.flag(equation.exposure, np.isnan(cells), "has a missing exposure", remedy)
+        batch.flag(equation.exposure, cells < 0, "has a negative exposure", remedy)
     elif equation.offset:
         batch.flag(
-            equation.offset, np.isnan(found), "has no offset", "Give each row one, on the link's scale."
+            equation.offset, np.isnan(cells), "has no offset", "Give each row one, on the link's scale."
         )

@@ -155,8 +155,8 @@ class Design:
     @cached_property
     def keeps_missing(self) -> bool:
         """Can a feature be missing in the output?"""
-        gaps = {one.column for one in self.numbers if not one.required}
-        gaps |= {one.column for one in self.categories if one.missing == "keep"}
+        gaps = {number.column for number in self.numbers if not number.required}
+        gaps |= {category.column for category in self.categories if category.missing == "keep"}
         return bool(gaps) and any(may_be_missing(feature.value, gaps) for feature in self.features)
 
     @cached_property
@@ -184,7 +184,7 @@ class Design:
 
     @cached_property
     def _factor_labels(self) -> dict[str, str]:
-        return {one.column: one.label for one in self.features if one.level}
+        return {feature.column: feature.label for feature in self.features if feature.level}
 
     def label_of(self, factor: str) -> str:
         return self._factor_labels.get(factor, factor)

@@ -17,12 +17,12 @@ def original_slopes(design: Design) -> Floats:
 
 def dummies_of(design: Design, factor: Factor) -> dict[int, int]:
     """For each of the factor's codes that has a dummy, that feature's position."""
-    found = {}
+    positions = {}
     for index, feature in enumerate(design.features):
         value = feature.value.of if isinstance(feature.value, Fill) else feature.value
         if isinstance(value, Indicator) and value.of == factor.code:
-            found[value.code] = index
-    return found
+            positions[value.code] = index
+    return positions
 
 
 def level_effects(design: Design, factor: Factor) -> Floats:

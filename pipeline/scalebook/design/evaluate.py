@@ -51,8 +51,8 @@ class Values:
             case nodes.Fill(nodes.Value(column)) if column in self.complete:
                 return self.numbers[column]
             case nodes.Fill(of, value):
-                found = self.number(of)
-                return np.where(np.isnan(found), self.number(value), found)
+                values = self.number(of)
+                return np.where(np.isnan(values), self.number(value), values)
             case nodes.IsMissing(of):
                 return np.isnan(self.number(of)).astype(np.float64)
             case nodes.Clip(of, low, high):
@@ -74,8 +74,8 @@ class Values:
                 return self._affine(node, np.empty(self.rows))
             case nodes.Indicator(of, code):
                 codes = self.code(of)
-                found = (codes == code).astype(np.float64)
-                return np.where(codes < 0, np.nan, found) if codes.min(initial=0) < 0 else found
+                values = (codes == code).astype(np.float64)
+                return np.where(codes < 0, np.nan, values) if codes.min(initial=0) < 0 else values
             case nodes.Lookup(of, table):
                 return np.take([*table, np.nan], self.code(of))
 
@@ -83,9 +83,9 @@ class Values:
         if isinstance(node, nodes.Level):
             return self.codes[node.column]
         if node not in self._shared:
-            found = self.number(node.of)
+            values = self.number(node.of)
             self._shared[node] = np.where(
-                np.isnan(found), MISSING, np.searchsorted(node.edges, found, "right")
+                np.isnan(values), MISSING, np.searchsorted(node.edges, values, "right")
             )
         return self._shared[node]
 

@@ -21,7 +21,7 @@ MISSING_LEVEL, OTHER_LEVEL = "(missing)", "(other)"
 # Codes of cells that name no level. As indices, they are the last entries of a table of the levels.
 LOOKALIKE, UNSEEN, MISSING = -3, -2, -1
 # Unicode's White_Space.
-BLANKS = "".join(one for one in map(chr, range(0x3001)) if one.isspace() and not "\x1c" <= one <= "\x1f")
+BLANKS = "".join(char for char in map(chr, range(0x3001)) if char.isspace() and not "\x1c" <= char <= "\x1f")
 WHOLE = re.compile(r"-?(0|[1-9][0-9]*)")
 # An exponent needs a sign, or a point before it. Without either, a text such as 2E5 is taken for a code.
 _NUMBER = re.compile(rf"{WHOLE.pattern}((\.[0-9]+)?([eE][+-][0-9]{{1,3}})?|\.[0-9]+[eE][0-9]{{1,3}})")
@@ -154,11 +154,12 @@ def read_levels(batch: Batch, name: str) -> Coded:
     encoded = stored.rechunk().to_arrow().dictionary_encode(null_encoding="encode")
     # By way of its shortest text, a Float32 0.1 stays 0.1.
     texts = [
-        one and level_text(one, cells.dtype.is_float())
-        for one in pl.Series(encoded.dictionary).cast(pl.String)
+        text and level_text(text, cells.dtype.is_float())
+        for text in pl.Series(encoded.dictionary).cast(pl.String)
     ]
     names = [
-        None if not one or is_marker(one, spelling.markers, spelling.marker_numbers) else one for one in texts
+        None if not text or is_marker(text, spelling.markers, spelling.marker_numbers) else text
+        for text in texts
     ]
     coded = Coded([], encoded.indices.to_numpy()).renamed(names)
     for error in batch.table.errors.intersection(names):

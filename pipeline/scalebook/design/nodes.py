@@ -154,7 +154,9 @@ DOMAINS = {"log": (0.0, False), "log1p": (-1.0, False), "sqrt": (0.0, True), "no
 
 def operands(node: Node) -> list[Node]:
     return [
-        one for one in (node.parts if isinstance(node, Sum) else vars(node).values()) if hasattr(one, "node")
+        field
+        for field in (node.parts if isinstance(node, Sum) else vars(node).values())
+        if hasattr(field, "node")
     ]
 
 
@@ -171,11 +173,13 @@ def may_be_missing(node: Node, gaps: Collection[str]) -> bool:
         return node.column in gaps
     if isinstance(node, Fill):
         return may_be_missing(node.value, gaps)
-    return not isinstance(node, IsMissing) and any(may_be_missing(one, gaps) for one in operands(node))
+    return not isinstance(node, IsMissing) and any(
+        may_be_missing(operand, gaps) for operand in operands(node)
+    )
 
 
 def columns_of(node: Node) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(one.column for one in walk(node) if isinstance(one, Value | Level)))
+    return tuple(dict.fromkeys(part.column for part in walk(node) if isinstance(part, Value | Level)))
 
 
 def unfilled(node: Same) -> Same:

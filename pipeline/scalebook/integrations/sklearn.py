@@ -33,9 +33,9 @@ def _is_named(data: Any) -> bool:
 
 def _named(array: Any, names: Sequence[str]) -> pl.DataFrame:
     # An array of objects has numbers in some columns and text in others.
-    columns = (one.tolist() if one.dtype == object else one for one in array.T)
+    columns = (cells.tolist() if cells.dtype == object else cells for cells in array.T)
     return pl.DataFrame(
-        [pl.Series(name, one, strict=False) for name, one in zip(names, columns, strict=True)]
+        [pl.Series(name, cells, strict=False) for name, cells in zip(names, columns, strict=True)]
     )
 
 

@@ -53,72 +53,88 @@ def column_effects(artifact: Artifact) -> list[Titled]:
     """Of the columns that have one, and if they are very many of those with the largest."""
     design, baseline = artifact.design, artifact.preparation.baseline
     sizes = {
-        name: sum(abs(design.model.slopes[index]) for index in own)
-        for name, own in design.features_of.items()
+        name: sum(abs(design.model.slopes[index]) for index in positions)
+        for name, positions in design.features_of.items()
     }
     shown = {name for name in sorted(sizes, key=lambda name: -sizes[name])[:_MOST_CHARTS] if sizes[name]}
-    charts = [(one.column, _curve(artifact, one)) for one in baseline.numbers if one.column in shown]
+    charts = [
+        (training.column, _curve(artifact, training))
+        for training in baseline.numbers
+        if training.column in shown
+    ]
     factors = {factor.name for factor in design.factors}
     return charts + [
-        (one.column, _bars(artifact, one)) for one in baseline.categories if one.column in shown & factors
+        (training.column, _bars(artifact, training))
+        for training in baseline.categories
+        if training.column in shown & factors
     ]
 
 
 def _effect(artifact: Artifact, column: str, values: np.ndarray) -> tuple[Floats, str]:
     """At each of the values but the last, which they are compared with; and the axis's label."""
     design, rows = artifact.design, len(values)
-    numbers = {one.column: np.full(rows, one.center) for one in artifact.preparation.baseline.numbers}
+    numbers = {
+        training.column: np.full(rows, training.center) for training in artifact.preparation.baseline.numbers
+    }
     references = {factor.name: factor.reference for factor in design.factors}
-    codes = {one.column: np.full(rows, references.get(one.column, 0)) for one in design.categories}
+    codes = {
+        category.column: np.full(rows, references.get(category.column, 0)) for category in design.categories
+    }
     (numbers if column in numbers else codes)[column] = values
-    found = effect(design, design.features_of[column], Values(rows, numbers, codes))
+    effects = effect(design, design.features_of[column], Values(rows, numbers, codes))
     if design.model.link == "identity":
         unit = design.units.get(design.response.column) if design.response else None
-        return found[:-1] - found[-1], f"Effect, in {unit}" if unit else "Effect"
+        return effects[:-1] - effects[-1], f"Effect, in {unit}" if unit else "Effect"
     return np.exp(
-        np.minimum(found[:-1] - found[-1], 700)
+        np.minimum(effects[:-1] - effects[-1], 700)
     ), "Relativity" if design.model.link == "log" else "Odds ratio"
 
 
-def _curve(artifact: Artifact, known: Reference) -> str:
+def _curve(artifact: Artifact, training: Reference) -> str:
     design = artifact.design
     # A long tail would squeeze the rest, so the axis ends four scales from the center, or past the last edge.
     edges = [
         edge
         for factor in design.factors
-        if factor.name == known.column and isinstance(factor.code, nodes.Band)
+        if factor.name == training.column and isinstance(factor.code, nodes.Band)
         for edge in factor.code.edges
     ]
-    low = max(known.minimum, min([known.center - 4 * known.scale, *(edge - known.scale for edge in edges)]))
-    high = min(known.maximum, max([known.center + 4 * known.scale, *(edge + known.scale for edge in edges)]))
+    low = max(
+        training.minimum,
+        min([training.center - 4 * training.scale, *(edge - training.scale for edge in edges)]),
+    )
+    high = min(
+        training.maximum,
+        max([training.center + 4 * training.scale, *(edge + training.scale for edge in edges)]),
+    )
     x = np.unique(np.clip([*np.linspace(low, high, 120), *edges, *np.nextafter(edges, -np.inf)], low, high))
-    base = next((factor for factor in design.factors if factor.name == known.column), None)
-    anchor = [known.minimum, *edges][base.reference] if base else known.center
-    y, label = _effect(artifact, known.column, np.append(x, anchor))
-    unit = design.units.get(known.column)
+    base = next((factor for factor in design.factors if factor.name == training.column), None)
+    anchor = [training.minimum, *edges][base.reference] if base else training.center
+    y, label = _effect(artifact, training.column, np.append(x, anchor))
+    unit = design.units.get(training.column)
     plot = Plot(x, y, unit or "", label)
-    ends = np.array([known.minimum, *known.edges, known.maximum])
-    if known.counts and low < high:
-        plot.backdrop(ends, np.array(known.counts) / np.maximum(np.diff(ends), (high - low) / 60))
+    ends = np.array([training.minimum, *training.edges, training.maximum])
+    if training.counts and low < high:
+        plot.backdrop(ends, np.array(training.counts) / np.maximum(np.diff(ends), (high - low) / 60))
     plot.line(x, y, _FITTED)
     return plot.svg()
 
 
 def _commonest(artifact: Artifact, name: str, sizes: Mapping[str, float]) -> tuple[list[str], str]:
     """The levels to draw, in their natural order, and a remark if they are not all."""
-    factor = next(one for one in artifact.design.factors if one.name == name)
+    factor = next(factor for factor in artifact.design.factors if factor.name == name)
     kept = set(sorted(sizes, key=lambda level: -sizes[level])[:_MOST_LEVELS])
     ordered = dict.fromkeys([*levels_in_order(factor, artifact.manifest), *sizes])
     remark = f"The {len(kept)} largest of {len(sizes):,} levels" if len(kept) < len(sizes) else ""
     return [level for level in ordered if level in kept], remark
 
 
-def _bars(artifact: Artifact, known: LevelReference) -> str:
-    factor = next(one for one in artifact.design.factors if one.name == known.column)
-    counts = dict(zip(factor.levels, known.counts.tolist(), strict=True))
-    levels, remark = _commonest(artifact, known.column, counts)
+def _bars(artifact: Artifact, training: LevelReference) -> str:
+    factor = next(factor for factor in artifact.design.factors if factor.name == training.column)
+    counts = dict(zip(factor.levels, training.counts.tolist(), strict=True))
+    levels, remark = _commonest(artifact, training.column, counts)
     y, label = _effect(
-        artifact, known.column, np.array([*map(factor.levels.index, levels), factor.reference])
+        artifact, training.column, np.array([*map(factor.levels.index, levels), factor.reference])
     )
     base = 0 if artifact.model.link == "identity" else 1
     plot = Plot([], np.append(y, base), remark, label, levels)
@@ -136,13 +152,13 @@ def diagnostics(artifact: Artifact, scores: Mapping[str, Any]) -> list[Titled]:
     calibration.line([both.min(), both.max()], [both.min(), both.max()], _FITTED, 1)
     calibration.dots(fitted, observed, _OBSERVED)
     lift = _compared(
-        deciles, [str(one["decile"]) for one in deciles], "Decile of the prediction", label, joined=True
+        deciles, [str(total["decile"]) for total in deciles], "Decile of the prediction", label, joined=True
     )
     charts = [("Lift", lift), ("Calibration", calibration.svg())]
     for factor in artifact.design.factors[:_MOST_CHARTS]:
-        totals = {one["level"]: one for one in scores["by_level"] if one["factor"] == factor.name}
+        totals = {total["level"]: total for total in scores["by_level"] if total["factor"] == factor.name}
         levels, remark = _commonest(
-            artifact, factor.name, {level: one["exposure"] for level, one in totals.items()}
+            artifact, factor.name, {level: total["exposure"] for level, total in totals.items()}
         )
         if levels:
             charts.append(
@@ -161,9 +177,9 @@ def diagnostics(artifact: Artifact, scores: Mapping[str, Any]) -> list[Titled]:
 
 
 def _rates(totals: list[Mapping[str, Any]]) -> tuple[Floats, Floats]:
-    exposure = np.array([one["exposure"] or np.inf for one in totals])
-    return np.array([one["observed"] for one in totals]) / exposure, np.array(
-        [one["fitted"] for one in totals]
+    exposure = np.array([total["exposure"] or np.inf for total in totals])
+    return np.array([total["observed"] for total in totals]) / exposure, np.array(
+        [total["fitted"] for total in totals]
     ) / exposure
 
 
@@ -173,7 +189,7 @@ def _compared(
     (observed, fitted) = _rates(totals)
     places = np.arange(len(names))
     plot = Plot([], np.append(observed, fitted), remark, label, names)
-    plot.backdrop(np.arange(len(names) + 1) - 0.5, [one["exposure"] for one in totals])
+    plot.backdrop(np.arange(len(names) + 1) - 0.5, [total["exposure"] for total in totals])
     if joined:
         plot.line(places, fitted, _FITTED)
     plot.dots(places, fitted, _FITTED)

@@ -23,19 +23,22 @@ def _rows(artifact: Artifact) -> dict[str, dict[str, Any]]:
 def _settings(artifact: Artifact) -> dict[str, Any]:
     manifest = artifact.manifest
     config = artifact.config.model_dump(mode="json", exclude={"store", "output", "features"})
-    found = {"name": config.pop("name")}
+    settings = {"name": config.pop("name")}
     for column, steps in artifact.config.features.items():
         config[f"features.{column}"] = steps.model_dump(mode="json", exclude_defaults=True)
-    found |= {
+    settings |= {
         f"{section}.{key}": value for section, keys in config.items() for key, value in (keys or {}).items()
     }
-    found |= {f"steps of {column}": " ".join(words) for column, words in manifest.steps.items()}
-    found |= {f"rows.{name}": count for name, count in manifest.rows or ()}
-    found |= {f"reference level of {one.name}": one.levels[one.reference] for one in artifact.design.factors}
-    found |= {f"SHA-256 of {one.location}": one.sha256 for one in manifest.sources}
+    settings |= {f"steps of {column}": " ".join(words) for column, words in manifest.steps.items()}
+    settings |= {f"rows.{name}": count for name, count in manifest.rows or ()}
+    settings |= {
+        f"reference level of {factor.name}": factor.levels[factor.reference]
+        for factor in artifact.design.factors
+    }
+    settings |= {f"SHA-256 of {source.location}": source.sha256 for source in manifest.sources}
     if model := manifest.model:
-        found |= {"chosen penalty": model.penalty, "link": model.link, "offset": model.offset}
-    return found
+        settings |= {"chosen penalty": model.penalty, "link": model.link, "offset": model.offset}
+    return settings
 
 
 def _change(name: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
@@ -93,19 +96,19 @@ def _relativities(a: Artifact, b: Artifact) -> list[dict[str, Any]]:
         return []
     interacting = {name for side in (a, b) for names in side.config.columns.interactions for name in names}
     old, new = (_effects(side, interacting) for side in (a, b))
-    found = []
+    rows = []
     for factor in old | new:
         before, after = (side.get(factor, _Effects([], {}, None)) for side in (old, new))
         levels = list(dict.fromkeys([*before.levels, *after.levels]))
         shared = [level for level in (before.reference, *levels) if level in before.of and level in after.of]
         # With no level in common, each side keeps its own reference, whose effect is 0.
         base = shared[0] if shared else None
-        found += [
+        rows += [
             {"factor": factor, "level": level, "base": base}
             | {"a": before.relativity(level, base), "b": after.relativity(level, base)}
             for level in levels
         ]
-    return found
+    return rows
 
 
 class _Effects(NamedTuple):
@@ -122,22 +125,24 @@ class _Effects(NamedTuple):
 
 
 def _effects(artifact: Artifact, left_out: Collection[str]) -> dict[str, _Effects]:
-    design, found = artifact.design, {}
-    aliases = {one.column: one.aliases for one in design.categories}
-    for factor in (one for one in design.factors if one.name not in left_out):
+    design, by_factor = artifact.design, {}
+    aliases = {category.column: category.aliases for category in design.categories}
+    for factor in (factor for factor in design.factors if factor.name not in left_out):
         effects = level_effects(design, factor).tolist()
-        codes = dict(aliases.get(factor.name, ())) | {level: at for at, level in enumerate(factor.levels)}
-        found[design.label_of(factor.name)] = _Effects(
+        codes = dict(aliases.get(factor.name, ())) | {level: code for code, level in enumerate(factor.levels)}
+        by_factor[design.label_of(factor.name)] = _Effects(
             levels_in_order(factor, artifact.manifest),
             {level: effects[code] for level, code in codes.items()},
             factor.levels[factor.reference],
         )
-    return found
+    return by_factor
 
 
 def contract_changes(old: Artifact, new: Artifact) -> dict[str, Any]:
     """What a job that moves from one artifact to the other will need of its input, and give, differently."""
-    before, after = ({one.column: one for one in side.manifest.categories} for side in (old, new))
+    before, after = (
+        {category.column: category for category in side.manifest.categories} for side in (old, new)
+    )
     shared = [column for column in before if column in after]
     levels = {column: _added_and_removed(before[column].levels, after[column].levels) for column in shared}
     references = {

@@ -90,11 +90,11 @@ def split_rule(split: Split) -> str:
     if split.method == "time":
         starts = {"validation": split.validation_from, "production": split.production_from}
         shown = {
-            name: number_text(at) if isinstance(at, float) else at
-            for name, at in starts.items()
-            if at is not None
+            name: number_text(start) if isinstance(start, float) else start
+            for name, start in starts.items()
+            if start is not None
         }
-        return f"by {split.column}: " + ", ".join(f"{name} from {at}" for name, at in shown.items())
+        return f"by {split.column}: " + ", ".join(f"{name} from {start}" for name, start in shown.items())
     return f"by the column {split.column}" if split.column else "none: all of the source is training data"
 
 
@@ -140,11 +140,13 @@ def overview(artifact: Artifact) -> list[tuple[str, str]]:
         facts.append(("Model", model_line(artifact)))
     if artifact.design.factors:
         design = artifact.design
-        references = [f"{design.label_of(one.name)}={one.levels[one.reference]}" for one in design.factors]
+        references = [
+            f"{design.label_of(factor.name)}={factor.levels[factor.reference]}" for factor in design.factors
+        ]
         facts.append(("Reference", ", ".join(references)))
     if manifest.dropped:
         facts.append(
-            ("Dropped", f"{', '.join(one.column for one in manifest.dropped)} (constant in training)")
+            ("Dropped", f"{', '.join(dropped.column for dropped in manifest.dropped)} (constant in training)")
         )
     return facts
 
