@@ -299,7 +299,7 @@ def spelled_cases():
 
 
 def spelled_cases_without(*names):
-    return [case for name, case in spelled_cases().items() if name not in names]
+    return [cases for name, cases in spelled_cases().items() if name not in names]
 
 
 TABLES = {
@@ -466,7 +466,7 @@ def test_the_workbook_agrees_with_a_batch(table):
         if record.get("age") != math.nextafter(25, 0) and record.get("c") != float(np.float32(0.7))
     ]
     for (artifact, record, price), sheet in zip(
-        cases, recalculated([case[:2] for case in cases]), strict=True
+        cases, recalculated([entry[:2] for entry in cases]), strict=True
     ):
         cells = ["B3", "B4", "B6"] if artifact.model.link == "log" and price != 0 else ["B3", "B4"]
         expected = "#N/A" if price is None else pytest.approx(price, rel=1e-9)
@@ -478,7 +478,7 @@ def test_the_workbook_agrees_with_a_batch(table):
 def test_the_formulas_are_within_the_limits_of_excel():
     bands = {"bands": [band / 7 for band in range(1, 100)]}
     banded = fit({"x": np.arange(200) / 14}, features={"x": bands}, missing="mean")
-    artifacts = [case[0] for case in spelled_cases().values()]
+    artifacts = [artifact for artifact, _, _ in spelled_cases().values()]
     for artifact in [
         *artifacts,
         with_every_step(),

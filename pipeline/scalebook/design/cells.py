@@ -59,11 +59,15 @@ def with_flags(batch: Batch, names: Collection[str]) -> Batch:
 def admitted(design: Design, batch: Batch, cells: Cells) -> tuple[Values, Counter[str], Counter[str]]:
     """Flag what the policies refuse. Also count, per column, the missing and the unseen values."""
     missing, unseen = Counter[str](), Counter[str]()
+    numbers, complete = {}, set()
     for number, row, has_gaps in zip(design.numbers, cells.numbers, cells.gaps, strict=False):
-        if has_gaps:
-            missing[number.column] = int(np.isnan(row).sum())
-            if number.required:
-                flag_missing(batch, number.column, np.isnan(row))
+        numbers[number.column] = row
+        if not has_gaps:
+            complete.add(number.column)
+            continue
+        missing[number.column] = int(np.isnan(row).sum())
+        if number.required:
+            flag_missing(batch, number.column, np.isnan(row))
     codes = {}
     for category, read_codes in zip(design.categories, cells.codes, strict=True):
         codes[category.column] = read_codes
@@ -72,15 +76,12 @@ def admitted(design: Design, batch: Batch, cells: Cells) -> tuple[Values, Counte
             missing[category.column] = int((read_codes == MISSING).sum())
             unseen[category.column] = int(is_unseen.sum())
             codes[category.column] = _resolved(design, batch, category, read_codes)
-    numbers = {number.column: row for number, row in zip(design.numbers, cells.numbers, strict=False)}
-    complete = {
-        number.column for number, has_gaps in zip(design.numbers, cells.gaps, strict=False) if not has_gaps
-    }
     return Values(len(batch), numbers, codes, complete, batch.flag), +missing, +unseen
 
 
 def _resolved(design: Design, batch: Batch, category: LevelInput, read_codes: Integers) -> Integers:
-    codes, refused = read_codes.copy(), np.zeros(len(read_codes), bool)
+    codes = read_codes.copy()
+    refused = np.zeros(len(codes), bool)
     for code in (MISSING, UNSEEN, LOOKALIKE):
         resolved = category.resolved(code)
         codes[read_codes == code] = MISSING if resolved is None else resolved
@@ -89,9 +90,8 @@ def _resolved(design: Design, batch: Batch, category: LevelInput, read_codes: In
     name = category.column
     if category.missing == "error":
         flag_missing(batch, name, read_codes == MISSING)
-    advice = (
-        f"The levels of {name} are {listed(map(quoted, category.levels))}. Correct the value, or fit with"
-    )
+    levels = listed(map(quoted, category.levels))
+    advice = f"The levels of {name} are {levels}. Correct the value, or fit with"
     problem = "has a level that no training row had"
     alike = f"{problem}, but that looks like one"
     batch.flag(name, read_codes == LOOKALIKE, alike, f'{advice} data.similar_levels = "merge".')
@@ -110,19 +110,15 @@ def flag_missing(batch: Batch, name: str, where: Mask) -> None:
 
 def read_target(response: Response, batch: Batch) -> Floats:
     """In original units, with NaN where it is missing."""
+    column = response.column
     if response.classes is None:
-        return values.number(with_flags(batch, [response.column] * response.is_binary), response.column)
-    levels, codes = read_levels(batch, response.column)
-    classes = LevelInput(response.column, response.classes, "keep", "error")
-    class_codes = np.array([classes.code_of(level) for level in levels], np.int64)[codes]
+        return values.number(with_flags(batch, [column]) if response.is_binary else batch, column)
+    levels, rows = read_levels(batch, column)
+    classes = LevelInput(column, response.classes, "keep", "error")
+    codes = np.array([classes.code_of(level) for level in levels], np.int64)[rows]
     remedy = "A yes-or-no target has two levels. Correct the value, or leave it empty if it is not known."
-    batch.flag(
-        response.column,
-        class_codes < MISSING,
-        f"is neither {' nor '.join(map(quoted, response.classes))}",
-        remedy,
-    )
-    return np.where(class_codes < 0, np.nan, class_codes)
+    batch.flag(column, codes < MISSING, f"is neither {' nor '.join(map(quoted, response.classes))}", remedy)
+    return np.where(codes < 0, np.nan, codes)
 
 
 def flag_extra_column(equation: Equation, batch: Batch, cells: Floats) -> None:
@@ -131,6 +127,5 @@ def flag_extra_column(equation: Equation, batch: Batch, cells: Floats) -> None:
         batch.flag(equation.exposure, np.isnan(cells), "has a missing exposure", remedy)
         batch.flag(equation.exposure, cells < 0, "has a negative exposure", remedy)
     elif equation.offset:
-        batch.flag(
-            equation.offset, np.isnan(cells), "has no offset", "Give each row one, on the link's scale."
-        )
+        remedy = "Give each row one, on the link's scale."
+        batch.flag(equation.offset, np.isnan(cells), "has no offset", remedy)

@@ -8,7 +8,6 @@ from scalebook.design import nodes
 from scalebook.design.families import Family, Link, family_of
 from scalebook.design.float32 import edge_readings
 from scalebook.design.levels import LevelInput
-from scalebook.design.nodes import Affine, Band, Code, Constant, Fill, Number, columns_of, may_be_missing
 from scalebook.errors import ConfigError
 from scalebook.sources.contract import Use
 
@@ -25,7 +24,7 @@ class Factor:
     """A column's levels or bands. Each but the reference has a dummy."""
 
     name: str
-    code: Code
+    code: nodes.Code
     levels: tuple[str, ...]
     reference: int
 
@@ -33,7 +32,7 @@ class Factor:
 @dataclass(frozen=True)
 class Feature:
     name: str
-    value: Number  # in original units
+    value: nodes.Number  # in original units
     center: float
     scale: float
     column: str
@@ -45,14 +44,14 @@ class Feature:
         return self.name if self.level is None else self.name.removesuffix(f"={self.level}")
 
     @cached_property
-    def scaled(self) -> Affine:
-        return Affine(self.value, Constant(self.center), Constant(self.scale))
+    def scaled(self) -> nodes.Affine:
+        return nodes.Affine(self.value, nodes.Constant(self.center), nodes.Constant(self.scale))
 
     @property
     def group(self) -> str | None:
         """The column whose levels each give it a center and a scale. Its value is then in those scales."""
-        value = self.value.of if isinstance(self.value, Fill) else self.value
-        return columns_of(value.scale)[0] if isinstance(value, Affine) else None
+        value = self.value.of if isinstance(self.value, nodes.Fill) else self.value
+        return nodes.columns_of(value.scale)[0] if isinstance(value, nodes.Affine) else None
 
 
 @dataclass(frozen=True)
@@ -94,7 +93,7 @@ class Equation:
         """What a prediction needs beside the features."""
         return self.offset if self.exposure is None else self.exposure
 
-    def mean_of(self, linear_predictor: Number) -> Number:
+    def mean_of(self, linear_predictor: nodes.Number) -> nodes.Number:
         """The prediction that a linear predictor gives, with the offset, the link and the exposure."""
         mean = linear_predictor
         if self.offset is not None:
@@ -129,10 +128,10 @@ class Design:
         return (self.response.center, self.response.scale) if self.response else (0.0, 1.0)
 
     @cached_property
-    def linear_predictor(self) -> Number:
+    def linear_predictor(self) -> nodes.Number:
         """On the link's scale, without the offset. The order of its terms fixes a prediction's last bits."""
         weights = [1.0]
-        parts: list[Number] = [Constant(self.model.intercept + 0.0)]  # No negative zero.
+        parts: list[nodes.Number] = [nodes.Constant(self.model.intercept + 0.0)]  # No negative zero.
         for feature, slope in zip(self.features, self.model.slopes, strict=True):
             # A value outside a function's domain is refused at any slope, so that feature stays in.
             if slope or any(isinstance(node, nodes.Function) for node in nodes.walk(feature.value)):
@@ -140,10 +139,12 @@ class Design:
                 parts.append(feature.scaled)
         linear = nodes.Sum(tuple(weights), tuple(parts))
         center, scale = self.response_constants
-        return linear if (center, scale) == (0, 1) else nodes.Sum((1.0, scale), (Constant(center), linear))
+        return (
+            linear if (center, scale) == (0, 1) else nodes.Sum((1.0, scale), (nodes.Constant(center), linear))
+        )
 
     @cached_property
-    def prediction(self) -> Number:
+    def prediction(self) -> nodes.Number:
         return self.model.mean_of(self.linear_predictor)
 
     @cached_property
@@ -157,30 +158,22 @@ class Design:
         """Can a feature be missing in the output?"""
         gaps = {number.column for number in self.numbers if not number.required}
         gaps |= {category.column for category in self.categories if category.missing == "keep"}
-        return bool(gaps) and any(may_be_missing(feature.value, gaps) for feature in self.features)
+        return bool(gaps) and any(nodes.may_be_missing(feature.value, gaps) for feature in self.features)
 
     @cached_property
     def float32_readings(self) -> dict[str, dict[float, float]]:
         """For each column that is cut into bands, the Float32 cells that are read as an edge."""
-        banded = {factor.name: factor.code for factor in self.factors if isinstance(factor.code, Band)}
+        banded = {factor.name: factor.code for factor in self.factors if isinstance(factor.code, nodes.Band)}
         return {column: edge_readings(band.edges) for column, band in banded.items()}
-
-    @cached_property
-    def features_by_columns(self) -> dict[tuple[str, ...], list[int]]:
-        """The positions of the features, by the inputs that they are made from."""
-        grouped: dict[tuple[str, ...], list[int]] = {}
-        for index, feature in enumerate(self.features):
-            grouped.setdefault(columns_of(feature.value), []).append(index)
-        return grouped
 
     @cached_property
     def features_of(self) -> dict[str, list[int]]:
         """For each input, the positions of the features that it enters."""
-        grouped: dict[str, list[int]] = {column: [] for column in self.columns}
-        for columns, positions in self.features_by_columns.items():
-            for column in columns:
-                grouped[column] += positions
-        return grouped
+        positions: dict[str, list[int]] = {column: [] for column in self.columns}
+        for index, feature in enumerate(self.features):
+            for column in nodes.columns_of(feature.value):
+                positions[column].append(index)
+        return positions
 
     @cached_property
     def _factor_labels(self) -> dict[str, str]:
@@ -191,7 +184,7 @@ class Design:
 
     def unit_of(self, feature: Feature) -> str | None:
         """A column's unit holds for the feature that keeps its name, unless each group has its own scale."""
-        keeps_unit = feature.name == feature.column and len(columns_of(feature.value)) == 1
+        keeps_unit = feature.name == feature.column and len(nodes.columns_of(feature.value)) == 1
         return self.units.get(feature.column) if keeps_unit else None
 
     @property

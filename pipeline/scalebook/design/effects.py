@@ -1,11 +1,8 @@
 """What an equation makes of single inputs, in original units and on the link's scale."""
 
-from collections.abc import Iterable
-
 import numpy as np
 
 from scalebook.design.design import Design, Factor
-from scalebook.design.evaluate import Values
 from scalebook.design.nodes import Fill, Indicator
 from scalebook.numerics.arrays import Floats
 
@@ -31,10 +28,3 @@ def level_effects(design: Design, factor: Factor) -> Floats:
     dummies = dummies_of(design, factor)
     effects[list(dummies)] = original_slopes(design)[list(dummies.values())]
     return effects
-
-
-def effect(design: Design, positions: Iterable[int], values: Values) -> Floats:
-    """The sum of these features' terms."""
-    slopes = original_slopes(design)
-    terms = (slopes[index] * values.number(design.features[index].value) for index in positions)
-    return sum(terms, np.zeros(values.rows))

@@ -84,9 +84,8 @@ class Values:
             return self.codes[node.column]
         if node not in self._shared:
             values = self.number(node.of)
-            self._shared[node] = np.where(
-                np.isnan(values), MISSING, np.searchsorted(node.edges, values, "right")
-            )
+            bands = np.searchsorted(node.edges, values, "right")
+            self._shared[node] = np.where(np.isnan(values), MISSING, bands)
         return self._shared[node]
 
     def _function(self, node: nodes.Function) -> Floats:

@@ -152,15 +152,14 @@ def read_levels(batch: Batch, name: str) -> Coded:
         cells = _dates(batch, name)
     stored = cells if cells.dtype.is_integer() or cells.dtype.is_float() else cells.cast(pl.String)
     encoded = stored.rechunk().to_arrow().dictionary_encode(null_encoding="encode")
-    # By way of its shortest text, a Float32 0.1 stays 0.1.
-    texts = [
-        text and level_text(text, cells.dtype.is_float())
-        for text in pl.Series(encoded.dictionary).cast(pl.String)
-    ]
-    names = [
-        None if not text or is_marker(text, spelling.markers, spelling.marker_numbers) else text
-        for text in texts
-    ]
+    names: list[str | None] = []
+    for text in pl.Series(encoded.dictionary).cast(
+        pl.String
+    ):  # As its shortest text, a Float32 0.1 stays 0.1.
+        level = text and level_text(text, cells.dtype.is_float())
+        names.append(
+            level if level and not is_marker(level, spelling.markers, spelling.marker_numbers) else None
+        )
     coded = Coded([], encoded.indices.to_numpy()).renamed(names)
     for error in batch.table.errors.intersection(names):
         flag_errors(batch, name, coded.where(error))

@@ -153,11 +153,8 @@ DOMAINS = {"log": (0.0, False), "log1p": (-1.0, False), "sqrt": (0.0, True), "no
 
 
 def operands(node: Node) -> list[Node]:
-    return [
-        field
-        for field in (node.parts if isinstance(node, Sum) else vars(node).values())
-        if hasattr(field, "node")
-    ]
+    fields = node.parts if isinstance(node, Sum) else vars(node).values()
+    return [field for field in fields if hasattr(field, "node")]
 
 
 def walk(node: Node) -> Iterator[Node]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -22,8 +23,8 @@ with extra("sklearn", "scalebook.sklearn"):
     from sklearn.base import BaseEstimator, TransformerMixin
     from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-__all__ = ["ScalebookScaler", "StoredScaler"]
 _WEIGHT = "(sample weight)"
+_SCALING_KEYS = ("method", "dummies", "ddof", "constant", "missing", "unseen")
 
 
 def _is_named(data: Any) -> bool:
@@ -33,10 +34,8 @@ def _is_named(data: Any) -> bool:
 
 def _named(array: Any, names: Sequence[str]) -> pl.DataFrame:
     # An array of objects has numbers in some columns and text in others.
-    columns = (cells.tolist() if cells.dtype == object else cells for cells in array.T)
-    return pl.DataFrame(
-        [pl.Series(name, cells, strict=False) for name, cells in zip(names, columns, strict=True)]
-    )
+    columns = [cells.tolist() if cells.dtype == object else cells for cells in array.T]
+    return pl.DataFrame(dict(zip(names, columns, strict=True)), strict=False)
 
 
 def _weights(given: Any, rows: int) -> Any:
@@ -49,13 +48,12 @@ def _weights(given: Any, rows: int) -> Any:
     return weights
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class _Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    artifact_: Artifact
-    assume_raw: bool
-    accept: bool
+    """A subclass has `_frame`, which makes a frame of its input, and a `fit` that sets `artifact_`."""
 
-    def _frame(self, X: Any) -> Any:
-        raise NotImplementedError
+    assume_raw: bool = False
+    accept: bool = False
 
     def transform(self, X: Any) -> Any:
         """The scaled features alone, in the artifact's order."""
@@ -71,12 +69,10 @@ class _Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         if artifact.design.groups and not _is_named(X):
             problem = f"the scaled features alone do not tell a row's {listed(artifact.design.groups)}"
             raise DataError(problem, "Pass a frame that has that column too.")
-        frame = (
-            X if _is_named(X) else _named(check_array(X, ensure_all_finite="allow-nan"), artifact.features)
-        )
-        raw = artifact.inverse_transform(
-            frames.as_table(frame, [*artifact.features, *artifact.design.groups]).frame
-        )
+        if not _is_named(X):
+            X = _named(check_array(X, ensure_all_finite="allow-nan"), artifact.features)
+        scaled = frames.as_table(X, [*artifact.features, *artifact.design.groups]).frame
+        raw = artifact.inverse_transform(scaled)
         return raw[[name for name in artifact.inputs if name in raw.columns]].to_numpy(writable=True)
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
@@ -84,6 +80,7 @@ class _Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return np.array(self.artifact_.features, dtype=object)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class ScalebookScaler(_Transformer):
     """Learns an artifact, `artifact_`, from the rows given to `fit`. The parameters are the config's keys.
 
@@ -91,60 +88,44 @@ class ScalebookScaler(_Transformer):
     x0, x1 and so on.
     """
 
-    def __init__(
-        self,
-        *,
-        categorical: Sequence[str] = (),
-        reference: Mapping[str, str] | str | None = None,
-        features: Mapping[str, Mapping[str, Any]] | None = None,
-        interactions: Sequence[Sequence[str]] = (),
-        method: str = "standard",
-        dummies: str = "standard",
-        similar_levels: str = "error",
-        ddof: int = 1,
-        constant: str = "error",
-        missing: str = "error",
-        unseen: str = "error",
-        assume_raw: bool = False,
-        accept: bool = False,
-    ) -> None:
-        self.features, self.interactions, self.method, self.dummies = features, interactions, method, dummies
-        self.similar_levels, self.accept = similar_levels, accept
-        self.categorical, self.reference, self.ddof = categorical, reference, ddof
-        self.constant, self.missing, self.unseen, self.assume_raw = constant, missing, unseen, assume_raw
+    categorical: Sequence[str] = ()
+    reference: Mapping[str, str] | str | None = None
+    features: Mapping[str, Mapping[str, Any]] | None = None
+    interactions: Sequence[Sequence[str]] = ()
+    method: str = "standard"
+    dummies: str = "standard"
+    similar_levels: str = "error"
+    ddof: int = 1
+    constant: str = "error"
+    missing: str = "error"
+    unseen: str = "error"
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self.missing != "error" or any(
-            "missing" in steps for steps in (self.features or {}).values()
-        )
+        has_own_policy = any("missing" in steps for steps in (self.features or {}).values())
+        tags.input_tags.allow_nan = self.missing != "error" or has_own_policy
         return tags
 
     @property
-    def _categorical(self) -> list[str]:
-        return [self.categorical] if isinstance(self.categorical, str) else list(self.categorical)
-
-    @property
-    def _levels(self) -> list[str]:
-        return [
-            *self._categorical,
-            *(steps["by"] for steps in (self.features or {}).values() if "by" in steps),
-        ]
+    def _level_columns(self) -> list[str]:
+        groups = [steps["by"] for steps in (self.features or {}).values() if "by" in steps]
+        return (
+            [self.categorical, *groups] if isinstance(self.categorical, str) else [*self.categorical, *groups]
+        )
 
     def _frame(self, X: Any, reset: bool = False) -> Any:
-        if _is_named(X) and (reset or hasattr(self, "feature_names_in_")):
-            if reset:
-                self.feature_names_in_ = np.array(frames.headers(X), dtype=object)
-                self.n_features_in_ = len(self.feature_names_in_)
+        if _is_named(X) and reset:
+            self.feature_names_in_ = np.array(frames.headers(X), dtype=object)
+            self.n_features_in_ = len(self.feature_names_in_)
+        if _is_named(X) and hasattr(self, "feature_names_in_"):
             return X
         finite = "allow-nan" if self.__sklearn_tags__().input_tags.allow_nan else True
-        dtype = None if self._levels else "numeric"
+        dtype = None if self._level_columns else "numeric"
         array = validate_data(
             self, X, reset=reset, dtype=dtype, ensure_all_finite=finite, ensure_min_samples=1 + reset
         )
-        return _named(
-            array, getattr(self, "feature_names_in_", [f"x{index}" for index in range(array.shape[1])])
-        )
+        positions = [f"x{index}" for index in range(array.shape[1])]
+        return _named(array, getattr(self, "feature_names_in_", positions))
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         frame = self._frame(X, reset=True)
@@ -155,16 +136,15 @@ class ScalebookScaler(_Transformer):
         config = Config(
             split={"method": "none"},
             columns={
-                "numeric": [name for name in names if name not in self._levels],
-                "categorical": self._categorical,
+                "numeric": [name for name in names if name not in self._level_columns],
+                "categorical": self.categorical
+                if isinstance(self.categorical, str)
+                else list(self.categorical),
                 "reference": self.reference or {},
                 "interactions": list(self.interactions),
                 "weight": None if sample_weight is None else _WEIGHT,
             },
-            scaling={
-                key: getattr(self, key)
-                for key in ("method", "dummies", "ddof", "constant", "missing", "unseen")
-            },
+            scaling={key: getattr(self, key) for key in _SCALING_KEYS},
             features=self.features or {},
             data={"similar_levels": self.similar_levels},
         )
@@ -184,23 +164,16 @@ class ScalebookScaler(_Transformer):
         if hasattr(self, "feature_names_in_"):
             return names
         position = re.compile(r"(?<![\w=])x(\d+)\b")
-        return np.array(
-            [position.sub(lambda match: str(known[int(match[1])]), name) for name in names], dtype=object
-        )
+        renamed = [position.sub(lambda match: str(known[int(match[1])]), name) for name in names]
+        return np.array(renamed, dtype=object)
 
 
+@dataclass(eq=False, repr=False)
 class StoredScaler(_Transformer):
     """Applies an existing artifact, or a path or reference to one. `fit` learns nothing."""
 
-    def __init__(
-        self,
-        artifact: Artifact | PathText,
-        *,
-        store: PathText | None = None,
-        assume_raw: bool = False,
-        accept: bool = False,
-    ) -> None:
-        self.artifact, self.store, self.assume_raw, self.accept = artifact, store, assume_raw, accept
+    artifact: Artifact | PathText
+    store: PathText | None = field(default=None, kw_only=True)
 
     def set_params(self, **parameters: Any) -> Any:
         if parameters.keys() & {"artifact", "store"}:

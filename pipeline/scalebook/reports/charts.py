@@ -1,6 +1,6 @@
 """The report's charts."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,11 @@ from scalebook.artifact.artifact import Artifact
 from scalebook.artifact.manifest import Curve
 from scalebook.artifact.rating import levels_in_order
 from scalebook.design import nodes
-from scalebook.design.effects import effect
-from scalebook.design.evaluate import Values
+from scalebook.design.design import Factor
+from scalebook.design.effects import original_slopes
 from scalebook.monitor.baseline import LevelReference, Reference
 from scalebook.numerics.arrays import Floats
+from scalebook.reports import facts
 from scalebook.reports.svg import Plot
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -20,10 +21,11 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#0
 _FITTED, _OBSERVED = COLOURS[0], "#b34700"
 _MOST_CHARTS, _MOST_LEVELS, _MOST_PATHS = 60, 20, 100
 Titled = tuple[str, str]
+Totals = Mapping[str, Any]  # of a decile or a level
 
 
 def _by_penalty(curve: Curve, chosen: float, values: Floats, label: str) -> Plot:
-    plot = Plot(curve.penalty, values, "Penalty", label, logarithmic=min(curve.penalty) > 0)
+    plot = Plot(curve.penalty, values, "Penalty", label, log_x=min(curve.penalty) > 0)
     plot.rule(chosen, "chosen")
     return plot
 
@@ -50,147 +52,115 @@ def coefficient_path(curve: Curve, chosen: float, named: list[int]) -> str:
 
 
 def column_effects(artifact: Artifact) -> list[Titled]:
-    """Of the columns that have one, and if they are very many of those with the largest."""
+    """Of the columns that have an effect. Of very many, only the largest are drawn."""
     design, baseline = artifact.design, artifact.preparation.baseline
-    sizes = {
-        name: sum(abs(design.model.slopes[index]) for index in positions)
-        for name, positions in design.features_of.items()
-    }
-    shown = {name for name in sorted(sizes, key=lambda name: -sizes[name])[:_MOST_CHARTS] if sizes[name]}
-    charts = [
-        (training.column, _curve(artifact, training))
-        for training in baseline.numbers
-        if training.column in shown
-    ]
-    factors = {factor.name for factor in design.factors}
-    return charts + [
-        (training.column, _bars(artifact, training))
-        for training in baseline.categories
-        if training.column in shown & factors
-    ]
+    slopes = np.abs(design.model.slopes)
+    sizes = {column: slopes[positions].sum() for column, positions in design.features_of.items()}
+    shown = {column for column in _largest(sizes, _MOST_CHARTS) if sizes[column]}
+    factors = {factor.name: factor for factor in design.factors}
+    charts = []
+    for number in baseline.numbers:
+        if number.column in shown:
+            charts.append((number.column, _curve(artifact, number, factors.get(number.column))))
+    for category in baseline.categories:
+        if category.column in shown and category.column in factors:
+            charts.append((category.column, _bars(artifact, category, factors[category.column])))
+    return charts
 
 
-def _effect(artifact: Artifact, column: str, values: np.ndarray) -> tuple[Floats, str]:
-    """At each of the values but the last, which they are compared with; and the axis's label."""
-    design, rows = artifact.design, len(values)
-    numbers = {
-        training.column: np.full(rows, training.center) for training in artifact.preparation.baseline.numbers
-    }
-    references = {factor.name: factor.reference for factor in design.factors}
-    codes = {
-        category.column: np.full(rows, references.get(category.column, 0)) for category in design.categories
-    }
-    (numbers if column in numbers else codes)[column] = values
-    effects = effect(design, design.features_of[column], Values(rows, numbers, codes))
-    if design.model.link == "identity":
-        unit = design.units.get(design.response.column) if design.response else None
-        return effects[:-1] - effects[-1], f"Effect, in {unit}" if unit else "Effect"
-    return np.exp(
-        np.minimum(effects[:-1] - effects[-1], 700)
-    ), "Relativity" if design.model.link == "log" else "Odds ratio"
+def _largest(sizes: Mapping[str, float], count: int) -> list[str]:
+    return sorted(sizes, key=lambda name: -sizes[name])[:count]
 
 
-def _curve(artifact: Artifact, training: Reference) -> str:
+def _effect(artifact: Artifact, column: str, inputs: np.ndarray, base: float) -> tuple[Floats, str]:
+    """Of each of these numbers or codes against the base, and the label of its axis."""
     design = artifact.design
-    # A long tail would squeeze the rest, so the axis ends four scales from the center, or past the last edge.
-    edges = [
-        edge
-        for factor in design.factors
-        if factor.name == training.column and isinstance(factor.code, nodes.Band)
-        for edge in factor.code.edges
+    rows = facts.typical_rows(artifact, len(inputs) + 1)
+    cells = rows.numbers[column] if column in rows.numbers else rows.codes[column]
+    cells[:] = [*inputs, base]
+    slopes = original_slopes(design)
+    terms = [
+        slopes[index] * rows.number(design.features[index].value) for index in design.features_of[column]
     ]
-    low = max(
-        training.minimum,
-        min([training.center - 4 * training.scale, *(edge - training.scale for edge in edges)]),
-    )
-    high = min(
-        training.maximum,
-        max([training.center + 4 * training.scale, *(edge + training.scale for edge in edges)]),
-    )
+    linear = np.sum(terms, axis=0)
+    effects = linear[:-1] - linear[-1]
+    if design.model.link == "identity":
+        unit = facts.target_unit(design)
+        return effects, f"Effect, in {unit}" if unit else "Effect"
+    return np.exp(np.minimum(effects, 700)), "Relativity" if design.model.link == "log" else "Odds ratio"
+
+
+def _curve(artifact: Artifact, training: Reference, bands: Factor | None) -> str:
+    edges = np.array(bands.code.edges if bands and isinstance(bands.code, nodes.Band) else [])
+    # A long tail would squeeze the rest, so the axis ends four scales from the center, or past the last edge.
+    reach = [training.center - 4 * training.scale, training.center + 4 * training.scale]
+    reach += [*(edges - training.scale), *(edges + training.scale)]
+    low, high = max(training.minimum, min(reach)), min(training.maximum, max(reach))
     x = np.unique(np.clip([*np.linspace(low, high, 120), *edges, *np.nextafter(edges, -np.inf)], low, high))
-    base = next((factor for factor in design.factors if factor.name == training.column), None)
-    anchor = [training.minimum, *edges][base.reference] if base else training.center
-    y, label = _effect(artifact, training.column, np.append(x, anchor))
-    unit = design.units.get(training.column)
-    plot = Plot(x, y, unit or "", label)
-    ends = np.array([training.minimum, *training.edges, training.maximum])
+    base = [training.minimum, *edges][bands.reference] if bands else training.center
+    y, label = _effect(artifact, training.column, x, base)
+    plot = Plot(x, y, artifact.design.units.get(training.column, ""), label)
     if training.counts and low < high:
-        plot.backdrop(ends, np.array(training.counts) / np.maximum(np.diff(ends), (high - low) / 60))
+        ends = np.array([training.minimum, *training.edges, training.maximum])
+        plot.backdrop(np.array(training.counts) / np.maximum(np.diff(ends), (high - low) / 60), ends)
     plot.line(x, y, _FITTED)
     return plot.svg()
 
 
-def _commonest(artifact: Artifact, name: str, sizes: Mapping[str, float]) -> tuple[list[str], str]:
+def _commonest(artifact: Artifact, factor: Factor, sizes: Mapping[str, float]) -> tuple[list[str], str]:
     """The levels to draw, in their natural order, and a remark if they are not all."""
-    factor = next(factor for factor in artifact.design.factors if factor.name == name)
-    kept = set(sorted(sizes, key=lambda level: -sizes[level])[:_MOST_LEVELS])
+    kept = _largest(sizes, _MOST_LEVELS)
     ordered = dict.fromkeys([*levels_in_order(factor, artifact.manifest), *sizes])
     remark = f"The {len(kept)} largest of {len(sizes):,} levels" if len(kept) < len(sizes) else ""
     return [level for level in ordered if level in kept], remark
 
 
-def _bars(artifact: Artifact, training: LevelReference) -> str:
-    factor = next(factor for factor in artifact.design.factors if factor.name == training.column)
+def _bars(artifact: Artifact, training: LevelReference, factor: Factor) -> str:
     counts = dict(zip(factor.levels, training.counts.tolist(), strict=True))
-    levels, remark = _commonest(artifact, training.column, counts)
-    y, label = _effect(
-        artifact, training.column, np.array([*map(factor.levels.index, levels), factor.reference])
-    )
+    levels, remark = _commonest(artifact, factor, counts)
+    codes = np.array([factor.levels.index(level) for level in levels])
+    y, label = _effect(artifact, factor.name, codes, factor.reference)
     base = 0 if artifact.model.link == "identity" else 1
-    plot = Plot([], np.append(y, base), remark, label, levels)
-    plot.backdrop(np.arange(len(levels) + 1) - 0.5, [counts[level] for level in levels])
+    plot = Plot(levels, np.append(y, base), remark, label)
+    plot.backdrop([counts[level] for level in levels])
     plot.bars(y, base, _FITTED)
     return plot.svg()
 
 
 def diagnostics(artifact: Artifact, scores: Mapping[str, Any]) -> list[Titled]:
-    deciles = scores["by_decile"]
+    deciles = {str(totals["decile"]): totals for totals in scores["by_decile"]}
     label = "Rate" if artifact.model.exposure else "Mean"
-    observed, fitted = _rates(deciles)
+    observed, fitted = _rates(scores["by_decile"])
     both = np.append(observed, fitted)
     calibration = Plot(both, both, f"Fitted {label.lower()}", f"Observed {label.lower()}")
     calibration.line([both.min(), both.max()], [both.min(), both.max()], _FITTED, 1)
     calibration.dots(fitted, observed, _OBSERVED)
-    lift = _compared(
-        deciles, [str(total["decile"]) for total in deciles], "Decile of the prediction", label, joined=True
-    )
+    lift = _compared(deciles, "Decile of the prediction", label, is_joined=True)
     charts = [("Lift", lift), ("Calibration", calibration.svg())]
     for factor in artifact.design.factors[:_MOST_CHARTS]:
-        totals = {total["level"]: total for total in scores["by_level"] if total["factor"] == factor.name}
-        levels, remark = _commonest(
-            artifact, factor.name, {level: total["exposure"] for level, total in totals.items()}
-        )
+        by_level = {
+            totals["level"]: totals for totals in scores["by_level"] if totals["factor"] == factor.name
+        }
+        exposures = {level: totals["exposure"] for level, totals in by_level.items()}
+        levels, remark = _commonest(artifact, factor, exposures)
         if levels:
-            charts.append(
-                (
-                    factor.name,
-                    _compared(
-                        [totals[level] for level in levels],
-                        levels,
-                        remark,
-                        label,
-                        isinstance(factor.code, nodes.Band),
-                    ),
-                )
-            )
+            shown = {level: by_level[level] for level in levels}
+            charts.append((factor.name, _compared(shown, remark, label, isinstance(factor.code, nodes.Band))))
     return charts
 
 
-def _rates(totals: list[Mapping[str, Any]]) -> tuple[Floats, Floats]:
-    exposure = np.array([total["exposure"] or np.inf for total in totals])
-    return np.array([total["observed"] for total in totals]) / exposure, np.array(
-        [total["fitted"] for total in totals]
-    ) / exposure
+def _rates(groups: Sequence[Totals]) -> Floats:
+    """A row of the observed rates, and one of the fitted."""
+    exposures = np.array([totals["exposure"] or np.inf for totals in groups])
+    return np.asarray([[totals[key] for totals in groups] for key in ("observed", "fitted")] / exposures)
 
 
-def _compared(
-    totals: list[Mapping[str, Any]], names: list[str], remark: str, label: str, joined: bool
-) -> str:
-    (observed, fitted) = _rates(totals)
-    places = np.arange(len(names))
-    plot = Plot([], np.append(observed, fitted), remark, label, names)
-    plot.backdrop(np.arange(len(names) + 1) - 0.5, [total["exposure"] for total in totals])
-    if joined:
+def _compared(groups: Mapping[str, Totals], remark: str, label: str, is_joined: bool) -> str:
+    observed, fitted = _rates(list(groups.values()))
+    places = np.arange(len(groups))
+    plot = Plot(list(groups), np.append(observed, fitted), remark, label)
+    plot.backdrop([totals["exposure"] for totals in groups.values()])
+    if is_joined:
         plot.line(places, fitted, _FITTED)
     plot.dots(places, fitted, _FITTED)
     plot.dots(places + 0.1, observed, _OBSERVED)

@@ -32,13 +32,11 @@ def as_json(artifact: Artifact) -> dict[str, Any]:
     if artifact.manifest.model:
         tables["coefficients"] = artifact.coefficients().to_dicts()
     stored = json.loads(artifact.footer)
-    # An older format is shown with the fields that it has since gained.
-    manifest = (
-        stored
-        if stored["format_version"] == FORMAT_VERSION
-        else stored | artifact.manifest.model_dump(mode="json")
-    )
-    return {"id": artifact.id, "name": artifact.config.name, **manifest, **tables}
+    if stored["format_version"] != FORMAT_VERSION:
+        stored |= artifact.manifest.model_dump(
+            mode="json"
+        )  # with the fields that the format has since gained
+    return {"id": artifact.id, "name": artifact.config.name, **stored, **tables}
 
 
 def reading_order(artifact: Artifact) -> list[int]:
@@ -81,30 +79,24 @@ def typical_rows(artifact: Artifact, count: int) -> Values:
 
 def split_rule(split: Split) -> str:
     if split.method in ("key", "random"):
-        what = " and ".join(split.key) or "the row number"
+        hashed = " and ".join(split.key) or "the row number"
         within = f" of each level of {split.stratify}" if split.stratify else ""
-        return (
-            f"{100 * (split.validation or 0):g}%{within} to validation by SHA-256 of {what}, "
-            f"seed {split.seed}"
-        )
+        share = f"{100 * (split.validation or 0):g}%{within}"
+        return f"{share} to validation by SHA-256 of {hashed}, seed {split.seed}"
     if split.method == "time":
-        starts = {"validation": split.validation_from, "production": split.production_from}
-        shown = {
-            name: number_text(start) if isinstance(start, float) else start
-            for name, start in starts.items()
+        starts = [
+            f"{name} from {number_text(start) if isinstance(start, float) else start}"
+            for name, start in (("validation", split.validation_from), ("production", split.production_from))
             if start is not None
-        }
-        return f"by {split.column}: " + ", ".join(f"{name} from {start}" for name, start in shown.items())
+        ]
+        return f"by {split.column}: {', '.join(starts)}"
     return f"by the column {split.column}" if split.column else "none: all of the source is training data"
 
 
 def model_line(artifact: Artifact) -> str:
     model, request = artifact.model, artifact.config.model
-    extras = [
-        f"{role} {column}"
-        for role, column in (("exposure", model.exposure), ("offset", model.offset))
-        if column
-    ]
+    roles = {"exposure": model.exposure, "offset": model.offset}
+    extras = [f"{role} {column}" for role, column in roles.items() if column]
     link = [] if model.link == "identity" else [f"{model.link} link"]
     if model.penalty is None or request is None:
         checked = f"checked on {model.scored_on}" if model.scores else "unchecked"
@@ -122,53 +114,48 @@ def model_line(artifact: Artifact) -> str:
 
 
 def overview(artifact: Artifact) -> list[tuple[str, str]]:
-    manifest, config = artifact.manifest, artifact.config
-    facts = [("Artifact", artifact.id)]
+    manifest, design = artifact.manifest, artifact.design
+    facts = {"Artifact": artifact.id}
     if rows := manifest.rows:
-        counts = ", ".join(f"{getattr(rows, name):,} {name}" for name in PARTITIONS if getattr(rows, name))
-        unused = (
-            f" ({counted(rows.unused, 'training row')} unused: no weight, exposure or target)"
-            if rows.unused
-            else ""
+        facts["Rows"] = ", ".join(
+            f"{getattr(rows, name):,} {name}" for name in PARTITIONS if getattr(rows, name)
         )
-        facts += [("Rows", counts + unused), ("Split", split_rule(config.split))]
+        if rows.unused:
+            facts["Rows"] += (
+                f" ({counted(rows.unused, 'training row')} unused: no weight, exposure or target)"
+            )
+        facts["Split"] = split_rule(artifact.config.split)
     else:
-        facts.append(
-            ("Origin", "imported: the constants were learned elsewhere, from rows that are not known")
-        )
+        facts["Origin"] = "imported: the constants were learned elsewhere, from rows that are not known"
     if manifest.model:
-        facts.append(("Model", model_line(artifact)))
-    if artifact.design.factors:
-        design = artifact.design
-        references = [
+        facts["Model"] = model_line(artifact)
+    if design.factors:
+        facts["Reference"] = ", ".join(
             f"{design.label_of(factor.name)}={factor.levels[factor.reference]}" for factor in design.factors
-        ]
-        facts.append(("Reference", ", ".join(references)))
-    if manifest.dropped:
-        facts.append(
-            ("Dropped", f"{', '.join(dropped.column for dropped in manifest.dropped)} (constant in training)")
         )
-    return facts
+    if manifest.dropped:
+        facts["Dropped"] = (
+            f"{', '.join(dropped.column for dropped in manifest.dropped)} (constant in training)"
+        )
+    return list(facts.items())
 
 
 def lineage(artifact: Artifact, most_sources: int | None = None) -> list[tuple[str, str]]:
     manifest, config = artifact.manifest, artifact.config
     unknown = () if manifest.rows else ("ddof", "constant", "missing_target")
-    facts = [
-        ("Scaling", ", ".join(f"{key} = {value}" for key, value in config.scaling if key not in unknown))
-    ]
+    scaling = [f"{key} = {value}" for key, value in config.scaling if key not in unknown]
+    facts = [("Scaling", ", ".join(scaling))]
     if config.columns.weight:
         facts.append(("Weight", config.columns.weight))
     if manifest.parent:
         facts.append(("Parent", manifest.parent))
-    for source in manifest.sources[:most_sources]:
+    shown = manifest.sources[:most_sources]
+    for source in shown:
         version = "" if source.delta_version is None else f", Delta version {source.delta_version}"
         checksum = f", SHA-256 {source.sha256}" if source.sha256 else ""
         facts.append((source.role.capitalize(), f"{source.location}{version}{checksum}"))
-    if most_sources and len(manifest.sources) > most_sources:
-        facts.append(
-            ("", f"and {counted(len(manifest.sources) - most_sources, 'more file')}; --json lists them all")
-        )
+    if left_out := len(manifest.sources) - len(shown):
+        facts.append(("", f"and {counted(left_out, 'more file')}; --json lists them all"))
     versions = ", ".join(f"{name} {version}" for name, version in manifest.libraries.items())
     return [*facts, ("Made with", f"{versions}; format {manifest.format_version}")]
 
@@ -197,8 +184,7 @@ def cautions(artifact: Artifact) -> Iterator[str]:
     if model.negative_predictions:
         yield (
             f"squared error predicts below 0 for {counted(model.negative_predictions, 'training row')}, "
-            "though the "
-            f"target never is. Set model.family = {_better_family(artifact)}."
+            f"though the target never is. Set model.family = {_better_family(artifact)}."
         )
     if not model.unique:
         yield (
@@ -213,8 +199,8 @@ def cautions(artifact: Artifact) -> Iterator[str]:
     if spread and model.link == "identity" and model.conversion_error > 1e-6 * spread:
         yield (
             f"in original units the equation loses digits (up to {figure(model.conversion_error, 2)}), "
-            "because a "
-            "feature is far from 0 for its scale. `predict` uses the standardized form, which does not."
+            "because a feature is far from 0 for its scale. `predict` uses the standardized form, "
+            "which does not."
         )
 
 
@@ -260,19 +246,12 @@ def equivalents(artifact: Artifact) -> list[tuple[str, str]]:
     penalty, ratio = model.penalty, model.l1_ratio
     request = artifact.config.model
     if model.family != "gaussian" or model.offset or (request and request.unpenalised):
-        family = (
-            f"TweedieDistribution({model.power})"
-            if model.power
-            else repr(model.family.replace("gaussian", "normal"))
-        )
+        family = repr(model.family.replace("gaussian", "normal"))
+        if model.power:
+            family = f"TweedieDistribution({model.power})"
+        arguments = f"family={family}, link={model.link!r}, alpha={penalty!r}, l1_ratio={ratio!r}"
         free = ", and P1 and P2 of 0 for the unpenalised columns" if request and request.unpenalised else ""
-        return [
-            (
-                "glum",
-                f"GeneralizedLinearRegressor(family={family}, link={model.link!r}, alpha={penalty!r}, "
-                f"l1_ratio={ratio!r}, gradient_tol=1e-12){free}",
-            )
-        ]
+        return [("glum", f"GeneralizedLinearRegressor({arguments}, gradient_tol=1e-12){free}")]
     if not penalty:
         return [("scikit-learn", "LinearRegression()"), ("R", "lm()")]
     scikit = f"ElasticNet(alpha={penalty!r}, l1_ratio={ratio!r}, tol=1e-12, max_iter=1_000_000)"

@@ -35,11 +35,8 @@ def render(
         table = facts.coefficients(artifact) if artifact.manifest.model else facts.constants(artifact)
     if kind == "csv":
         # A spreadsheet would run a cell that starts like a formula.
-        return (
-            table.with_columns(pl.col(pl.String).str.replace(r"^(\s*[-=+@]|[\t\r])", "'$1"))
-            .write_csv()
-            .encode()
-        )
+        escaped = table.with_columns(pl.col(pl.String).str.replace(r"^(\s*[-=+@]|[\t\r])", "'$1"))
+        return escaped.write_csv().encode()
     if kind == "parquet":
         table.write_parquet(buffer := io.BytesIO())
         return buffer.getvalue()
@@ -64,7 +61,7 @@ def _table(table: pl.DataFrame) -> str:
 
 
 def _list(pairs: Iterable[tuple[str, str]]) -> str:
-    return "\n".join(f"- **{label}:** {_escaped(text)}" for label, text in pairs)
+    return "\n".join(f"- **{_escaped(label)}:** {_escaped(text)}" for label, text in pairs)
 
 
 def _markdown(artifact: Artifact) -> str:
@@ -75,14 +72,7 @@ def _markdown(artifact: Artifact) -> str:
         if artifact.model.link == "log":
             parts += ["## Rating table", _table(artifact.rating_table())]
     if artifact.manifest.steps:
-        parts += [
-            "## Steps",
-            _list((_escaped(column), sentence) for column, sentence in facts.steps(artifact)),
-        ]
-    parts += [
-        "## Constants",
-        _table(facts.constants(artifact)),
-        "## Lineage",
-        _list(facts.lineage(artifact)),
-    ]
+        parts += ["## Steps", _list(facts.steps(artifact))]
+    parts += ["## Constants", _table(facts.constants(artifact))]
+    parts += ["## Lineage", _list(facts.lineage(artifact))]
     return "\n\n".join(parts) + "\n"

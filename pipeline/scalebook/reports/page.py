@@ -1,7 +1,6 @@
 """report.html: one file that opens offline and prints."""
 
 from collections.abc import Mapping
-from functools import cache
 from typing import Any
 
 import jinja2
@@ -15,23 +14,18 @@ from scalebook.phrases import figure, percent
 from scalebook.reports import charts, facts
 
 _PROBES = ("Every feature at its center", "At its minimum", "At its maximum", "Minima and maxima in turn")
-
-
-@cache
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("scalebook.reports"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"figure": figure, "percent": percent}
-    return environment.get_template("report.html")
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("scalebook.reports"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters |= {"figure": figure, "percent": percent}
 
 
 def page(artifact: Artifact, run: Mapping[str, Any]) -> str:
-    return _template().render(
+    return _TEMPLATES.get_template("report.html").render(
         config=artifact.config,
         id=artifact.id,
         overview=facts.overview(artifact),
@@ -62,6 +56,7 @@ def _model_parts(artifact: Artifact, metrics: Mapping[str, Any]) -> dict[str, An
     scores, scored_on = model.scores, model.scored_on
     if metrics.get("validation", {}).get("by_decile"):
         scores, scored_on = metrics["validation"], "the validation rows"
+    own_scores = {str(scored_on).removeprefix("the ").removesuffix(" rows"): scores} if scores else {}
     parts = {
         "coefficients": facts.coefficients(artifact).to_dicts(),
         "groups": {feature.name: feature.group for feature in design.features if feature.group},
@@ -71,8 +66,7 @@ def _model_parts(artifact: Artifact, metrics: Mapping[str, Any]) -> dict[str, An
         "shapes": charts.column_effects(artifact),
         "scored_on": scored_on,
         "diagnostics": charts.diagnostics(artifact, scores) if scores else [],
-        "scores": metrics
-        or ({str(scored_on).removeprefix("the ").removesuffix(" rows"): scores} if scores else {}),
+        "scores": metrics or own_scores,
         "response": design.response_constants,
         "checks": list(zip(_PROBES, *predictions, strict=True)),
         "cautions": list(facts.cautions(artifact)),

@@ -34,23 +34,20 @@ class Expressions:
     def value_or_null(self, node: nodes.Number, also_needs: Iterable[str] = ()) -> str:
         """NULL where the node is missing, or where one of its inputs or of `also_needs` is refused."""
         guarded = self._of(node)
-        refused = [condition for column in also_needs for condition in self._input(column).refused]
+        refused = [f"{CLEANED}.{self._sql.identifier(column)} IS NULL" for column in also_needs]
         conditions = dict.fromkeys([*refused, *guarded.refused, *guarded.missing])
         guards = [f"WHEN {condition} THEN NULL" for condition in conditions]
         return (
             self._line_break.join(["CASE", *guards, f"ELSE {guarded.value} END"]) if guards else guarded.value
         )
 
-    def _input(self, column: str) -> Guarded:
-        cell = f"{CLEANED}.{self._sql.identifier(column)}"
-        missing = (f"{cell} = {MISSING_NUMBER}",) if column in self._optional else ()
-        return Guarded(cell, missing, (f"{cell} IS NULL",))
-
-    def _of(self, node: nodes.Number) -> Guarded:
+    def _of(self, node: nodes.Node) -> Guarded:
         sql = self._sql
         match node:
-            case nodes.Value(column):
-                return self._input(column)
+            case nodes.Value(column) | nodes.Level(column):
+                cell = f"{CLEANED}.{sql.identifier(column)}"
+                missing = (f"{cell} = {MISSING_NUMBER}",) if column in self._optional else ()
+                return Guarded(cell, missing, (f"{cell} IS NULL",))
             case nodes.Constant(value):
                 return Guarded(sql.number(value))
             case nodes.Fill(of, value):
@@ -65,32 +62,31 @@ class Expressions:
             case nodes.Function():
                 return self._function(node)
             case nodes.Hinge(of, knot, power):
-                return self._combined(
-                    lambda x: _product([sql.clipped(f"{x} - {sql.number(knot)}", 0, None)] * power), of
-                )
+                given = self._of(of)
+                hinge = sql.clipped(f"{given.value} - {sql.number(knot)}", 0, None)
+                return replace(given, value=f"({' * '.join([hinge] * power)})")
             case nodes.Sum():
                 shorter = self._with_lookups(node)
                 return self._combined(lambda *parts: self._sum(shorter.weights, parts), *shorter.parts)
             case nodes.Product(left, right):
-                return self._combined(lambda *factors: _product(factors), left, right)
+                return self._combined("({} * {})".format, left, right)
             case nodes.Affine(of, center, scale):
                 return self._combined("(({} - {}) / {})".format, of, center, scale)
             case nodes.Indicator(nodes.Level(column), code):
-                level = self._input(column)
-                return replace(
-                    level, value=case([(sql.text(self._levels[column][code]), "1")], "0", level.value)
-                )
+                name = sql.text(self._levels[column][code])
+                return self._combined(lambda level: case([(name, "1")], "0", level), nodes.Level(column))
             case nodes.Indicator(nodes.Band(of, edges), code):
-                return self._combined(lambda x: case([(self._is_in_band(x, edges, code), "1")], "0"), of)
+                own_edges = edges[max(code - 1, 0) : code + 1]
+                table = (0, 1, 0) if code else (1, 0)
+                return self._of(nodes.Lookup(nodes.Band(of, own_edges), table[: len(own_edges) + 1]))
             case nodes.Lookup(nodes.Level(column), table):
-                level = self._input(column)
                 branches = zip(map(sql.text, self._levels[column]), map(sql.number, table), strict=True)
-                return replace(level, value=case(branches, subject=level.value))
+                return self._combined(lambda level: case(branches, subject=level), nodes.Level(column))
             case nodes.Lookup(nodes.Band(of, edges), table):
                 return self._combined(lambda x: self._by_band(x, edges, table), of)
         raise NotImplementedError(node)
 
-    def _combined(self, combine: Callable[..., str], *operands: nodes.Number) -> Guarded:
+    def _combined(self, combine: Callable[..., str], *operands: nodes.Node) -> Guarded:
         parts = [self._of(operand) for operand in operands]
         return Guarded(
             combine(*(part.value for part in parts)),
@@ -152,12 +148,6 @@ class Expressions:
         weights, parts = zip(*terms, strict=True)
         return nodes.Sum(weights, parts)
 
-    def _is_in_band(self, x: str, edges: Sequence[float], band: int) -> str:
-        bounds = [f"{x} >= {self._sql.number(edges[band - 1])}"] if band else []
-        if band < len(edges):
-            bounds.append(f"{x} < {self._sql.number(edges[band])}")
-        return " AND ".join(bounds)
-
     def _by_band(self, x: str, edges: Sequence[float], table: Sequence[float]) -> str:
         *lower_entries, last_entry = map(self._sql.number, table)
         is_below = [f"{x} < {self._sql.number(edge)}" for edge in edges]
@@ -166,7 +156,3 @@ class Expressions:
 
 def _any(conditions: Sequence[str]) -> str:
     return " OR ".join(conditions) or "1 = 0"
-
-
-def _product(factors: Sequence[str]) -> str:
-    return f"({' * '.join(factors)})"
