@@ -5,7 +5,7 @@ from functools import cache
 from unicodedata import decomposition, normalize
 
 from scalebook.config import Reading
-from scalebook.design.levels import MISSING, UNSEEN, WHOLE, LevelInput, folded, is_marker
+from scalebook.design.levels import MISSING, UNSEEN, WHOLE, LevelInput, is_marker, lookalike_form
 from scalebook.phrases import number_text
 from scalebook.sources.spelling import marker_numbers, marker_texts
 
@@ -60,4 +60,4 @@ def letter_folds(category: LevelInput) -> dict[str, str]:
 def _all_folds() -> dict[str, str]:
     letters = map(chr, range(0x30000))  # No letter past these has a case or another form.
     candidates = [letter for letter in letters if letter != letter.swapcase() or decomposition(letter)]
-    return {letter: folded(letter) for letter in candidates if folded(letter) != letter}
+    return {letter: lookalike_form(letter) for letter in candidates if lookalike_form(letter) != letter}

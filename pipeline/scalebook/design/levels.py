@@ -54,7 +54,7 @@ def likeness(text: str) -> str:
     return _narrow_and_lower(text).removesuffix(".")
 
 
-def folded(text: str) -> str:
+def lookalike_form(text: str) -> str:
     """Narrow and in lower case. Both small sigmas become one, so that SQL can fold a letter at a time."""
     return _narrow_and_lower(text).replace("\u03c2", "\u03c3")
 
@@ -201,7 +201,7 @@ class LevelInput:
         if self.similar == "keep":
             return {}
         return {
-            folded(text).removesuffix(".") + stop: code if self.similar == "merge" else LOOKALIKE
+            lookalike_form(text).removesuffix(".") + stop: code if self.similar == "merge" else LOOKALIKE
             for text, code in self.spellings.items()
             for stop in ("", ".")
         }
@@ -215,7 +215,7 @@ class LevelInput:
             return known[text]
         if is_number and without_trailing_zeros(text) in known:
             return known[without_trailing_zeros(text)]
-        return self.lookalikes.get(folded(text), UNSEEN)
+        return self.lookalikes.get(lookalike_form(text), UNSEEN)
 
     def resolved(self, code: int) -> int | None:
         """The level that a cell takes, or MISSING if it stays so, or None if it is refused."""
