@@ -9,7 +9,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Callable, Mapping
 from decimal import Decimal
-from functools import cached_property, partial
+from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
@@ -19,6 +19,7 @@ import polars as pl
 from scalebook.apply.intake import Preparation
 from scalebook.apply.operations import PREDICTION, Operation, Predict, Transform
 from scalebook.backends.frames import apply_to_frame
+from scalebook.backends.spellings import exact_texts
 from scalebook.design import nodes
 from scalebook.design.design import Design
 from scalebook.design.evaluate import FUNCTIONS, outside
@@ -127,16 +128,11 @@ class Records:
         self._preparation = preparation
         self._design = design
         self._markers = marker_numbers(design.reading)
-        self._is_marker = partial(
-            is_marker, markers=marker_texts(design.reading), marker_numbers=self._markers
-        )
+        self._marker_texts = marker_texts(design.reading)
         self._inputs = frozenset(design.columns)
         self._number_inputs = {number.column: number for number in design.numbers}
         self._codes = {
-            category.column: {
-                text: code for text, code in category.spellings.items() if not self._is_marker(text)
-            }
-            for category in design.categories
+            category.column: exact_texts(category, design.reading) for category in design.categories
         }
         self._evaluators: list[tuple[str, Evaluator]] = []
         self._scalings: list[tuple[str, float, float]] = []
@@ -267,8 +263,8 @@ class Records:
         raise _NeedsFrame
 
     def _code(self, category: LevelInput, cell: Any) -> int:
-        if type(cell) is str and cell in self._codes[category.column]:
-            return self._codes[category.column][cell]
+        if type(cell) is str and (code := self._codes[category.column].get(cell, UNSEEN)) >= 0:
+            return code
         is_float = isinstance(cell, float | np.floating)
         is_number = is_float or (isinstance(cell, int | np.integer) and not isinstance(cell, bool))
         if is_null(cell):
@@ -279,7 +275,8 @@ class Records:
             text = level_text(str(cell), is_float)
         else:
             raise _NeedsFrame
-        code = category.code_of(None if text is None or self._is_marker(text) else text, is_number)
+        is_missing = text is None or is_marker(text, self._marker_texts, self._markers)
+        code = MISSING if is_missing else category.code_of(text, is_number)
         resolved = category.resolved(code)
         if resolved is None:
             raise _NeedsFrame

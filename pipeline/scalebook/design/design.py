@@ -139,9 +139,8 @@ class Design:
                 parts.append(feature.scaled)
         linear = nodes.Sum(tuple(weights), tuple(parts))
         center, scale = self.response_constants
-        return (
-            linear if (center, scale) == (0, 1) else nodes.Sum((1.0, scale), (nodes.Constant(center), linear))
-        )
+        is_unchanged = (center, scale) == (0, 1)
+        return linear if is_unchanged else nodes.Sum((1.0, scale), (nodes.Constant(center), linear))
 
     @cached_property
     def prediction(self) -> nodes.Number:

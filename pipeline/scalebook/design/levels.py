@@ -152,14 +152,10 @@ def read_levels(batch: Batch, name: str) -> Coded:
         cells = _dates(batch, name)
     stored = cells if cells.dtype.is_integer() or cells.dtype.is_float() else cells.cast(pl.String)
     encoded = stored.rechunk().to_arrow().dictionary_encode(null_encoding="encode")
-    names: list[str | None] = []
-    for text in pl.Series(encoded.dictionary).cast(
-        pl.String
-    ):  # As its shortest text, a Float32 0.1 stays 0.1.
-        level = text and level_text(text, cells.dtype.is_float())
-        names.append(
-            level if level and not is_marker(level, spelling.markers, spelling.marker_numbers) else None
-        )
+    texts = pl.Series(encoded.dictionary).cast(pl.String)  # As its shortest text, a Float32 0.1 stays 0.1.
+    levels = [level_text(text, cells.dtype.is_float()) if text else None for text in texts]
+    markers = spelling.markers, spelling.marker_numbers
+    names = [None if level is None or is_marker(level, *markers) else level for level in levels]
     coded = Coded([], encoded.indices.to_numpy()).renamed(names)
     for error in batch.table.errors.intersection(names):
         flag_errors(batch, name, coded.where(error))

@@ -38,12 +38,10 @@ def number(sql: Dialect, cell: str, number_input: NumberInput, design: Design) -
 
     # PostgreSQL rejects a query that casts a boolean to a number, even in a branch that is never taken.
     typed = sql.as_double(sql.as_text(cell) if number_input.is_flag and sql.name == "postgres" else cell)
-    branches = [
-        (sql.has_type(cell, "number"), checked(typed, design.float32_readings.get(number_input.column, {})))
-    ]
+    readings = design.float32_readings.get(number_input.column, {})
     text = sql.trimmed(cell)
+    branches = [(f"{cell} IS NULL", missing), (sql.has_type(cell, "number"), checked(typed, readings))]
     if not number_input.required:
-        branches.insert(0, (f"{cell} IS NULL", missing))
         branches.append((is_in(f"LOWER({text})", map(sql.text, USUAL_MARKERS)), missing))
     if reading.missing_values:
         branches.append((is_in(text, map(sql.text, marker_texts(reading))), missing))
@@ -67,9 +65,8 @@ def level(sql: Dialect, cell: str, category: LevelInput, reading: Reading) -> st
     text = sql.trimmed(cell)
     exact = spellings.exact_texts(category, reading)
     if sql.name == "sqlite":  # It has no booleans.
-        exact = {
-            digit: exact[word] for digit, word in (("0", "false"), ("1", "true")) if word in exact
-        } | exact
+        digits = {"0": "false", "1": "true"}
+        exact = {digit: exact[word] for digit, word in digits.items() if word in exact} | exact
     lookups = by_text(f"COALESCE({text}, '')", exact)
 
     wholes = {f"{digits}.": code for digits, code in spellings.whole_numbers(category, reading).items()}
