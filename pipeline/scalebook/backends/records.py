@@ -33,7 +33,6 @@ from scalebook.sources.spelling import marker_numbers, marker_texts
 Record = Mapping[str, Any]
 Row = dict[Any, Any]  # numbers, with NaN for missing, and the codes of levels
 Evaluator = Callable[[Row], Any]
-_PLAIN_NUMBERS = (float, int)
 _EXTRA = object()  # the key of the exposure or the offset, whose column may be named as a feature is
 _LOG = logging.getLogger("scalebook")
 
@@ -217,7 +216,8 @@ class Records:
         try:
             for column, center, scale in self._scalings:
                 cell = record[column]
-                if type(cell) in _PLAIN_NUMBERS and low < cell < high and not (markers and cell in markers):
+                kind = type(cell)
+                if (kind is float or kind is int) and low < cell < high and not (markers and cell in markers):
                     row[column] = (cell - center) / scale
                 else:
                     row[column] = self._scaled_with_care(column, cell, center, scale)
@@ -250,7 +250,7 @@ class Records:
 
     def _number(self, cell: Any, is_flag: bool = False) -> float:
         """NaN if it is missing."""
-        if type(cell) in _PLAIN_NUMBERS or isinstance(cell, np.integer | np.floating):
+        if type(cell) in (float, int) or isinstance(cell, np.integer | np.floating):
             # A Float32 holds a marker to its own precision, and NumPy compares it so.
             if cell != cell or cell in self._markers:
                 return math.nan

@@ -1,6 +1,7 @@
 """report.html: one file that opens offline and prints."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import jinja2
@@ -14,18 +15,23 @@ from scalebook.phrases import figure, percent
 from scalebook.reports import charts, facts
 
 _PROBES = ("Every feature at its center", "At its minimum", "At its maximum", "Minima and maxima in turn")
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("scalebook.reports"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_TEMPLATES.filters |= {"figure": figure, "percent": percent}
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("scalebook.reports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"figure": figure, "percent": percent}
+    return environment.get_template("report.html")
 
 
 def page(artifact: Artifact, run: Mapping[str, Any]) -> str:
-    return _TEMPLATES.get_template("report.html").render(
+    return _template().render(
         config=artifact.config,
         id=artifact.id,
         overview=facts.overview(artifact),
