@@ -14,7 +14,7 @@ from scalebook_schemas.enforcement import rule
 # The kinds of values that each use of a column accepts. Any use accepts a column of nothing but nulls.
 ACCEPTED = {
     "number": ("null", "integer", "float", "decimal", "boolean"),
-    "category": ("null", "integer", "float", "decimal", "boolean", "text", "date"),
+    "category": ("null", "integer", "float", "decimal", "boolean", "text", "date", "datetime"),
     "key": ("null", "integer", "decimal", "text", "date", "datetime", "binary"),
     "time": ("null", "integer", "float", "text", "date", "datetime"),
 }

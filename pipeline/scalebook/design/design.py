@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from scalebook.config import FamilyName, Reading
+from scalebook.design import nodes
 from scalebook.design.families import Family, Link, family_of
+from scalebook.design.float32 import edge_readings
 from scalebook.design.levels import LevelInput
-from scalebook.design.nodes import Affine, Code, Constant, Fill, Number, columns_of, may_be_missing
 from scalebook.errors import ConfigError
 from scalebook.sources.contract import Use
 
@@ -23,7 +24,7 @@ class Factor:
     """A column's levels or bands. Each but the reference has a dummy."""
 
     name: str
-    code: Code
+    code: nodes.Code
     levels: tuple[str, ...]
     reference: int
 
@@ -31,7 +32,7 @@ class Factor:
 @dataclass(frozen=True)
 class Feature:
     name: str
-    value: Number  # in original units
+    value: nodes.Number  # in original units
     center: float
     scale: float
     column: str
@@ -42,15 +43,15 @@ class Feature:
         """Its name without a dummy's level. Bands may be of log(x), and then go by that and not by x."""
         return self.name if self.level is None else self.name.removesuffix(f"={self.level}")
 
-    @property
-    def scaled(self) -> Affine:
-        return Affine(self.value, Constant(self.center), Constant(self.scale))
+    @cached_property
+    def scaled(self) -> nodes.Affine:
+        return nodes.Affine(self.value, nodes.Constant(self.center), nodes.Constant(self.scale))
 
     @property
     def group(self) -> str | None:
         """The column whose levels each give it a center and a scale. Its value is then in those scales."""
-        value = self.value.of if isinstance(self.value, Fill) else self.value
-        return columns_of(value.scale)[0] if isinstance(value, Affine) else None
+        value = self.value.of if isinstance(self.value, nodes.Fill) else self.value
+        return nodes.columns_of(value.scale)[0] if isinstance(value, nodes.Affine) else None
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,18 @@ class Equation:
     @property
     def extra_column(self) -> str | None:
         """What a prediction needs beside the features."""
-        return self.exposure or self.offset
+        return self.offset if self.exposure is None else self.exposure
+
+    def mean_of(self, linear_predictor: nodes.Number) -> nodes.Number:
+        """The prediction that a linear predictor gives, with the offset, the link and the exposure."""
+        mean = linear_predictor
+        if self.offset is not None:
+            mean = nodes.Sum((1.0, 1.0), (mean, nodes.Value(self.offset)))
+        if self.link != "identity":
+            mean = nodes.Function(mean, "exp" if self.link == "log" else "logistic")
+        if self.exposure is not None:
+            mean = nodes.Product(mean, nodes.Function(nodes.Value(self.exposure), "nonnegative"))
+        return mean
 
 
 @dataclass(frozen=True)
@@ -116,39 +128,62 @@ class Design:
         return (self.response.center, self.response.scale) if self.response else (0.0, 1.0)
 
     @cached_property
-    def keeps_missing(self) -> bool:
-        """Can a feature be missing in the output?"""
-        gaps = {one.column for one in self.numbers if not one.required}
-        gaps |= {one.column for one in self.categories if one.missing == "keep"}
-        return bool(gaps) and any(may_be_missing(feature.value, gaps) for feature in self.features)
+    def linear_predictor(self) -> nodes.Number:
+        """On the link's scale, without the offset. The order of its terms fixes a prediction's last bits."""
+        weights = [1.0]
+        parts: list[nodes.Number] = [nodes.Constant(self.model.intercept + 0.0)]  # No negative zero.
+        for feature, slope in zip(self.features, self.model.slopes, strict=True):
+            # A value outside a function's domain is refused at any slope, so that feature stays in.
+            if slope or any(isinstance(node, nodes.Function) for node in nodes.walk(feature.value)):
+                weights.append(slope)
+                parts.append(feature.scaled)
+        linear = nodes.Sum(tuple(weights), tuple(parts))
+        center, scale = self.response_constants
+        is_unchanged = (center, scale) == (0, 1)
+        return linear if is_unchanged else nodes.Sum((1.0, scale), (nodes.Constant(center), linear))
 
     @cached_property
-    def features_by_columns(self) -> dict[tuple[str, ...], list[int]]:
-        """The positions of the features, by the inputs that they are made from."""
-        grouped: dict[tuple[str, ...], list[int]] = {}
-        for index, feature in enumerate(self.features):
-            grouped.setdefault(columns_of(feature.value), []).append(index)
-        return grouped
+    def prediction(self) -> nodes.Number:
+        return self.model.mean_of(self.linear_predictor)
+
+    @cached_property
+    def prediction_numbers(self) -> tuple[NumberInput, ...]:
+        """The numeric inputs of the features, then any exposure or offset."""
+        extra = self.model.extra_column
+        return self.numbers if extra is None else (*self.numbers, NumberInput(extra, required=True))
+
+    @cached_property
+    def keeps_missing(self) -> bool:
+        """Can a feature be missing in the output?"""
+        gaps = {number.column for number in self.numbers if not number.required}
+        gaps |= {category.column for category in self.categories if category.missing == "keep"}
+        return bool(gaps) and any(nodes.may_be_missing(feature.value, gaps) for feature in self.features)
+
+    @cached_property
+    def float32_readings(self) -> dict[str, dict[float, float]]:
+        """For each column that is cut into bands, the Float32 cells that are read as an edge."""
+        banded = {factor.name: factor.code for factor in self.factors if isinstance(factor.code, nodes.Band)}
+        return {column: edge_readings(band.edges) for column, band in banded.items()}
 
     @cached_property
     def features_of(self) -> dict[str, list[int]]:
         """For each input, the positions of the features that it enters."""
-        grouped: dict[str, list[int]] = {column: [] for column in self.columns}
-        for columns, positions in self.features_by_columns.items():
-            for column in columns:
-                grouped[column] += positions
-        return grouped
+        positions: dict[str, list[int]] = {column: [] for column in self.columns}
+        for index, feature in enumerate(self.features):
+            for column in nodes.columns_of(feature.value):
+                positions[column].append(index)
+        return positions
 
     @cached_property
     def _factor_labels(self) -> dict[str, str]:
-        return {one.column: one.label for one in self.features if one.level}
+        return {feature.column: feature.label for feature in self.features if feature.level}
 
     def label_of(self, factor: str) -> str:
         return self._factor_labels.get(factor, factor)
 
     def unit_of(self, feature: Feature) -> str | None:
         """A column's unit holds for the feature that keeps its name, unless each group has its own scale."""
-        keeps_unit = feature.name == feature.column and len(columns_of(feature.value)) == 1
+        keeps_unit = feature.name == feature.column and len(nodes.columns_of(feature.value)) == 1
         return self.units.get(feature.column) if keeps_unit else None
 
     @property

@@ -62,6 +62,7 @@ def _model_parts(artifact: Artifact, metrics: Mapping[str, Any]) -> dict[str, An
     scores, scored_on = model.scores, model.scored_on
     if metrics.get("validation", {}).get("by_decile"):
         scores, scored_on = metrics["validation"], "the validation rows"
+    own_scores = {str(scored_on).removeprefix("the ").removesuffix(" rows"): scores} if scores else {}
     parts = {
         "coefficients": facts.coefficients(artifact).to_dicts(),
         "groups": {feature.name: feature.group for feature in design.features if feature.group},
@@ -71,8 +72,7 @@ def _model_parts(artifact: Artifact, metrics: Mapping[str, Any]) -> dict[str, An
         "shapes": charts.column_effects(artifact),
         "scored_on": scored_on,
         "diagnostics": charts.diagnostics(artifact, scores) if scores else [],
-        "scores": metrics
-        or ({str(scored_on).removeprefix("the ").removesuffix(" rows"): scores} if scores else {}),
+        "scores": metrics or own_scores,
         "response": design.response_constants,
         "checks": list(zip(_PROBES, *predictions, strict=True)),
         "cautions": list(facts.cautions(artifact)),
