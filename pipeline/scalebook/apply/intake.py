@@ -63,10 +63,12 @@ class Intake:
     @cached_property
     def contract(self) -> Contract:
         design = self.preparation.design
-        uses: list[tuple[str, Use]] = [(one.column, "number") for one in self._references]
-        uses += [(one.column, "category") for one in design.categories]
-        accepts_empty = [one.column for one in design.numbers if not one.required]
-        accepts_empty += [one.column for one in design.categories if one.resolved(MISSING) is not None]
+        uses: list[tuple[str, Use]] = [(reference.column, "number") for reference in self._references]
+        uses += [(category.column, "category") for category in design.categories]
+        accepts_empty = [number.column for number in design.numbers if not number.required]
+        accepts_empty += [
+            category.column for category in design.categories if category.resolved(MISSING) is not None
+        ]
         return Contract(
             tuple(uses),
             units=design.units,
@@ -79,21 +81,25 @@ class Intake:
     @cached_property
     def gate(self) -> Gate:
         baseline = self.preparation.baseline
-        shares = [(one.column, one.missing / baseline.rows) for one in baseline.categories]
+        shares = [(category.column, category.missing / baseline.rows) for category in baseline.categories]
         return Gate(self._references, len(baseline.numbers), shares, self.assume_raw)
 
     @cached_property
     def _thresholds(self) -> Floats:
-        return thresholds([one for one in self._references if one.rows])
+        return thresholds([reference for reference in self._references if reference.rows])
 
     @cached_property
     def _comparison(self) -> Comparison:
-        return Comparison(self.preparation.baseline, [one for one in self._references if one.rows])
+        return Comparison(
+            self.preparation.baseline, [reference for reference in self._references if reference.rows]
+        )
 
     def read(self, batch: Batch) -> tuple[Cells, list[Outcome]]:
         """The outcomes are one for each of the files that share the batch."""
         design = self.preparation.design
-        cells = read_cells(design, batch, [one.column for one in self._references[len(design.numbers) :]])
+        cells = read_cells(
+            design, batch, [reference.column for reference in self._references[len(design.numbers) :]]
+        )
         if len(batch.parts) == 1:
             return cells, [self._outcome(cells, batch)]
         return cells, [
@@ -109,7 +115,9 @@ class Intake:
             measure(baseline, self._thresholds, cells, batch) if self.measures and baseline.rows else None
         )
         categories = zip(self.preparation.design.categories, cells.codes, strict=True)
-        absent = Counter({one.column: int(np.count_nonzero(codes == MISSING)) for one, codes in categories})
+        absent = Counter(
+            {category.column: int(np.count_nonzero(codes == MISSING)) for category, codes in categories}
+        )
         moments = measures.moments if measures else None
         profile = Profile.of(cells.numbers, self.gate.ranges, batch.places_in_files(), absent, moments)
         return Outcome(len(batch), profile=profile, measures=measures)

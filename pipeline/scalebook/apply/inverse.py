@@ -1,7 +1,7 @@
 """From scaled features back to the columns that they were made from, as far as that can be done."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +14,7 @@ from scalebook.config import Reading
 from scalebook.design import nodes
 from scalebook.design.cells import admitted, read_cells
 from scalebook.design.checks import stamp_of
-from scalebook.design.design import Design, Factor
+from scalebook.design.design import Design, Factor, Response
 from scalebook.design.effects import dummies_of
 from scalebook.design.evaluate import Values
 from scalebook.design.levels import MISSING, MISSING_LEVEL, OTHER_LEVEL
@@ -37,30 +37,37 @@ def _is_reversible(node: nodes.Number) -> bool:
     return isinstance(node, nodes.Value)
 
 
-def _undone(node: nodes.Number, found: Floats, levels: Values) -> Floats:
+def _undone(node: nodes.Number, values: Floats, levels: Values) -> Floats:
     match node:
         case nodes.Affine(of, center, scale):
-            return _undone(of, found * levels.number(scale) + levels.number(center), levels)
+            return _undone(of, values * levels.number(scale) + levels.number(center), levels)
         case nodes.Function(of, name):
-            return _undone(of, _UNDO[name](found), levels)
+            return _undone(of, _UNDO[name](values), levels)
         case nodes.Fill(of) | nodes.Clip(of):
-            return _undone(of, found, levels)
-    return found
+            return _undone(of, values, levels)
+    return values
+
+
+def _target(batch: Batch, response: Response) -> pl.Series:
+    values = cell_values.number(batch, response.column) * response.scale + response.center
+    target = pl.Series(values, nan_to_null=True)
+    if response.classes:
+        target = pl.Series(response.classes).gather(target.clip(0, 1).cast(pl.Int64))
+    return target.alias(response.column)
 
 
 def losses(design: Design) -> Iterator[str]:
     """What the inverse cannot bring back."""
-    for one in design.numbers:
-        carriers = [design.features[index].value for index in design.features_of[one.column]]
-        steps = [node for carrier in filter(_is_reversible, carriers) for node in nodes.walk(carrier)]
-        if not any(map(_is_reversible, carriers)) and all(
-            factor.name != one.column for factor in design.factors
-        ):
-            yield f"the features of {one.column} were constant and were dropped, so it does not come back"
-        elif any(factor.name == one.column for factor in design.factors):
-            yield f"{one.column} was cut into bands, so it comes back as their names"
-        elif any(isinstance(step, nodes.Clip) for step in steps):
-            yield f"{one.column} was clipped, so values beyond its bounds come back as the bounds"
+    banded = {factor.name for factor in design.factors}
+    for column in (number.column for number in design.numbers):
+        expressions = [design.features[index].value for index in design.features_of[column]]
+        reversible = list(filter(_is_reversible, expressions))
+        if column in banded:
+            yield f"{column} was cut into bands, so it comes back as their names"
+        elif not reversible:
+            yield f"the features of {column} were constant and were dropped, so it does not come back"
+        elif any(isinstance(node, nodes.Clip) for value in reversible for node in nodes.walk(value)):
+            yield f"{column} was clipped, so values beyond its bounds come back as the bounds"
     for category in design.categories:
         if OTHER_LEVEL in category.levels and category.column not in design.groups:
             yield f"the pooled levels of {category.column} come back as {OTHER_LEVEL}"
@@ -79,22 +86,24 @@ class Inverse(Operation):
         self._target = design.response.column if design.response else None
         self.contract = Contract(tuple(uses), ((self._target, "number"),) if self._target is not None else ())
         self._dummies = {factor.name: dummies_of(design, factor) for factor in design.factors}
+        # For each numeric column, the first feature from which its values can be worked back.
         self._carriers = {
-            one.column: index
-            for one in design.numbers
-            for index in reversed(design.features_of[one.column])
+            number.column: index
+            for number in design.numbers
+            for index in reversed(design.features_of[number.column])
             if _is_reversible(design.features[index].value)
         }
-        self._references = [one for one in preparation.baseline.numbers if one.scaling]
-        self._fills = np.array([self._scaled_fill(one.column) for one in self._references]).reshape(-1, 1)
+        self._references = [reference for reference in preparation.baseline.numbers if reference.scaling]
+        fills = [self._scaled_fill(reference.column) for reference in self._references]
+        self._fills = np.array(fills).reshape(-1, 1)
 
     def _scaled_fill(self, column: str) -> float:
         feature = self.design.features[self._carriers[column]]
         gap = Values(1, {column: np.array([np.nan])}, {})
         return np.nan if feature.group else float(gap.number(feature.scaled)[0])
 
-    def admit(self, one: Input) -> None:
-        stamp = stamp_of(one.table)
+    def admit(self, opened: Input) -> None:
+        stamp = stamp_of(opened.table)
         if self._assume_scaled or not stamp:
             return
         if not set(self.design.names) <= set(stamp["scaled"]):
@@ -104,7 +113,7 @@ class Inverse(Operation):
         else:
             return
         raise DataError(
-            f"{one.table.name} was not scaled with the constants of artifact {self.preparation.id[:12]}: "
+            f"{opened.table.name} was not scaled with the constants of artifact {self.preparation.id[:12]}: "
             f"{problem}",
             "Invert it with the artifact that scaled it or, if the footer is out of date, "
             "pass --assume-scaled.",
@@ -112,45 +121,40 @@ class Inverse(Operation):
 
     def __call__(self, batch: Batch) -> BatchResult:
         design = self.design
-        z = cell_values.numbers(batch, self.design.names)[0]
-        ranges = np.array([[-np.inf], [np.inf]]).repeat(len(self._references), axis=1)
-        named = z[[self._carriers[one.column] for one in self._references]]
-        named[np.isclose(named, self._fills)] = np.nan  # A fill may lie far from the observed values.
-        places = batch.places_in_files()
-        outcomes = [
-            Outcome(
-                stop - start, profile=Profile.of(named[:, start:stop], ranges, places[start:stop], Counter())
-            )
-            for start, stop in batch.spans()
-        ]
-        x = z * np.array([[one.scale] for one in design.features]) + [[one.center] for one in design.features]
-        codes = {factor.name: self._codes(batch, factor, x) for factor in design.factors}
-        groups = replace(
-            design,
-            numbers=(),
-            categories=tuple(one for one in design.categories if one.column in design.groups),
-        )
-        levels = Values(
-            len(batch), {}, {**codes, **admitted(groups, batch, read_cells(groups, batch))[0].codes}
-        )
+        scaled = cell_values.numbers(batch, design.names)[0]
+        outcomes = self._outcomes(batch, scaled)
+        scales = np.array([[feature.scale] for feature in design.features])
+        unscaled = scaled * scales + [[feature.center] for feature in design.features]
+        codes = {factor.name: self._codes(batch, factor, unscaled) for factor in design.factors}
+        levels = Values(len(batch), {}, {**codes, **self._group_codes(batch)})
         columns = {factor.name: self._names(factor, codes[factor.name]) for factor in design.factors}
         for column, carrier in self._carriers.items():
-            found = _undone(design.features[carrier].value, x[carrier], levels)
-            columns[column] = pl.Series(column, found, nan_to_null=True)
-        for feature, flags in zip(design.features, x, strict=True):
+            raw = _undone(design.features[carrier].value, unscaled[carrier], levels)
+            columns[column] = pl.Series(column, raw, nan_to_null=True)
+        for feature, flags in zip(design.features, unscaled, strict=True):
             if isinstance(feature.value, nodes.IsMissing) and feature.column in columns:
                 gaps = np.flatnonzero(flags > 0.5)
                 columns[feature.column] = columns[feature.column].clone().scatter(gaps, None)
         if design.response and design.response.column in batch:
-            response = design.response
-            target = cell_values.number(batch, response.column) * response.scale + response.center
-            columns[response.column] = pl.Series(response.column, target, nan_to_null=True)
-            if response.classes:
-                labels = pl.Series(response.classes).gather(
-                    columns[response.column].alias("").clip(0, 1).cast(pl.Int64)
-                )
-                columns[response.column] = labels.alias(response.column)
+            columns[design.response.column] = _target(batch, design.response)
         return BatchResult(columns, outcomes)
+
+    def _outcomes(self, batch: Batch, scaled: Floats) -> list[Outcome]:
+        """For each file, the profile from which the guard tells whether its values are really scaled."""
+        observed = scaled[[self._carriers[reference.column] for reference in self._references]]
+        observed[np.isclose(observed, self._fills)] = np.nan  # A fill may lie far from the observed values.
+        no_limits = np.array([[-np.inf], [np.inf]]).repeat(len(self._references), axis=1)
+        places, outcomes = batch.places_in_files(), []
+        for start, stop in batch.spans():
+            profile = Profile.of(observed[:, start:stop], no_limits, places[start:stop], Counter())
+            outcomes.append(Outcome(stop - start, profile=profile))
+        return outcomes
+
+    def _group_codes(self, batch: Batch) -> Mapping[str, Integers]:
+        """Of the columns that choose a center and a scale. A transform passes them through as they were."""
+        groups = [category for category in self.design.categories if category.column in self.design.groups]
+        design = replace(self.design, numbers=(), categories=tuple(groups))
+        return admitted(design, batch, read_cells(design, batch))[0].codes
 
     def findings(
         self, profile: Profile, name: str, ignored: Collection[str] = (), whole: bool = True
@@ -159,30 +163,27 @@ class Inverse(Operation):
             guard.refuse_raw(self._references, guard.looks(self._references, profile), name)
         return []
 
-    def _codes(self, batch: Batch, factor: Factor, x: Floats) -> Integers:
-        own = self._dummies[factor.name]
-        dummies = x[list(own.values())]
-        features = [self.design.features[index] for index in own.values()]
-        on, off = np.abs(dummies - 1) < 1e-3, np.abs(dummies) < 1e-3
-        is_one_level = (on | off).all(axis=0) & (on.sum(axis=0) <= 1)
-        absent = np.isnan(dummies).all(axis=0)
-        fills = [
-            [one.value.value.value]
-            for one in features
-            if isinstance(one.value, nodes.Fill) and isinstance(one.value.value, nodes.Constant)
-        ]
-        if fills:
-            absent |= (np.abs(dummies - fills) < 1e-9).all(axis=0)
+    def _codes(self, batch: Batch, factor: Factor, unscaled: Floats) -> Integers:
+        """The level that each row's dummies describe."""
+        position_by_code = self._dummies[factor.name]
+        dummies = unscaled[list(position_by_code.values())]
+        features = [self.design.features[position] for position in position_by_code.values()]
+        is_on, is_off = np.abs(dummies - 1) < 1e-3, np.abs(dummies) < 1e-3
+        is_one_level = (is_on | is_off).all(axis=0) & (is_on.sum(axis=0) <= 1)
+        is_missing = np.isnan(dummies).all(axis=0)
+        fills = [feature.value.value for feature in features if isinstance(feature.value, nodes.Fill)]
+        if constants := [[fill.value] for fill in fills if isinstance(fill, nodes.Constant)]:
+            is_missing |= (np.abs(dummies - constants) < 1e-9).all(axis=0)
         problem = f"and the other dummies of {factor.name} do not describe one level"
-        batch.flag(
-            features[0].name, ~absent & ~is_one_level, problem, "Pass rows as this artifact scaled them."
-        )
-        found = np.where(on.any(axis=0), np.array(list(own))[on.argmax(axis=0)], factor.reference)
-        return np.where(absent, MISSING, found)
+        remedy = "Pass rows as this artifact scaled them."
+        batch.flag(features[0].name, ~is_missing & ~is_one_level, problem, remedy)
+        switched_on = np.array(list(position_by_code))[is_on.argmax(axis=0)]
+        return np.where(is_missing, MISSING, np.where(is_on.any(axis=0), switched_on, factor.reference))
 
     def _names(self, factor: Factor, codes: Integers) -> pl.Series:
         filled = any(
-            one.column == factor.name and isinstance(one.missing, int) for one in self.design.categories
+            category.column == factor.name and isinstance(category.missing, int)
+            for category in self.design.categories
         )
         names = [None if filled and level == MISSING_LEVEL else level for level in factor.levels]
         return pl.Series([*names, None], dtype=pl.String).gather(codes).alias(factor.name)
@@ -196,7 +197,10 @@ class Inverse(Operation):
 
     def made_from(self) -> dict[str, tuple[str, ...]]:
         features = self.design.features_of
-        return {column: tuple(self.design.names[index] for index in own) for column, own in features.items()}
+        return {
+            column: tuple(self.design.names[index] for index in positions)
+            for column, positions in features.items()
+        }
 
     def scaled_after(self, before: set[str], schema: Schema) -> set[str]:
         return before - set(self.contract.names)

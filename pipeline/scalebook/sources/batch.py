@@ -117,7 +117,8 @@ class Batch:
             return
         first = min(int(fault.rows[0]) for fault in self.faults)
         end = next((start for start, _ in self.parts if start > first), self.frame.height)
-        faults = [replace(one, rows=one.rows[one.rows < end]) for one in self.faults if one.rows[0] < end]
+        in_first_file = [fault for fault in self.faults if fault.rows[0] < end]
+        faults = [replace(fault, rows=fault.rows[fault.rows < end]) for fault in in_first_file]
         lines = [self.describe(fault) for fault in faults[:8]]
         if len(faults) > 8:
             lines.append(f"and {counted(len(faults) - 8, 'more problem')}")

@@ -132,7 +132,7 @@ class _StrictCutter:
                 break
             own_lines = match[0].split(b"\n")[:-1]
             # Two stray quotes make a legal value of the rows between them.
-            widths = {one.count(self._separator) + 1 for one in own_lines}
+            widths = {line.count(self._separator) + 1 for line in own_lines}
             if len(own_lines) > 1 and len(self._names) > 2 and widths == {len(self._names)}:
                 raise self.bad_quote(match[0], line)
             cells = self._field.findall(match[0])

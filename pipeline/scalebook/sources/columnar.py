@@ -86,7 +86,9 @@ class _ArrowFile(Table):
                 if isinstance(index, dict) and index["name"] and str(index["name"]) not in self.schema:
                     steps = range(index["start"], index["stop"], index["step"])
                     # A table that was cut or partitioned keeps the footer of the whole.
-                    if len(steps) == (self.height or sum(len(one.places) for one in self.chunks(_NOTHING))):
+                    if len(steps) == (
+                        self.height or sum(len(chunk.places) for chunk in self.chunks(_NOTHING))
+                    ):
                         self._index[str(index["name"])] = steps.start, steps.step
                         self.schema = pl.Schema([*self.schema.items(), (str(index["name"]), pl.Int64())])
 

@@ -97,12 +97,12 @@ class DelimitedTable(Table):
         )
 
     def _parts(self, selection: Selection) -> Iterator[Part]:
-        found = blocks(self._pieces(), self.dialect, self.name)
+        unparsed = blocks(self._pieces(), self.dialect, self.name)
         parse = partial(
             self._parsed, selection.numbers, selection.spelling.first_decimal if selection.numbers else None
         )
-        yield from map(parse, islice(found, 1))
-        with in_order(parse, found, selection.workers) as parts:
+        yield from map(parse, islice(unparsed, 1))
+        with in_order(parse, unparsed, selection.workers) as parts:
             yield from parts
 
     def _parsed(self, numbers: Collection[str], decimal: str | None, block: Block) -> Part:
@@ -167,7 +167,8 @@ class DelimitedTable(Table):
         """Without the unnamed columns at the end, and with null for an empty cell."""
         frame, named = from_arrow(table), len(self.schema)
         for number, extra in enumerate(frame.get_columns()[named:], named + 1):
-            for row in np.flatnonzero(~blank(extra))[:1].tolist():
+            if not (is_blank := blank(extra)).all():
+                row = int(np.argmin(is_blank))
                 text = self.dialect.separator.join(str(cell or "") for cell in frame.row(row))
                 raise self._ragged(lines[row], number, named, text)
         frame = frame[:, :named] if frame.width > named else frame
@@ -188,14 +189,14 @@ class DelimitedTable(Table):
         order = np.argsort([*lines, *notes])
         return pl.concat([frame, added], how="diagonal")[order], np.array([*lines, *notes])[order]
 
-    def _ragged(self, line: int, found: int, expected: int, text: str) -> DataError:
+    def _ragged(self, line: int, fields: int, expected: int, text: str) -> DataError:
         separator = self.dialect.separator.replace(ALIGNED, " ")
         return DataError(
-            f"{self.name}, line {line:,} is a ragged row: it has {counted(found, 'field')} where the header "
+            f"{self.name}, line {line:,} is a ragged row: it has {counted(fields, 'field')} where the header "
             f"(line {self.dialect.header_line}) has {expected}: {quoted(text.replace(ALIGNED, ' '))}",
             f"Put quotes around any value that holds {separator!r}, such as a number with a thousands "
             "mark, and give every column a name."
-            if found > expected
+            if fields > expected
             else "Complete the row, or delete it if it is a note or a total.",
         )
 
@@ -205,5 +206,6 @@ def _joined(spelling: Spelling, frames: list[pl.DataFrame]) -> pl.DataFrame:
     with suppress(pl.exceptions.SchemaError):
         return pl.concat(frames)
     return pl.concat(
-        pl.DataFrame({cells.name: as_text(cells, spelling.decimal or ".") for cells in one}) for one in frames
+        pl.DataFrame({cells.name: as_text(cells, spelling.decimal or ".") for cells in frame})
+        for frame in frames
     )

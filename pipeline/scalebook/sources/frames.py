@@ -52,19 +52,25 @@ def as_table(frame: Any, wanted: Collection[str], label: str = NAME) -> FrameTab
     if isinstance(frame, pl.LazyFrame):
         frame = frame.select(pl.selectors.by_name(used)).collect()
     if isinstance(frame, pl.DataFrame):
-        found = {name: frame.get_column(name) for name in used}
+        columns_used = {name: frame.get_column(name) for name in used}
     else:
         columns = {str(column.name): column.to_native() for column in _wrapped(frame).iter_columns()}
         arrow = pa.table({name: _arrow(columns[name]) for name in used})
         schema, offsets = describe(arrow.schema, NAME)
-        found = from_arrow(arrow.select([name for name in used if schema[name] != pl.Object])).to_dict()
-        found |= {
-            name: pl.Series([object()] * len(frame), dtype=pl.Object) for name in used if name not in found
+        columns_used = from_arrow(
+            arrow.select([name for name in used if schema[name] != pl.Object])
+        ).to_dict()
+        columns_used |= {
+            name: pl.Series([object()] * len(frame), dtype=pl.Object)
+            for name in used
+            if name not in columns_used
         }
     # A column of nothing but nulls has whatever type its reader fell back on.
     nulls = pl.Series(dtype=pl.Null).clear(len(frame))
-    found = {name: series for name, series in found.items() if not 0 < len(series) == series.null_count()}
-    table = FrameTable(pl.DataFrame({name: found.get(name, nulls) for name in names}), label)
+    columns_used = {
+        name: series for name, series in columns_used.items() if not 0 < len(series) == series.null_count()
+    }
+    table = FrameTable(pl.DataFrame({name: columns_used.get(name, nulls) for name in names}), label)
     table.offsets = offsets
     return table
 
@@ -92,7 +98,7 @@ def rows_at(frame: Any, positions: Integers) -> Any:
 def joined(frame: Any, kept: list[int], added: pl.DataFrame) -> Any:
     """The frame's columns at the positions `kept`, then `added`."""
     if isinstance(frame, pl.DataFrame):
-        return pl.DataFrame({one.name: one for one in (*map(frame.to_series, kept), *added)})
+        return pl.DataFrame({column.name: column for column in (*map(frame.to_series, kept), *added)})
     import narwhals
 
     wrapped, staying = _wrapped(frame), set(kept)

@@ -60,11 +60,9 @@ class Input:
             for name in (self.schema if table.cells else self.from_path)
             if self.schema[name] == pl.String
         }
-        self.layout = (
-            self
-            if self.cells & set(contract.numeric) or table.cells
-            else (headers, table.offsets, list(implied))
-        )
+        # Inputs with equal layouts may share a batch. One whose text is parsed is equal only to itself.
+        is_parsed = table.cells or self.cells & set(contract.numeric)
+        self.layout = self if is_parsed else (headers, table.offsets, list(implied))
         self._first_row, self._day_first = 0, dict[str, bool | None]()
         self._any_rows = Spelling(
             reading,
@@ -158,29 +156,32 @@ class Input:
         }
         for number, chunk in enumerate(extent.with_last_record(self._stored(selection))):
             batch = next(self._batches(iter([chunk])))
-            own = replace(batch, frame=batch.frame[:, : len(self.table.schema)]) if self.constants else batch
-            rows, empty = np.arange(len(own)), extent.empty_rows(own.frame)
-            end = extent.first_note(own, empty, self._numeric) if chunk.last else len(own)
-            notes, units = (rows >= end) & ~empty, np.zeros(len(own), bool)
+            stored = (
+                replace(batch, frame=batch.frame[:, : len(self.table.schema)]) if self.constants else batch
+            )
+            rows, empty = np.arange(len(stored)), extent.empty_rows(stored.frame)
+            end = extent.first_note(stored, empty, self._numeric) if chunk.last else len(stored)
+            notes, units = (rows >= end) & ~empty, np.zeros(len(stored), bool)
             if keeps_empty:
                 empty &= rows > rows[:end][~empty[:end]].max(initial=-1) if chunk.last else False
             if not number and not empty.all():
                 units[rows[~empty][0]] = extent.is_units_row(
-                    own.pick(rows[~empty][:16]), self._numeric, self.reading
+                    stored.pick(rows[~empty][:16]), self._numeric, self.reading
                 )
-            for place in np.intersect1d(list(self.table.ragged), np.asarray(own.places)[~notes])[:1]:
-                raise self.table.ragged[place]
+            ragged = np.intersect1d(list(self.table.ragged), np.asarray(stored.places)[~notes])
+            if len(ragged):
+                raise self.table.ragged[ragged[0]]
             if self.table.titles and not number:
                 above = PassedOver(self.table.name, "title row", self.table.titles, "the top")
                 chunk = replace(chunk, passed=(above,))
-            kept = np.ones(len(own), bool)
-            for kind, found in {
+            kept = np.ones(len(stored), bool)
+            for kind, is_of_kind in {
                 "units row": units,
-                "repeated header": extent.header_rows(own),
+                "repeated header": extent.header_rows(stored),
                 "empty row": empty,
                 "note": notes,
             }.items():
-                chunk, kept = self._without(chunk, found[kept], kind), kept & ~found
+                chunk, kept = self._without(chunk, is_of_kind[kept], kind), kept & ~is_of_kind
             yield chunk
 
     def _without(self, chunk: Chunk, rows: Mask, kind: str) -> Chunk:
@@ -205,9 +206,8 @@ def joined(pieces: Sequence[Piece]) -> Batch:
     """Load consecutive pieces of inputs that have one layout."""
     first, parts = pieces[0].input, [piece.chunk.load() for piece in pieces]
     sizes, places = [len(part) for part in parts], pieces[0].chunk.places
-    if len(parts) > 1 and all(
-        isinstance(one, pa.Table) and one.schema.equals(parts[0].schema) for one in parts
-    ):
+    are_alike = all(isinstance(part, pa.Table) and part.schema.equals(parts[0].schema) for part in parts)
+    if len(parts) > 1 and are_alike:
         parts = [pa.concat_tables(parts).combine_chunks()]
     frame = pl.concat(map(from_arrow, parts))
     frame.columns = [first.name_of[header] for header in frame.columns]
@@ -215,7 +215,8 @@ def joined(pieces: Sequence[Piece]) -> Batch:
         values = pl.concat([piece.input.constants[name] for piece in pieces]).alias("")
         frame = frame.hstack([values.gather(np.repeat(np.arange(len(sizes)), sizes)).alias(name)])
     if len(pieces) > 1:
-        places = np.concatenate([np.arange(len(one.chunk.places)) + one.chunk.places[0] for one in pieces])
+        chunks = [piece.chunk for piece in pieces]
+        places = np.concatenate([np.arange(len(chunk.places)) + chunk.places[0] for chunk in chunks])
     starts = [(piece.first_row - pieces[0].first_row, piece.input.table) for piece in pieces]
     batch = Batch(frame, first.table, first.spelling, first.is_day_first, places, pieces[0].first_row)
     later = {first.name_of[header]: load for header, load in pieces[0].chunk.later.items()}

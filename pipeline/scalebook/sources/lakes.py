@@ -38,12 +38,12 @@ class DeltaFile(NamedTuple):
 def enclosing_table(place: Location) -> Location | None:
     """The Delta table that this place is in, if any."""
     for folder in (place, *ancestors(place)):
-        found = [f"{mark}/" for mark in MARKS if is_there(folder / mark, as_folder=True)]
-        if "_delta_log/" in found:
+        marks = [f"{mark}/" for mark in MARKS if is_there(folder / mark, as_folder=True)]
+        if "_delta_log/" in marks:
             return folder
         if is_there(folder / "metadata", as_folder=True):
-            found += [f"metadata/{name}" for name in files_under(folder / "metadata")]
-        refuse_tables(folder, found)
+            marks += [f"metadata/{name}" for name in files_under(folder / "metadata")]
+        refuse_tables(folder, marks)
     return None
 
 
@@ -82,8 +82,10 @@ def without_overwritten(listing: Listing, folder: str, marks: Collection[str], p
     commits = sorted(mark for mark in marks if mark.startswith("_committed_"))
     # A file's name has the id of the write that made it. One write cannot have overwritten itself.
     writes = {tuple(re.findall(r"-tid-([0-9]+)-", path)) or path for path in paths}
+    if len(writes) < 2 and len(commits) < 2:
+        return paths
     removed = set[str]()
-    for commit in commits if len(writes) > 1 or len(commits) > 1 else ():
+    for commit in commits:
         try:
             removed.update(json.loads(read_bytes(listing[folder + commit]))["removed"])
         except (ValueError, LookupError, TypeError):
@@ -126,7 +128,8 @@ def delta_files(folder: Location, version: int | None) -> Iterator[DeltaFile]:
         keys = [part for part in Path(name).parent.parts if "=" in part]
         if [unquote(key.partition("=")[0]) for key in keys] != list(values):
             texts = {
-                key: one.cast(pl.String).item() or "__HIVE_DEFAULT_PARTITION__" for key, one in values.items()
+                key: value.cast(pl.String).item() or "__HIVE_DEFAULT_PARTITION__"
+                for key, value in values.items()
             }
             keys = [f"{quote(key, '')}={quote(text, '')}" for key, text in texts.items()]
         yield DeltaFile(path, "/".join([*keys, Path(name).name]), nulls | values, table.version())

@@ -28,7 +28,10 @@ class Misreading(NamedTuple):
 
 
 def marker_texts(reading: Reading) -> list[str]:
-    return [one.strip() if isinstance(one, str) else number_text(one) for one in reading.missing_values]
+    return [
+        marker.strip() if isinstance(marker, str) else number_text(marker)
+        for marker in reading.missing_values
+    ]
 
 
 def marker_numbers(reading: Reading) -> list[float]:

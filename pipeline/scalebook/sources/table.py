@@ -41,10 +41,10 @@ class PassedOver:
 
 def mentions(passed: Iterable[PassedOver]) -> list[str]:
     groups: dict[tuple[str, str], list[PassedOver]] = {}
-    for one in passed:
-        groups.setdefault((one.table, one.kind), []).append(one)
+    for rows in passed:
+        groups.setdefault((rows.table, rows.kind), []).append(rows)
     lines = [
-        f"in {table}, passed over {counted(sum(one.count for one in group), kind)}, from {group[0].first}"
+        f"in {table}, passed over {counted(sum(rows.count for rows in group), kind)}, from {group[0].first}"
         for (table, kind), group in groups.items()
     ]
     return lines if len(lines) <= 6 else [*lines[:5], f"passed over rows in {len(lines) - 5:,} more places"]
@@ -58,9 +58,7 @@ class Chunk:
     load: Callable[[], Any]  # gives a Polars frame or an Arrow table
     whole: bool = False  # The table has no other rows.
     last: bool = False
-    later: Mapping[str, Callable[[], pl.Series]] = field(
-        default_factory=dict
-    )  # columns that `load` leaves out
+    later: Mapping[str, Callable[[], pl.Series]] = field(default_factory=dict)  # what `load` leaves out
     passed: tuple[PassedOver, ...] = ()
 
 

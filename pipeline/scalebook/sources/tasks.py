@@ -80,11 +80,11 @@ class Inputs:
 
     @property
     def files(self) -> list[DataFile]:
-        return [one.file for one in self.inputs if one.file]
+        return [opened.file for opened in self.inputs if opened.file]
 
     @cached_property
     def height(self) -> int | None:
-        heights = [one.table.height for one in self.inputs]
+        heights = [opened.table.height for opened in self.inputs]
         return None if None in heights else sum(filter(None, heights))
 
     def count(self) -> int:
@@ -104,10 +104,10 @@ class Inputs:
 
         def pieces() -> Iterator[tuple[Piece, int]]:
             start = first_row
-            for one in self.inputs:
-                wanted = Selection(list(one.schema) if columns is None else columns, rows, workers=workers)
-                for chunk in one.chunks(wanted, start, keep_text):
-                    yield Piece(one, chunk, start), share(one.table, chunk, rows)
+            for opened in self.inputs:
+                wanted = Selection(list(opened.schema) if columns is None else columns, rows, workers=workers)
+                for chunk in opened.chunks(wanted, start, keep_text):
+                    yield Piece(opened, chunk, start), share(opened.table, chunk, rows)
                     start += len(chunk.places)
 
         return grouped(pieces(), rows)

@@ -111,7 +111,11 @@ def times(batch: Batch, name: str, in_utc: bool) -> Floats:
     if cells.dtype.is_temporal():
         moments = (cells.dt.replace_time_zone(None) if zoned and not in_utc else cells).dt.epoch("us")
         moments += (
-            0 if in_utc else sum(by for one, by in batch.table.offsets.items() if folded(one) == folded(name))
+            0
+            if in_utc
+            else sum(
+                offset for header, offset in batch.table.offsets.items() if folded(header) == folded(name)
+            )
         )
     else:
         day_first = partial(batch.is_day_first, name)

@@ -75,8 +75,9 @@ def _text_words(cells: pl.Series) -> Words:
         numbers = moments.dt.epoch("s").cast(pl.Float64).zip_with(is_moment, numbers)
     words = number_words(numbers.to_numpy())
     is_spelled = texts.is_in([*USUAL_MARKERS, "true", "false"])
-    for text, number in (("false", 0.0), ("true", 1.0)) if is_spelled.any() else ():
-        words[(texts == text).to_numpy()] = number_words(np.array([number]))
+    if is_spelled.any():
+        for text, number in (("false", 0.0), ("true", 1.0)):
+            words[(texts == text).to_numpy()] = number_words(np.array([number]))
     is_other = numbers.is_null() & ~is_spelled
     words[is_other.to_numpy()] = sha256_of(texts.filter(is_other)).view("<u4")[:, 0]
     return words

@@ -73,8 +73,8 @@ class WorkbookTable(Table):
         decimal = reading.decimal or ("," if reading.thousands == "." else ".")
         cells = zip(*body, strict=True) if body else [()] * len(names)
         self._frame = pl.DataFrame(
-            _column(one, own, decimal if folded(one) in numeric else None)
-            for one, own in zip(names, cells, strict=False)
+            _column(header, column, decimal if folded(header) in numeric else None)
+            for header, column in zip(names, cells, strict=False)
         )
         self._places, self.titles = np.arange(len(body)) + index + 2, sum(map(any, top[:index]))
         failures = [cell.value for row in body for cell in row if type(cell) is CellError]
@@ -100,7 +100,9 @@ def _sheet(content: bytes, name: str, wanted: Collection[str], chosen: str | Non
             "Save the sheet as CSV or Parquet, which stream.",
         )
     book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-    titles = [one.name for one in book.sheets_metadata if one.typ == SheetTypeEnum.WorkSheet]
+    titles = [
+        sheet_info.name for sheet_info in book.sheets_metadata if sheet_info.typ == SheetTypeEnum.WorkSheet
+    ]
     if chosen is not None and chosen not in titles:
         raise ConfigError(
             f"{name} has no sheet {quoted(chosen)}; it has {listed(map(quoted, titles))}", _CHOOSE
@@ -127,21 +129,19 @@ def _mend(content: bytes, title: str, rows: Rows, percent_columns: Collection[in
     shows 32% holds 0.32; where its column's unit is %, it becomes 32, as in a CSV export.
     """
     archive = zipfile.ZipFile(io.BytesIO(content))
-    book, links = (
-        ElementTree.fromstring(archive.read(f"xl/{one}"))
-        for one in ("workbook.xml", "_rels/workbook.xml.rels")
-    )
-    sheet = next(one for one in book.iterfind(".//{*}sheet") if one.get("name") == title)
-    target = next(one.attrib["Target"] for one in links if one.get("Id") in sheet.attrib.values())
+    book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
+    links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+    sheet = next(sheet for sheet in book.iterfind(".//{*}sheet") if sheet.get("name") == title)
+    target = next(link.attrib["Target"] for link in links if link.get("Id") in sheet.attrib.values())
     xml = archive.read(target[1:] if target.startswith("/") else f"xl/{target}").decode()
-    stale = any(one.get("fullCalcOnLoad") in ("1", "true") for one in book.iterfind("{*}calcPr"))
-    percent = (
-        _percent_styles(ElementTree.fromstring(archive.read("xl/styles.xml"))) if percent_columns else ()
-    )
+    stale = any(options.get("fullCalcOnLoad") in ("1", "true") for options in book.iterfind("{*}calcPr"))
+    percent = set[int]()
+    if percent_columns:
+        percent = _percent_styles(ElementTree.fromstring(archive.read("xl/styles.xml")))
+    if not percent and not re.search(r"[<:]f[ >]", xml):
+        return []
     formulas = []
-    for reference, attributes, inside in (
-        _CELL.findall(xml) if percent or re.search(r"[<:]f[ >]", xml) else ()
-    ):
+    for reference, attributes, inside in _CELL.findall(xml):
         formula, style = re.search(r"[<:]f\b[^>]*>([^<]*)", inside), re.search(r'\bs="(\d+)"', attributes)
         row, column = xl_cell_to_rowcol(reference)
         rows += [[None] * len(rows[0]) for _ in range(len(rows), row + 1)]
@@ -156,14 +156,12 @@ def _mend(content: bytes, title: str, rows: Rows, percent_columns: Collection[in
 
 
 def _percent_styles(styles: ElementTree.Element) -> set[int]:
-    codes = {one.get("numFmtId"): one.get("formatCode", "") for one in styles.iterfind("{*}numFmts/*")}
-    # In quotes or after \, _ or *, the sign is only a label or padding. 9 and 10 are built in.
-    formats = {
-        "9",
-        "10",
-        *(key for key, code in codes.items() if "%" in re.sub(r'"[^"]*"|[\\_*].', "", code)),
-    }
-    return {at for at, one in enumerate(styles.iterfind("{*}cellXfs/*")) if one.get("numFmtId") in formats}
+    codes = {entry.get("numFmtId"): entry.get("formatCode", "") for entry in styles.iterfind("{*}numFmts/*")}
+    # In quotes or after \, _ or *, the sign is only a label or padding.
+    formats = {key for key, code in codes.items() if "%" in re.sub(r'"[^"]*"|[\\_*].', "", code)}
+    formats |= {"9", "10"}  # These are built in.
+    cell_styles = enumerate(styles.iterfind("{*}cellXfs/*"))
+    return {position for position, style in cell_styles if style.get("numFmtId") in formats}
 
 
 def _text(cell: Any) -> str:
@@ -171,7 +169,9 @@ def _text(cell: Any) -> str:
         return str(cell).lower() if isinstance(cell, bool) else number_text(cell)
     if isinstance(cell, date):
         return cell.isoformat().removesuffix("T00:00:00")
-    return "" if cell is None else cell.value if isinstance(cell, CellError) else str(cell)
+    if isinstance(cell, CellError):
+        return cell.value
+    return "" if cell is None else str(cell)
 
 
 def _column(name: str, cells: tuple[Any, ...], decimal: str | None) -> pl.Series:

@@ -111,21 +111,21 @@ def is_units_row(top: Batch, numeric: Sequence[str], reading: Reading) -> bool:
 def header_rows(batch: Batch) -> Mask:
     """Files that were joined end to end repeat their header."""
     names = [re.sub(r" \(column \d+\)$|^column_\d+$", "", name) for name in batch.table.schema]
-    found = np.full(len(batch), len(names) > 1 and pl.Float64 not in batch.frame.dtypes)
+    is_header = np.full(len(batch), len(names) > 1 and pl.Float64 not in batch.frame.dtypes)
     texts = []
     for cells in batch.frame.get_columns()[: len(names)]:
-        if not found.any():
-            return found
+        if not is_header.any():
+            return is_header
         # After a BOM, the quotes around the first name are part of its text.
         texts.append(unnamed(cells).cast(pl.String).str.strip_chars(' "\ufeff').fill_null(""))
-        found &= texts[-1].is_in([*names, *batch.table.schema]).to_numpy()
-    for row in np.flatnonzero(found).tolist():
-        own = [re.sub(r"^column_\d+$", "", text[row]) for text in texts]
-        found[row] = sorted(own) == sorted(names)
-        if found[row] and (own != names or batch.table.titles):
-            cause = ", so a title may repeat too" if own == names else " in another order"
+        is_header &= texts[-1].is_in([*names, *batch.table.schema]).to_numpy()
+    for row in np.flatnonzero(is_header).tolist():
+        cells_of_row = [re.sub(r"^column_\d+$", "", text[row]) for text in texts]
+        is_header[row] = sorted(cells_of_row) == sorted(names)
+        if is_header[row] and (cells_of_row != names or batch.table.titles):
+            cause = ", so a title may repeat too" if cells_of_row == names else " in another order"
             raise DataError(
                 f"in {batch.table.name}, {batch.place(row)} repeats the header{cause}",
                 "Keep each export as its own file, in one folder.",
             )
-    return found
+    return is_header

@@ -77,9 +77,9 @@ def header_names(
         raise DataError(f"{name} is empty: it has no header", "Check the export that should have filled it.")
     _refuse_data_above(above, len(names), below, f"{name}, {place}")
     counts, needed = Counter(names), set(map(folded, wanted))
-    for index, one in enumerate(names):
-        if counts[one] > 1 and folded(one) not in needed:
-            names[index] = f"{one} (column {index + 1})"
+    for index, text in enumerate(names):
+        if counts[text] > 1 and folded(text) not in needed:
+            names[index] = f"{text} (column {index + 1})"
     refuse_duplicates(names, f"{name}, {place}")
     return names
 
@@ -91,11 +91,11 @@ def _refuse_data_above(above: Sequence[Row], width: int, below: Sequence[Row], w
         return {at: is_figure(cell) for at, cell in enumerate(row) if cell.strip()}
 
     for row in above:
-        own = figures(row)
+        shape = figures(row)
         # A note such as "Rows,5" has the shape of data too.
-        if own == {0: False, 1: True} or not any(own.values()) or not width / 2 < len(own) <= width:
+        if shape == {0: False, 1: True} or not any(shape.values()) or not width / 2 < len(shape) <= width:
             continue
-        if not below or any(own | other == other | own for other in map(figures, below)):
+        if not below or any(shape | other == other | shape for other in map(figures, below)):
             raise DataError(
                 f"{where} is the header, but a row above it looks like data: {quoted(','.join(row))}",
                 "Move the header above all of the data, or delete the rows that are not data.",

@@ -1,6 +1,7 @@
 """Rows of totals in a hand-made table. A label marks them wherever it stands, if its rows add up."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -29,14 +30,21 @@ _FEW_ROWS = 10  # So few rows can look like anything by chance.
 
 
 @dataclass(frozen=True)
-class _Row:
+class _LabelledRow:
+    """A row with a cell such as "Total" or "Average". It is a total only if it adds up."""
+
     column: str
     label: str
     place: int
     number: int  # among all rows
     blanks: float  # the share of its cells
-    claimed: Floats
+    claimed: Floats  # its numbers
     above: Floats  # each column's sum over the rows above that have no label; then the counts
+
+    @property
+    def is_bare(self) -> bool:
+        """Does its label say "Total" and nothing more?"""
+        return bool(re.match(_BARE, self.label))
 
 
 @dataclass(frozen=True)
@@ -45,18 +53,18 @@ class Totals:
     columns: Collection[str]  # in which every label is a total's
 
     def among(self, batch: Batch, drop: bool) -> Mask:
-        found = np.isin(batch.places, list(self.places))
+        is_total = np.isin(batch.places, list(self.places))
         for name in self.columns:
-            found |= _labelled(batch, name)
-        if found.any() and not drop:
-            row = int(np.argmax(found))
+            is_total |= _labelled(batch, name)
+        if is_total.any() and not drop:
+            row = int(np.argmax(is_total))
             cells = [pair for pair in batch.frame.row(row, named=True).items() if pair[1] is not None]
             column, label = next((pair for pair in cells if re.search(_LABEL, str(pair[1]))), cells[0])
             remedy = (
                 'Delete it or set data.totals_row = "drop" (--totals-row drop). If it is data, set "keep".'
             )
             raise _refusal(batch, batch.places[row], column, label, remedy)
-        return found
+        return is_total
 
 
 def _refusal(batch: Batch, place: int, column: str, label: object, remedy: str) -> DataError:
@@ -79,14 +87,17 @@ def may_have_totals(batch: Batch, numeric: Sequence[str], first: bool, last: boo
         return False
 
     def columns_led(rows: Integers) -> int:
+        """In how many columns the first of these rows has the largest number."""
         sizes = np.nan_to_num(np.abs(numbers(batch.pick(rows).apart(), numeric)[0]))
         return int((sizes[:, 0] > sizes[:, 1:].max(axis=1)).sum())
 
     top = np.arange(min(len(batch), 200))
     if first and None in batch.frame.row(0) and 2 * columns_led(top) >= max(len(numeric), 1):
         return True
-    needed = 1 if None in batch.frame.row(-1) else 2 if len(batch) > _FEW_ROWS else np.inf
-    return last and columns_led(len(batch) - 1 - top) >= max(len(numeric) // 2, needed)
+    has_blank = None in batch.frame.row(-1)
+    if not last or not (has_blank or len(batch) > _FEW_ROWS):
+        return False
+    return columns_led(len(batch) - 1 - top) >= max(len(numeric) // 2, 1 if has_blank else 2)
 
 
 @dataclass
@@ -104,10 +115,12 @@ class _Margins:
         rows = np.flatnonzero(~marked | (marks == 2).any(axis=1))
         patterns, owners = np.unique(marks[rows].view(f"V{marks.shape[1]}").ravel(), return_inverse=True)
         for index, pattern in enumerate(map(bytes, patterns[:_PATTERNS])):
-            own = rows[owners == index]
-            found = np.array([np.nansum(values[:, own], axis=1), (~np.isnan(values[:, own])).sum(axis=1)])
-            self.sums[pattern] = self.sums.get(pattern, 0) + found
-            self.places.setdefault(pattern, []).append(np.asarray(batch.places)[own if any(pattern) else []])
+            alike = rows[owners == index]
+            added = np.array([np.nansum(values[:, alike], axis=1), (~np.isnan(values[:, alike])).sum(axis=1)])
+            self.sums[pattern] = self.sums.get(pattern, 0) + added
+            self.places.setdefault(pattern, []).append(
+                np.asarray(batch.places)[alike if any(pattern) else []]
+            )
 
     def totals(self, whole: Floats) -> Iterator[int]:
         """The places of each kind of row that sums up the records, in fewer rows than they are."""
@@ -129,7 +142,8 @@ def _needed(batch: Batch, numeric: Sequence[str]) -> float:
 
 
 def find_totals(batches: Iterable[Batch], numeric: Sequence[str], categories: Collection[str]) -> Totals:
-    rows: list[_Row] = []
+    rows: list[_LabelledRow] = []
+    # `whole` has each column's sum over the rows that have no label, and then its count.
     whole, height, margins = np.zeros((2, len(numeric))), 0, _Margins()
     for batch in filter(len, batches):
         labels = {name: mask for name in batch.frame.columns if (mask := _labelled(batch, name)).any()}
@@ -140,74 +154,93 @@ def find_totals(batches: Iterable[Batch], numeric: Sequence[str], categories: Co
         running = whole[..., None] + np.cumsum([np.where(counted, values, 0), counted], axis=-1)
         del rows[_EXAMINED:]
         for row in np.flatnonzero(marked).tolist():
-            if len(rows) < _EXAMINED or row >= len(batch) - 4:
+            if len(rows) < _EXAMINED or row >= len(batch) - 4:  # The table's last rows are always examined.
                 column = next(name for name in labels if labels[name][row])
-                cells = batch.frame.row(row, named=True)
+                cells, place = batch.frame.row(row, named=True), int(batch.places[row])
                 blanks = list(cells.values()).count(None) / len(cells)
-                figures = values[:, row].copy(), running[..., row].copy()
-                rows.append(
-                    _Row(column, cells[column], int(batch.places[row]), height + row, blanks, *figures)
-                )
+                claimed, above = values[:, row].copy(), running[..., row].copy()
+                rows.append(_LabelledRow(column, cells[column], place, height + row, blanks, claimed, above))
         whole, height = running[..., -1], height + len(batch)
 
-    verdicts: dict[tuple[str, str | None], list[bool]] = {}
-    for index, one in enumerate(rows):
-        for key in ((one.column, one.label), (one.column, None)):
-            verdicts.setdefault(key, []).append(any(_adds_up(one, run) for run in _runs(rows, index, whole)))
-    places = set(margins.totals(whole))
-    unexplained = []
-    for one in rows:
-        fits, is_bare = verdicts[one.column, one.label], bool(re.match(_BARE, one.label))
+    fits = [any(_adds_up(row, run) for run in _runs(rows, index, whole)) for index, row in enumerate(rows)]
+    places, doubtful = _by_their_labels(rows, fits, set(margins.totals(whole)), height)
+    places |= _among_the_doubtful(doubtful, bool(places), height, categories, batch)
+    for labelled in rows:
+        is_statistic = re.match(f"(?i){_STATISTIC}", labelled.label)
+        # Other statistics need not add up, if they follow a total at the table's end.
+        if is_statistic and labelled.place - 1 in places and height - labelled.number < _FEW_ROWS:
+            places.add(labelled.place)
+    last = values[:, -1]
+    summed_columns = (np.isclose(last, whole[0] - last, _EXACT, 0) & (last != 0)).sum()
+    if not marked[-1] and summed_columns >= _needed(batch, numeric):
+        places.add(int(batch.places[-1]))
+    return Totals(places, _columns_of_totals(rows, fits) if len(rows) >= _EXAMINED else ())
+
+
+def _by_their_labels(
+    rows: Sequence[_LabelledRow], fits: Sequence[bool], places: set[int], height: int
+) -> tuple[set[int], list[_LabelledRow]]:
+    """The places, with those of each label whose rows add up; and the lone rows that do not add up."""
+    fits_by_label = defaultdict(list)
+    for row, does_fit in zip(rows, fits, strict=True):
+        fits_by_label[row.column, row.label].append(does_fit)
+    doubtful = []
+    for row in rows:
+        of_label = fits_by_label[row.column, row.label]
         # Among a few totals, one may be off for a part that was left blank.
-        enough = 0.5 if is_bare and len(fits) <= _FEW_ROWS else 0.9
-        if np.mean(fits) >= enough or re.match(_CERTAIN, one.label):
-            places.add(one.place)
-        elif len(fits) == 1 and (height > _FEW_ROWS or one.blanks > 0) and one.place not in places:
-            unexplained.append(one)
-    has_others = bool(places) or sum(bool(re.match(_BARE, one.label)) for one in unexplained) > 1
-    for one in unexplained:
-        at_edge = one.number in (0, height - 1)
-        is_bare = bool(re.match(_BARE, one.label)) and (at_edge or one.column not in categories)
+        enough = 0.5 if row.is_bare and len(of_label) <= _FEW_ROWS else 0.9
+        if np.mean(of_label) >= enough or re.match(_CERTAIN, row.label):
+            places.add(row.place)
+        elif len(of_label) == 1 and (height > _FEW_ROWS or row.blanks > 0) and row.place not in places:
+            doubtful.append(row)
+    return places, doubtful
+
+
+def _among_the_doubtful(
+    rows: Sequence[_LabelledRow], has_totals: bool, height: int, categories: Collection[str], batch: Batch
+) -> set[int]:
+    """A bare "Total" is one if it is the first row, the last, or the table's only one. Else it is refused."""
+    places = set()
+    has_others = has_totals or sum(row.is_bare for row in rows) > 1
+    for row in rows:
+        is_last = row.number == height - 1
+        at_edge = is_last or row.number == 0
+        is_bare = row.is_bare and (at_edge or row.column not in categories)
         if is_bare and (at_edge or not has_others):
-            places.add(one.place)
-        elif is_bare or (one.number == height - 1 and re.match(rf"(?i)({_SUM})\b", one.label)):
+            places.add(row.place)
+        elif is_bare or (is_last and re.match(rf"(?i)({_SUM})\b", row.label)):
             # Somme may be a place, and Total Logistics Ltd a customer.
             remedy = 'It does not add up. Delete it or, if it is data, set data.totals_row = "keep".'
-            raise _refusal(batch, one.place, one.column, one.label, remedy)
-    for one in rows:  # Other statistics need not add up, if they follow a total.
-        if (
-            one.place - 1 in places
-            and re.match(f"(?i){_STATISTIC}", one.label)
-            and height - one.number < _FEW_ROWS
-        ):
-            places.add(one.place)
-    last = values[:, -1]
-    sums = (np.isclose(last, whole[0] - last, _EXACT, 0) & (last != 0)).sum()
-    if not marked[-1] and sums >= _needed(batch, numeric):
-        places.add(int(batch.places[-1]))
-    columns = [key[0] for key, fits in verdicts.items() if key[1] is None and np.mean(fits) >= 0.9]
-    return Totals(places, columns if len(rows) >= _EXAMINED else ())
+            raise _refusal(batch, row.place, row.column, row.label, remedy)
+    return places
 
 
-def _runs(rows: Sequence[_Row], index: int, whole: Floats) -> Iterator[Floats]:
+def _columns_of_totals(rows: Sequence[_LabelledRow], fits: Sequence[bool]) -> list[str]:
+    """Those in which nearly every labelled row that was examined adds up."""
+    fits_by_column = defaultdict(list)
+    for row, does_fit in zip(rows, fits, strict=True):
+        fits_by_column[row.column].append(does_fit)
+    return [column for column, of_column in fits_by_column.items() if np.mean(of_column) >= 0.9]
+
+
+def _runs(rows: Sequence[_LabelledRow], index: int, whole: Floats) -> Iterator[Floats]:
     """The sums and counts of the rows that a label may be about: those above it, below it, or all."""
-    own = rows[index].above
-    yield from (own, (rows[index + 1].above if index + 1 < len(rows) else whole) - own)
+    above = rows[index].above
+    yield from (above, (rows[index + 1].above if index + 1 < len(rows) else whole) - above)
     if re.match(rf"(?i)\W*{_WORD}", rows[index].label):
         yield whole
     # A total that directly follows a subtotal spans several groups.
     nested = index > 0 and rows[index - 1].number == rows[index].number - 1
-    yield from (own - earlier.above for earlier in rows[max(index - (100 if nested else 1), 0) : index])
+    yield from (above - earlier.above for earlier in rows[max(index - (100 if nested else 1), 0) : index])
 
 
-def _adds_up(row: _Row, run: Floats) -> bool:
+def _adds_up(row: _LabelledRow, run: Floats) -> bool:
     (sums, counts), given = run, ~np.isnan(row.claimed)
     if not given.any():  # It may be the subtotal of a column that is not read.
         return bool(counts.any()) and row.blanks > 0 and bool(re.search(rf"(?i)(^|\s)({_SUM})$", row.label))
     is_mean = bool(re.search("(?i)average|mean", row.label))
-    fits = np.isclose(row.claimed, sums / np.maximum(counts, 1) if is_mean else sums, _ROUNDED, 0) & (
-        counts > 0
-    )
+    expected = sums / np.maximum(counts, 1) if is_mean else sums
+    fits = np.isclose(row.claimed, expected, _ROUNDED, 0) & (counts > 0)
     if not (fits & (row.claimed != 0)).any():
         return False
     if is_mean or counts.max() == 1:
