@@ -12,7 +12,7 @@ from scalebook.design.cells import Cells, read_cells
 from scalebook.design.design import Design
 from scalebook.design.levels import MISSING
 from scalebook.errors import ConfigError
-from scalebook.monitor.baseline import Baseline, Reference
+from scalebook.monitor.baseline import Baseline, NumberBaseline
 from scalebook.monitor.drift import Comparison, DriftReport
 from scalebook.monitor.gate import Gate
 from scalebook.monitor.measures import Measures, measure, thresholds
@@ -48,7 +48,7 @@ class Intake:
     reads_extra: bool = False  # the exposure or the offset
 
     @cached_property
-    def _references(self) -> list[Reference]:
+    def _references(self) -> list[NumberBaseline]:
         baseline = self.preparation.baseline
         return (
             [*baseline.numbers, baseline.extra]

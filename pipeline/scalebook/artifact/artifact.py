@@ -14,7 +14,7 @@ from scalebook.artifact.baseline import baseline_of
 from scalebook.artifact.coefficients import coefficient_table
 from scalebook.artifact.conversion import with_equation
 from scalebook.artifact.estimator import check_offset, equation_of
-from scalebook.artifact.manifest import Fitted, Manifest
+from scalebook.artifact.manifest import Manifest, StoredModel
 from scalebook.artifact.rating import rating_table
 from scalebook.backends.frames import apply_to_frame, drift_of_frame, scores_of_frame, warn
 from scalebook.backends.records import Records
@@ -125,7 +125,7 @@ class Artifact:
         return storing.config_of(self._manifest)
 
     @property
-    def model(self) -> Fitted:
+    def model(self) -> StoredModel:
         """The manifest's model, for work that cannot do without one."""
         if self._manifest.model is None:
             raise no_model()

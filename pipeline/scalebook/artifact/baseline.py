@@ -10,7 +10,7 @@ from scalebook.design.design import Design
 from scalebook.design.effects import level_effects, original_slopes
 from scalebook.design.levels import LevelInput
 from scalebook.design.nodes import Constant, Fill, Level, Value, columns_of
-from scalebook.monitor.baseline import Baseline, LevelReference, Reference, Size
+from scalebook.monitor.baseline import Baseline, LevelBaseline, NumberBaseline, TypicalSize
 
 # Imported constants have no range, so this many scales on each side of the center stand in for one.
 _ASSUMED_SCALES = 3
@@ -43,7 +43,7 @@ def baseline_of(design: Design, manifest: Manifest) -> Baseline:
     )
 
 
-def _with_feature(known: Reference, design: Design, slopes: list[float] | None) -> Reference:
+def _with_feature(known: NumberBaseline, design: Design, slopes: list[float] | None) -> NumberBaseline:
     """Add what the design does with the column, where that is simple enough to judge it by."""
     own = design.features_of[known.column]
     for index in own:
@@ -63,27 +63,27 @@ def _with_feature(known: Reference, design: Design, slopes: list[float] | None) 
     return known
 
 
-def _levels(category: LevelInput, counted: Category, design: Design) -> LevelReference:
+def _levels(category: LevelInput, counted: Category, design: Design) -> LevelBaseline:
     factor = next((one for one in design.factors if one.code == Level(category.column)), None)
     is_alone = all(
         design.features[index].column == category.column for index in design.features_of[category.column]
     )
     effects = level_effects(design, factor) if factor and is_alone and design.equation else None
     missing_level = category.missing if isinstance(category.missing, int) else None
-    return LevelReference(
+    return LevelBaseline(
         category.column, np.array(counted.counts, np.float64), counted.missing, missing_level, effects
     )
 
 
-def _untrained_offset(column: str, link: str) -> Reference:
+def _untrained_offset(column: str, link: str) -> NumberBaseline:
     """An attached offset was in no training row, so only what its link makes absurd is known."""
     if link == "identity":
-        return Reference(column, 0, 1, -math.inf, math.inf)
-    return Reference(column, 0, 1, -_LARGEST_OFFSET, _LARGEST_OFFSET, size=Size(high=0))
+        return NumberBaseline(column, 0, 1, -math.inf, math.inf)
+    return NumberBaseline(column, 0, 1, -_LARGEST_OFFSET, _LARGEST_OFFSET, size=TypicalSize(high=0))
 
 
-def _trained(shape: Distribution) -> Reference:
-    known = Reference(
+def _trained(shape: Distribution) -> NumberBaseline:
+    known = NumberBaseline(
         shape.column,
         shape.center,
         shape.scale,
@@ -101,11 +101,11 @@ def _trained(shape: Distribution) -> Reference:
     stored = shape.magnitudes
     if stored is None:
         return _from_bins(known, shape)
-    size = Size(stored.mean, stored.mean, stored.deviation, stored.count)
+    size = TypicalSize(stored.mean, stored.mean, stored.deviation, stored.count)
     return replace(known, size=size, zero_share=1 - stored.count / sum(shape.counts))
 
 
-def _from_bins(known: Reference, shape: Distribution) -> Reference:
+def _from_bins(known: NumberBaseline, shape: Distribution) -> NumberBaseline:
     """Format 1 has no magnitudes. Each bin's edges bound those of its values."""
     edges = np.array([known.minimum, *shape.edges, known.maximum])
     shares = np.array(shape.counts) / sum(shape.counts)
@@ -119,11 +119,11 @@ def _from_bins(known: Reference, shape: Distribution) -> Reference:
     apart = ~has_zero[used]
     high = np.average(far_logs[apart], weights=shares[used][apart]) if apart.any() else far_logs.max()
     deviation = math.sqrt(np.cov((near_logs + far_logs) / 2, aweights=shares[used], ddof=0))
-    size = Size(float(low), float(high), deviation, sum(shape.counts))
+    size = TypicalSize(float(low), float(high), deviation, sum(shape.counts))
     return replace(known, size=size, zero_share=float(shares[has_zero].sum()))
 
 
-def _imported(column: str, center: float, scale: float) -> Reference:
+def _imported(column: str, center: float, scale: float) -> NumberBaseline:
     root_mean_square = math.hypot(center, scale)
     # By Cantelli's inequality, no more than this share of the values can be 0.
     zero_share = (scale / root_mean_square) ** 2
@@ -132,5 +132,7 @@ def _imported(column: str, center: float, scale: float) -> Reference:
     # A column whose center is a scale or more from 0 is taken to have no longer a tail than a log-normal one.
     low = math.log(abs(center) * math.sqrt(1 - zero_share)) if abs(center) >= scale else -math.inf
     reach = _ASSUMED_SCALES * scale
-    size = Size(low, high)
-    return Reference(column, center, scale, center - reach, center + reach, size=size, zero_share=zero_share)
+    size = TypicalSize(low, high)
+    return NumberBaseline(
+        column, center, scale, center - reach, center + reach, size=size, zero_share=zero_share
+    )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from scalebook.artifact.manifest import FORMAT_VERSION, Fitted, Manifest
+from scalebook.artifact.manifest import FORMAT_VERSION, Manifest, StoredModel
 from scalebook.errors import DataError
 from scalebook.numerics.arrays import Floats
 
@@ -28,7 +28,7 @@ def with_equation(
         coefficient=pl.Series([*slopes, *blank], dtype=pl.Float64),
         original_coefficient=pl.Series([*original, *blank], dtype=pl.Float64),
     )
-    model = Fitted(
+    model = StoredModel(
         intercept=intercept, original_intercept=original_intercept, conversion_error=error, **facts
     )
     return table, manifest.model_copy(update={"model": model, "format_version": FORMAT_VERSION})

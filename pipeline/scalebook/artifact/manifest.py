@@ -14,11 +14,11 @@ from scalebook.design.nodes import Number
 FORMAT_VERSION = 2
 
 
-class Part(BaseModel):
+class ManifestRecord(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 
 
-class Rows(Part):
+class RowCounts(ManifestRecord):
     train: int
     validation: int
     production: int
@@ -26,7 +26,7 @@ class Rows(Part):
     unused: int = 0
 
 
-class SourceFile(Part):
+class SourceFile(ManifestRecord):
     role: Literal["source", "validation", "production", "constants"]
     location: str
     sha256: str | None = None  # A frame has none.
@@ -34,7 +34,7 @@ class SourceFile(Part):
     version: str | None = None  # of an object, in a bucket that keeps versions
 
 
-class Category(Part):
+class Category(ManifestRecord):
     column: str
     levels: tuple[str, ...]
     reference: str | None  # None for a column that only names groups
@@ -42,12 +42,12 @@ class Category(Part):
     missing: int
 
 
-class Dropped(Part):
+class Dropped(ManifestRecord):
     column: str
     value: float | str | None  # None: it was missing in every training row.
 
 
-class Magnitudes(Part):
+class Magnitudes(ManifestRecord):
     """Of log|x|, over a sample's values that are not 0."""
 
     count: int
@@ -55,7 +55,7 @@ class Magnitudes(Part):
     deviation: float
 
 
-class Distribution(Part):
+class Distribution(ManifestRecord):
     """One numeric input in the training rows."""
 
     column: str
@@ -73,7 +73,7 @@ class Distribution(Part):
     magnitudes: Magnitudes | None = None
 
 
-class Training(Part):
+class Training(ManifestRecord):
     weight: float
     target_mean: float | None
     target_deviation: float | None  # with divisor n
@@ -81,7 +81,7 @@ class Training(Part):
     distributions: tuple[Distribution, ...]
 
 
-class Curve(Part):
+class Curve(ManifestRecord):
     folds: int
     scheme: Literal["key", "row", "time", "column"]
     penalty: tuple[float, ...]
@@ -94,7 +94,7 @@ class Curve(Part):
     unsolved: int = 0  # the penalties at the end of the grid that were too small to solve
 
 
-class Fitted(Part):
+class StoredModel(ManifestRecord):
     origin: Literal["solved", "attached"]
     intercept: float
     original_intercept: float
@@ -118,7 +118,7 @@ class Fitted(Part):
     negative_predictions: int = 0  # of training rows, for a target that never is negative
 
 
-class StoredDesign(Part):
+class StoredDesign(ManifestRecord):
     """The design, less what the table holds: the features' names, centers, scales and slopes."""
 
     numbers: tuple[NumberInput, ...]
@@ -133,19 +133,19 @@ class StoredDesign(Part):
     response: Response | None
 
 
-class Manifest(Part):
+class Manifest(ManifestRecord):
     format_version: int = FORMAT_VERSION
     origin: Literal["fitted", "imported"] = "fitted"
     settings: dict[str, Any]  # the config's keys that differ from their defaults, without any location
     config: dict[str, Any]  # all of its keys, for people and other tools
     design: StoredDesign
     steps: dict[str, tuple[str, ...]] = {}  # for each column, in words
-    rows: Rows | None  # Imported constants have no rows and no training summary.
+    rows: RowCounts | None  # Imported constants have no rows and no training summary.
     training: Training | None
     categories: tuple[Category, ...] = ()
     dropped: tuple[Dropped, ...] = ()
     sources: tuple[SourceFile, ...] = ()
-    model: Fitted | None = None
+    model: StoredModel | None = None
     parent: str | None = None
     libraries: dict[str, str] = {}
 

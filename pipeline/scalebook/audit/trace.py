@@ -19,7 +19,7 @@ from scalebook.sources.contract import Contract
 from scalebook.sources.formats import IPC, PARQUET, open_table
 from scalebook.store.archive import Archive
 from scalebook.store.events import Made, OutputFile, Promoted, Published
-from scalebook.store.outputs import Recorded, outputs_with
+from scalebook.store.outputs import RecordedOutput, outputs_with
 
 _MOST_LISTED = 100  # of the jobs that wrote the same bytes, and of promotions
 
@@ -68,16 +68,16 @@ def trace(job: Job, file: PathText) -> TraceResult:
     )
 
 
-def _stored(archive: Archive, sha256: str) -> list[Recorded]:
+def _stored(archive: Archive, sha256: str) -> list[RecordedOutput]:
     """The file may be a copy of an artifact in the store."""
     for entry in archive.history([sha256], after=0):
         if entry.artifact_sha256 == sha256:
             path = full_path(archive.path(str(entry.artifact)))
-            return [Recorded(entry, OutputFile(path=path, sha256=sha256))]
+            return [RecordedOutput(entry, OutputFile(path=path, sha256=sha256))]
     return []
 
 
-def _superseded(archive: Archive, match: Recorded) -> dict[str, Any] | None:
+def _superseded(archive: Archive, match: RecordedOutput) -> dict[str, Any] | None:
     """The next thing that happened at its path."""
     path, sha256 = match.output.path, match.output.sha256
     for entry in archive.history([path], after=match.entry.number):

@@ -51,7 +51,7 @@ def verify(
 
 
 @dataclass
-class _Walk:
+class _LedgerSummary:
     """What one pass over the ledger finds."""
 
     last: Entry | None = None
@@ -83,7 +83,7 @@ def _ledger_and_artifacts(archive: Archive, head: str | None, trust: Trust | Non
     if head is not None and not re.fullmatch(r"[0-9a-fA-F]{16,64}", head):
         problem = "--head is not a hash"
         raise ConfigError(problem, "Give the head that an earlier verify printed, 16 digits or more.")
-    walk = _Walk()
+    walk = _LedgerSummary()
     for entry in archive.ledger.entries():
         walk.add(entry, head, trust)
     length = walk.last.number if walk.last else 0

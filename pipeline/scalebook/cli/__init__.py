@@ -13,12 +13,12 @@ from typing import NoReturn
 
 import typer
 
-from scalebook.cli.app import Answer, app_for
+from scalebook.cli.app import CommandResult, app_for
 from scalebook.errors import ConfigError, InputOutputError, ScalebookError
 from scalebook.phrases import printable
 
 
-class _Warnings(logging.Handler):
+class _WarningCollector(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self.said: list[str] = []
@@ -36,7 +36,7 @@ def _complain(text: str) -> None:
 
 def invoke(arguments: Sequence[str]) -> int:
     """Run one command, and give its exit status."""
-    warnings, logger = _Warnings(), logging.getLogger("scalebook")
+    warnings, logger = _WarningCollector(), logging.getLogger("scalebook")
     logger.addHandler(warnings)
     try:
         result = _outcome(arguments)
@@ -56,7 +56,7 @@ def invoke(arguments: Sequence[str]) -> int:
     return error.exit_status if error else 0
 
 
-def _outcome(arguments: Sequence[str]) -> Answer | int:
+def _outcome(arguments: Sequence[str]) -> CommandResult | int:
     """A status is from --help or --version, which print for themselves."""
     error: ScalebookError
     try:
@@ -65,10 +65,10 @@ def _outcome(arguments: Sequence[str]) -> Answer | int:
         )
         if result == 130:  # Typer's answer to Ctrl-C
             raise KeyboardInterrupt
-        return result if isinstance(result, Answer) else int(result or 0)
+        return result if isinstance(result, CommandResult) else int(result or 0)
     except Exception as raised:
         error = _explained(raised)
-    return Answer({}, lambda: None, error)
+    return CommandResult({}, lambda: None, error)
 
 
 def _explained(error: Exception) -> ScalebookError:
@@ -113,7 +113,7 @@ def _terminate(*_: object) -> NoReturn:
     raise _Terminated
 
 
-class _WithoutUnused:
+class _UnusedImportBlocker:
     """No command uses these, but Pandera and Arrow import them where they are installed.
 
     docs/performance.md has what that would add to every start. None in `sys.modules` cannot stand in for
@@ -128,7 +128,7 @@ class _WithoutUnused:
 def main() -> NoReturn:
     # Dask looks for pandas in earnest.
     if not any(argument.startswith("--scheduler") for argument in sys.argv):
-        sys.meta_path.insert(0, _WithoutUnused())
+        sys.meta_path.insert(0, _UnusedImportBlocker())
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # Looking for them reads every package's metadata.
     # Imports make many objects and no garbage. And a digest's thread should not wait 5 ms for each block.

@@ -21,7 +21,7 @@ _JSON = Annotated[bool, Flag("Print one JSON object, for errors too.")]
 
 
 @dataclass(frozen=True)
-class Answer:
+class CommandResult:
     data: dict[str, Any]  # for --json
     show: Callable[[], object]  # prints the data for people
     error: ScalebookError | None = None  # a finding that sets the exit status
@@ -61,7 +61,7 @@ def _root(
     pass
 
 
-def _built(name: str, command: Command) -> Callable[..., Answer]:
+def _built(name: str, command: Command) -> Callable[..., CommandResult]:
     verb = pkgutil.resolve_name(f"scalebook.jobs.{command.verb}")
     declared = {parameter.name: parameter for parameter in inspect.signature(verb).parameters.values()}
     is_of_store = declared.pop("self", None) is not None
@@ -69,7 +69,7 @@ def _built(name: str, command: Command) -> Callable[..., Answer]:
     if is_of_store:
         hints["store"] = StoreOptions.__annotations__["store"]
 
-    def run(json: bool, **parsed: Any) -> Answer:
+    def run(json: bool, **parsed: Any) -> CommandResult:
         given = {key: value for key, value in parsed.items() if value is not None and value != []}
         if "threshold" in given:
             given["threshold"] = _thresholds(given["threshold"])
@@ -82,7 +82,7 @@ def _built(name: str, command: Command) -> Callable[..., Answer]:
         if name == "drift" and data["severe"]:
             remedy = "Check the batch's units and columns. If the change is real, fit again."
             error = DriftError(f"severe drift in {given['source']}: {data['reasons']}", remedy)
-        return Answer(data, partial(_print, command, data, given), error)
+        return CommandResult(data, partial(_print, command, data, given), error)
 
     required = {key for key, parameter in declared.items() if parameter.default is parameter.empty}
     parameters = [_parameter(key, hint, key in required) for key, hint in hints.items()]

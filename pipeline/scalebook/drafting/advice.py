@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from scalebook.config import FamilyName
-from scalebook.drafting.survey import Column
+from scalebook.drafting.survey import SurveyedColumn
 from scalebook.numerics.arrays import Floats, Mask
 from scalebook.phrases import counted, figure, listed
 
@@ -21,7 +21,7 @@ _COUNT_NAME = re.compile(r"(?i)count|freq|claims|^n(b|um|o)?[\W_]|[\W_]n$|nb$|^n
 _YES = ("yes", "true", "y", "t", "1", "ja", "oui", "positive")
 
 
-def leaks(features: Sequence[Column], target: Column) -> dict[str, str]:
+def leaks(features: Sequence[SurveyedColumn], target: SurveyedColumn) -> dict[str, str]:
     """The columns that give the target away, each with the reason."""
     found = {}
     is_zero = _outcome(target) == 0
@@ -40,7 +40,7 @@ def leaks(features: Sequence[Column], target: Column) -> dict[str, str]:
     return found | dict.fromkeys(parts, reason)
 
 
-def weight_among(numbers: Sequence[Column], target: Column) -> Column | None:
+def weight_among(numbers: Sequence[SurveyedColumn], target: SurveyedColumn) -> SurveyedColumn | None:
     """What the target is an average over: a count or an exposure that divides it, or is 0 without it."""
     divisors = [right for _, sign, right in _formulas(numbers, target) if sign == "/"]
     gaps = target.missing_in_training
@@ -52,7 +52,9 @@ def weight_among(numbers: Sequence[Column], target: Column) -> Column | None:
     return None
 
 
-def _formulas(numbers: Sequence[Column], target: Column) -> Iterator[tuple[Column, str, Column]]:
+def _formulas(
+    numbers: Sequence[SurveyedColumn], target: SurveyedColumn
+) -> Iterator[tuple[SurveyedColumn, str, SurveyedColumn]]:
     """The pairs of columns whose product or quotient is the target, where that is above 0."""
     rows = np.flatnonzero(target.sample > 0)[:_COMPARED_ROWS]
     # A column of ones would complete any other that equals the target.
@@ -69,20 +71,20 @@ def _formulas(numbers: Sequence[Column], target: Column) -> Iterator[tuple[Colum
                     yield left, sign, usable[other]
 
 
-def _outcome(target: Column) -> Floats:
+def _outcome(target: SurveyedColumn) -> Floats:
     if target.kind == "number":
         return target.sample
     return np.asarray(target.sample == list(target.levels).index(positive_level(target)), np.float64)
 
 
-def _settles(column: Column, is_zero: Mask) -> bool:
+def _settles(column: SurveyedColumn, is_zero: Mask) -> bool:
     """Does each of its few values occur on one side only?"""
     sample = np.nan_to_num(column.sample, nan=np.inf)
     most = 2 if column.kind == "number" else len(sample) / _FEWEST_ROWS
     return len(np.unique(sample)) <= most and not len(np.intersect1d(sample[is_zero], sample[~is_zero]))
 
 
-def _parts(numbers: Sequence[Column], target: Column) -> list[str]:
+def _parts(numbers: Sequence[SurveyedColumn], target: SurveyedColumn) -> list[str]:
     """The columns that add up to the target, if any do."""
     if target.kind != "number" or not 0 < len(numbers) <= min(
         _MOST_COMPARED, len(target.sample) / _FEWEST_ROWS
@@ -95,13 +97,13 @@ def _parts(numbers: Sequence[Column], target: Column) -> list[str]:
     return [column.name for column, part in zip(numbers, is_part, strict=True) if part and adds_up]
 
 
-def positive_level(target: Column) -> str:
+def positive_level(target: SurveyedColumn) -> str:
     """Of a target with two levels: the one that reads as yes, or else the rarer."""
     levels = [level for level in target.levels if level is not None]
     return min(levels, key=lambda level: (level.lower() not in _YES, target.levels[level], level))
 
 
-def exposure_among(numbers: Sequence[Column]) -> Column | None:
+def exposure_among(numbers: Sequence[SurveyedColumn]) -> SurveyedColumn | None:
     """One that is named so, or else a time that is a part of one year."""
     usable = [column for column in numbers if column.training_range[0] >= 0]
     named = [column for column in usable if _EXPOSURE_NAME.match(column.name)]
@@ -110,13 +112,13 @@ def exposure_among(numbers: Sequence[Column]) -> Column | None:
     return next(iter(named + [column for column in times if column.training_range[1] <= 1.01]), None)
 
 
-def may_be_code(column: Column, rows: int) -> bool:
+def may_be_code(column: SurveyedColumn, rows: int) -> bool:
     """Of a column of numbers: does it take few values, or is it whole and named like a category?"""
     is_named = bool(_CODE_NAME.search(column.name)) and not (np.nan_to_num(column.sample) % 1).any()
     return column.distinct > 2 and (is_named or column.distinct <= min(10, rows / 10))
 
 
-def family_for(target: Column, has_exposure: bool) -> tuple[FamilyName, str]:
+def family_for(target: SurveyedColumn, has_exposure: bool) -> tuple[FamilyName, str]:
     """With the evidence for it."""
     (lowest, highest), values = target.training_range, target.sample
     is_whole = bool((values == values.round()).all())
@@ -144,7 +146,7 @@ def _tail(values: Floats) -> float:
     return float(np.quantile(positive, 0.99) / np.median(positive)) if len(positive) >= 50 else 1.0
 
 
-def steps_for(column: Column) -> Iterator[tuple[str, dict[str, object]]]:
+def steps_for(column: SurveyedColumn) -> Iterator[tuple[str, dict[str, object]]]:
     """The evidence for a step, and its keys under [features]."""
     if column.kind == "category":
         thin = [level for level, rows in column.levels.items() if level is not None and rows < THIN_LEVEL]

@@ -8,7 +8,7 @@ import polars as pl
 
 from scalebook.config import PARTITIONS, Split
 from scalebook.design.levels import read_levels
-from scalebook.drafting.survey import MARKER, MOST_LEVELS, Column
+from scalebook.drafting.survey import MARKER, MOST_LEVELS, SurveyedColumn
 from scalebook.numerics.arrays import Floats, Mask
 from scalebook.numerics.sample import Sample
 from scalebook.sources import values
@@ -34,7 +34,9 @@ def rows_by_day(source: Inputs, name: str) -> Counter[int]:
     return days
 
 
-def count(source: Inputs, columns: list[Column], rule: Split, target: Column | None) -> list[int]:
+def count(
+    source: Inputs, columns: list[SurveyedColumn], rule: Split, target: SurveyedColumn | None
+) -> list[int]:
     """Fill in the columns' counts under this split. Gives the rows in each partition."""
     rows = np.zeros(len(PARTITIONS), np.int64)
     names = [*(column.name for column in columns), *(name for name, _ in columns_used(rule))]
@@ -57,13 +59,13 @@ def count(source: Inputs, columns: list[Column], rule: Split, target: Column | N
     return [int(found) for found in rows]
 
 
-def _has_value(batch: Batch, column: Column) -> Mask:
+def _has_value(batch: Batch, column: SurveyedColumn) -> Mask:
     if column.kind == "number":
         return ~np.isnan(values.number(batch, column.name))
     return ~read_levels(batch, column.name).where(None)
 
 
-def _count_levels(batch: Batch, column: Column, used: Mask, training: Mask) -> Floats:
+def _count_levels(batch: Batch, column: SurveyedColumn, used: Mask, training: Mask) -> Floats:
     """Gives each row's position among `column.levels`."""
     if len(column.levels) > MOST_LEVELS:
         return np.zeros(len(batch))
@@ -82,7 +84,7 @@ def _widened(bounds: tuple[float, float], numbers: Floats) -> tuple[float, float
     )
 
 
-def _count_numbers(batch: Batch, column: Column, used: Mask, training: Mask) -> Floats:
+def _count_numbers(batch: Batch, column: SurveyedColumn, used: Mask, training: Mask) -> Floats:
     numbers = values.number(batch, column.name)
     cells = batch.column(column.name)
     absent = np.isnan(numbers)
@@ -106,10 +108,10 @@ def _count_numbers(batch: Batch, column: Column, used: Mask, training: Mask) -> 
     return numbers
 
 
-def sentinels(columns: list[Column]) -> list[float]:
+def sentinels(columns: list[SurveyedColumn]) -> list[float]:
     """Round numbers such as -999 that repeat, and that lie far outside every column that has them."""
 
-    def far(column: Column, value: float) -> bool:
+    def far(column: SurveyedColumn, value: float) -> bool:
         low, high = column.ordinary_range
         return low < high and (
             value < 0 <= low or not low - 2 * (high - low) < value < high + 2 * (high - low)

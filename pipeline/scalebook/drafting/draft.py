@@ -13,7 +13,7 @@ from scalebook import limits
 from scalebook.config import FamilyName, Reading, Split
 from scalebook.design.checks import checked
 from scalebook.drafting import advice, census, survey
-from scalebook.drafting.survey import Column
+from scalebook.drafting.survey import SurveyedColumn
 from scalebook.errors import DataError
 from scalebook.files.data_file import DataFile
 from scalebook.phrases import listed, number_text
@@ -28,8 +28,8 @@ _USES: dict[str, Use] = {"number": "number", "category": "category"}
 
 @dataclass
 class Draft:
-    columns: list[Column]
-    target: Column | None
+    columns: list[SurveyedColumn]
+    target: SurveyedColumn | None
     rule: Split
     by_time: list[Split]  # The splits that its dates allow.
     reading: Reading
@@ -37,16 +37,16 @@ class Draft:
     markers: Counter[str] = field(default_factory=Counter)
     family: FamilyName = "gaussian"
     family_evidence: str = ""
-    exposure: Column | None = None
-    weight: Column | None = None
+    exposure: SurveyedColumn | None = None
+    weight: SurveyedColumn | None = None
     warnings: list[str] = field(default_factory=list)
 
-    def features(self, *kinds: str) -> list[Column]:
+    def features(self, *kinds: str) -> list[SurveyedColumn]:
         taken = {column.name for column in (self.target, self.exposure, self.weight) if column}
         return [one for one in self.columns if one.kind in (kinds or _USES) and one.name not in taken]
 
 
-def varies(column: Column) -> bool:
+def varies(column: SurveyedColumn) -> bool:
     return column.training_range[0] < column.training_range[1] or len(column.training_levels) > 1
 
 
@@ -89,7 +89,7 @@ def _leave_out_unusable(draft: Draft, name: str) -> None:
             column.kind, column.why = "other", f"it has more than {survey.MOST_LEVELS} levels"
 
 
-def _choose_family(draft: Draft, target: Column) -> None:
+def _choose_family(draft: Draft, target: SurveyedColumn) -> None:
     exposure = advice.exposure_among(draft.features("number"))
     draft.family, draft.family_evidence = advice.family_for(target, exposure is not None)
     if exposure is None or draft.family not in ("poisson", "tweedie"):
@@ -113,7 +113,7 @@ def _leave_out_leaks(draft: Draft, reasons: Mapping[str, str]) -> None:
         draft.warnings.append(f"left out of the features, for giving the target away: {names}")
 
 
-def _classified(source: Inputs, target: str | None) -> list[Column]:
+def _classified(source: Inputs, target: str | None) -> list[SurveyedColumn]:
     schema = source.inputs[0].schema
     shared = [name for name in schema if all(name in one.schema for one in source.inputs)]
     shared = [name for name in shared if schema[name] != pl.Object]
@@ -175,7 +175,7 @@ def _markers(draft: Draft) -> Counter[str]:
     return markers
 
 
-def _rules(columns: Sequence[Column], by_time: Sequence[Split]) -> Iterator[Split]:
+def _rules(columns: Sequence[SurveyedColumn], by_time: Sequence[Split]) -> Iterator[Split]:
     """Splits to try, best first."""
     yield from (Split(method="column", column=one.name) for one in columns if one.kind == "partition")
     keys = [one for one in columns if one.key_worthy]

@@ -15,7 +15,7 @@ from scalebook.sources import values
 from scalebook.sources.batch import Batch
 from scalebook.sources.spelling import USUAL_MARKERS
 
-Kind = Literal["number", "category", "id", "date", "partition", "other"]
+ColumnKind = Literal["number", "category", "id", "date", "partition", "other"]
 MOST_LEVELS = 100
 MARKER = r"(?i)^(\?+|-+|\.|\*+|\\N|\u2013|\u2014|none|nil|missing|unknown|n\.a\.?|n/d|nd|<na>|\(null\))$"
 _ID_NAME = re.compile(
@@ -31,9 +31,9 @@ _NUMBER_AND_UNIT = (
 
 
 @dataclass
-class Column:
+class SurveyedColumn:
     name: str
-    kind: Kind
+    kind: ColumnKind
     why: str = ""  # it is not a feature
     unit: str | None = None
     distinct: int = 0  # among the first rows
@@ -56,20 +56,20 @@ class Column:
     sample: Floats = field(default_factory=lambda: np.empty(0))
 
 
-def classify(batch: Batch, name: str, parsed: bool, is_target: bool) -> Column:
+def classify(batch: Batch, name: str, parsed: bool, is_target: bool) -> SurveyedColumn:
     """From the first rows. `parsed` tells whether text in this column may hold numbers."""
     cells = batch.column(name)
     dtype = cells.dtype
     if not (
         dtype.is_numeric() or dtype in (pl.String, pl.Categorical, pl.Enum, pl.Boolean, pl.Date, pl.Datetime)
     ):
-        return Column(name, "other", f"its type is {dtype}")
+        return SurveyedColumn(name, "other", f"its type is {dtype}")
     apart = batch.apart()
     text = cells.cast(pl.String).str.strip_chars()
     text = text.filter(~text.str.to_lowercase().is_in(USUAL_MARKERS) & ~text.str.contains(MARKER))
     distinct = text.n_unique()
     if not distinct and len(list(filter(None, read_levels(apart, name).levels))) < 2:
-        return Column(name, "other", "it is empty")
+        return SurveyedColumn(name, "other", "it is empty")
     if dtype.is_temporal() or (
         dtype == pl.String
         and distinct
@@ -81,16 +81,16 @@ def classify(batch: Batch, name: str, parsed: bool, is_target: bool) -> Column:
             or not np.isnan(times).all()
             or _share(text, r"^[0-9]+[-/.][0-9]+[-/.][0-9]+( |$)") > 0.9
         ):
-            return Column(name, "date", "it is a date", is_readable_date=not np.isnan(times).any())
+            return SurveyedColumn(name, "date", "it is a date", is_readable_date=not np.isnan(times).any())
     if parsed and _share(text, "^=") > 0.8:
-        return Column(
+        return SurveyedColumn(
             name, "other", "its formulas have no stored results: open it in a spreadsheet and save it"
         )
     if {"train"} < set(text.str.to_lowercase().unique()) <= set(PARTITIONS):
-        return Column(name, "partition", "it labels the partitions")
+        return SurveyedColumn(name, "partition", "it labels the partitions")
     whole = _share(text, r"^[+-]?[0-9]+$") == 1 and not dtype.is_float()
     numeric = dtype.is_numeric() or (parsed and _share(text, _NUMBER_AND_UNIT) >= 0.8)
-    column = Column(name, "category", distinct=distinct, repeats=distinct < len(text))
+    column = SurveyedColumn(name, "category", distinct=distinct, repeats=distinct < len(text))
     few = distinct <= MOST_LEVELS and (distinct <= len(text) / 2 or distinct <= 5)
     may_be_id = not (is_target and numeric)
     if may_be_id and numeric and whole and _counts_rows(name, text):

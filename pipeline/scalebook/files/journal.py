@@ -58,7 +58,7 @@ class Journal(Staging):
 
     def _set_aside(self, target: Location) -> None:
         waiting = self._waiting[target]
-        self._guard()
+        self._check_turn()
         with file_access("write", target):
             if isinstance(waiting, Path):
                 self._make(waiting.parent)
@@ -67,14 +67,14 @@ class Journal(Staging):
                 waiting.put(self._drafts[target])
 
     def publish(self) -> None:
-        self._guard()
+        self._check_turn()
         # From here on the changes are made, by this job or by the next.
         self.changed = {*self._waiting, *self._stale}
         moves = dict(self._waiting)
         if self._marker:
             self.finish({self._marker: moves.pop(self._marker)}, ())
         self.finish(moves, self._stale)
-        self._guard()
+        self._check_turn()
         self._record.publish()
         self._new_folders.clear()
 
@@ -82,12 +82,12 @@ class Journal(Staging):
         """`moves` are by target. Old files go before new ones come, so that no reader sees a row twice."""
 
         def remove(target: Location) -> None:
-            self._guard()
+            self._check_turn()
             with file_access("remove", target):
                 target.unlink(missing_ok=True)
 
         def move(target: Location) -> None:
-            self._guard()
+            self._check_turn()
             waiting = moves[target]
             with file_access("write", target), suppress(FileNotFoundError):  # It has been moved already.
                 if isinstance(waiting, Remote) and isinstance(target, Remote):

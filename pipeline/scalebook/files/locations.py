@@ -16,7 +16,7 @@ from scalebook.files.remote import Remote
 from scalebook.options import PathText as PathText
 
 Location = Path | Remote
-Listing = Mapping[str, Location]  # files, by their paths within a folder
+FilesByPath = Mapping[str, Location]  # files, by their paths within a folder
 
 
 def locate(text: PathText | Remote, folder: Location = Path()) -> Location:
@@ -92,7 +92,9 @@ def split_glob(location: Location) -> tuple[Location, tuple[str, ...]]:
     return root, PurePosixPath(str(location)).relative_to(str(root)).parts
 
 
-def files_under(folder: Location, enters: Callable[[Sequence[str]], bool] = lambda parts: True) -> Listing:
+def files_under(
+    folder: Location, enters: Callable[[Sequence[str]], bool] = lambda parts: True
+) -> FilesByPath:
     """`enters` may spare the search of a local folder below it, which is then listed with a final slash."""
     with file_access("read", folder):
         if isinstance(folder, Remote):
@@ -105,10 +107,10 @@ def files_under(folder: Location, enters: Callable[[Sequence[str]], bool] = lamb
                 folders[:] = set(folders) - set(spared)
             prefix = "".join(f"{part}/" for part in parts)
             names += [prefix + name for name in files] + [f"{prefix}{name}/" for name in spared]
-        return _LocalListing(folder, names)
+        return _LocalFiles(folder, names)
 
 
-class _LocalListing(Listing):
+class _LocalFiles(FilesByPath):
     """Making a Path for each of a long ledger's files would take longer than listing them."""
 
     def __init__(self, folder: Path, names: Sequence[str]) -> None:

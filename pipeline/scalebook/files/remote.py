@@ -25,13 +25,13 @@ _LARGEST_COPY = 5 * 2**30
 
 
 @dataclass(frozen=True)
-class Stat:
+class ObjectStat:
     size: int
     etag: str
     modified: datetime  # by the service's clock
 
 
-class _Copy:
+class _LocalCopy:
     """A local copy of an object. It goes with its last reference, or at the end of `downloads`."""
 
     def __init__(self, version: str | None = None) -> None:
@@ -42,7 +42,7 @@ class _Copy:
         self.owner = _DOWNLOADS.get()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Copy, (self.version,)
+        return _LocalCopy, (self.version,)
 
     def drop(self) -> None:
         with self.lock:
@@ -51,13 +51,13 @@ class _Copy:
                 self.path = None
 
 
-_DOWNLOADS: ContextVar[weakref.WeakSet[_Copy] | None] = ContextVar("downloads", default=None)
+_DOWNLOADS: ContextVar[weakref.WeakSet[_LocalCopy] | None] = ContextVar("downloads", default=None)
 
 
 @contextmanager
 def downloads() -> Iterator[None]:
     """Objects that are located in this block leave no copy after it, though an error may refer to them."""
-    copies = weakref.WeakSet[_Copy]()
+    copies = weakref.WeakSet[_LocalCopy]()
     token = _DOWNLOADS.set(copies)
     try:
         yield
@@ -73,10 +73,10 @@ class Remote:
     bucket: str
     key: str = ""
     # What a listing said of it. Reading it then gives those very bytes, or an error.
-    listed: Stat | None = field(default=None, compare=False)
+    listed: ObjectStat | None = field(default=None, compare=False)
     # A cluster's workers each read a part of an object, so they ask for ranges and keep no copy.
     by_ranges: bool = field(default=False, compare=False)
-    _copy: _Copy = field(default_factory=_Copy, compare=False, repr=False)
+    _copy: _LocalCopy = field(default_factory=_LocalCopy, compare=False, repr=False)
 
     def __str__(self) -> str:
         return f"{self.scheme}://{self.bucket}/{self.key}".rstrip("/")
@@ -106,7 +106,7 @@ class Remote:
     def _client(self) -> Any:
         return objects.client(self.scheme, self.bucket)
 
-    def stat(self) -> Stat:
+    def stat(self) -> ObjectStat:
         with objects.request(self.bucket):
             return self.listed or _stat(self._client.head(self.key))
 
@@ -181,7 +181,7 @@ class Remote:
         return self._copy.version
 
     def at_version(self, version: str) -> "Remote":
-        return replace(self, _copy=_Copy(version))
+        return replace(self, _copy=_LocalCopy(version))
 
     def downloaded(self) -> Path:
         """However often it is read, it is downloaded once."""
@@ -217,7 +217,7 @@ class Remote:
         self._copy.drop()
 
     def ranges(self) -> io.BufferedReader:
-        return io.BufferedReader(_Ranges(replace(self, listed=self.stat())), _RANGE_BYTES)
+        return io.BufferedReader(_RangeReader(replace(self, listed=self.stat())), _RANGE_BYTES)
 
     def read_range(self, start: int, stop: int) -> bytes:
         with objects.request(self.bucket):
@@ -233,11 +233,11 @@ def _swept(folder: Path) -> Path:
     return folder
 
 
-def _stat(meta: Any) -> Stat:
-    return Stat(meta["size"], meta["e_tag"], meta["last_modified"])
+def _stat(meta: Any) -> ObjectStat:
+    return ObjectStat(meta["size"], meta["e_tag"], meta["last_modified"])
 
 
-class _Ranges(io.RawIOBase):
+class _RangeReader(io.RawIOBase):
     def __init__(self, remote: Remote) -> None:
         self._remote = remote
         self._size = remote.stat().size

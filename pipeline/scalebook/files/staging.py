@@ -14,7 +14,7 @@ from scalebook.errors import ConfigError, file_access
 from scalebook.files.drafts import new_draft, sweep, sync_folder
 from scalebook.files.locations import Location, is_there
 from scalebook.files.remote import Remote
-from scalebook.files.turns import Guard, exclusive
+from scalebook.files.turns import TurnCheck, exclusive
 
 UPLOADS_AT_ONCE = 8
 
@@ -29,7 +29,7 @@ class Staging:
         self._stale: list[Location] = []
         self._new_folders: list[Path] = []
         self._swept: set[Path] = set()
-        self._guard: Guard = lambda: None
+        self._check_turn: TurnCheck = lambda: None
         self._scratch: set[Path] = set()
         self.changed: set[Location] = set()  # what `publish` has renamed or removed so far
 
@@ -120,14 +120,14 @@ class Staging:
         if isinstance(folder, Path):
             with file_access("write", folder):
                 self._make(folder)
-        with exclusive(folder, name, warn) as self._guard:
+        with exclusive(folder, name, warn) as self._check_turn:
             yield
 
     def publish(self) -> None:
         """Put the drafts in their places. The one that was made last comes last."""
-        self._guard()
+        self._check_turn()
         for target in self._stale:
-            self._guard()
+            self._check_turn()
             with file_access("remove", target):
                 target.unlink(missing_ok=True)
             self.changed.add(target.resolve())
@@ -143,7 +143,7 @@ class Staging:
         self._new_folders.clear()
 
     def _place(self, target: Location) -> None:
-        self._guard()
+        self._check_turn()
         with file_access("write", target):
             if isinstance(target, Path):
                 os.replace(self._drafts[target], target)

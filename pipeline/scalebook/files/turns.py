@@ -20,16 +20,16 @@ from scalebook.files.remote import Remote
 LEASE_SECONDS = 30.0
 _LONGEST_WAIT = 3600
 # Call it before each change. It raises if the turn has passed to another job.
-Guard = Callable[[], None]
+TurnCheck = Callable[[], None]
 
 
-def exclusive(folder: Location, name: str, warn: Callable[[str], None]) -> AbstractContextManager[Guard]:
+def exclusive(folder: Location, name: str, warn: Callable[[str], None]) -> AbstractContextManager[TurnCheck]:
     """`name` tells apart what is published into one prefix, where a turn may take long."""
-    return _Lease(folder / f".{name}.lock") if isinstance(folder, Remote) else _locked(folder, warn)
+    return _RemoteLease(folder / f".{name}.lock") if isinstance(folder, Remote) else _locked(folder, warn)
 
 
 @contextmanager
-def _locked(folder: Path, warn: Callable[[str], None]) -> Iterator[Guard]:
+def _locked(folder: Path, warn: Callable[[str], None]) -> Iterator[TurnCheck]:
     """The system frees the lock of a killed job."""
     with ExitStack() as stack:
         try:
@@ -53,7 +53,7 @@ def _process_space() -> str:
     return f"{zlib.crc32(identity.encode()):08x}"
 
 
-class _Lease:
+class _RemoteLease:
     """Each job puts a claim of its own, then lists the claims. One that finds only its own has the turn.
 
     No claim's name is used twice, so a request that arrives late or twice cannot free another job's turn.
@@ -65,7 +65,7 @@ class _Lease:
         self._renewed, self._done = 0.0, threading.Event()
         self._renewer = threading.Thread(target=self._keep, daemon=True)
 
-    def __enter__(self) -> Guard:
+    def __enter__(self) -> TurnCheck:
         try:
             with file_access("write", self._folder.parent):
                 self._wait_for_turn()
@@ -73,7 +73,7 @@ class _Lease:
             self._withdraw()
             raise
         self._renewer.start()
-        return self._guard
+        return self._check_turn
 
     def __exit__(self, *error: object) -> None:
         self._done.set()
@@ -129,7 +129,7 @@ class _Lease:
     def _has_lapsed(self) -> bool:
         return time.monotonic() - self._renewed > LEASE_SECONDS * 2 / 3
 
-    def _guard(self) -> None:
+    def _check_turn(self) -> None:
         if self._has_lapsed():
             problem = f"this job was out of touch for too long to keep its turn in {self._folder.parent}"
             raise InputOutputError(problem, "Try again.")

@@ -10,8 +10,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from scalebook.artifact.artifact import Artifact
-from scalebook.artifact.manifest import Rows as RowCounts
-from scalebook.artifact.manifest import SourceFile
+from scalebook.artifact.manifest import RowCounts, SourceFile
 from scalebook.config import PARTITIONS, Config
 from scalebook.design.nodes import Level
 from scalebook.errors import DataError

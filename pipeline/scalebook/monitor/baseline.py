@@ -8,7 +8,7 @@ from scalebook.numerics.arrays import Floats
 
 
 @dataclass(frozen=True)
-class Size:
+class TypicalSize:
     """The mean of log|x| over the values that are not 0. Where it is not stored, two bounds on it."""
 
     low: float = -math.inf
@@ -18,7 +18,7 @@ class Size:
 
 
 @dataclass(frozen=True)
-class Reference:
+class NumberBaseline:
     """One numeric column in the training rows."""
 
     column: str
@@ -27,7 +27,7 @@ class Reference:
     minimum: float
     maximum: float
     rows: int = 0  # that had a value; 0 if the range is only assumed
-    size: Size = Size()
+    size: TypicalSize = TypicalSize()
     zero_share: float = 1.0  # at most
     missing: int = 0
     # Without weights, since a batch may have none. The counts are of a sample, between the edges.
@@ -46,7 +46,7 @@ class Reference:
 
 
 @dataclass(frozen=True)
-class LevelReference:
+class LevelBaseline:
     """One categorical column in the training rows."""
 
     column: str
@@ -59,8 +59,8 @@ class LevelReference:
 @dataclass(frozen=True)
 class Baseline:
     rows: int  # 0 for imported constants
-    numbers: Sequence[Reference]
-    categories: Sequence[LevelReference]
+    numbers: Sequence[NumberBaseline]
+    categories: Sequence[LevelBaseline]
     dropped: Sequence[tuple[str, float | str | None]]  # each constant column, with its value
-    extra: Reference | None = None  # the exposure or the offset
+    extra: NumberBaseline | None = None  # the exposure or the offset
     target_mean: float = 0.0

@@ -9,7 +9,7 @@ import numpy as np
 
 from scalebook.config import Drift
 from scalebook.design.levels import MISSING, UNSEEN
-from scalebook.monitor.baseline import Baseline, LevelReference, Reference
+from scalebook.monitor.baseline import Baseline, LevelBaseline, NumberBaseline
 from scalebook.monitor.measures import Measures
 from scalebook.numerics.arrays import Floats, Integers
 from scalebook.phrases import listed
@@ -61,7 +61,7 @@ class DriftReport:
 class Comparison:
     """Of batches with one artifact's training rows."""
 
-    def __init__(self, baseline: Baseline, numeric: Sequence[Reference]) -> None:
+    def __init__(self, baseline: Baseline, numeric: Sequence[NumberBaseline]) -> None:
         self._baseline, self._numeric = baseline, numeric
         self._means, self._scales = np.array([(one.mean, one.scale) for one in numeric]).reshape(-1, 2).T
         self._missing = np.array([one.missing / baseline.rows for one in numeric])
@@ -71,7 +71,7 @@ class Comparison:
 
     def report(self, measures: Measures, limits: Drift, brief: bool = False) -> DriftReport:
         """A brief report leaves out the numeric columns that are within every threshold."""
-        tests = _Tests(self._baseline, measures, limits)
+        tests = _DriftTests(self._baseline, measures, limits)
         shown = self._past_a_threshold(measures, limits) if brief else range(len(self._numeric))
         numeric = [tests.numeric(self._numeric[index], index) for index in shown]
         categorical = map(tests.categorical, self._baseline.categories, measures.levels)
@@ -102,7 +102,7 @@ def _psi(batch: Floats, training: Floats) -> float:
     return float(((now - then) * np.log(now / then)).sum())
 
 
-class _Tests:
+class _DriftTests:
     def __init__(self, baseline: Baseline, measures: Measures, limits: Drift) -> None:
         self._baseline = baseline
         self._measures = measures
@@ -138,7 +138,7 @@ class _Tests:
         bound = freedom / 2 + math.sqrt(freedom * self._surprise) + self._surprise
         return (f"PSI {psi:.2f}",) if psi >= self._limits.psi and _evidence(batch, training) > bound else ()
 
-    def numeric(self, known: Reference, index: int) -> ColumnDrift:
+    def numeric(self, known: NumberBaseline, index: int) -> ColumnDrift:
         moments, rows = self._measures.moments, self._measures.rows
         seen = int(moments.count[index])
         found = self._missing(known.column, "numeric", rows - seen, known.missing)
@@ -148,7 +148,7 @@ class _Tests:
             found = replace(found, prediction_shift=float(known.slope * (now - then)) + 0.0)
         return self._observed(found, known, index) if seen else found
 
-    def _observed(self, found: ColumnDrift, known: Reference, index: int) -> ColumnDrift:
+    def _observed(self, found: ColumnDrift, known: NumberBaseline, index: int) -> ColumnDrift:
         moments, above, limits = self._measures.moments, self._measures.above[index], self._limits
         seen = float(moments.count[index])
         step = float(moments.origin[index] - known.mean)
@@ -178,7 +178,7 @@ class _Tests:
             severe=tuple(reasons),
         )
 
-    def categorical(self, known: LevelReference, counts: Integers) -> ColumnDrift:
+    def categorical(self, known: LevelBaseline, counts: Integers) -> ColumnDrift:
         usual = known.counts
         now = counts[:UNSEEN].astype(np.float64)
         takes_missing = np.arange(len(usual)) == known.missing_level

@@ -12,7 +12,7 @@ import numpy as np
 
 from scalebook.errors import DriftError
 from scalebook.monitor import guard
-from scalebook.monitor.baseline import Reference
+from scalebook.monitor.baseline import NumberBaseline
 from scalebook.monitor.profile import Extremes, Profile
 from scalebook.numerics.arrays import Floats
 from scalebook.phrases import counted, figure, listed, number_text
@@ -46,7 +46,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Gate:
-    numeric: Sequence[Reference]  # the features, then any other column that enters a prediction
+    numeric: Sequence[NumberBaseline]  # the features, then any other column that enters a prediction
     features: int  # how many of them are features
     missing_levels: Sequence[tuple[str, float]]  # each categorical column's missing share in training
     assume_raw: bool = False
@@ -125,7 +125,7 @@ def _all_missing(rows: int, share: float | None) -> str:
     return f"is missing in all {rows:,} rows, and was in {share:.0%} of the training rows"
 
 
-def _findings(reference: Reference, profile: Profile, index: int, cautious: bool) -> Iterator[Finding]:
+def _findings(reference: NumberBaseline, profile: Profile, index: int, cautious: bool) -> Iterator[Finding]:
     column = reference.column
     lowest, highest = profile.lowest.value[index], -profile.highest.value[index]
     values = profile.observed(index)
@@ -153,7 +153,7 @@ def _findings(reference: Reference, profile: Profile, index: int, cautious: bool
     yield from _strays(reference, values[outside], len(values))
 
 
-def _other_size(reference: Reference, values: Floats) -> Iterator[Finding]:
+def _other_size(reference: NumberBaseline, values: Floats) -> Iterator[Finding]:
     """The mean logarithm is the size that neither a long tail nor a trend moves far."""
     if len(values) < _FEWEST_VALUES:
         return
@@ -165,7 +165,7 @@ def _other_size(reference: Reference, values: Floats) -> Iterator[Finding]:
         yield Finding(reference.column, f"is {_compared(reference, typical)}", typical)
 
 
-def _strays(reference: Reference, outside: Floats, values: int) -> Iterator[Finding]:
+def _strays(reference: NumberBaseline, outside: Floats, values: int) -> Iterator[Finding]:
     """Rows in other units among sound ones move the typical size too little, so they are judged apart."""
     if reference.rows < guard.FEWEST_ROWS or len(outside) < max(_FEWEST_STRAYS, _STRAY_SHARE * values):
         return
@@ -182,7 +182,7 @@ def _strays(reference: Reference, outside: Floats, values: int) -> Iterator[Find
         yield Finding(reference.column, problem, typical)
 
 
-def _compared(reference: Reference, typical: float) -> str:
+def _compared(reference: NumberBaseline, typical: float) -> str:
     larger = typical > reference.size.high
     usual = reference.size.high if larger else reference.size.low
     times = figure(math.exp(min(abs(typical - usual), 700)), 2)
@@ -192,7 +192,7 @@ def _compared(reference: Reference, typical: float) -> str:
     )
 
 
-def _is_marker(reference: Reference, sign: int, extremes: Extremes, index: int, values: Floats) -> bool:
+def _is_marker(reference: NumberBaseline, sign: int, extremes: Extremes, index: int, values: Floats) -> bool:
     """Judges the lowest value. For the highest, `sign` is -1 and every figure is negated."""
     marker = float(extremes.value[index])
     count = extremes.count[index]

@@ -8,13 +8,13 @@ import numpy as np
 
 from scalebook.design.checks import already_scaled
 from scalebook.errors import DataError
-from scalebook.monitor.baseline import Reference
+from scalebook.monitor.baseline import NumberBaseline
 from scalebook.monitor.profile import Profile
 from scalebook.numerics.arrays import Floats
 from scalebook.phrases import listed
 
 # "only raw" is a column that no scaled batch could hold.
-Look = Literal["scaled", "raw", "only raw", "unclear"]
+Appearance = Literal["scaled", "raw", "only raw", "unclear"]
 
 FEWEST_ROWS = 10
 # Later rows may lie this many scales outside the training range and still be scaled ones.
@@ -22,21 +22,21 @@ _MARGIN = 3
 _LOG_ODDS = 7  # about 1,000 to 1
 
 
-def look(reference: Reference, profile: Profile, index: int) -> Look:
+def look(reference: NumberBaseline, profile: Profile, index: int) -> Appearance:
     return "unclear" if profile.rows < FEWEST_ROWS else _look(reference, profile.observed(index))
 
 
-def looks(references: Sequence[Reference], profile: Profile) -> list[Look]:
+def looks(references: Sequence[NumberBaseline], profile: Profile) -> list[Appearance]:
     return [look(reference, profile, index) for index, reference in enumerate(references)]
 
 
-def refuse_scaled(references: Sequence[Reference], found: Sequence[Look], name: str) -> None:
+def refuse_scaled(references: Sequence[NumberBaseline], found: Sequence[Appearance], name: str) -> None:
     scaled = [one.column for one, look in zip(references, found, strict=True) if look == "scaled"]
     if len(scaled) > found.count("raw") + found.count("only raw"):
         raise already_scaled(name, f"the values of {listed(scaled)} fit the scaled range, not the raw one")
 
 
-def refuse_raw(references: Sequence[Reference], found: Sequence[Look], name: str) -> None:
+def refuse_raw(references: Sequence[NumberBaseline], found: Sequence[Appearance], name: str) -> None:
     raw = [one.column for one, look in zip(references, found, strict=True) if look == "only raw"]
     if len(raw) > found.count("scaled"):
         raise DataError(
@@ -46,7 +46,7 @@ def refuse_raw(references: Sequence[Reference], found: Sequence[Look], name: str
         )
 
 
-def _look(reference: Reference, values: Floats) -> Look:
+def _look(reference: NumberBaseline, values: Floats) -> Appearance:
     if not len(values) or reference.scaling is None:
         return "unclear"
     center, scale = reference.scaling

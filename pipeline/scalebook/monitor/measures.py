@@ -8,7 +8,7 @@ import polars as pl
 
 from scalebook.design.cells import Cells
 from scalebook.design.levels import LOOKALIKE, MISSING_LEVEL, OTHER_LEVEL, UNSEEN, read_levels
-from scalebook.monitor.baseline import Baseline, Reference
+from scalebook.monitor.baseline import Baseline, NumberBaseline
 from scalebook.numerics.arrays import Floats, Integers, cached_blocks
 from scalebook.numerics.moments import Moments
 from scalebook.sources import values
@@ -39,7 +39,7 @@ class Measures:
         )
 
 
-def thresholds(references: Sequence[Reference]) -> Floats:
+def thresholds(references: Sequence[NumberBaseline]) -> Floats:
     """The values that `Measures.above` counts from."""
     edges = np.full((len(references), 2 + max((len(one.edges) for one in references), default=0)), np.inf)
     for row, one in zip(edges, references, strict=True):

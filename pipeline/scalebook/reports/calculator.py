@@ -14,7 +14,7 @@ from scalebook.design.design import Factor, NumberInput
 from scalebook.design.effects import original_slopes
 from scalebook.design.evaluate import Values, predictions
 from scalebook.design.levels import BLANKS, MISSING_LEVEL, OTHER_LEVEL, UNSEEN, LevelInput
-from scalebook.monitor.baseline import Reference
+from scalebook.monitor.baseline import NumberBaseline
 from scalebook.reports import facts
 from scalebook.reports.sheets import Book, Formula
 from scalebook.sources.spelling import USUAL_MARKERS, marker_numbers, marker_texts
@@ -64,7 +64,7 @@ class Calculator:
         texts, numbers = (f"Lookups!${letter}${first}:${letter}${len(self._lookups) + 1}" for letter in "BC")
         return texts, numbers
 
-    def _number(self, one: NumberInput, known: Reference | None, start: float) -> None:
+    def _number(self, one: NumberInput, known: NumberBaseline | None, start: float) -> None:
         row, reading, cell = self._row, self._design.reading, f"B{self._row}"
         absent = REFUSED if one.required else "NA()"
         words = dict.fromkeys(

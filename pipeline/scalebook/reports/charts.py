@@ -11,7 +11,7 @@ from scalebook.artifact.rating import levels_in_order
 from scalebook.design import nodes
 from scalebook.design.effects import effect
 from scalebook.design.evaluate import Values
-from scalebook.monitor.baseline import LevelReference, Reference
+from scalebook.monitor.baseline import LevelBaseline, NumberBaseline
 from scalebook.numerics.arrays import Floats
 from scalebook.reports.svg import Plot
 
@@ -80,7 +80,7 @@ def _effect(artifact: Artifact, column: str, values: np.ndarray) -> tuple[Floats
     ), "Relativity" if design.model.link == "log" else "Odds ratio"
 
 
-def _curve(artifact: Artifact, known: Reference) -> str:
+def _curve(artifact: Artifact, known: NumberBaseline) -> str:
     design = artifact.design
     # A long tail would squeeze the rest, so the axis ends four scales from the center, or past the last edge.
     edges = [
@@ -113,7 +113,7 @@ def _commonest(artifact: Artifact, name: str, sizes: Mapping[str, float]) -> tup
     return [level for level in ordered if level in kept], remark
 
 
-def _bars(artifact: Artifact, known: LevelReference) -> str:
+def _bars(artifact: Artifact, known: LevelBaseline) -> str:
     factor = next(one for one in artifact.design.factors if one.name == known.column)
     counts = dict(zip(factor.levels, known.counts.tolist(), strict=True))
     levels, remark = _commonest(artifact, known.column, counts)

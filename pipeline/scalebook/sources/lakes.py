@@ -12,7 +12,7 @@ import polars as pl
 
 from scalebook.errors import DataError, extra
 from scalebook.files.locations import (
-    Listing,
+    FilesByPath,
     Location,
     ancestors,
     files_under,
@@ -77,7 +77,9 @@ def unfinished_writes(marks: Collection[str]) -> list[str]:
     return sorted(uncommitted) + [mark for mark in marks if mark == "_temporary"]
 
 
-def without_overwritten(listing: Listing, folder: str, marks: Collection[str], paths: list[str]) -> list[str]:
+def without_overwritten(
+    listing: FilesByPath, folder: str, marks: Collection[str], paths: list[str]
+) -> list[str]:
     """Databricks leaves the files that it overwrites until a VACUUM. Its commits name them."""
     commits = sorted(mark for mark in marks if mark.startswith("_committed_"))
     # A file's name has the id of the write that made it. One write cannot have overwritten itself.

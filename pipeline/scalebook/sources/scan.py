@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 
 from scalebook.errors import ConfigError, ScalebookError
 from scalebook.files.data_file import DataFile, Keys, is_hidden, keys_in, partition_of
-from scalebook.files.locations import Listing, Location, ancestors, files_under
+from scalebook.files.locations import FilesByPath, Location, ancestors, files_under
 from scalebook.sources import lakes
 from scalebook.sources.formats import DATA_SUFFIXES, may_be_data, unknown_format
 
@@ -134,7 +134,7 @@ def _search(result: Scan) -> None:
 
 
 def _heed_hidden(
-    result: Scan, listing: Listing, folder: str, entries: set[str], names: dict[str, list[str]]
+    result: Scan, listing: FilesByPath, folder: str, entries: set[str], names: dict[str, list[str]]
 ) -> None:
     """Hidden names are not data, but engines use some to say how far they got."""
     marks = {entry.removesuffix("/") for entry in entries}

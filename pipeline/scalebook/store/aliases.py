@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from scalebook.errors import IntegrityError
-from scalebook.store.chain import RESTORE, Chain, Stored, broken_link
+from scalebook.store.chain import RESTORE, Chain, StoredEntry, broken_link
 from scalebook.store.signatures import Trust
 
 
@@ -16,9 +16,9 @@ class Aliases:
     holder: Mapping[str, Any] | None = None  # the number and the hash of an entry that lists just these
 
     @classmethod
-    def after(cls, head: Stored | None, chain: Chain, trust: Trust | None) -> "Aliases":
+    def after(cls, head: StoredEntry | None, chain: Chain, trust: Trust | None) -> "Aliases":
         """An entry that is not trusted counts for what it moved, but not for its list of the aliases."""
-        doubted: list[Stored] = []
+        doubted: list[StoredEntry] = []
         try:
             while head and trust and trust.objection(head):
                 doubted.append({"number": head["number"], "moved": head.get("moved", {})})
@@ -33,7 +33,7 @@ class Aliases:
         return found
 
     @classmethod
-    def _listed(cls, head: Stored, chain: Chain) -> "Aliases":
+    def _listed(cls, head: StoredEntry, chain: Chain) -> "Aliases":
         holder = head
         if "aliases" not in head:
             if head["aliases_at"] is None:
@@ -49,7 +49,7 @@ class Aliases:
             return self
         return Aliases({**self.targets, **moves}, {**self.moved_at, **dict.fromkeys(moves, number)})
 
-    def fields(self, moves: Mapping[str, str], number: int) -> Stored:
+    def fields(self, moves: Mapping[str, str], number: int) -> StoredEntry:
         """For the entry that follows."""
         after = self.moved(moves, number)
         if after.holder or not after.targets:

@@ -11,7 +11,7 @@ from scalebook.files.blobs import Blobs
 from scalebook.parallel.threads import in_order
 
 FORMAT_VERSION = 2
-Stored = dict[str, Any]  # an entry as its file has it
+StoredEntry = dict[str, Any]  # an entry as its file has it
 RESTORE = (
     "Restore the ledger from a backup, and find out who changed it. `scalebook verify` checks all of it."
 )
@@ -23,11 +23,11 @@ def name_of(number: int) -> str:
     return f"ledger/{number:012d}.json"
 
 
-def hash_of(entry: Stored) -> str:
+def hash_of(entry: StoredEntry) -> str:
     return digest.of_value({key: value for key, value in entry.items() if key != "hash"})
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> Stored:
+def _without_repeats(pairs: list[tuple[str, Any]]) -> StoredEntry:
     """The hash covers only the last value of a repeated key, and another reader may take the first."""
     found = dict(pairs)
     if len(found) < len(pairs):
@@ -92,12 +92,12 @@ class Chain:
         with in_order(self.content, numbers, _REQUESTS_AT_ONCE if self.blobs.is_remote else 1) as found:
             yield from found
 
-    def read(self, number: int) -> Stored:
+    def read(self, number: int) -> StoredEntry:
         return self.parsed(number, self.content(number))
 
-    def parsed(self, number: int, content: bytes) -> Stored:
+    def parsed(self, number: int, content: bytes) -> StoredEntry:
         try:
-            entry: Stored = json.loads(content, object_pairs_hook=_without_repeats)
+            entry: StoredEntry = json.loads(content, object_pairs_hook=_without_repeats)
             is_intact = hash_of(entry) == entry["hash"]
             version = int(entry["format_version"])
             own_number = entry["number"]

@@ -15,7 +15,7 @@ from scalebook.errors import IntegrityError
 from scalebook.files.blobs import Blobs
 from scalebook.store import format1, packs
 from scalebook.store.aliases import Aliases
-from scalebook.store.chain import FORMAT_VERSION, RESTORE, Chain, Stored, broken_link, hash_of
+from scalebook.store.chain import FORMAT_VERSION, RESTORE, Chain, StoredEntry, broken_link, hash_of
 from scalebook.store.events import Entry, Event, Heading
 from scalebook.store.signatures import Signer, Trust, file_bytes
 
@@ -105,14 +105,14 @@ class Ledger:
             self.chain.blobs.check_conditions()
             self._is_ready = True
 
-    def append(self, heading: Heading, event: Event, moves: Mapping[str, str] | None = None) -> Stored:
+    def append(self, heading: Heading, event: Event, moves: Mapping[str, str] | None = None) -> StoredEntry:
         """Add an event, and point the aliases in `moves` at artifacts. The loser of a race retries."""
         self.prepare()
         fields = {**heading.as_json(), "event": event.event, "outputs": [], **event.as_json()}
         for attempt in count():
             number = self.chain.length() + 1
             head = self.chain.read(number - 1) if number > 1 else None
-            entry: Stored = {
+            entry: StoredEntry = {
                 "format_version": FORMAT_VERSION,
                 "number": number,
                 "previous": head and head["hash"],

@@ -7,7 +7,7 @@ from scalebook.store.archive import Archive
 from scalebook.store.events import Entry, OutputFile, Published
 
 
-class Recorded(NamedTuple):
+class RecordedOutput(NamedTuple):
     entry: Entry
     output: OutputFile
 
@@ -16,21 +16,21 @@ class Recorded(NamedTuple):
         return self.output.artifact or str(self.entry.artifact)
 
 
-def outputs_with(archive: Archive, digests: Collection[str]) -> Iterator[Recorded]:
+def outputs_with(archive: Archive, digests: Collection[str]) -> Iterator[RecordedOutput]:
     """Newest first."""
     for entry in archive.history(digests):
         for output in entry.event.outputs if isinstance(entry.event, Published) else ():
             if output.sha256 in digests:
-                yield Recorded(entry, output)
+                yield RecordedOutput(entry, output)
 
 
-def current_outputs(archive: Archive, under: str = "") -> dict[str, list[Recorded]]:
+def current_outputs(archive: Archive, under: str = "") -> dict[str, list[RecordedOutput]]:
     """For each path, the newest entry that wrote it, unless a later one removed it.
 
     If that entry is unconfirmed, the path may still hold what it held before, which is then listed too.
     With `under`, only the paths that start so are sure to be there.
     """
-    found: dict[str, list[Recorded]] = {}
+    found: dict[str, list[RecordedOutput]] = {}
     settled: set[str] = set()
     mirrored: set[str] = set()
     for entry in archive.history(start=under):
@@ -39,7 +39,7 @@ def current_outputs(archive: Archive, under: str = "") -> dict[str, list[Recorde
             continue
         for file in event.outputs:
             if file.path not in settled:
-                found.setdefault(file.path, []).append(Recorded(entry, file))
+                found.setdefault(file.path, []).append(RecordedOutput(entry, file))
         written = {file.path for file in event.outputs}
         if entry.outcome != "unconfirmed":
             settled |= written
