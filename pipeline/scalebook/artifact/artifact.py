@@ -219,10 +219,12 @@ class Artifact:
         """
         estimator = None if hasattr(coefficients, "keys") else coefficients
         if estimator is not None:
-            coefficients, found = equation_of(coefficients, self._design)
-            if link not in (None, found):
-                raise ConfigError(f"the estimator's link is {found}, not {link}", "Leave the link out.")
-            link = found
+            coefficients, estimator_link = equation_of(coefficients, self._design)
+            if link not in (None, estimator_link):
+                raise ConfigError(
+                    f"the estimator's link is {estimator_link}, not {link}", "Leave the link out."
+                )
+            link = estimator_link
         facts = attaching.model_facts(self._design, self.config, link, offset)
         check_offset(estimator, facts["exposure"] or facts["offset"])
         equation = attaching.intercept_and_slopes(self._design, coefficients, absent_as_zero)

@@ -60,8 +60,8 @@ def _finite(value: Any) -> bool:
 def model_facts(design: Design, config: Config, link: Link | None, offset: str | None) -> dict[str, Any]:
     """The family only chooses the deviance. It is the config's, or else the usual one for the link."""
     columns, response = config.columns, config.scaling.response
-    own_link = family_of(config.model.family, config.model.power).link if config.model else None
-    link = link or own_link or "identity"
+    config_link = family_of(config.model.family, config.model.power).link if config.model else None
+    link = link or config_link or "identity"
     if link not in get_args(Link):
         raise ConfigError(f"unknown link {link!r}", f"Choose one of {listed(get_args(Link))}.")
     if design.keeps_missing:
@@ -91,7 +91,7 @@ def model_facts(design: Design, config: Config, link: Link | None, offset: str |
         "family": _USUAL_FAMILIES[link],
         "offset": offset or columns.offset,
     }
-    if config.model and link == own_link:
+    if config.model and link == config_link:
         facts |= {"family": config.model.family, "power": config.model.power}  # type: ignore[dict-item]
     return facts | {"exposure": columns.exposure if link == "log" and not offset else None}
 

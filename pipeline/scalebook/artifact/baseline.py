@@ -22,49 +22,64 @@ _LARGEST_OFFSET = 20.0
 
 def baseline_of(design: Design, manifest: Manifest) -> Baseline:
     equation = design.equation
-    shapes = {shape.column: shape for shape in manifest.training.distributions} if manifest.training else {}
+    distributions = (
+        {distribution.column: distribution for distribution in manifest.training.distributions}
+        if manifest.training
+        else {}
+    )
     extra = None
     if equation and equation.extra_column:
         column = equation.extra_column
-        extra = _trained(shapes[column]) if column in shapes else _untrained_offset(column, equation.link)
+        extra = (
+            _trained(distributions[column])
+            if column in distributions
+            else _untrained_offset(column, equation.link)
+        )
     if manifest.rows is None or manifest.training is None:
-        numbers = [_imported(one.name, one.center, one.scale) for one in design.features]
-        return Baseline(0, [replace(one, scaling=(one.center, one.scale)) for one in numbers], [], [], extra)
+        numbers = [_imported(feature.name, feature.center, feature.scale) for feature in design.features]
+        return Baseline(
+            0,
+            [replace(baseline, scaling=(baseline.center, baseline.scale)) for baseline in numbers],
+            [],
+            [],
+            extra,
+        )
     rows = manifest.rows.train - manifest.rows.unused
-    counted = {one.column: one for one in manifest.categories}
+    counted = {category.column: category for category in manifest.categories}
     slopes = original_slopes(design).tolist() if equation else None
     return Baseline(
         rows,
-        [_with_feature(_trained(shapes[one.column]), design, slopes) for one in design.numbers],
-        [_levels(one, counted[one.column], design) for one in design.categories],
-        [(one.column, one.value) for one in manifest.dropped],
+        [_with_feature(_trained(distributions[number.column]), design, slopes) for number in design.numbers],
+        [_levels(category, counted[category.column], design) for category in design.categories],
+        [(dropped.column, dropped.value) for dropped in manifest.dropped],
         extra,
         manifest.training.target_mean or 0.0,
     )
 
 
-def _with_feature(known: NumberBaseline, design: Design, slopes: list[float] | None) -> NumberBaseline:
+def _with_feature(baseline: NumberBaseline, design: Design, slopes: list[float] | None) -> NumberBaseline:
     """Add what the design does with the column, where that is simple enough to judge it by."""
-    own = design.features_of[known.column]
-    for index in own:
+    indices = design.features_of[baseline.column]
+    for index in indices:
         feature = design.features[index]
-        if feature.name != known.column:
+        if feature.name != baseline.column:
             continue
         by_group = len(columns_of(feature.value)) > 1
-        known = replace(
-            known, scaling=(known.center, known.scale) if by_group else (feature.center, feature.scale)
+        baseline = replace(
+            baseline,
+            scaling=(baseline.center, baseline.scale) if by_group else (feature.center, feature.scale),
         )
-        if slopes and len(own) == 1:
+        if slopes and len(indices) == 1:
             match feature.value:
                 case Value():
-                    known = replace(known, slope=slopes[index], fill=known.center)
+                    baseline = replace(baseline, slope=slopes[index], fill=baseline.center)
                 case Fill(Value(), Constant(fill)):
-                    known = replace(known, slope=slopes[index], fill=fill)
-    return known
+                    baseline = replace(baseline, slope=slopes[index], fill=fill)
+    return baseline
 
 
 def _levels(category: LevelInput, counted: Category, design: Design) -> LevelBaseline:
-    factor = next((one for one in design.factors if one.code == Level(category.column)), None)
+    factor = next((factor for factor in design.factors if factor.code == Level(category.column)), None)
     is_alone = all(
         design.features[index].column == category.column for index in design.features_of[category.column]
     )
@@ -82,33 +97,33 @@ def _untrained_offset(column: str, link: str) -> NumberBaseline:
     return NumberBaseline(column, 0, 1, -_LARGEST_OFFSET, _LARGEST_OFFSET, size=TypicalSize(high=0))
 
 
-def _trained(shape: Distribution) -> NumberBaseline:
-    known = NumberBaseline(
-        shape.column,
-        shape.center,
-        shape.scale,
-        shape.minimum,
-        shape.maximum,
-        rows=shape.count,
-        missing=shape.missing,
-        mean=shape.mean,
-        deviation=shape.deviation,
-        edges=shape.edges,
-        counts=shape.counts,
+def _trained(distribution: Distribution) -> NumberBaseline:
+    baseline = NumberBaseline(
+        distribution.column,
+        distribution.center,
+        distribution.scale,
+        distribution.minimum,
+        distribution.maximum,
+        rows=distribution.count,
+        missing=distribution.missing,
+        mean=distribution.mean,
+        deviation=distribution.deviation,
+        edges=distribution.edges,
+        counts=distribution.counts,
     )
-    if not sum(shape.counts):
-        return known
-    stored = shape.magnitudes
+    if not sum(distribution.counts):
+        return baseline
+    stored = distribution.magnitudes
     if stored is None:
-        return _from_bins(known, shape)
+        return _from_bins(baseline, distribution)
     size = TypicalSize(stored.mean, stored.mean, stored.deviation, stored.count)
-    return replace(known, size=size, zero_share=1 - stored.count / sum(shape.counts))
+    return replace(baseline, size=size, zero_share=1 - stored.count / sum(distribution.counts))
 
 
-def _from_bins(known: NumberBaseline, shape: Distribution) -> NumberBaseline:
+def _from_bins(baseline: NumberBaseline, distribution: Distribution) -> NumberBaseline:
     """Format 1 has no magnitudes. Each bin's edges bound those of its values."""
-    edges = np.array([known.minimum, *shape.edges, known.maximum])
-    shares = np.array(shape.counts) / sum(shape.counts)
+    edges = np.array([baseline.minimum, *distribution.edges, baseline.maximum])
+    shares = np.array(distribution.counts) / sum(distribution.counts)
     has_zero = (edges[:-1] <= 0) & (edges[1:] >= 0)
     far = np.maximum(np.abs(edges[:-1]), np.abs(edges[1:]))
     near = np.where(has_zero, _NEAR_ZERO * far, np.minimum(np.abs(edges[:-1]), np.abs(edges[1:])))
@@ -116,11 +131,15 @@ def _from_bins(known: NumberBaseline, shape: Distribution) -> NumberBaseline:
     near_logs, far_logs = np.log(near[used]), np.log(far[used])
     low = np.average(near_logs, weights=shares[used])
     # The bin around 0 may hold nothing but zeros, which do not count.
-    apart = ~has_zero[used]
-    high = np.average(far_logs[apart], weights=shares[used][apart]) if apart.any() else far_logs.max()
+    excludes_zero = ~has_zero[used]
+    high = (
+        np.average(far_logs[excludes_zero], weights=shares[used][excludes_zero])
+        if excludes_zero.any()
+        else far_logs.max()
+    )
     deviation = math.sqrt(np.cov((near_logs + far_logs) / 2, aweights=shares[used], ddof=0))
-    size = TypicalSize(float(low), float(high), deviation, sum(shape.counts))
-    return replace(known, size=size, zero_share=float(shares[has_zero].sum()))
+    size = TypicalSize(float(low), float(high), deviation, sum(distribution.counts))
+    return replace(baseline, size=size, zero_share=float(shares[has_zero].sum()))
 
 
 def _imported(column: str, center: float, scale: float) -> NumberBaseline:

@@ -25,29 +25,33 @@ def coefficient_table(design: Design, manifest: Manifest) -> pl.DataFrame:
 
     equation, model = design.model, manifest.model
     assert model is not None
-    unit = design.units.get(design.response.column) if design.response else None
+    target_unit = design.units.get(design.response.column) if design.response else None
     references = {factor.name: factor.levels[factor.reference] for factor in design.factors}
-    baseline = ["every number at 0"] if any(one.level is None for one in design.features) else []
+    baseline = ["every number at 0"] if any(feature.level is None for feature in design.features) else []
     baseline += [f"{column} at its reference level {level}" for column, level in references.items()]
     note = f"With {', '.join(baseline)}"
     if manifest.dropped:
-        note += f". Dropped as constant: {', '.join(one.column for one in manifest.dropped)}"
+        note += f". Dropped as constant: {', '.join(dropped.column for dropped in manifest.dropped)}"
     rows: list[tuple[Any, ...]] = [
-        (INTERCEPT, model.intercept, model.original_intercept, unit, None, None, note)
+        (INTERCEPT, model.intercept, model.original_intercept, target_unit, None, None, note)
     ]
     curved = _inputs_of(design, Hinge)
     interacting = _inputs_of(design, Product)
-    for one, standardized, slope in zip(
+    for feature, standardized, slope in zip(
         design.features, equation.slopes, original_slopes(design).tolist(), strict=True
     ):
-        own_unit = design.unit_of(one)
+        feature_unit = design.unit_of(feature)
         # "For" keeps a spreadsheet from taking +1 for a formula.
-        sentence = f"For {_step(one, own_unit, references)}: {_effect(slope, model.link, unit)}"
-        if one.column in curved and one.level is None and not isinstance(one.value, IsMissing):
-            sentence = f"One term of the spline of {one.column}. Its terms only move together"
-        elif one.column in interacting and not isinstance(one.value, Product | IsMissing):
+        sentence = (
+            f"For {_step(feature, feature_unit, references)}: {_effect(slope, model.link, target_unit)}"
+        )
+        if feature.column in curved and feature.level is None and not isinstance(feature.value, IsMissing):
+            sentence = f"One term of the spline of {feature.column}. Its terms only move together"
+        elif feature.column in interacting and not isinstance(feature.value, Product | IsMissing):
             sentence += ", before any interaction"
-        rows.append((one.name, standardized, slope, own_unit, one.center, one.scale, sentence))
+        rows.append(
+            (feature.name, standardized, slope, feature_unit, feature.center, feature.scale, sentence)
+        )
     schema = {name: column.dtype.type for name, column in COEFFICIENTS.columns.items() if column.required}
     table = pl.DataFrame(rows, schema, orient="row")
     if model.std_errors is not None and model.critical_value is not None:

@@ -37,16 +37,16 @@ def equation_of(estimator: Any, design: Design) -> tuple[dict[str, float], Link]
     linear = intercept[0] + probes @ slopes
     with warnings.catch_warnings(), np.errstate(over="ignore"):
         warnings.simplefilter("ignore")  # The probes have no column names.
-        chance = getattr(estimator, "predict_proba", None)
-        found = np.ravel(chance(probes)[:, 1] if chance else estimator.predict(probes))
+        predict_proba = getattr(estimator, "predict_proba", None)
+        predicted = np.ravel(predict_proba(probes)[:, 1] if predict_proba else estimator.predict(probes))
         links: dict[Link, Any] = {
             "identity": linear,
             "log": np.exp(linear),
             "logit": 1 / (1 + np.exp(-linear)),
         }
     for link, expected in links.items():
-        if found.dtype.kind == "f" and np.allclose(
-            found, expected, rtol=1e-5, atol=1e-6 * (link == "identity")
+        if predicted.dtype.kind == "f" and np.allclose(
+            predicted, expected, rtol=1e-5, atol=1e-6 * (link == "identity")
         ):
             sign = -1 if _predicts_other_class(estimator, design) else 1
             estimates = (sign * np.append(intercept, slopes)).tolist()
@@ -60,8 +60,8 @@ def equation_of(estimator: Any, design: Design) -> tuple[dict[str, float], Link]
 
 def _column_names(estimator: Any) -> list[str]:
     """Empty if it was fitted on an array. glum then calls the columns _col_0, _col_1 and so on."""
-    found = getattr(estimator, "feature_names_in_", getattr(estimator, "feature_names_", ()))
-    return [str(name) for at, name in enumerate(found) if name != f"_col_{at}"]
+    names = getattr(estimator, "feature_names_in_", getattr(estimator, "feature_names_", ()))
+    return [str(name) for index, name in enumerate(names) if name != f"_col_{index}"]
 
 
 def _predicts_other_class(estimator: Any, design: Design) -> bool:

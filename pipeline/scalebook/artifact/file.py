@@ -59,9 +59,9 @@ def _read(file: Any, name: str, opened: Opener[Opened]) -> Opened:
                 f"{name} is not a scalebook artifact: its footer has no manifest",
                 "Name the artifact before the data. A tool that rewrites Parquet may drop the footer.",
             )
-        if (found := json.loads(footer)["format_version"]) > FORMAT_VERSION:
+        if (version := json.loads(footer)["format_version"]) > FORMAT_VERSION:
             raise IntegrityError(
-                f"{name} has format version {found}, and this scalebook reads up to {FORMAT_VERSION}",
+                f"{name} has format version {version}, and this scalebook reads up to {FORMAT_VERSION}",
                 "Upgrade scalebook.",
             )
         table = parquet.read(use_threads=False)

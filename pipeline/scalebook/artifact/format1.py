@@ -32,13 +32,15 @@ def upgraded(document: dict[str, Any], table: pl.DataFrame) -> dict[str, Any]:
     added: dict[str, Any] = {"settings": settings, "design": _design(document, table, numeric)}
     if training:
         known = ("count", "missing", "minimum", "maximum", "center", "scale")
-        shapes = [
-            shape | {"column": row["feature"]} | {key: row[key] for key in known}
-            for shape, row in zip(training["distributions"], numeric, strict=True)
+        distributions = [
+            distribution | {"column": row["feature"]} | {key: row[key] for key in known}
+            for distribution, row in zip(training["distributions"], numeric, strict=True)
         ]
         missing = dict(table.select("column", "missing").rows())
-        added["training"] = training | {"distributions": shapes}
-        added["categories"] = [one | {"missing": missing[one["column"]]} for one in document["categories"]]
+        added["training"] = training | {"distributions": distributions}
+        added["categories"] = [
+            category | {"missing": missing[category["column"]]} for category in document["categories"]
+        ]
     if model:
         curve = model["cv"] and model["cv"] | {"deviance": model["cv"]["mse"]}
         added["model"] = model | {"family": _FAMILIES[model["link"]], "cv": curve}

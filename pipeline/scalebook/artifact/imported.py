@@ -34,19 +34,22 @@ def imported(
     config = Config(name=name, split={"method": "none"}, columns={"numeric": features}, scaling=scaling)
     design = Design(
         numbers=tuple(
-            NumberInput(one, required=config.scaling.missing == "error", is_flag=True) for one in features
+            NumberInput(feature, required=config.scaling.missing == "error", is_flag=True)
+            for feature in features
         ),
         categories=(),
         factors=(),
         features=tuple(
             Feature(
-                one,
-                Fill(Value(one), Constant(middle)) if config.scaling.missing == "mean" else Value(one),
+                feature,
+                Fill(Value(feature), Constant(middle))
+                if config.scaling.missing == "mean"
+                else Value(feature),
                 middle,
                 spread,
-                one,
+                feature,
             )
-            for one, middle, spread in zip(features, (center + 0.0).tolist(), scale.tolist(), strict=True)
+            for feature, middle, spread in zip(features, (center + 0.0).tolist(), scale.tolist(), strict=True)
         ),
         reading=Reading(),
         units={},

@@ -51,11 +51,11 @@ def rates(design: Design, manifest: Manifest) -> list[Rate]:
             f"a rating table needs a log link, and this model's is {design.model.link}",
             "Fit a poisson, gamma or tweedie model, or read the coefficient table.",
         )
-    slopes, found = original_slopes(design).tolist(), {}
+    slopes, by_feature = original_slopes(design).tolist(), {}
     for index, feature in enumerate(design.features):
         per = f"per scale within {feature.group}" if feature.group else PER_UNIT
         rate = Rate(feature.name, per, slopes[index], feature=index)
-        found[index] = [
+        by_feature[index] = [
             rate,
             *(
                 replace(rate, level=MISSING_LEVEL, effect=slopes[index] * fill, feature=None)
@@ -65,18 +65,20 @@ def rates(design: Design, manifest: Manifest) -> list[Rate]:
     for factor in design.factors:
         dummies = list(dummies_of(design, factor).values())
         effects = dict(zip(factor.levels, level_effects(design, factor).tolist(), strict=True))
-        own = [
+        level_rates = [
             Rate(factor.name, level, effects[level], level == factor.levels[factor.reference])
             for level in levels_in_order(factor, manifest)
         ]
         filled = [
             slopes[index] * fill for index in dummies for fill in _fills(design, design.features[index])
         ]
-        found |= {index: [] for index in dummies}
-        found[dummies[0]] = [*own, Rate(factor.name, MISSING_LEVEL, sum(filled))] if filled else own
+        by_feature |= {index: [] for index in dummies}
+        by_feature[dummies[0]] = (
+            [*level_rates, Rate(factor.name, MISSING_LEVEL, sum(filled))] if filled else level_rates
+        )
     return [
         Rate(BASE_RATE, None, manifest.model.original_intercept, True),
-        *(rate for own in found.values() for rate in own),
+        *(rate for feature_rates in by_feature.values() for rate in feature_rates),
     ]
 
 
@@ -86,26 +88,26 @@ def _fills(design: Design, feature: Feature) -> list[float]:
     columns = nodes.columns_of(feature.value)
     if isinstance(value, nodes.Fill) and isinstance(value.value, nodes.Constant):
         return [value.value.value]
-    may_be_missing = [(one.column,) for one in design.numbers if not one.required]
+    may_be_missing = [(number.column,) for number in design.numbers if not number.required]
     if columns not in may_be_missing or isinstance(value, nodes.IsMissing):
         return []
     return [float(Values(1, {columns[0]: np.array([np.nan])}, {}).number(value)[0])]
 
 
 def rating_table(design: Design, manifest: Manifest) -> pl.DataFrame:
-    found = rates(design, manifest)
+    all_rates = rates(design, manifest)
     scores = manifest.model.scores if manifest.model and manifest.model.scored_on != "other rows" else None
-    totals = {(one["factor"], one["level"]): one for one in scores["by_level"]} if scores else {}
+    totals = {(level["factor"], level["level"]): level for level in scores["by_level"]} if scores else {}
     totals[BASE_RATE, None] = scores or {}
     rows = []
-    for rate in found:
-        own = totals.get((rate.factor, rate.level), {})
+    for rate in all_rates:
+        level_totals = totals.get((rate.factor, rate.level), {})
         rows.append(
             (
                 design.label_of(rate.factor),
                 rate.level,
                 rate.is_base,
-                *map(own.get, ("exposure", "observed", "fitted")),
+                *map(level_totals.get, ("exposure", "observed", "fitted")),
                 rate.relativity,
             )
         )

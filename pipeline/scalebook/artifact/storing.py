@@ -16,8 +16,16 @@ def stored(
 ) -> tuple[pl.DataFrame, Manifest]:
     """`statistics` are more columns of the table, and `facts` more fields of the manifest."""
     rows = [
-        (one.name, "predictor", one.center, one.scale, one.column, one.level, design.unit_of(one))
-        for one in design.features
+        (
+            feature.name,
+            "predictor",
+            feature.center,
+            feature.scale,
+            feature.column,
+            feature.level,
+            design.unit_of(feature),
+        )
+        for feature in design.features
     ]
     response = design.response
     if response:
@@ -34,7 +42,9 @@ def stored(
     return table, Manifest(
         settings=without_locations(config.model_dump(mode="json", exclude_defaults=True)),
         config=config.model_dump(mode="json"),
-        design=StoredDesign(values=tuple(one.value for one in design.features), reading=reading, **shared),
+        design=StoredDesign(
+            values=tuple(feature.value for feature in design.features), reading=reading, **shared
+        ),
         **facts,
     )
 

@@ -28,19 +28,19 @@ def log(
     start = _moment(since or date.min, "--since", time.min)
     end = _moment(until or date.max, "--until", time.max)
     prefix = _id_prefix(job, artifact)
-    found: list[dict[str, Any]] = []
-    old = 0
+    entries: list[dict[str, Any]] = []
+    old_in_a_row = 0
     for entry in job.archive.history(*([text] for text in (run_id, name) if text), start=prefix):
-        old = old + 1 if start - datetime.fromisoformat(entry.time) > _CLOCK_ERROR else 0
-        if old == _OLD_ENTRIES:
+        old_in_a_row = old_in_a_row + 1 if start - datetime.fromisoformat(entry.time) > _CLOCK_ERROR else 0
+        if old_in_a_row == _OLD_ENTRIES:
             break
         if name not in (None, entry.name) or run_id not in (None, entry.run_id):
             continue
         if (entry.artifact or "").startswith(prefix) and start <= datetime.fromisoformat(entry.time) <= end:
-            if len(found) == limit:
-                return job.result(LogResult, {"entries": found[::-1], "more": True})
-            found.append(entry.stored)
-    return job.result(LogResult, {"entries": found[::-1], "more": False})
+            if len(entries) == limit:
+                return job.result(LogResult, {"entries": entries[::-1], "more": True})
+            entries.append(entry.stored)
+    return job.result(LogResult, {"entries": entries[::-1], "more": False})
 
 
 def _id_prefix(job: Job, artifact: ArtifactLike | None) -> str:
@@ -52,12 +52,12 @@ def _id_prefix(job: Job, artifact: ArtifactLike | None) -> str:
     return job.load(artifact).id
 
 
-def _moment(given: str | date, option: str, clock: time) -> datetime:
+def _moment(given: str | date, option: str, time_of_day: time) -> datetime:
     """`clock` is the time of day that a bare date stands for."""
     text = given if isinstance(given, str) else given.isoformat()
     try:
         if len(text) <= 10:
-            return datetime.combine(date.fromisoformat(text), clock, UTC)
+            return datetime.combine(date.fromisoformat(text), time_of_day, UTC)
         moment = datetime.fromisoformat(text)
     except ValueError:
         problem = f"{option} {text} is not a date"

@@ -30,30 +30,32 @@ def trace(job: Job, file: PathText) -> TraceResult:
     if isinstance(where, Path) and where.is_dir():
         raise ConfigError(f"{where} is a folder", "Name one of its files.")
     sha256 = digest.of_file(where)
-    written = (one for one in outputs_with(job.archive, [sha256]) if not one.output.skipped)
+    written = (recorded for recorded in outputs_with(job.archive, [sha256]) if not recorded.output.skipped)
     matches = list(islice(written, _MOST_LISTED)) or _stored(job.archive, sha256)
     if not matches:
         raise _unknown(job.archive, where)
     # Several jobs may have written these bytes. The newest that wrote them to this very path says most.
-    match = max(matches, key=lambda one: one.output.path == full_path(where))
+    match = max(matches, key=lambda recorded: recorded.output.path == full_path(where))
     entry, output = match.entry, match.output
     described = facts.as_json(job.archive.load(match.artifact))
-    inputs = [one.as_json() for one in entry.inputs if output.input in (None, one.path)]
+    inputs = [file.as_json() for file in entry.inputs if output.input in (None, file.path)]
     # An entry may be about a thousand partitions, of which one is of interest.
     about_others = ("aliases", "moved_at", "removed", "held", "drifted")
-    own = {key: value for key, value in entry.stored.items() if key not in about_others}
+    job_fields = {key: value for key, value in entry.stored.items() if key not in about_others}
     made = job.archive.history([match.artifact], ["fit", "run", "attach", "import"], after=0)
     birth = next(
-        (one for one in made if isinstance(one.event, Made) and one.artifact == match.artifact), None
+        (entry for entry in made if isinstance(entry.event, Made) and entry.artifact == match.artifact), None
     )
     moves = job.archive.history([match.artifact], ["promote"])
-    promotions = (one for one in moves if isinstance(one.event, Promoted) and one.artifact == match.artifact)
+    promotions = (
+        entry for entry in moves if isinstance(entry.event, Promoted) and entry.artifact == match.artifact
+    )
     return job.result(
         TraceResult,
         {
             "artifact": match.artifact,
             "file": {"path": os.fspath(file), "sha256": sha256, "written_as": output.path},
-            "job": own | {"inputs": inputs, "outputs": [output.as_json()]},
+            "job": job_fields | {"inputs": inputs, "outputs": [output.as_json()]},
             "superseded": _superseded(job.archive, match),
             "earlier_jobs": [
                 {"number": other.entry.number, "artifact": other.artifact}
@@ -61,7 +63,7 @@ def trace(job: Job, file: PathText) -> TraceResult:
                 if other.entry is not entry
             ],
             "made": birth and birth.stored,
-            "promotions": [one.stored for one in islice(promotions, _MOST_LISTED)][::-1],
+            "promotions": [entry.stored for entry in islice(promotions, _MOST_LISTED)][::-1],
             "split": described["config"]["split"],
             **{key: described[key] for key in ("name", "rows", "sources", "parent", "constants")},
         },
@@ -82,9 +84,15 @@ def _superseded(archive: Archive, match: RecordedOutput) -> dict[str, Any] | Non
     path, sha256 = match.output.path, match.output.sha256
     for entry in archive.history([path], after=match.entry.number):
         if isinstance(entry.event, Published):
-            reasons = [one.reason for one in entry.event.removed if (one.path, one.sha256) == (path, sha256)]
+            reasons = [
+                removal.reason
+                for removal in entry.event.removed
+                if (removal.path, removal.sha256) == (path, sha256)
+            ]
             reasons += [
-                "replaced" for one in entry.event.outputs if one.path == path and one.sha256 != sha256
+                "replaced"
+                for output in entry.event.outputs
+                if output.path == path and output.sha256 != sha256
             ]
             if reasons:
                 job = {key: entry.stored[key] for key in ("number", "time", "action", "artifact", "run_id")}

@@ -31,23 +31,24 @@ def verify(
 ) -> VerifyResult:
     if under and not outputs:
         raise ConfigError("--under limits --outputs, which is not given", "Give both.")
-    only = job.load(artifact) if artifact else None
-    found: Json = {"artifact": only.id} if only else {}
+    named_artifact = job.load(artifact) if artifact else None
+    result: Json = {"artifact": named_artifact.id} if named_artifact else {}
     if job.archive:
-        found |= _ledger_and_artifacts(job.archive, head, Trust.of(trust))
-        if not found["entries"]:
+        result |= _ledger_and_artifacts(job.archive, head, Trust.of(trust))
+        if not result["entries"]:
             job.warn("the ledger has no entries: its first job was stopped, or they have all been deleted")
-        for one in found["backwards"][:5]:
+        for entry in result["backwards"][:5]:
             job.warn(
-                f"ledger entry {one['number']} is dated {one['time']}, before the last one's {one['after']}"
+                f"ledger entry {entry['number']} is dated {entry['time']}, "
+                f"before the last one's {entry['after']}"
             )
         if outputs:
-            found["outputs"] = _outputs(job.archive, locate(under) if under else None, job.execution.workers)
+            result["outputs"] = _outputs(job.archive, locate(under) if under else None, job.execution.workers)
     if recompute:
         from scalebook.audit import recompute as recomputing
 
-        found["recomputed"] = recomputing.recompute(job.archive, only, job.execution)
-    return job.result(VerifyResult, found)
+        result["recomputed"] = recomputing.recompute(job.archive, named_artifact, job.execution)
+    return job.result(VerifyResult, result)
 
 
 @dataclass
@@ -83,21 +84,21 @@ def _ledger_and_artifacts(archive: Archive, head: str | None, trust: Trust | Non
     if head is not None and not re.fullmatch(r"[0-9a-fA-F]{16,64}", head):
         problem = "--head is not a hash"
         raise ConfigError(problem, "Give the head that an earlier verify printed, 16 digits or more.")
-    walk = _LedgerSummary()
+    summary = _LedgerSummary()
     for entry in archive.ledger.entries():
-        walk.add(entry, head, trust)
-    length = walk.last.number if walk.last else 0
-    files = walk.files
+        summary.add(entry, head, trust)
+    length = summary.last.number if summary.last else 0
+    files = summary.files
     restore = "Restore the ledger from a backup, and find out who changed it."
-    if head and walk.anchored is None:
+    if head and summary.anchored is None:
         problem = (
             f"no ledger entry has the hash {head}: the ledger, which ends at entry {length}, "
             "was cut or rewritten"
         )
         raise IntegrityError(problem, restore)
-    if walk.objection:
+    if summary.objection:
         raise IntegrityError(
-            walk.objection, f"{restore} To vouch for entries from before signing began, give --head."
+            summary.objection, f"{restore} To vouch for entries from before signing began, give --head."
         )
     ids = sorted({*files, *archive.ids()})
     for artifact_id in ids:
@@ -109,10 +110,10 @@ def _ledger_and_artifacts(archive: Archive, head: str | None, trust: Trust | Non
     return {
         "entries": length,
         "artifacts": len(ids),
-        "head": walk.last.hash if walk.last else None,
-        "head_found_at": walk.anchored,
-        "signers": dict(walk.signers) if trust else None,
-        "backwards": walk.backwards,
+        "head": summary.last.hash if summary.last else None,
+        "head_found_at": summary.anchored,
+        "signers": dict(summary.signers) if trust else None,
+        "backwards": summary.backwards,
         "unrecorded": [artifact_id for artifact_id in ids if artifact_id not in files],
     }
 

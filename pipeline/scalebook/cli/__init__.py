@@ -48,11 +48,11 @@ def invoke(arguments: Sequence[str]) -> int:
     if error:
         described = {"type": type(error).__name__, "message": error.problem, "remedy": error.remedy}
         data |= error.details | {"error": described, "exit_status": error.exit_status}
-    failure = _print(lambda: print(json.dumps(data)) if "--json" in arguments else result.show())
-    for one in filter(None, (error, failure)):
-        _complain("error: " + "\n".join(map(printable, str(one).split("\n"))))
+    print_error = _print(lambda: print(json.dumps(data)) if "--json" in arguments else result.show())
+    for problem in filter(None, (error, print_error)):
+        _complain("error: " + "\n".join(map(printable, str(problem).split("\n"))))
     # What the job found matters more than that it could not be shown.
-    error = error or failure
+    error = error or print_error
     return error.exit_status if error else 0
 
 

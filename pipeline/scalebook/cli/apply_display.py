@@ -21,9 +21,9 @@ def applied(data: Mapping[str, Any], output: str) -> None:
     if "partitions" in data:
         lines.append(("Partitions", _partition_counts(data["partitions"])))
     if data.get("held"):
-        lines.append(("Held", listed(one["partition"] for one in data["held"])))
+        lines.append(("Held", listed(hold["partition"] for hold in data["held"])))
     if data["accepted"]:
-        lines.append(("Accepted", listed(one["batch"] for one in data["accepted"])))
+        lines.append(("Accepted", listed(acceptance["batch"] for acceptance in data["accepted"])))
     for key in ("missing", "unseen"):
         if data[key]:
             lines.append(
@@ -55,16 +55,16 @@ def drift(data: Mapping[str, Any]) -> None:
     pairs([("Artifact", data["artifact"][:12]), ("Rows", f"{data['rows']:,}"), ("Drift", verdict)])
     rows = [
         [
-            one["column"]
-            + (" (dropped)" if one["kind"] == "dropped" else "")
-            + (" !" if one["severe"] else ""),
-            "" if one["mean_shift"] is None else f"{one['mean_shift']:+z,.2f}",
-            "" if one["spread_ratio"] is None else f"{one['spread_ratio']:,.2f}",
-            *(percent(one[key]) for key in ("out_of_range", "missing", "unseen")),
-            "" if one["psi"] is None else f"{one['psi']:.3f}",
-            figure(one["prediction_shift"], 3),
+            column["column"]
+            + (" (dropped)" if column["kind"] == "dropped" else "")
+            + (" !" if column["severe"] else ""),
+            "" if column["mean_shift"] is None else f"{column['mean_shift']:+z,.2f}",
+            "" if column["spread_ratio"] is None else f"{column['spread_ratio']:,.2f}",
+            *(percent(column[key]) for key in ("out_of_range", "missing", "unseen")),
+            "" if column["psi"] is None else f"{column['psi']:.3f}",
+            figure(column["prediction_shift"], 3),
         ]
-        for one in data["columns"]
+        for column in data["columns"]
     ]
     table(["column", "shift", "spread", "outside", "missing", "unseen", "PSI", "effect"], rows)
     print("\nshift: of the mean, in training scales. spread: ratio to training's.")

@@ -47,11 +47,11 @@ def _detail(entry: Data) -> str:
 
 
 def _changes(entry: Data) -> Iterator[str]:
-    written = dict.fromkeys(one["partition"] for one in entry["outputs"] if "partition" in one)
+    written = dict.fromkeys(output["partition"] for output in entry["outputs"] if "partition" in output)
     removals: dict[str, dict[str, None]] = {}
-    for one in entry.get("removed", ()):
-        name = one.get("partition") or posixpath.basename(one["path"])
-        removals.setdefault(one["reason"], {})[name] = None
+    for removal in entry.get("removed", ()):
+        name = removal.get("partition") or posixpath.basename(removal["path"])
+        removals.setdefault(removal["reason"], {})[name] = None
         written.pop(name, None)
     if written:
         yield f"new: {listed(written, 3)}"
@@ -60,17 +60,17 @@ def _changes(entry: Data) -> Iterator[str]:
     if entry.get("held"):
         yield (
             f"HELD ({entry['partitions']['held']:,}): "
-            f"{listed((one['partition'] for one in entry['held']), 3)}"
+            f"{listed((hold['partition'] for hold in entry['held']), 3)}"
         )
     if entry.get("partitions", {}).get("skipped"):
         yield f"{entry['partitions']['skipped']:,} unchanged"
     if entry.get("accepted"):
-        yield f"ACCEPTED: {listed((one['batch'] for one in entry['accepted']), 3)}"
+        yield f"ACCEPTED: {listed((acceptance['batch'] for acceptance in entry['accepted']), 3)}"
     if entry.get("drifted"):
         yield f"drifted: {listed(entry['drifted'], 3)}"
     if entry.get("loosened"):
         changes = entry["loosened"].items()
-        yield f"LOOSENED: {listed(f'{key} {_setting(one)}' for key, one in changes)}"
+        yield f"LOOSENED: {listed(f'{key} {_setting(change)}' for key, change in changes)}"
 
 
 def _setting(change: Data) -> str:
@@ -121,21 +121,26 @@ def trace(data: Data, store: str | None) -> None:
         lines.append(("Restored", "with the artifact that first issued it, not the job's own"))
     elif "reference" in job:
         lines.append(("Asked for", job["reference"]))
-    lines += [("Input", f"{one['path']}, SHA-256 {one['sha256']}") for one in job["inputs"][:MOST_SOURCES]]
+    lines += [("Input", f"{file['path']}, SHA-256 {file['sha256']}") for file in job["inputs"][:MOST_SOURCES]]
     if rest := job["inputs"][MOST_SOURCES:]:
         lines.append(("", f"and {counted(len(rest), 'more file')}; --json lists them all"))
-    digests = {one["sha256"] for one in job["inputs"]}
+    digests = {file["sha256"] for file in job["inputs"]}
     lines += [
-        ("Accepted", one["objection"]) for one in job.get("accepted", ()) if digests & set(one["inputs"])
+        ("Accepted", acceptance["objection"])
+        for acceptance in job.get("accepted", ())
+        if digests & set(acceptance["inputs"])
     ]
     if earlier := data["earlier_jobs"]:
         lines.append(
-            ("Also made by", listed(f"entry {one['number']} ({one['artifact'][:12]})" for one in earlier))
+            (
+                "Also made by",
+                listed(f"entry {other['number']} ({other['artifact'][:12]})" for other in earlier),
+            )
         )
     pairs(lines)
     heading("The constants")
     history = [("Made", _who(data["made"]))] if data["made"] else []
-    history += [("Promoted", f"to {listed(one['moved'])}: {_who(one)}") for one in data["promotions"]]
+    history += [("Promoted", f"to {listed(entry['moved'])}: {_who(entry)}") for entry in data["promotions"]]
     lineage = facts.lineage(artifact, MOST_SOURCES)
     pairs([("Name", artifact.config.name), *facts.overview(artifact), *history, *lineage])
     constants(artifact, most=40)
@@ -167,44 +172,45 @@ def _signed(value: float | None) -> str:
 
 def difference(data: Data) -> None:
     pairs([("A", data["a"]), ("B", data["b"])])
-    moved = [one for one in data["features"] if one["status"] != "same"]
+    moved = [feature for feature in data["features"] if feature["status"] != "same"]
 
-    def name(one: Data) -> str:
-        return str(one["feature"]) + ("" if one["status"] == "changed" else f" ({one['status']})")
+    def name(feature: Data) -> str:
+        return str(feature["feature"]) + ("" if feature["status"] == "changed" else f" ({feature['status']})")
 
     if rows := [
         [
-            name(one),
-            figure(one["center_a"]),
-            figure(one["center_b"]),
-            _signed(one["center_shift"]),
-            figure(one["scale_a"]),
-            figure(one["scale_b"]),
-            figure(one["scale_ratio"], 4),
+            name(feature),
+            figure(feature["center_a"]),
+            figure(feature["center_b"]),
+            _signed(feature["center_shift"]),
+            figure(feature["scale_a"]),
+            figure(feature["scale_b"]),
+            figure(feature["scale_ratio"], 4),
         ]
-        for one in moved
-        if (one["center_a"], one["scale_a"]) != (one["center_b"], one["scale_b"])
+        for feature in moved
+        if (feature["center_a"], feature["scale_a"]) != (feature["center_b"], feature["scale_b"])
     ]:
         table(["feature", "center A", "center B", "in scales", "scale A", "scale B", "ratio"], rows)
-    if regrouped := [one["feature"] for one in moved if one["groups_changed"]]:
+    if regrouped := [feature["feature"] for feature in moved if feature["groups_changed"]]:
         print(printable(f"\nThe centers or scales within groups differ for {listed(regrouped)}."))
     elif not rows:
         print("\nThe centers and scales are the same.")
     if rows := [
         [
-            name(one),
-            figure(one["original_a"]),
-            figure(one["original_b"]),
-            _signed(one["original_change"]),
-            _signed(one["standardized_change"]),
+            name(feature),
+            figure(feature["original_a"]),
+            figure(feature["original_b"]),
+            _signed(feature["original_change"]),
+            _signed(feature["standardized_change"]),
         ]
-        for one in moved
-        if (one["original_a"], one["standardized_a"]) != (one["original_b"], one["standardized_b"])
+        for feature in moved
+        if (feature["original_a"], feature["standardized_a"])
+        != (feature["original_b"], feature["standardized_b"])
     ]:
         table(["term", "original A", "original B", "change", "standardized change"], rows)
     if rows := [
-        [one["setting"], *("-" if one[side] is None else str(one[side]) for side in "ab")]
-        for one in data["settings"]
+        [setting["setting"], *("-" if setting[side] is None else str(setting[side]) for side in "ab")]
+        for setting in data["settings"]
     ]:
         table(["setting", "A", "B"], rows, (0, 1, 2))
     score_display.relativities(data["relativities"])
@@ -214,7 +220,7 @@ def difference(data: Data) -> None:
 
 def verified(data: Data) -> None:
     recomputed = [
-        ("Recomputed", f"{one['artifact'][:12]}: {one['result']}") for one in data.get("recomputed", ())
+        ("Recomputed", f"{check['artifact'][:12]}: {check['result']}") for check in data.get("recomputed", ())
     ]
     if "entries" not in data:
         pairs([("Artifact", f"{data['artifact']}, intact. Give --store to check a ledger too."), *recomputed])
@@ -235,8 +241,8 @@ def verified(data: Data) -> None:
             ("Earlier head", f"found at entry {data['head_found_at']}; nothing up to it has changed")
         )
     lines += [
-        ("Unrecorded", f"{one[:12]} is in no entry: a killed job left it, or entries were cut")
-        for one in data["unrecorded"]
+        ("Unrecorded", f"{artifact_id[:12]} is in no entry: a killed job left it, or entries were cut")
+        for artifact_id in data["unrecorded"]
     ]
     pairs([*lines, *recomputed, ("Head", data["head"] or "none")])
     print("\nKeep the head elsewhere: `verify --head` then detects a cut or a rewrite.")

@@ -20,7 +20,7 @@ MOST_SOURCES = 5
 _ROWS_AFTER_A_JOB = 40
 
 
-def constants(shown: Artifact, most: int | None = None) -> None:
+def constants(artifact: Artifact, most: int | None = None) -> None:
     rows = [
         [
             row["feature"] + " (response)" * (row["role"] == "response"),
@@ -28,23 +28,23 @@ def constants(shown: Artifact, most: int | None = None) -> None:
             f"{row['missing']:,}" if row["missing"] else "",
             row["unit"] or "",
         ]
-        for row in facts.constants(shown).iter_rows(named=True)
+        for row in facts.constants(artifact).iter_rows(named=True)
     ]
     table(["feature", "center", "scale", "minimum", "maximum", "missing", "unit"], rows, (0, -1), most)
 
 
-def _coefficients(shown: Artifact, most: int | None = None) -> None:
+def _coefficients(artifact: Artifact, most: int | None = None) -> None:
     columns = [
         "standardized",
         "original",
-        *filter(None, [MULTIPLIERS.get(shown.model.link)]),
-        *(["std_error"] if shown.model.std_errors else []),
+        *filter(None, [MULTIPLIERS.get(artifact.model.link)]),
+        *(["std_error"] if artifact.model.std_errors else []),
         "center",
         "scale",
     ]
     rows = [
         [row["term"], *(figure(row[column]) for column in columns), row["unit"] or ""]
-        for row in facts.coefficients(shown).iter_rows(named=True)
+        for row in facts.coefficients(artifact).iter_rows(named=True)
     ]
     table(["term", *columns, "unit"], rows, (0, -1), most)
 
@@ -63,21 +63,21 @@ def _metrics(artifact: Artifact, metrics: Mapping[str, Any]) -> None:
     if artifact.model.link != "identity":
         keys = ("deviance", "null_deviance", "observed", "fitted", "gini", "auc")
         rows = [
-            [name, f"{found['rows']:,}", *(figure(found.get(key), 5) for key in keys)]
-            for name, found in metrics.items()
+            [name, f"{scores['rows']:,}", *(figure(scores.get(key), 5) for key in keys)]
+            for name, scores in metrics.items()
         ]
         table([target, "rows", "deviance", "of a constant", "observed", "fitted", "Gini", "AUC"], rows)
         return
     rows = [
         [
             label,
-            f"{found['rows']:,}",
-            figure(scores["rmse"], 5),
-            figure(scores["mae"], 5),
-            "" if scores["r2"] is None else f"{scores['r2']:z.3f}",
+            f"{scores['rows']:,}",
+            figure(errors["rmse"], 5),
+            figure(errors["mae"], 5),
+            "" if errors["r2"] is None else f"{errors['r2']:z.3f}",
         ]
-        for name, found in metrics.items()
-        for label, scores in ((name, found), ("  mean only", found["baseline"]))
+        for name, scores in metrics.items()
+        for label, errors in ((name, scores), ("  mean only", scores["baseline"]))
     ]
     table([target, "rows", "RMSE", "MAE", "R²"], rows)
 
@@ -94,38 +94,38 @@ def _artifact_in(data: Mapping[str, Any]) -> Artifact:
 
 def artifact(data: Mapping[str, Any], artifact: str, store: str | None) -> None:
     # An older format is shown with the fields that it has gained, so the result does not rebuild it.
-    shown = load(data["id"] if is_reference(artifact) else artifact, store=store)
-    pairs([("Name", shown.config.name), *facts.overview(shown)])
-    if shown.manifest.model:
-        _coefficients(shown)
-    constants(shown)
-    steps(shown)
+    loaded = load(data["id"] if is_reference(artifact) else artifact, store=store)
+    pairs([("Name", loaded.config.name), *facts.overview(loaded)])
+    if loaded.manifest.model:
+        _coefficients(loaded)
+    constants(loaded)
+    steps(loaded)
     print()
-    pairs([*facts.lineage(shown, MOST_SOURCES), *(("Note", caution) for caution in facts.cautions(shown))])
+    pairs([*facts.lineage(loaded, MOST_SOURCES), *(("Note", caution) for caution in facts.cautions(loaded))])
 
 
 def new_artifact(data: Mapping[str, Any]) -> None:
-    shown = _artifact_in(data)
-    pairs([("Artifact", f"{shown.config.name} {shown.id[:12]}"), *facts.overview(shown)[1:]])
-    (_coefficients if shown.manifest.model else constants)(shown, _ROWS_AFTER_A_JOB)
-    steps(shown, longest=200)
-    metrics, model = data.get("metrics"), shown.manifest.model
+    artifact = _artifact_in(data)
+    pairs([("Artifact", f"{artifact.config.name} {artifact.id[:12]}"), *facts.overview(artifact)[1:]])
+    (_coefficients if artifact.manifest.model else constants)(artifact, _ROWS_AFTER_A_JOB)
+    steps(artifact, longest=200)
+    metrics, model = data.get("metrics"), artifact.manifest.model
     if metrics:
-        _metrics(shown, metrics)
+        _metrics(artifact, metrics)
     elif model and model.scores:
-        _metrics(shown, {str(model.scored_on).removeprefix("the "): model.scores})
+        _metrics(artifact, {str(model.scored_on).removeprefix("the "): model.scores})
     print()
     places = [
-        ("Left out", f"{counted(found['missing_target'], f'{name} row')} with no target")
-        for name, found in (metrics or {}).items()
-        if found["missing_target"]
+        ("Left out", f"{counted(result['missing_target'], f'{name} row')} with no target")
+        for name, result in (metrics or {}).items()
+        if result["missing_target"]
     ]
     if drifts := data.get("drift"):
         places.append(
             (
                 "Drift",
                 ", ".join(
-                    f"{name} {'SEVERE' if found['severe'] else 'ok'}" for name, found in drifts.items()
+                    f"{name} {'SEVERE' if result['severe'] else 'ok'}" for name, result in drifts.items()
                 ),
             )
         )
@@ -134,7 +134,7 @@ def new_artifact(data: Mapping[str, Any]) -> None:
             ("Wrote", f"{data['output']}: {', '.join(data['files'])}" if "files" in data else data["output"])
         )
     if data["store"]:
-        places.append(("Stored", f"{shown.config.name}@latest in {data['store']}"))
+        places.append(("Stored", f"{artifact.config.name}@latest in {data['store']}"))
     pairs(places)
 
 

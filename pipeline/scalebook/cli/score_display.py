@@ -39,30 +39,30 @@ def evaluation(data: Data) -> None:
         ]
     )
 
-    def totals(one: Data) -> list[str]:
-        ratio = f"{one['observed'] / one['fitted']:.3f}" if one["fitted"] else ""
+    def totals(group: Data) -> list[str]:
+        ratio = f"{group['observed'] / group['fitted']:.3f}" if group["fitted"] else ""
         return [
-            f"{one['rows']:,}",
-            *(figure(one[key], 5) for key in ("exposure", "observed", "fitted")),
+            f"{group['rows']:,}",
+            *(figure(group[key], 5) for key in ("exposure", "observed", "fitted")),
             ratio,
         ]
 
     header = ["rows", "exposure", "observed", "fitted", "ratio"]
-    table(["decile", *header], [[str(one["decile"]), *totals(one)] for one in data["by_decile"]])
+    table(["decile", *header], [[str(decile["decile"]), *totals(decile)] for decile in data["by_decile"]])
     if data["by_level"]:
-        rows = [[one["factor"], one["level"], *totals(one)] for one in data["by_level"]]
+        rows = [[level["factor"], level["level"], *totals(level)] for level in data["by_level"]]
         table(["factor", "level", *header], rows, (0, 1), _MOST_LEVELS, _MORE)
 
 
-def relativities(found: Sequence[Data]) -> None:
+def relativities(levels: Sequence[Data]) -> None:
     rows = [
         [
-            one["factor"],
-            one["level"] + (" (base)" if one["level"] == one["base"] else ""),
-            figure(one["a"], 4),
-            figure(one["b"], 4),
+            level["factor"],
+            level["level"] + (" (base)" if level["level"] == level["base"] else ""),
+            figure(level["a"], 4),
+            figure(level["b"], 4),
         ]
-        for one in found
+        for level in levels
     ]
     if rows:
         table(["factor", "level", "relativity A", "relativity B"], rows, (0, 1), _MOST_LEVELS, _MORE)
@@ -79,27 +79,30 @@ def movement(data: Data) -> None:
             )
         ]
     )
-    tallest = max(one["rows"] for one in data["histogram"]) or 1
+    tallest = max(bucket["rows"] for bucket in data["histogram"]) or 1
 
-    def span(one: Data) -> str:
-        if one["from"] is None or one["to"] is None:
-            return f"below {one['to']:+.0%}" if one["from"] is None else f"{one['from']:+.0%} or more"
-        return f"{one['from']:+.0%} to {one['to']:+.0%}"
+    def span(bucket: Data) -> str:
+        if bucket["from"] is None or bucket["to"] is None:
+            return (
+                f"below {bucket['to']:+.0%}" if bucket["from"] is None else f"{bucket['from']:+.0%} or more"
+            )
+        return f"{bucket['from']:+.0%} to {bucket['to']:+.0%}"
 
     rows = [
-        [span(one), f"{one['rows']:,}", "█" * round(30 * one["rows"] / tallest)] for one in data["histogram"]
+        [span(bucket), f"{bucket['rows']:,}", "█" * round(30 * bucket["rows"] / tallest)]
+        for bucket in data["histogram"]
     ]
     table(["change", "rows", ""], rows, (0, 2))
     rows = [
         [
-            one["factor"],
-            one["level"],
-            f"{one['rows']:,}",
-            figure(one["total_a"]),
-            figure(one["total_b"]),
-            _change(one["change"]),
+            level["factor"],
+            level["level"],
+            f"{level['rows']:,}",
+            figure(level["total_a"]),
+            figure(level["total_b"]),
+            _change(level["change"]),
         ]
-        for one in data["by_level"]
+        for level in data["by_level"]
     ]
     if rows:
         table(["factor", "level", "rows", "total A", "total B", "change"], rows, (0, 1), _MOST_LEVELS, _MORE)

@@ -96,24 +96,24 @@ def _unknown_key(place: list[str], root: type[Section]) -> str:
 
 
 def explained(error: ValidationError, root: type[Section], subject: str) -> ConfigError:
-    found: dict[str, list[str]] = {}
+    complaints: dict[str, list[str]] = {}
     for detail in sorted(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden"):
         place = [str(step) for step in detail["loc"]]
         depth = 3 if place[:1] == ["features"] else 2 if place and place[0] in sections_of(root) else 1
         place = place[:depth]
         key = ".".join(place)
         if detail["type"] == "extra_forbidden":
-            found[key] = [_unknown_key(place, root)]
+            complaints[key] = [_unknown_key(place, root)]
         elif detail["type"] == "missing":
             choices = " (key, random, time, column or none)" if place[0] == "split" else ""
-            found[key] = [f"{'split.method' if choices else key} is required{choices}"]
+            complaints[key] = [f"{'split.method' if choices else key} is required{choices}"]
         elif detail["type"] == "value_error":
-            found[key] = [f"{key}: {detail['msg'].removeprefix('Value error, ')}".removeprefix(": ")]
+            complaints[key] = [f"{key}: {detail['msg'].removeprefix('Value error, ')}".removeprefix(": ")]
         else:  # A union gives one complaint per alternative.
             wanted = re.sub(r"^Input should be |^\w+ should ", "", detail["msg"])
-            lead = "or" if key in found else f"{key} is {detail['input']!r}, but should be"
-            found.setdefault(key, []).append(f"{lead} {wanted}")
-    problems = [" ".join(parts) for parts in found.values()]
+            lead = "or" if key in complaints else f"{key} is {detail['input']!r}, but should be"
+            complaints.setdefault(key, []).append(f"{lead} {wanted}")
+    problems = [" ".join(parts) for parts in complaints.values()]
     separator = " " if len(problems) == 1 else "\n  "
     return ConfigError(
         f"{subject} is not valid:{separator}{separator.join(problems[:8])}",

@@ -23,21 +23,21 @@ _YES = ("yes", "true", "y", "t", "1", "ja", "oui", "positive")
 
 def leaks(features: Sequence[SurveyedColumn], target: SurveyedColumn) -> dict[str, str]:
     """The columns that give the target away, each with the reason."""
-    found = {}
+    reasons = {}
     is_zero = _outcome(target) == 0
     if min(is_zero.sum(), (~is_zero).sum()) >= _FEWEST_ROWS:
         nothing = "0" if target.kind == "number" else f"not {positive_level(target)}"
         for column in features:
             if column.kind == "number" and np.array_equal(np.nan_to_num(column.sample) == 0, is_zero):
-                found[column.name] = f"it is 0 or missing exactly where the target is {nothing}"
+                reasons[column.name] = f"it is 0 or missing exactly where the target is {nothing}"
             elif _settles(column, is_zero):
-                found[column.name] = f"its value tells exactly where the target is {nothing}"
-    numbers = [one for one in features if one.kind == "number" and one.name not in found]
+                reasons[column.name] = f"its value tells exactly where the target is {nothing}"
+    numbers = [column for column in features if column.kind == "number" and column.name not in reasons]
     for left, sign, right in _formulas(numbers, target):
-        found |= dict.fromkeys((left.name, right.name), f"the target is {left.name} {sign} {right.name}")
+        reasons |= dict.fromkeys((left.name, right.name), f"the target is {left.name} {sign} {right.name}")
     parts = _parts(numbers, target)
     reason = "it equals the target" if len(parts) == 1 else f"the target is the sum of {listed(parts, 3)}"
-    return found | dict.fromkeys(parts, reason)
+    return reasons | dict.fromkeys(parts, reason)
 
 
 def weight_among(numbers: Sequence[SurveyedColumn], target: SurveyedColumn) -> SurveyedColumn | None:
@@ -58,17 +58,19 @@ def _formulas(
     """The pairs of columns whose product or quotient is the target, where that is above 0."""
     rows = np.flatnonzero(target.sample > 0)[:_COMPARED_ROWS]
     # A column of ones would complete any other that equals the target.
-    usable = [one for one in numbers if (one.sample[rows] > 0).all() and (one.sample[rows] != 1).any()]
+    usable = [
+        column for column in numbers if (column.sample[rows] > 0).all() and (column.sample[rows] != 1).any()
+    ]
     if target.kind != "number" or len(rows) < 2 * _FEWEST_ROWS or not 1 < len(usable) <= _MOST_COMPARED:
         return
-    logs, goal = np.log([column.sample[rows] for column in usable]), np.log(target.sample[rows])
-    for at, left in enumerate(usable):
-        for sign, combined in (("*", logs[at] + logs), ("/", logs[at] - logs)):
+    logs, target_logs = np.log([column.sample[rows] for column in usable]), np.log(target.sample[rows])
+    for left_index, left in enumerate(usable):
+        for sign, combined in (("*", logs[left_index] + logs), ("/", logs[left_index] - logs)):
             # An average that was rounded to cents is a little off.
-            agrees = (np.abs(combined - goal) < 1e-3).mean(axis=1) >= 0.99
-            for other in np.flatnonzero(agrees).tolist():
-                if sign == "/" or other > at:
-                    yield left, sign, usable[other]
+            agrees = (np.abs(combined - target_logs) < 1e-3).mean(axis=1) >= 0.99
+            for right_index in np.flatnonzero(agrees).tolist():
+                if sign == "/" or right_index > left_index:
+                    yield left, sign, usable[right_index]
 
 
 def _outcome(target: SurveyedColumn) -> Floats:

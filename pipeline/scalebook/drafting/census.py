@@ -29,8 +29,10 @@ def rows_by_day(source: Inputs, name: str) -> Counter[int]:
             times = values.times(batch, name, in_utc=False)
             if np.isnan(times).any():
                 return Counter()
-            found, rows = np.unique((times // _MICROSECONDS_PER_DAY).astype(np.int64), return_counts=True)
-            days.update(dict(zip(found.tolist(), rows.tolist(), strict=True)))
+            distinct_days, rows = np.unique(
+                (times // _MICROSECONDS_PER_DAY).astype(np.int64), return_counts=True
+            )
+            days.update(dict(zip(distinct_days.tolist(), rows.tolist(), strict=True)))
     return days
 
 
@@ -49,14 +51,14 @@ def count(
             rows += np.bincount(labels, minlength=len(PARTITIONS))
             training = labels == TRAIN
             used = training & _has_value(batch.apart(), target) if target else training
-            found = np.empty((len(columns), int(used.sum())))
-            for column, row in zip(columns, found, strict=True):
+            used_values = np.empty((len(columns), int(used.sum())))
+            for column, row in zip(columns, used_values, strict=True):
                 count_column = _count_numbers if column.kind == "number" else _count_levels
                 row[:] = count_column(batch.apart(), column, used, training)[used]
-            sample = sample.merge(Sample.of(found, batch.row_numbers()[used], size, sample.bound))
+            sample = sample.merge(Sample.of(used_values, batch.row_numbers()[used], size, sample.bound))
     for column, row in zip(columns, sample.values, strict=True):
         column.sample = row
-    return [int(found) for found in rows]
+    return [int(partition_rows) for partition_rows in rows]
 
 
 def _has_value(batch: Batch, column: SurveyedColumn) -> Mask:
@@ -117,9 +119,9 @@ def sentinels(columns: list[SurveyedColumn]) -> list[float]:
             value < 0 <= low or not low - 2 * (high - low) < value < high + 2 * (high - low)
         )
 
-    found = sum((column.sentinels for column in columns), Counter[float]())
+    counts = sum((column.sentinels for column in columns), Counter[float]())
     return [
         value
-        for value, times in sorted(found.items())
+        for value, times in sorted(counts.items())
         if times > 1 and all(far(column, value) for column in columns if value in column.sentinels)
     ]

@@ -43,7 +43,9 @@ class Draft:
 
     def features(self, *kinds: str) -> list[SurveyedColumn]:
         taken = {column.name for column in (self.target, self.exposure, self.weight) if column}
-        return [one for one in self.columns if one.kind in (kinds or _USES) and one.name not in taken]
+        return [
+            column for column in self.columns if column.kind in (kinds or _USES) and column.name not in taken
+        ]
 
 
 def varies(column: SurveyedColumn) -> bool:
@@ -73,7 +75,9 @@ def draft_for(files: list[DataFile], name: str, target: str | None, reading: Rea
         _choose_family(draft, draft.target)
         _leave_out_leaks(draft, advice.leaks(candidates, draft.target))
     if not any(map(varies, draft.features())):
-        reasons = [f"{one.name}: {one.why or 'it is constant, or the target'}" for one in draft.columns[:8]]
+        reasons = [
+            f"{column.name}: {column.why or 'it is constant, or the target'}" for column in draft.columns[:8]
+        ]
         raise DataError(f"{name} has no column that could be a feature", "\n".join(reasons))
     return draft
 
@@ -115,13 +119,13 @@ def _leave_out_leaks(draft: Draft, reasons: Mapping[str, str]) -> None:
 
 def _classified(source: Inputs, target: str | None) -> list[SurveyedColumn]:
     schema = source.inputs[0].schema
-    shared = [name for name in schema if all(name in one.schema for one in source.inputs)]
+    shared = [name for name in schema if all(name in table.schema for table in source.inputs)]
     shared = [name for name in shared if schema[name] != pl.Object]
     if len(shared) > limits.FEATURES + 100:
         problem = f"{len(shared):,} columns are past the limit of {limits.FEATURES:,} features"
         raise DataError(problem, "Use fewer.")
     first_task = next(source.tasks(shared, task_rows(len(shared)), keep_text=True), [])
-    piece = max(first_task, key=lambda one: len(one.chunk.places), default=None)
+    piece = max(first_task, key=lambda piece: len(piece.chunk.places), default=None)
     if piece is None or not len(piece.chunk.places):
         problem = f"{source.files[0].location} has a header but no rows"
         raise DataError(problem, "Check the export that should have filled it.")
@@ -141,17 +145,17 @@ def _surveyed(files: list[DataFile], target: str | None, reading: Reading) -> Dr
     units = {column.name: column.unit for column in used if column.unit}
     for rule in _rules(columns, by_time):
         fresh = {
-            one.name: replace(
-                one, markers=Counter(), levels=Counter(), training_levels=set(), sentinels=Counter()
+            column.name: replace(
+                column, markers=Counter(), levels=Counter(), training_levels=set(), sentinels=Counter()
             )
-            for one in used
+            for column in used
         }
-        goal = fresh.get(target or "")
+        target_column = fresh.get(target or "")
         try:
             source = checked(
                 Inputs.of_files(files, Contract(uses + columns_used(rule), units=units), reading)
             )
-            rows = census.count(source, list(fresh.values()), rule, goal)
+            rows = census.count(source, list(fresh.values()), rule, target_column)
         except DataError:
             if rule.method in ("random", "none"):
                 raise
@@ -159,17 +163,19 @@ def _surveyed(files: list[DataFile], target: str | None, reading: Reading) -> Dr
         fewest = 4 if rule.method == "column" else max(4, sum(rows) / 2)
         if rows[0] >= fewest and rows[1]:
             break
-    return Draft([fresh.get(one.name, one) for one in columns], goal, rule, by_time, reading, rows)
+    return Draft(
+        [fresh.get(column.name, column) for column in columns], target_column, rule, by_time, reading, rows
+    )
 
 
 def _markers(draft: Draft) -> Counter[str]:
     numeric = [column for column in draft.columns if column.kind == "number"]
-    found = sum((column.markers for column in numeric), Counter[str]())
+    in_numbers = sum((column.markers for column in numeric), Counter[str]())
     levels = sum((column.levels for column in draft.columns), Counter[str | None]())
     # NA needs declaring only if categories have it too, and is believed there only because numbers have it.
-    wanted = {text for text in found if text.lower() not in USUAL_MARKERS or text in levels}
+    wanted = {text for text in in_numbers if text.lower() not in USUAL_MARKERS or text in levels}
     wanted -= set(draft.reading.missing_values)
-    markers = Counter({text: found[text] + levels[text] for text in sorted(wanted)})
+    markers = Counter({text: in_numbers[text] + levels[text] for text in sorted(wanted)})
     for value in census.sentinels(numeric):
         markers[number_text(value)] = sum(column.sentinels[value] for column in numeric)
     return markers
@@ -177,11 +183,13 @@ def _markers(draft: Draft) -> Counter[str]:
 
 def _rules(columns: Sequence[SurveyedColumn], by_time: Sequence[Split]) -> Iterator[Split]:
     """Splits to try, best first."""
-    yield from (Split(method="column", column=one.name) for one in columns if one.kind == "partition")
-    keys = [one for one in columns if one.key_worthy]
+    yield from (
+        Split(method="column", column=column.name) for column in columns if column.kind == "partition"
+    )
+    keys = [column for column in columns if column.key_worthy]
     # An id that repeats ties rows together, which a split by row or by any finer id would leak.
-    keys.sort(key=lambda one: (bool(re.search(r"(?i)code|zip", one.name)), not one.repeats))
-    yield from (Split(method="key", key=(one.name,)) for one in keys[:2])
+    keys.sort(key=lambda column: (bool(re.search(r"(?i)code|zip", column.name)), not column.repeats))
+    yield from (Split(method="key", key=(column.name,)) for column in keys[:2])
     yield from by_time
     yield Split(method="random")
     yield Split(method="none")

@@ -64,18 +64,18 @@ def classify(batch: Batch, name: str, parsed: bool, is_target: bool) -> Surveyed
         dtype.is_numeric() or dtype in (pl.String, pl.Categorical, pl.Enum, pl.Boolean, pl.Date, pl.Datetime)
     ):
         return SurveyedColumn(name, "other", f"its type is {dtype}")
-    apart = batch.apart()
+    lenient = batch.apart()
     text = cells.cast(pl.String).str.strip_chars()
     text = text.filter(~text.str.to_lowercase().is_in(USUAL_MARKERS) & ~text.str.contains(MARKER))
     distinct = text.n_unique()
-    if not distinct and len(list(filter(None, read_levels(apart, name).levels))) < 2:
+    if not distinct and len(list(filter(None, read_levels(lenient, name).levels))) < 2:
         return SurveyedColumn(name, "other", "it is empty")
     if dtype.is_temporal() or (
         dtype == pl.String
         and distinct
         and _share(text, r"^\w{1,9}[-/. ]\w{1,9},?[-/. ][0-9]{1,4}([T ,]|$)") > 0.9
     ):
-        times = values.times(apart, name, in_utc=False)
+        times = values.times(lenient, name, in_utc=False)
         if (
             dtype.is_temporal()
             or not np.isnan(times).all()

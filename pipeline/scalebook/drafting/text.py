@@ -38,7 +38,7 @@ def _entry(key: str, value: object) -> str:
         return tomlkit.dumps({key: table}).rstrip()
     if isinstance(value, list | tuple):
         array = tomlkit.array()
-        array.extend(int(one) if isinstance(one, float) and one.is_integer() else one for one in value)
+        array.extend(int(item) if isinstance(item, float) and item.is_integer() else item for item in value)
         value = array.multiline(len(array.as_string()) > 90)
     return tomlkit.dumps({key: value}).rstrip()
 
@@ -56,8 +56,8 @@ def _data(draft: Draft, source: str) -> Iterator[str]:
     yield _entry("source", source)
     for key, value in draft.reading.model_dump(exclude_defaults=True).items():
         if key == "missing_values" and draft.markers:
-            found = _counts(draft.markers.items())
-            yield _comment(f"These seem to mean missing: {found}. Remove any that is a real value.")
+            markers = _counts(draft.markers.items())
+            yield _comment(f"These seem to mean missing: {markers}. Remove any that is a real value.")
         yield _entry(key, value)
     alike = []
     for column in draft.features("category"):
@@ -108,7 +108,9 @@ def _columns(draft: Draft) -> Iterator[str]:
     if units:
         yield _comment("These units are typed in the cells.")
         yield _entry("units", units)
-    codes = [one.name for one in draft.features("number") if advice.may_be_code(one, sum(draft.rows))]
+    codes = [
+        column.name for column in draft.features("number") if advice.may_be_code(column, sum(draft.rows))
+    ]
     if codes:
         yield _comment(f"If these numbers are codes, list them as categorical: {listed(codes)}")
     for column in draft.columns:
@@ -151,10 +153,10 @@ def _scaling(draft: Draft) -> list[str]:
 
 
 def _steps(draft: Draft) -> Iterator[str]:
-    found = [(column.name, *step) for column in draft.features() for step in advice.steps_for(column)]
-    if found:
+    suggestions = [(column.name, *step) for column in draft.features() for step in advice.steps_for(column)]
+    if suggestions:
         yield _comment("Steps to consider. To take one, remove the # before its heading and its keys.")
-    for name, evidence, keys in found[:_MOST_SUGGESTIONS]:
+    for name, evidence, keys in suggestions[:_MOST_SUGGESTIONS]:
         yield "#"
         yield _comment(f"{name} has {evidence}.")
         yield _comment(f"[features.{tomlkit.key(name).as_string()}]")
@@ -164,7 +166,9 @@ def _steps(draft: Draft) -> Iterator[str]:
 def _model(draft: Draft) -> Iterator[str]:
     if draft.target is None:
         return
-    width = len(draft.features("number")) + sum(len(one.levels) - 1 for one in draft.features("category"))
+    width = len(draft.features("number")) + sum(
+        len(column.levels) - 1 for column in draft.features("category")
+    )
     if width > limits.MODEL_FEATURES or not varies(draft.target):
         yield _comment(
             f"No [model]: it needs a target that varies, and at most {limits.MODEL_FEATURES:,} features."

@@ -181,8 +181,8 @@ def state_of(location: Location) -> tuple[int, ...]:
         if isinstance(location, Path):
             status = location.stat()
             return status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
-        found = location.stat()
-        return found.size, int.from_bytes(found.etag.strip('"').encode())
+        remote_status = location.stat()
+        return remote_status.size, int.from_bytes(remote_status.etag.strip('"').encode())
 
 
 def version_of(location: Location) -> str | None:

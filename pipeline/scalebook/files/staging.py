@@ -87,7 +87,7 @@ class Staging:
 
     def _make(self, folder: Path) -> None:
         if not folder.is_dir():
-            self._new_folders += [one for one in (*reversed(folder.parents), folder) if not one.exists()]
+            self._new_folders += [path for path in (*reversed(folder.parents), folder) if not path.exists()]
             folder.mkdir(parents=True, exist_ok=True)
 
     @property

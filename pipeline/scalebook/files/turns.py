@@ -97,15 +97,17 @@ class _RemoteLease:
         )
 
     def _live_rivals(self) -> list[str]:
-        claims = {name.removesuffix(".claim"): one for name, one in self._folder.listing()}
-        own = claims.pop(self._name, None)
-        if own is None:  # A late request has removed it, so it must be put again.
+        claims = {name.removesuffix(".claim"): claim for name, claim in self._folder.listing()}
+        our_claim = claims.pop(self._name, None)
+        if our_claim is None:  # A late request has removed it, so it must be put again.
             return [self._name]
         live = []
         for name, claim in claims.items():
             space, _, process = name.partition("-")[2].partition("-")
             is_dead = space == _process_space() and process.isdecimal() and not is_running(int(process))
-            if is_dead or own.stat().modified - claim.stat().modified > timedelta(seconds=LEASE_SECONDS):
+            if is_dead or our_claim.stat().modified - claim.stat().modified > timedelta(
+                seconds=LEASE_SECONDS
+            ):
                 claim.unlink()
             else:
                 live.append(name)

@@ -42,7 +42,7 @@ class DriftReport:
 
     @property
     def severe(self) -> bool:
-        return bool(self.broken or self.row_counts) or any(one.severe for one in self.columns)
+        return bool(self.broken or self.row_counts) or any(column.severe for column in self.columns)
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -50,11 +50,13 @@ class DriftReport:
             "severe": self.severe,
             "broken": list(self.broken),
             "row_counts": list(self.row_counts),
-            "columns": [vars(one) | {"severe": list(one.severe)} for one in self.columns],
+            "columns": [vars(column) | {"severe": list(column.severe)} for column in self.columns],
         }
 
     def reasons(self) -> str:
-        drifted = [f"{one.column} ({'; '.join(one.severe)})" for one in self.columns if one.severe]
+        drifted = [
+            f"{column.column} ({'; '.join(column.severe)})" for column in self.columns if column.severe
+        ]
         return listed(self.broken or [*self.row_counts, *drifted], 5)
 
 
@@ -63,11 +65,15 @@ class Comparison:
 
     def __init__(self, baseline: Baseline, numeric: Sequence[NumberBaseline]) -> None:
         self._baseline, self._numeric = baseline, numeric
-        self._means, self._scales = np.array([(one.mean, one.scale) for one in numeric]).reshape(-1, 2).T
-        self._missing = np.array([one.missing / baseline.rows for one in numeric])
-        self._shares = np.zeros((len(numeric), max((len(one.counts) for one in numeric), default=1)))
-        for row, one in zip(self._shares, numeric, strict=True):
-            row[: len(one.counts)] = np.array(one.counts) / max(sum(one.counts), 1)
+        self._means, self._scales = (
+            np.array([(training.mean, training.scale) for training in numeric]).reshape(-1, 2).T
+        )
+        self._missing = np.array([training.missing / baseline.rows for training in numeric])
+        self._shares = np.zeros(
+            (len(numeric), max((len(training.counts) for training in numeric), default=1))
+        )
+        for row, training in zip(self._shares, numeric, strict=True):
+            row[: len(training.counts)] = np.array(training.counts) / max(sum(training.counts), 1)
 
     def report(self, measures: Measures, limits: Drift, brief: bool = False) -> DriftReport:
         """A brief report leaves out the numeric columns that are within every threshold."""
@@ -81,9 +87,11 @@ class Comparison:
         seen = np.maximum(measures.moments.count, 1)
         above = measures.above
         bins = -np.diff(np.column_stack([seen, above[:, 2:], np.zeros(len(seen))]), axis=1)
-        now = np.maximum(bins / seen[:, None], 1e-4)
-        then = np.maximum(self._shares, 1e-4)
-        past = ((now - then) * np.log(now / then)).sum(axis=1) >= 0.99 * limits.psi
+        batch_shares = np.maximum(bins / seen[:, None], 1e-4)
+        training_shares = np.maximum(self._shares, 1e-4)
+        past = ((batch_shares - training_shares) * np.log(batch_shares / training_shares)).sum(
+            axis=1
+        ) >= 0.99 * limits.psi
         past |= np.abs(measures.moments.origin - self._means) >= 0.99 * limits.mean_shift * self._scales
         past |= seen - above[:, 0] + above[:, 1] >= 0.99 * limits.out_of_range * seen
         past |= np.abs(1 - measures.moments.count / measures.rows - self._missing) >= 0.99 * limits.missing
@@ -98,8 +106,8 @@ def _evidence(batch: Floats, training: Floats) -> float:
 
 
 def _psi(batch: Floats, training: Floats) -> float:
-    now, then = (np.maximum(counts / counts.sum(), 1e-4) for counts in (batch, training))
-    return float(((now - then) * np.log(now / then)).sum())
+    batch_shares, training_shares = (np.maximum(counts / counts.sum(), 1e-4) for counts in (batch, training))
+    return float(((batch_shares - training_shares) * np.log(batch_shares / training_shares)).sum())
 
 
 class _DriftTests:
@@ -112,24 +120,32 @@ class _DriftTests:
         # Each test may raise a false alarm with probability exp(-surprise), and together at the stated rate.
         self._surprise = math.log(_TESTS_PER_COLUMN * columns / limits.false_alarms)
 
-    def _share_differs(self, found: float, rows: float, usual: float, trained: float) -> bool:
-        return _evidence(np.array([found, rows - found]), np.array([usual, trained - usual])) > self._surprise
-
-    def _missing(self, column: str, kind: str, found: int, usual: float) -> ColumnDrift:
-        rows = self._measures.rows
-        change = found / rows - usual / self._trained
-        large = abs(change) >= self._limits.missing or found == rows
-        severe = large and (
-            self._share_differs(found, rows, usual, self._trained) or (found == rows and not usual)
+    def _share_differs(self, count: float, rows: float, training_count: float, training_rows: float) -> bool:
+        return (
+            _evidence(
+                np.array([count, rows - count]), np.array([training_count, training_rows - training_count])
+            )
+            > self._surprise
         )
-        reasons = (f"{found / rows:.0%} missing",) if severe else ()
-        return ColumnDrift(column, kind, missing=found / rows, missing_change=change, severe=reasons)
 
-    def _rare(self, found: float, rows: float, usual: float, trained: float, limit: float) -> bool:
+    def _missing(self, column: str, kind: str, missing: int, training_missing: float) -> ColumnDrift:
+        rows = self._measures.rows
+        change = missing / rows - training_missing / self._trained
+        large = abs(change) >= self._limits.missing or missing == rows
+        severe = large and (
+            self._share_differs(missing, rows, training_missing, self._trained)
+            or (missing == rows and not training_missing)
+        )
+        reasons = (f"{missing / rows:.0%} missing",) if severe else ()
+        return ColumnDrift(column, kind, missing=missing / rows, missing_change=change, severe=reasons)
+
+    def _rare(
+        self, count: float, rows: float, training_count: float, training_rows: float, limit: float
+    ) -> bool:
         """Is something that training did not see, and would see `usual` times if repeated, now common?"""
-        trained += 1
-        return found / rows >= max(limit, usual / trained) and self._share_differs(
-            found, rows, usual, trained
+        training_rows += 1
+        return count / rows >= max(limit, training_count / training_rows) and self._share_differs(
+            count, rows, training_count, training_rows
         )
 
     def _reshaped(self, psi: float, batch: Floats, training: Floats) -> tuple[str, ...]:
@@ -138,39 +154,41 @@ class _DriftTests:
         bound = freedom / 2 + math.sqrt(freedom * self._surprise) + self._surprise
         return (f"PSI {psi:.2f}",) if psi >= self._limits.psi and _evidence(batch, training) > bound else ()
 
-    def numeric(self, known: NumberBaseline, index: int) -> ColumnDrift:
+    def numeric(self, training: NumberBaseline, index: int) -> ColumnDrift:
         moments, rows = self._measures.moments, self._measures.rows
         seen = int(moments.count[index])
-        found = self._missing(known.column, "numeric", rows - seen, known.missing)
-        if known.slope is not None:
-            now = (moments.origin[index] - known.fill) * seen / rows
-            then = (known.mean - known.fill) * known.rows / self._trained
-            found = replace(found, prediction_shift=float(known.slope * (now - then)) + 0.0)
-        return self._observed(found, known, index) if seen else found
+        drift = self._missing(training.column, "numeric", rows - seen, training.missing)
+        if training.slope is not None:
+            batch_excess = (moments.origin[index] - training.fill) * seen / rows
+            training_excess = (training.mean - training.fill) * training.rows / self._trained
+            drift = replace(
+                drift, prediction_shift=float(training.slope * (batch_excess - training_excess)) + 0.0
+            )
+        return self._observed(drift, training, index) if seen else drift
 
-    def _observed(self, found: ColumnDrift, known: NumberBaseline, index: int) -> ColumnDrift:
+    def _observed(self, drift: ColumnDrift, training: NumberBaseline, index: int) -> ColumnDrift:
         moments, above, limits = self._measures.moments, self._measures.above[index], self._limits
         seen = float(moments.count[index])
-        step = float(moments.origin[index] - known.mean)
-        shift = step / known.scale
+        mean_change = float(moments.origin[index] - training.mean)
+        shift = mean_change / training.scale
         outside = float(seen - above[0] + above[1])
-        bins = -np.diff([seen, *above[2 : 2 + len(known.edges)], 0])
-        psi = _psi(bins, np.array(known.counts)) if sum(known.counts) else None
+        bins = -np.diff([seen, *above[2 : 2 + len(training.edges)], 0])
+        psi = _psi(bins, np.array(training.counts)) if sum(training.counts) else None
         # Bernstein's inequality: it allows for a long tail on the side of the shift.
-        tail = known.maximum - known.mean if step > 0 else known.mean - known.minimum
-        luck = self._surprise * (1 / seen + 1 / known.rows)
-        by_chance = known.deviation * math.sqrt(2 * luck) + 2 / 3 * tail * self._surprise / seen
-        reasons = list(found.severe)
-        if abs(shift) >= limits.mean_shift and abs(step) > by_chance:
+        tail = training.maximum - training.mean if mean_change > 0 else training.mean - training.minimum
+        margin = self._surprise * (1 / seen + 1 / training.rows)
+        by_chance = training.deviation * math.sqrt(2 * margin) + 2 / 3 * tail * self._surprise / seen
+        reasons = list(drift.severe)
+        if abs(shift) >= limits.mean_shift and abs(mean_change) > by_chance:
             reasons.append(f"mean {shift:+.3g} scales")
-        if self._rare(outside, seen, 2, known.rows, limits.out_of_range):
+        if self._rare(outside, seen, 2, training.rows, limits.out_of_range):
             reasons.append(f"{outside / seen:.0%} out of range")
         if psi is not None:
-            reasons += self._reshaped(psi, bins, np.array(known.counts))
-        comparable = seen > 1 and known.deviation > 0
-        spread = math.sqrt(moments.sum_of_squares[index] / seen) / known.deviation if comparable else None
+            reasons += self._reshaped(psi, bins, np.array(training.counts))
+        comparable = seen > 1 and training.deviation > 0
+        spread = math.sqrt(moments.sum_of_squares[index] / seen) / training.deviation if comparable else None
         return replace(
-            found,
+            drift,
             mean_shift=shift,
             spread_ratio=spread,
             out_of_range=outside / seen,
@@ -178,30 +196,35 @@ class _DriftTests:
             severe=tuple(reasons),
         )
 
-    def categorical(self, known: LevelBaseline, counts: Integers) -> ColumnDrift:
-        usual = known.counts
-        now = counts[:UNSEEN].astype(np.float64)
-        takes_missing = np.arange(len(usual)) == known.missing_level
+    def categorical(self, training: LevelBaseline, counts: Integers) -> ColumnDrift:
+        training_counts = training.counts
+        batch_counts = counts[:UNSEEN].astype(np.float64)
+        takes_missing = np.arange(len(training_counts)) == training.missing_level
         rows, unseen = self._measures.rows, float(counts[UNSEEN])
-        found = self._missing(known.column, "categorical", int(counts[MISSING]), known.missing)
-        if known.effects is not None:
-            moved = (now + takes_missing * counts[MISSING]) / rows - usual / self._trained
-            found = replace(found, prediction_shift=float(known.effects @ moved) + 0.0)
-        usual = usual - takes_missing * known.missing
-        real = ~takes_missing | (usual > 0)
-        now, usual = now[real], usual[real]
-        seen = float(now.sum()) + unseen
+        drift = self._missing(training.column, "categorical", int(counts[MISSING]), training.missing)
+        if training.effects is not None:
+            moved = (batch_counts + takes_missing * counts[MISSING]) / rows - training_counts / self._trained
+            drift = replace(drift, prediction_shift=float(training.effects @ moved) + 0.0)
+        training_counts = training_counts - takes_missing * training.missing
+        is_level = ~takes_missing | (training_counts > 0)
+        batch_counts, training_counts = batch_counts[is_level], training_counts[is_level]
+        seen = float(batch_counts.sum()) + unseen
         if not seen:
-            return found
+            return drift
         # Good and Turing: new levels turn up about as often as training saw a level just once.
-        strange = self._rare(unseen, seen, (usual == 1).sum() + 1, usual.sum(), self._limits.unseen)
-        psi = _psi(np.append(now, unseen), np.append(usual, 0))
-        order = np.argsort(-usual, kind="stable")
+        has_new_levels = self._rare(
+            unseen, seen, (training_counts == 1).sum() + 1, training_counts.sum(), self._limits.unseen
+        )
+        psi = _psi(np.append(batch_counts, unseen), np.append(training_counts, 0))
+        order = np.argsort(-training_counts, kind="stable")
         common, rest = order[:_TESTED_LEVELS], order[_TESTED_LEVELS:]
-        pooled = np.append(now[common], now[rest].sum() + unseen), np.append(usual[common], usual[rest].sum())
-        reasons = (f"{unseen / seen:.0%} unseen levels",) if strange else ()
+        pooled = (
+            np.append(batch_counts[common], batch_counts[rest].sum() + unseen),
+            np.append(training_counts[common], training_counts[rest].sum()),
+        )
+        reasons = (f"{unseen / seen:.0%} unseen levels",) if has_new_levels else ()
         return replace(
-            found, unseen=unseen / seen, psi=psi, severe=found.severe + reasons + self._reshaped(psi, *pooled)
+            drift, unseen=unseen / seen, psi=psi, severe=drift.severe + reasons + self._reshaped(psi, *pooled)
         )
 
     def dropped(self) -> Iterator[ColumnDrift]:

@@ -53,14 +53,19 @@ class Gate:
 
     @cached_property
     def ranges(self) -> Floats:
-        return np.array([[one.minimum for one in self.numeric], [one.maximum for one in self.numeric]])
+        return np.array(
+            [[training.minimum for training in self.numeric], [training.maximum for training in self.numeric]]
+        )
 
     @cached_property
     def _usual_sizes(self) -> Floats:
         """A little narrower than the rule, so that rounding in the quick look hides nothing."""
         room = 0.99 * math.log(_FACTOR)
         return np.array(
-            [[one.size.low - room for one in self.numeric], [one.size.high + room for one in self.numeric]]
+            [
+                [training.size.low - room for training in self.numeric],
+                [training.size.high + room for training in self.numeric],
+            ]
         )
 
     def _suspects(self, profile: Profile) -> list[int]:
@@ -93,17 +98,17 @@ class Gate:
             guard.refuse_scaled(features, guard.looks(features, profile), name)
         # A few rows, or a selection, can be all alike by chance. Only what training never had stops them.
         cautious = not whole or profile.rows < guard.FEWEST_ROWS
-        found: list[Finding] = []
+        findings: list[Finding] = []
         for index in suspects:
-            reference = self.numeric[index]
+            training = self.numeric[index]
             if index not in scaled:
-                found += islice(_findings(reference, profile, index, cautious), 1)
+                findings += islice(_findings(training, profile, index, cautious), 1)
             elif not self.assume_raw:
-                found.append(Finding(reference.column, "looks already scaled"))
+                findings.append(Finding(training.column, "looks already scaled"))
         for column, share in self.missing_levels:
             if profile.missing_levels[column] == profile.rows and _expected(share, profile.rows, cautious):
-                found.append(Finding(column, _all_missing(profile.rows, share)))
-        return [finding for finding in found if finding.column not in ignored]
+                findings.append(Finding(column, _all_missing(profile.rows, share)))
+        return [finding for finding in findings if finding.column not in ignored]
 
 
 def broken(name: str, findings: Sequence[Finding]) -> DriftError:
@@ -125,66 +130,66 @@ def _all_missing(rows: int, share: float | None) -> str:
     return f"is missing in all {rows:,} rows, and was in {share:.0%} of the training rows"
 
 
-def _findings(reference: NumberBaseline, profile: Profile, index: int, cautious: bool) -> Iterator[Finding]:
-    column = reference.column
+def _findings(training: NumberBaseline, profile: Profile, index: int, cautious: bool) -> Iterator[Finding]:
+    column = training.column
     lowest, highest = profile.lowest.value[index], -profile.highest.value[index]
     values = profile.observed(index)
     if lowest > highest:
-        if _expected(reference.missing_share, profile.rows, cautious):
-            yield Finding(column, _all_missing(profile.rows, reference.missing_share))
+        if _expected(training.missing_share, profile.rows, cautious):
+            yield Finding(column, _all_missing(profile.rows, training.missing_share))
         return
     if lowest == highest == 0:
-        possible = reference.minimum <= 0 <= reference.maximum
-        seldom = reference.zero_share <= _SELDOM_ZERO and not (cautious and possible)
+        possible = training.minimum <= 0 <= training.maximum
+        seldom = training.zero_share <= _SELDOM_ZERO and not (cautious and possible)
         if seldom and len(values) >= guard.FEWEST_ROWS:
             yield Finding(column, "is 0 in every row, which it seldom was in training")
         return
     if profile.rows < _FEWEST_VALUES:
         return
     for sign, extremes in ((1, profile.lowest), (-1, profile.highest)):
-        if _is_marker(reference, sign, extremes, index, values):
+        if _is_marker(training, sign, extremes, index, values):
             marker = number_text(sign * extremes.value[index])
             rows = counted(int(extremes.count[index]), "row")
             yield Finding(column, f"has {marker} in {rows}, which looks like a marker for missing")
     values = values[values != 0]
-    outside = (values < reference.minimum) | (values > reference.maximum)
-    if not cautious or (outside.all() and not 0 < reference.rows < guard.FEWEST_ROWS):
-        yield from _other_size(reference, values)
-    yield from _strays(reference, values[outside], len(values))
+    outside = (values < training.minimum) | (values > training.maximum)
+    if not cautious or (outside.all() and not 0 < training.rows < guard.FEWEST_ROWS):
+        yield from _other_size(training, values)
+    yield from _strays(training, values[outside], len(values))
 
 
-def _other_size(reference: NumberBaseline, values: Floats) -> Iterator[Finding]:
+def _other_size(training: NumberBaseline, values: Floats) -> Iterator[Finding]:
     """The mean logarithm is the size that neither a long tail nor a trend moves far."""
     if len(values) < _FEWEST_VALUES:
         return
-    size = reference.size
+    size = training.size
     typical = float(np.log(np.abs(values)).mean())
     error = size.deviation * math.sqrt(1 / len(values) + 1 / size.count)
     allowed = math.log(_FACTOR) + _STANDARD_ERRORS * error
     if not size.low - allowed <= typical <= size.high + allowed:
-        yield Finding(reference.column, f"is {_compared(reference, typical)}", typical)
+        yield Finding(training.column, f"is {_compared(training, typical)}", typical)
 
 
-def _strays(reference: NumberBaseline, outside: Floats, values: int) -> Iterator[Finding]:
+def _strays(training: NumberBaseline, outside: Floats, values: int) -> Iterator[Finding]:
     """Rows in other units among sound ones move the typical size too little, so they are judged apart."""
-    if reference.rows < guard.FEWEST_ROWS or len(outside) < max(_FEWEST_STRAYS, _STRAY_SHARE * values):
+    if training.rows < guard.FEWEST_ROWS or len(outside) < max(_FEWEST_STRAYS, _STRAY_SHARE * values):
         return
-    ends = sorted([abs(reference.minimum), abs(reference.maximum)])
-    smallest = 0 if reference.minimum <= 0 <= reference.maximum else ends[0]
+    ends = sorted([abs(training.minimum), abs(training.maximum)])
+    smallest = 0 if training.minimum <= 0 <= training.maximum else ends[0]
     typical = float(np.log(np.abs(outside)).mean())
     margin = math.log(_STRAY_FACTOR)
     factor = math.log(_FACTOR)
-    size = reference.size
+    size = training.size
     too_large = typical > max(math.log(ends[1]) + margin, size.high + factor)
     too_small = smallest > 0 and typical < min(math.log(smallest) - margin, size.low - factor)
     if too_large or too_small:
-        problem = f"is, in {len(outside) / values:.0%} of its values, {_compared(reference, typical)}"
-        yield Finding(reference.column, problem, typical)
+        problem = f"is, in {len(outside) / values:.0%} of its values, {_compared(training, typical)}"
+        yield Finding(training.column, problem, typical)
 
 
-def _compared(reference: NumberBaseline, typical: float) -> str:
-    larger = typical > reference.size.high
-    usual = reference.size.high if larger else reference.size.low
+def _compared(training: NumberBaseline, typical: float) -> str:
+    larger = typical > training.size.high
+    usual = training.size.high if larger else training.size.low
     times = figure(math.exp(min(abs(typical - usual), 700)), 2)
     return (
         f"about {times} times {'larger' if larger else 'smaller'} than expected "
@@ -192,16 +197,16 @@ def _compared(reference: NumberBaseline, typical: float) -> str:
     )
 
 
-def _is_marker(reference: NumberBaseline, sign: int, extremes: Extremes, index: int, values: Floats) -> bool:
+def _is_marker(training: NumberBaseline, sign: int, extremes: Extremes, index: int, values: Floats) -> bool:
     """Judges the lowest value. For the highest, `sign` is -1 and every figure is negated."""
     marker = float(extremes.value[index])
     count = extremes.count[index]
     if not count:
         return False
-    end = reference.minimum if sign > 0 else -reference.maximum
+    end = training.minimum if sign > 0 else -training.maximum
     # How far it lies beyond the training range, in lengths of the training values' tail on that side.
-    distance = (end - marker) / max(sign * reference.center - end, reference.scale)
-    other_sign = marker < 0 <= end and reference.rows >= guard.FEWEST_ROWS
+    distance = (end - marker) / max(sign * training.center - end, training.scale)
+    other_sign = marker < 0 <= end and training.rows >= guard.FEWEST_ROWS
     if _NINES.fullmatch(number_text(sign * marker)):
         return distance > 3 or other_sign
     # Any other marker must repeat, and stand alone with the rest of the batch far from it.

@@ -22,23 +22,31 @@ _MARGIN = 3
 _LOG_ODDS = 7  # about 1,000 to 1
 
 
-def look(reference: NumberBaseline, profile: Profile, index: int) -> Appearance:
-    return "unclear" if profile.rows < FEWEST_ROWS else _look(reference, profile.observed(index))
+def look(training: NumberBaseline, profile: Profile, index: int) -> Appearance:
+    return "unclear" if profile.rows < FEWEST_ROWS else _look(training, profile.observed(index))
 
 
-def looks(references: Sequence[NumberBaseline], profile: Profile) -> list[Appearance]:
-    return [look(reference, profile, index) for index, reference in enumerate(references)]
+def looks(baselines: Sequence[NumberBaseline], profile: Profile) -> list[Appearance]:
+    return [look(training, profile, index) for index, training in enumerate(baselines)]
 
 
-def refuse_scaled(references: Sequence[NumberBaseline], found: Sequence[Appearance], name: str) -> None:
-    scaled = [one.column for one, look in zip(references, found, strict=True) if look == "scaled"]
-    if len(scaled) > found.count("raw") + found.count("only raw"):
+def refuse_scaled(baselines: Sequence[NumberBaseline], appearances: Sequence[Appearance], name: str) -> None:
+    scaled = [
+        training.column
+        for training, appearance in zip(baselines, appearances, strict=True)
+        if appearance == "scaled"
+    ]
+    if len(scaled) > appearances.count("raw") + appearances.count("only raw"):
         raise already_scaled(name, f"the values of {listed(scaled)} fit the scaled range, not the raw one")
 
 
-def refuse_raw(references: Sequence[NumberBaseline], found: Sequence[Appearance], name: str) -> None:
-    raw = [one.column for one, look in zip(references, found, strict=True) if look == "only raw"]
-    if len(raw) > found.count("scaled"):
+def refuse_raw(baselines: Sequence[NumberBaseline], appearances: Sequence[Appearance], name: str) -> None:
+    raw = [
+        training.column
+        for training, appearance in zip(baselines, appearances, strict=True)
+        if appearance == "only raw"
+    ]
+    if len(raw) > appearances.count("scaled"):
         raise DataError(
             f"{name} is not scaled: the values of {listed(raw)} fit the raw range, not the scaled one",
             "Pass the output of transform or, if these are scaled values, --assume-scaled "
@@ -46,26 +54,26 @@ def refuse_raw(references: Sequence[NumberBaseline], found: Sequence[Appearance]
         )
 
 
-def _look(reference: NumberBaseline, values: Floats) -> Appearance:
-    if not len(values) or reference.scaling is None:
+def _look(training: NumberBaseline, values: Floats) -> Appearance:
+    if not len(values) or training.scaling is None:
         return "unclear"
-    center, scale = reference.scaling
-    low, high = (reference.minimum - center) / scale, (reference.maximum - center) / scale
-    margin = _MARGIN * reference.scale / scale
-    fits_raw = (reference.minimum <= values) & (values <= reference.maximum)
+    center, scale = training.scaling
+    low, high = (training.minimum - center) / scale, (training.maximum - center) / scale
+    margin = _MARGIN * training.scale / scale
+    fits_raw = (training.minimum <= values) & (values <= training.maximum)
     fits_scaled = (low - margin <= values) & (values <= high + margin)
     # The values' z-scores if they are raw, and if they are scaled.
-    if_raw = (values - reference.center) / reference.scale
-    if_scaled = values * (scale / reference.scale) + (center - reference.center) / reference.scale
+    if_raw = (values - training.center) / training.scale
+    if_scaled = values * (scale / training.scale) + (center - training.center) / training.scale
     # Ranges can overlap, and a small training set has a narrow one. So the values must also be far more
     # likely as scaled ones than as raw ones, under Student's t with 4 degrees.
     log_odds = float(np.sum(5 * np.log(np.hypot(2, if_raw) / np.hypot(2, if_scaled)) + math.log(scale)))
     only_scaled = np.count_nonzero(fits_scaled & ~fits_raw) >= len(values) / 5
-    other_sign = values.max() < 0 < reference.minimum
+    other_sign = values.max() < 0 < training.minimum
     if only_scaled and log_odds > _LOG_ODDS and _is_standardized(if_scaled, if_raw, other_sign):
         return "scaled"
     # A rare 0/1 feature is too unlike a bell for those odds. Its scaled values are the range's ends.
-    if reference.rows and not fits_raw.all():
+    if training.rows and not fits_raw.all():
         at_ends = np.isclose(values, low, rtol=1e-5, atol=0) | np.isclose(values, high, rtol=1e-5, atol=0)
         if np.mean(at_ends & ~fits_raw) > 0.5:
             return "scaled"

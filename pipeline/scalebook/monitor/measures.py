@@ -39,11 +39,17 @@ class Measures:
         )
 
 
-def thresholds(references: Sequence[NumberBaseline]) -> Floats:
+def thresholds(baselines: Sequence[NumberBaseline]) -> Floats:
     """The values that `Measures.above` counts from."""
-    edges = np.full((len(references), 2 + max((len(one.edges) for one in references), default=0)), np.inf)
-    for row, one in zip(edges, references, strict=True):
-        row[: 2 + len(one.edges)] = np.nextafter(one.minimum, -np.inf), one.maximum, *one.edges
+    edges = np.full(
+        (len(baselines), 2 + max((len(training.edges) for training in baselines), default=0)), np.inf
+    )
+    for row, training in zip(edges, baselines, strict=True):
+        row[: 2 + len(training.edges)] = (
+            np.nextafter(training.minimum, -np.inf),
+            training.maximum,
+            *training.edges,
+        )
     return edges
 
 
@@ -52,8 +58,8 @@ def measure(baseline: Baseline, edges: Floats, cells: Cells, batch: Batch) -> Me
     above = np.zeros(edges.shape, np.int64)
     # Comparing and counting is several times as fast as a search or a histogram.
     if numbers.shape[1] >= _LONG_COLUMN:
-        for row, own, counts in zip(numbers, edges.tolist(), above, strict=True):
-            counts[:] = [np.count_nonzero(row > edge) for edge in own]
+        for row, column_edges, counts in zip(numbers, edges.tolist(), above, strict=True):
+            counts[:] = [np.count_nonzero(row > edge) for edge in column_edges]
     else:
         for block in cached_blocks(numbers):
             above[block] = _counted_above(numbers[block], edges[block])
@@ -80,11 +86,11 @@ def _varied(batch: Batch, column: str, constant: float | str | None) -> tuple[in
     dtype = batch.frame.schema.get(column)
     if dtype is None or not has_text(dtype) or constant == OTHER_LEVEL:
         return 0, 0
-    apart = batch.apart()
+    lenient = batch.apart()
     if not isinstance(constant, str) and (dtype.is_numeric() or dtype in (pl.String, pl.Boolean)):
-        numbers = values.number(apart, column)
-        unread = sum(len(fault.rows) for fault in apart.faults)
+        numbers = values.number(lenient, column)
+        unread = sum(len(fault.rows) for fault in lenient.faults)
         same = np.isclose(numbers, np.nan if constant is None else constant, rtol=1e-15, atol=0)
         return len(batch), int((~np.isnan(numbers) & ~same).sum()) + unread
-    coded = read_levels(apart, column)
+    coded = read_levels(lenient, column)
     return len(batch), int((~coded.where(None) & ~coded.where(str(constant or MISSING_LEVEL))).sum())

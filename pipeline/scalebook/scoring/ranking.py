@@ -38,16 +38,16 @@ def _in_order(parts: Parts, rows: int) -> Iterator[Floats]:
         sample = np.concatenate([scores[:: rows // 2**14 + 1].copy() for scores, _ in parts()])
         cuts = np.unique(np.quantile(sample, np.arange(1, ranges) / ranges, method="lower"))
     for low, high in pairwise([-np.inf, *cuts, np.inf]):
-        found = []
+        pieces = []
         for scores, totals in parts():
             within = (scores > low) & (scores <= high)
             # Only a cut can be a score that very many rows share.
             tied = within & (scores == high)
-            found.append((scores[within & ~tied], totals[:, within & ~tied]))
+            pieces.append((scores[within & ~tied], totals[:, within & ~tied]))
             if tied.any():
-                found.append((np.array([high]), totals[:, tied].sum(axis=1, keepdims=True)))
-        scores = np.concatenate([one for one, _ in found])
+                pieces.append((np.array([high]), totals[:, tied].sum(axis=1, keepdims=True)))
+        scores = np.concatenate([piece_scores for piece_scores, _ in pieces])
         if len(scores):
             order = np.argsort(scores)
             starts = np.flatnonzero(np.diff(scores[order], prepend=-np.inf))
-            yield np.add.reduceat(np.hstack([totals for _, totals in found])[:, order], starts, axis=1)
+            yield np.add.reduceat(np.hstack([totals for _, totals in pieces])[:, order], starts, axis=1)

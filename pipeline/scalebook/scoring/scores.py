@@ -107,7 +107,7 @@ class Scorer(ExitStack):
         self._rows.append((rows.target, rows.weight, rows.offset, rows.linear))
         self._sums = self._sums + rows.sums
         self._weight = self._weight + float(rows.weight.sum())
-        self._by_level = [mine + more for mine, more in zip(self._by_level, rows.by_level, strict=True)]
+        self._by_level = [so_far + more for so_far, more in zip(self._by_level, rows.by_level, strict=True)]
         self.least_target = min(self.least_target, rows.target.min(initial=np.inf))
 
     @property
@@ -130,7 +130,7 @@ class Scorer(ExitStack):
                 yield rank, _totals(equation.link, target, weight, offset, linear)
 
         gini, auc, deciles = ranked(parts, int(rows), exposure, observed)
-        found = {
+        summary = {
             "rows": int(rows),
             "deviance": deviance / self._weight,
             "null_deviance": self._null_deviance(equation.family, observed / exposure),
@@ -151,7 +151,7 @@ class Scorer(ExitStack):
             "by_decile": [{"decile": number, **_entries(totals)} for number, totals in deciles],
             "by_level": levels,
         }
-        return found | ({"auc": auc} if equation.family_name == "binomial" else {}) | tables
+        return summary | ({"auc": auc} if equation.family_name == "binomial" else {}) | tables
 
     def _null_deviance(self, family: Family, rate: float) -> float:
         """Of the best constant on these rows, beside the offset. Newton's method finds it."""

@@ -18,19 +18,19 @@ class Aliases:
     @classmethod
     def after(cls, head: StoredEntry | None, chain: Chain, trust: Trust | None) -> "Aliases":
         """An entry that is not trusted counts for what it moved, but not for its list of the aliases."""
-        doubted: list[StoredEntry] = []
+        untrusted: list[StoredEntry] = []
         try:
             while head and trust and trust.objection(head):
-                doubted.append({"number": head["number"], "moved": head.get("moved", {})})
+                untrusted.append({"number": head["number"], "moved": head.get("moved", {})})
                 head = chain.read(head["number"] - 1) if head["number"] > 1 else None
-            found = cls._listed(head, chain) if head else cls()
-            for entry in reversed(doubted):
-                found = found.moved(
+            aliases = cls._listed(head, chain) if head else cls()
+            for entry in reversed(untrusted):
+                aliases = aliases.moved(
                     {alias: move["to"] for alias, move in entry["moved"].items()}, entry["number"]
                 )
         except (LookupError, TypeError, ValueError, AttributeError):
             raise IntegrityError("the ledger's last entries were not written by scalebook", RESTORE) from None
-        return found
+        return aliases
 
     @classmethod
     def _listed(cls, head: StoredEntry, chain: Chain) -> "Aliases":

@@ -115,11 +115,11 @@ class Archive:
 
     def _failures(self) -> dict[int, Stopped]:
         """By the entry that each retracts. Only entries that are new since the last call are searched."""
-        searched, found = self._known_failures
+        searched, failures = self._known_failures
         length = self.ledger.chain.length()
-        found |= _retractions(self.ledger.mentioning(["retracts"], after=searched))
-        self._known_failures = length, found
-        return dict(found)
+        failures |= _retractions(self.ledger.mentioning(["retracts"], after=searched))
+        self._known_failures = length, failures
+        return dict(failures)
 
     def resolve_for_run(self, alias: str, run: list[str], remember: bool) -> str:
         """What the alias named when this run first asked, even if that try was killed before any entry."""
@@ -127,9 +127,9 @@ class Archive:
         length = self.ledger.chain.length()
         text = self.blobs.get(name)
         if text is None:
-            found = self.resolve(alias, length)
+            artifact_id = self.resolve(alias, length)
             if not remember or self.blobs.put_if_absent(name, str(length).encode()):
-                return found
+                return artifact_id
             text = self.blobs.get(name) or b""
         # The file holds an entry's number and not an id, so it can only name what the ledger once did.
         if not text.isdigit() or int(text) > self.ledger.chain.length():
@@ -153,7 +153,7 @@ class Archive:
         if len(reference) == 64 and self.has(reference.lower()):
             return reference.lower()
         self.check_exists()
-        matches = [found for found in self.ids() if found.startswith(reference.lower())]
+        matches = [artifact_id for artifact_id in self.ids() if artifact_id.startswith(reference.lower())]
         if len(matches) != 1:
             raise ConfigError(
                 f"the store at {self.folder} has {counted(len(matches), 'artifact')} whose id starts with "
@@ -177,10 +177,10 @@ def _retracted(entry: Entry, failure: Stopped) -> Entry:
     assert isinstance(entry.event, Published)
     unpublished = set(failure.unpublished)
     done = {
-        "outputs": tuple(one for one in entry.event.outputs if one.path not in unpublished),
-        "removed": tuple(one for one in entry.event.removed if one.path not in unpublished),
+        "outputs": tuple(output for output in entry.event.outputs if output.path not in unpublished),
+        "removed": tuple(removal for removal in entry.event.removed if removal.path not in unpublished),
     }
-    stored = entry.stored | {key: [one.as_json() for one in files] for key, files in done.items()}
+    stored = entry.stored | {key: [file.as_json() for file in files] for key, files in done.items()}
     stored |= {"outcome": "failed", "error": failure.error}
     event = entry.event.model_copy(update=done)
     return entry.model_copy(update={"outcome": "failed", "event": event, "stored": stored})

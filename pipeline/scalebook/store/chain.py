@@ -29,10 +29,10 @@ def hash_of(entry: StoredEntry) -> str:
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> StoredEntry:
     """The hash covers only the last value of a repeated key, and another reader may take the first."""
-    found = dict(pairs)
-    if len(found) < len(pairs):
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
         raise ValueError("a key is repeated")
-    return found
+    return fields
 
 
 def broken_link(earlier: int, later: int) -> IntegrityError:
@@ -89,8 +89,8 @@ class Chain:
         return content
 
     def contents(self, numbers: Iterable[int]) -> Iterator[bytes]:
-        with in_order(self.content, numbers, _REQUESTS_AT_ONCE if self.blobs.is_remote else 1) as found:
-            yield from found
+        with in_order(self.content, numbers, _REQUESTS_AT_ONCE if self.blobs.is_remote else 1) as contents:
+            yield from contents
 
     def read(self, number: int) -> StoredEntry:
         return self.parsed(number, self.content(number))
@@ -100,7 +100,7 @@ class Chain:
             entry: StoredEntry = json.loads(content, object_pairs_hook=_without_repeats)
             is_intact = hash_of(entry) == entry["hash"]
             version = int(entry["format_version"])
-            own_number = entry["number"]
+            stated_number = entry["number"]
         except (ValueError, LookupError, TypeError, AttributeError):
             is_intact = False
         if not is_intact:
@@ -110,8 +110,10 @@ class Chain:
             raise IntegrityError(
                 f"ledger entry {number} has the newer format {version}", "Upgrade scalebook."
             )
-        if own_number != number:
-            problem = f"ledger entry {number} is out of order: {self.place(number)} holds entry {own_number}"
+        if stated_number != number:
+            problem = (
+                f"ledger entry {number} is out of order: {self.place(number)} holds entry {stated_number}"
+            )
             raise IntegrityError(problem, RESTORE)
         return entry
 

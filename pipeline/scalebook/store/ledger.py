@@ -82,7 +82,7 @@ class Ledger:
 
         They come newest first or, with `after`, from that number on.
         """
-        texts = [[json.dumps(one).encode() for one in group] for group in wanted]
+        texts = [[json.dumps(text).encode() for text in group] for group in wanted]
         texts += [[json.dumps(start)[:-1].encode()]] if start else []
         length = self.chain.length()
         numbers = range(length, 0, -1) if after is None else range(after + 1, length + 1)

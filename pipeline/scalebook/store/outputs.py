@@ -30,7 +30,7 @@ def current_outputs(archive: Archive, under: str = "") -> dict[str, list[Recorde
     If that entry is unconfirmed, the path may still hold what it held before, which is then listed too.
     With `under`, only the paths that start so are sure to be there.
     """
-    found: dict[str, list[RecordedOutput]] = {}
+    by_path: dict[str, list[RecordedOutput]] = {}
     settled: set[str] = set()
     mirrored: set[str] = set()
     for entry in archive.history(start=under):
@@ -39,11 +39,11 @@ def current_outputs(archive: Archive, under: str = "") -> dict[str, list[Recorde
             continue
         for file in event.outputs:
             if file.path not in settled:
-                found.setdefault(file.path, []).append(RecordedOutput(entry, file))
+                by_path.setdefault(file.path, []).append(RecordedOutput(entry, file))
         written = {file.path for file in event.outputs}
         if entry.outcome != "unconfirmed":
             settled |= written
         settled |= {file.path for file in event.removed} - written
         if event.mirrored:
             mirrored.add(event.mirrored)
-    return found
+    return by_path

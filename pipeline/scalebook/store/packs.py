@@ -29,10 +29,10 @@ class Packs:
         for first in firsts[:: numbers.step]:
             run = range(first, min(first + SIZE, last + 1))
             text = self._text(run)
-            if all(any(one in text for one in texts) for texts in wanted):
+            if all(any(word in text for word in texts) for texts in wanted):
                 entries = list(zip(run, text.split(_BETWEEN), strict=False))[:: numbers.step]
                 for number, content in entries:
-                    if number in numbers and all(any(one in content for one in texts) for texts in wanted):
+                    if number in numbers and all(any(word in content for word in texts) for texts in wanted):
                         yield number
 
     def _text(self, run: range) -> bytes:

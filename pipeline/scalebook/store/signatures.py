@@ -73,7 +73,9 @@ class Trust:
     def of(cls, files: Iterable[PathText]) -> "Trust | None":
         """The public keys in these files, or else in SCALEBOOK_TRUST."""
         given = list(files) or list(filter(None, [os.environ.get("SCALEBOOK_TRUST")]))
-        return cls({_fingerprint(key): key for one in given for key in _public_keys(one)}) if given else None
+        return (
+            cls({_fingerprint(key): key for file in given for key in _public_keys(file)}) if given else None
+        )
 
     def objection(self, entry: Mapping[str, Any]) -> str | None:
         from cryptography.exceptions import InvalidSignature
