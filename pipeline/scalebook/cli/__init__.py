@@ -19,17 +19,20 @@ from scalebook.phrases import printable
 
 
 class _WarningCollector(logging.Handler):
+    """Prints each warning as it comes, and keeps it for --json."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.said: list[str] = []
+        self.messages: list[str] = []
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.said.append(record.getMessage())
+        self.messages.append(record.getMessage())
         _complain(f"warning: {printable(record.getMessage())}")
 
 
 def _complain(text: str) -> None:
-    with suppress(OSError):  # With standard error gone too, only the status is left to tell.
+    # If standard error cannot be written, the exit status still shows the failure.
+    with suppress(OSError):
         if sys.stderr:
             print(text, file=sys.stderr)
 
@@ -44,31 +47,30 @@ def invoke(arguments: Sequence[str]) -> int:
         logger.removeHandler(warnings)
     if isinstance(result, int):
         return result
-    error, data = result.error, result.data | {"warnings": warnings.said}
+    error, data = result.error, result.data | {"warnings": warnings.messages}
     if error:
         described = {"type": type(error).__name__, "message": error.problem, "remedy": error.remedy}
         data |= error.details | {"error": described, "exit_status": error.exit_status}
-    print_error = _print(lambda: print(json.dumps(data)) if "--json" in arguments else result.show())
+    show = (lambda: print(json.dumps(data))) if "--json" in arguments else result.show
+    print_error = _print(show)
     for problem in filter(None, (error, print_error)):
-        _complain("error: " + "\n".join(map(printable, str(problem).split("\n"))))
+        lines = str(problem).split("\n")
+        _complain("error: " + "\n".join(map(printable, lines)))
     # What the job found matters more than that it could not be shown.
     error = error or print_error
     return error.exit_status if error else 0
 
 
 def _outcome(arguments: Sequence[str]) -> CommandResult | int:
-    """A status is from --help or --version, which print for themselves."""
-    error: ScalebookError
+    """Gives a bare exit status for --help and --version, which print their own output."""
     try:
-        result = app_for(arguments)(
-            list(arguments) or ["--help"], prog_name="scalebook", standalone_mode=False
-        )
-        if result == 130:  # Typer's answer to Ctrl-C
-            raise KeyboardInterrupt
-        return result if isinstance(result, CommandResult) else int(result or 0)
-    except Exception as raised:
-        error = _explained(raised)
-    return CommandResult({}, lambda: None, error)
+        app = app_for(arguments)
+        result = app(list(arguments) or ["--help"], prog_name="scalebook", standalone_mode=False)
+    except Exception as error:
+        return CommandResult({}, lambda: None, _explained(error))
+    if result == 130:  # Typer turns Ctrl-C into this status.
+        raise KeyboardInterrupt
+    return result if isinstance(result, CommandResult) else int(result or 0)
 
 
 def _explained(error: Exception) -> ScalebookError:
@@ -87,14 +89,15 @@ def _explained(error: Exception) -> ScalebookError:
 
 
 def _print(show: Callable[[], object]) -> ScalebookError | None:
-    """Gives the reason if standard output could not take it."""
+    """Call `show` and flush standard output. Gives the error, if either fails."""
     try:
         show()
         sys.stdout.flush()
     except OSError as error:
         # Python would try again at its exit, and print a complaint of its own.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if not isinstance(error, BrokenPipeError):  # There, the reader, such as `head`, has what it wanted.
+        # A broken pipe is no error: it means that a reader such as `head` has all that it wants.
+        if not isinstance(error, BrokenPipeError):
             return InputOutputError(
                 f"cannot write to standard output: {error.strerror}",
                 "The job's own work is not affected. Send the output elsewhere, or make room for it.",
@@ -105,7 +108,7 @@ def _print(show: Callable[[], object]) -> ScalebookError | None:
 
 
 class _Terminated(BaseException):
-    pass
+    """Raised on SIGTERM, so that the job cleans up as it does after Ctrl-C."""
 
 
 def _terminate(*_: object) -> NoReturn:
@@ -141,7 +144,7 @@ def main() -> NoReturn:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         status = invoke(sys.argv[1:])
-        _print(lambda: None)
+        _print(lambda: None)  # Flushes what --help or --version printed.
     except (_Terminated, KeyboardInterrupt) as stop:
         _complain("error: stopped by a signal. No output is half written.")
         status = 128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)

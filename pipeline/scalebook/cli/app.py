@@ -16,13 +16,14 @@ import scalebook as sb
 from scalebook.cli.commands import COMMANDS, Command
 from scalebook.errors import ConfigError, DriftError, ScalebookError
 from scalebook.options import Flag, StoreOptions
+from scalebook.results import Json
 
 _JSON = Annotated[bool, Flag("Print one JSON object, for errors too.")]
 
 
 @dataclass(frozen=True)
 class CommandResult:
-    data: dict[str, Any]  # for --json
+    data: Json  # for --json
     show: Callable[[], object]  # prints the data for people
     error: ScalebookError | None = None  # a finding that sets the exit status
 
@@ -39,9 +40,11 @@ def app_for(arguments: Sequence[str]) -> typer.Typer:
     app.callback()(_root)
     named = next((word for word in arguments if not word.startswith("-")), None)
     for name, command in COMMANDS.items():
-        if name == named or named not in COMMANDS:
-            function = _built(name, command) if name == named else lambda: None
-            app.command(name, help=command.summary, rich_help_panel=command.panel)(function)
+        register = app.command(name, help=command.summary, rich_help_panel=command.panel)
+        if name == named:
+            register(_command_function(name, command))
+        elif named not in COMMANDS:
+            register(lambda: None)
     return app
 
 
@@ -61,12 +64,13 @@ def _root(
     pass
 
 
-def _built(name: str, command: Command) -> Callable[..., CommandResult]:
+def _command_function(name: str, command: Command) -> Callable[..., CommandResult]:
+    """A function that calls the command's verb, with a signature from which Typer makes the flags."""
     verb = pkgutil.resolve_name(f"scalebook.jobs.{command.verb}")
     declared = {parameter.name: parameter for parameter in inspect.signature(verb).parameters.values()}
-    is_of_store = declared.pop("self", None) is not None
+    is_store_method = declared.pop("self", None) is not None
     hints = {key: parameter.annotation for key, parameter in declared.items()} | {"json": _JSON}
-    if is_of_store:
+    if is_store_method:
         hints["store"] = StoreOptions.__annotations__["store"]
 
     def run(json: bool, **parsed: Any) -> CommandResult:
@@ -76,9 +80,13 @@ def _built(name: str, command: Command) -> Callable[..., CommandResult]:
         if name == "log" and not json:
             given.setdefault("limit", 50)
         keywords = dict(given)
-        store = [sb.Store(keywords.pop("store", None))] if is_of_store else []
+        if is_store_method:
+            store = sb.Store(keywords.pop("store", None))
+            call = partial(verb, store, **keywords)
+        else:
+            call = partial(verb, **keywords)
         with _progress_shown():
-            data, error = _called(partial(verb, *store, **keywords))
+            data, error = _result_and_error(call)
         if name == "drift" and data["severe"]:
             remedy = "Check the batch's units and columns. If the change is real, fit again."
             error = DriftError(f"severe drift in {given['source']}: {data['reasons']}", remedy)
@@ -92,22 +100,26 @@ def _built(name: str, command: Command) -> Callable[..., CommandResult]:
 
 
 def _parameter(name: str, hint: Any, is_required: bool) -> inspect.Parameter:
-    """What is not given is None, so that the verb's own default applies."""
-    kind, flag = get_args(hint)
-    kinds = {get_origin(member) or member for member in (kind, *get_args(kind))}
-    parsed: Any = (
-        list[str]
-        if kinds & {Sequence, Mapping}
-        else next(filter(kinds.__contains__, (bool, int, float)), str)
-    )
-    declaration = Argument(metavar=flag.metavar, help=flag.help)
-    if not flag.is_argument:
+    """The default is None, which `run` leaves out so that the verb's own default applies."""
+    verb_type, flag = get_args(hint)
+    parsed_type: Any = _parsed_type(verb_type)
+    if flag.is_argument:
+        declaration = Argument(metavar=flag.metavar, help=flag.help)
+    else:
         names = flag.names or [f"--{name.removesuffix('_').replace('_', '-')}"]
-        metavar = "" if parsed is bool else flag.metavar
+        metavar = "" if parsed_type is bool else flag.metavar
         declaration = Option(*names, metavar=metavar, help=flag.help, rich_help_panel=flag.panel)
     default = inspect.Parameter.empty if is_required else None
-    annotation = Annotated[parsed | None, declaration]
+    annotation = Annotated[parsed_type | None, declaration]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def _parsed_type(verb_type: object) -> type:
+    """What Typer should parse for a parameter of this type, which may be a union."""
+    members = {get_origin(member) or member for member in (verb_type, *get_args(verb_type))}
+    if members & {Sequence, Mapping}:
+        return list[str]
+    return next((scalar for scalar in (bool, int, float) if scalar in members), str)
 
 
 def _thresholds(pairs: list[str]) -> dict[str, float]:
@@ -117,7 +129,7 @@ def _thresholds(pairs: list[str]) -> dict[str, float]:
         raise ConfigError("--threshold takes KEY=NUMBER", "For example: --threshold psi=0.5") from None
 
 
-def _called(verb: Callable[[], Any]) -> tuple[dict[str, Any], ScalebookError | None]:
+def _result_and_error(verb: Callable[[], Json]) -> tuple[Json, ScalebookError | None]:
     """A job that holds some partitions has a result and an error."""
     try:
         return verb(), None
@@ -127,12 +139,13 @@ def _called(verb: Callable[[], Any]) -> tuple[dict[str, Any], ScalebookError | N
         return error.details, error
 
 
-def _print(command: Command, data: Mapping[str, Any], given: Mapping[str, Any]) -> None:
-    printer = pkgutil.resolve_name(
-        f"scalebook.cli.{'apply_display:plan' if 'plan' in data else command.printer}"
-    )
-    _, *wanted = inspect.signature(printer).parameters
-    printer(data, *map(given.get, wanted))
+def _print(command: Command, data: Json, given: Mapping[str, object]) -> None:
+    """A printer takes the result, and then any of the command's arguments that its signature names."""
+    is_dry_run = "plan" in data
+    printer_name = "apply_display:plan" if is_dry_run else command.printer
+    printer = pkgutil.resolve_name(f"scalebook.cli.{printer_name}")
+    _, *argument_names = inspect.signature(printer).parameters
+    printer(data, *map(given.get, argument_names))
 
 
 @contextmanager

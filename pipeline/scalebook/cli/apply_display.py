@@ -1,10 +1,10 @@
 """What transform, predict and drift print for people."""
 
 from collections.abc import Mapping
-from typing import Any
 
-from scalebook.cli.layout import pairs, table
+from scalebook.cli.layout import formatted, pairs, table
 from scalebook.phrases import counted, figure, listed, percent, printable
+from scalebook.results import ApplyResult, DriftResult, Json
 
 
 def _partition_counts(counts: Mapping[str, int]) -> str:
@@ -13,7 +13,7 @@ def _partition_counts(counts: Mapping[str, int]) -> str:
     return ", ".join([f"{counts['written']:,} written", f"{counts['skipped']:,} unchanged", *others])
 
 
-def applied(data: Mapping[str, Any], output: str) -> None:
+def applied(data: ApplyResult, output: str) -> None:
     rows = data["rows"]
     lines = [("Artifact", data["artifact"][:12]), ("Wrote", f"{counted(rows['output'], 'row')} to {output}")]
     if rows["rejected"]:
@@ -24,20 +24,18 @@ def applied(data: Mapping[str, Any], output: str) -> None:
         lines.append(("Held", listed(hold["partition"] for hold in data["held"])))
     if data["accepted"]:
         lines.append(("Accepted", listed(acceptance["batch"] for acceptance in data["accepted"])))
-    for key in ("missing", "unseen"):
-        if data[key]:
-            lines.append(
-                (key.capitalize(), ", ".join(f"{name} ({count:,})" for name, count in data[key].items()))
-            )
+    for label, counts in (("Missing", data["missing"]), ("Unseen", data["unseen"])):
+        if counts:
+            lines.append((label, ", ".join(f"{column} ({count:,})" for column, count in counts.items())))
     if data["drift"]:
         where = f" in {listed(data['drifted'], 3)}" if data["drifted"] else ""
         lines.append(("Drift", f"SEVERE{where}" if data["drift"]["severe"] else "ok"))
     pairs(lines)
 
 
-def plan(data: Mapping[str, Any]) -> None:
+def plan(data: ApplyResult) -> None:
     pairs([("Artifact", data["artifact"][:12])])
-    # Each change has a line. What is kept is summed up by its reason.
+    # Each partition that changes has a row. Those that are kept share one row for each reason.
     kept: dict[str, list[str]] = {}
     rows = []
     for step in data["plan"]:
@@ -50,22 +48,30 @@ def plan(data: Mapping[str, Any]) -> None:
     print("\nThis was a dry run. Nothing was written.")
 
 
-def drift(data: Mapping[str, Any]) -> None:
-    verdict = "BROKEN" if data["broken"] else "SEVERE" if data["severe"] else "ok"
-    pairs([("Artifact", data["artifact"][:12]), ("Rows", f"{data['rows']:,}"), ("Drift", verdict)])
-    rows = [
-        [
-            column["column"]
-            + (" (dropped)" if column["kind"] == "dropped" else "")
-            + (" !" if column["severe"] else ""),
-            "" if column["mean_shift"] is None else f"{column['mean_shift']:+z,.2f}",
-            "" if column["spread_ratio"] is None else f"{column['spread_ratio']:,.2f}",
-            *(percent(column[key]) for key in ("out_of_range", "missing", "unseen")),
-            "" if column["psi"] is None else f"{column['psi']:.3f}",
-            figure(column["prediction_shift"], 3),
-        ]
-        for column in data["columns"]
+def _drift_row(column: Json) -> list[str]:
+    name = column["column"]
+    if column["kind"] == "dropped":
+        name += " (dropped)"
+    if column["severe"]:
+        name += " !"
+    return [
+        name,
+        formatted(column["mean_shift"], "+z,.2f"),
+        formatted(column["spread_ratio"], ",.2f"),
+        *(percent(column[key]) for key in ("out_of_range", "missing", "unseen")),
+        formatted(column["psi"], ".3f"),
+        figure(column["prediction_shift"], 3),
     ]
+
+
+def drift(data: DriftResult) -> None:
+    verdict = "ok"
+    if data["broken"]:
+        verdict = "BROKEN"
+    elif data["severe"]:
+        verdict = "SEVERE"
+    pairs([("Artifact", data["artifact"][:12]), ("Rows", f"{data['rows']:,}"), ("Drift", verdict)])
+    rows = [_drift_row(column) for column in data["columns"]]
     table(["column", "shift", "spread", "outside", "missing", "unseen", "PSI", "effect"], rows)
     print("\nshift: of the mean, in training scales. spread: ratio to training's.")
     print("outside: of the training range.")

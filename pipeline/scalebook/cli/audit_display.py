@@ -1,37 +1,35 @@
 """What the audit commands print for people."""
 
 import posixpath
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from scalebook.cli import score_display
-from scalebook.cli.display import MOST_SOURCES, constants
-from scalebook.cli.layout import heading, pairs, table
+from scalebook.cli.display import MOST_FEATURES, MOST_SOURCES, constants
+from scalebook.cli.layout import formatted, heading, pairs, table
 from scalebook.phrases import counted, figure, listed, printable
 from scalebook.reports import facts
+from scalebook.results import DiffResult, Json, LogResult, PromoteResult, TraceResult, VerifyResult
 from scalebook.store.archive import load
 
-Data = Mapping[str, Any]
 
-
-def _time(entry: Data) -> str:
+def _time(entry: Json) -> str:
     return str(entry["time"][:19].replace("T", " "))
 
 
-def _signer(entry: Data) -> str:
+def _signer(entry: Json) -> str:
     return str(entry.get("signer") or "")[:12]
 
 
-def _who(entry: Data) -> str:
-    tags = "".join(f", {key.replace('_', ' ')} {entry[key]}" for key in ("run_id", "note") if entry[key])
-    tags += f", signed by {_signer(entry)}" if _signer(entry) else ""
-    return (
-        f"{entry['action']} at {_time(entry)} UTC by {entry['user']} on {entry['host']} (entry "
-        f"{entry['number']}){tags}"
-    )
+def _who(entry: Json) -> str:
+    text = f"{entry['action']} at {_time(entry)} UTC by {entry['user']} on {entry['host']}"
+    text += f" (entry {entry['number']})"
+    for label, value in (("run id", entry["run_id"]), ("note", entry["note"]), ("signed by", _signer(entry))):
+        if value:
+            text += f", {label} {value}"
+    return text
 
 
-def _detail(entry: Data) -> str:
+def _detail(entry: Json) -> str:
     parts = []
     if "error" in entry:
         parts.append(f"{entry['outcome'].upper()}: {entry['error'].splitlines()[0]}")
@@ -46,40 +44,37 @@ def _detail(entry: Data) -> str:
     return "; ".join(filter(None, [*parts, entry["run_id"], entry["note"]]))
 
 
-def _changes(entry: Data) -> Iterator[str]:
-    written = dict.fromkeys(output["partition"] for output in entry["outputs"] if "partition" in output)
-    removals: dict[str, dict[str, None]] = {}
+def _changes(entry: Json) -> Iterator[str]:
+    # A partition may have several files. Dicts keep each name once, in order.
+    new = dict.fromkeys(output["partition"] for output in entry["outputs"] if "partition" in output)
+    removed_by_reason: dict[str, dict[str, None]] = {}
     for removal in entry.get("removed", ()):
         name = removal.get("partition") or posixpath.basename(removal["path"])
-        removals.setdefault(removal["reason"], {})[name] = None
-        written.pop(name, None)
-    if written:
-        yield f"new: {listed(written, 3)}"
-    for reason, names in removals.items():
+        removed_by_reason.setdefault(removal["reason"], {})[name] = None
+        new.pop(name, None)
+    if new:
+        yield f"new: {listed(new, 3)}"
+    for reason, names in removed_by_reason.items():
         yield f"{reason}: {listed(names, 3)}"
-    if entry.get("held"):
-        yield (
-            f"HELD ({entry['partitions']['held']:,}): "
-            f"{listed((hold['partition'] for hold in entry['held']), 3)}"
-        )
-    if entry.get("partitions", {}).get("skipped"):
-        yield f"{entry['partitions']['skipped']:,} unchanged"
-    if entry.get("accepted"):
-        yield f"ACCEPTED: {listed((acceptance['batch'] for acceptance in entry['accepted']), 3)}"
+    if held := [hold["partition"] for hold in entry.get("held", ())]:
+        yield f"HELD ({entry['partitions']['held']:,}): {listed(held, 3)}"
+    if unchanged := entry.get("partitions", {}).get("skipped"):
+        yield f"{unchanged:,} unchanged"
+    if accepted := [acceptance["batch"] for acceptance in entry.get("accepted", ())]:
+        yield f"ACCEPTED: {listed(accepted, 3)}"
     if entry.get("drifted"):
         yield f"drifted: {listed(entry['drifted'], 3)}"
-    if entry.get("loosened"):
-        changes = entry["loosened"].items()
-        yield f"LOOSENED: {listed(f'{key} {_setting(change)}' for key, change in changes)}"
+    if loosened := [f"{key} {_setting(change)}" for key, change in entry.get("loosened", {}).items()]:
+        yield f"LOOSENED: {listed(loosened)}"
 
 
-def _setting(change: Data) -> str:
+def _setting(change: Json) -> str:
     if isinstance(change["after"], bool):
         return "on" if change["after"] else "off"
     return f"from {change['before']:g} to {change['after']:g}"
 
 
-def log(data: Data) -> None:
+def log(data: LogResult) -> None:
     rows = [
         [
             str(entry["number"]),
@@ -93,60 +88,53 @@ def log(data: Data) -> None:
         ]
         for entry in data["entries"]
     ]
-    if rows:
-        table(
-            ["#", "time (UTC)", "user", "signer", "action", "name", "artifact", "outcome"],
-            rows,
-            (2, 3, 4, 5, 7),
-        )
-    else:
+    table(
+        ["#", "time (UTC)", "user", "signer", "action", "name", "artifact", "outcome"], rows, (2, 3, 4, 5, 7)
+    )
+    if not rows:
         print("No entries.")
     if data["more"]:
         print("\nThere are older entries. --limit N shows more.")
 
 
-def trace(data: Data, store: str | None) -> None:
-    job, artifact = data["job"], load(data["artifact"], store=store)
-    lines = [
-        ("File", f"{data['file']['path']}, SHA-256 {data['file']['sha256']}"),
-        ("Written as", data["file"]["written_as"]),
-        ("Job", _who(job)),
-    ]
+def _traced_job(data: TraceResult) -> Iterator[tuple[str, str]]:
+    job = data["job"]
+    yield "File", f"{data['file']['path']}, SHA-256 {data['file']['sha256']}"
+    yield "Written as", data["file"]["written_as"]
+    yield "Job", _who(job)
     if job["outcome"] in ("unconfirmed", "failed"):
-        lines.append(("Caution", "that job was not seen to finish publishing its other files"))
+        yield "Caution", "that job was not seen to finish publishing its other files"
     if later := data["superseded"]:
-        what = f"by {later['action']} at {_time(later)} UTC (entry {later['number']}): {later['reason']}"
-        lines.append(("SUPERSEDED", what))
+        when = f"{_time(later)} UTC (entry {later['number']})"
+        yield "SUPERSEDED", f"by {later['action']} at {when}: {later['reason']}"
     if job["artifact"] != data["artifact"]:
-        lines.append(("Restored", "with the artifact that first issued it, not the job's own"))
+        yield "Restored", "with the artifact that first issued it, not the job's own"
     elif "reference" in job:
-        lines.append(("Asked for", job["reference"]))
-    lines += [("Input", f"{file['path']}, SHA-256 {file['sha256']}") for file in job["inputs"][:MOST_SOURCES]]
+        yield "Asked for", job["reference"]
+    for file in job["inputs"][:MOST_SOURCES]:
+        yield "Input", f"{file['path']}, SHA-256 {file['sha256']}"
     if rest := job["inputs"][MOST_SOURCES:]:
-        lines.append(("", f"and {counted(len(rest), 'more file')}; --json lists them all"))
+        yield "", f"and {counted(len(rest), 'more file')}; --json lists them all"
     digests = {file["sha256"] for file in job["inputs"]}
-    lines += [
-        ("Accepted", acceptance["objection"])
-        for acceptance in job.get("accepted", ())
-        if digests & set(acceptance["inputs"])
-    ]
-    if earlier := data["earlier_jobs"]:
-        lines.append(
-            (
-                "Also made by",
-                listed(f"entry {other['number']} ({other['artifact'][:12]})" for other in earlier),
-            )
-        )
-    pairs(lines)
+    for acceptance in job.get("accepted", ()):
+        if digests & set(acceptance["inputs"]):
+            yield "Accepted", acceptance["objection"]
+    if earlier := [f"entry {other['number']} ({other['artifact'][:12]})" for other in data["earlier_jobs"]]:
+        yield "Also made by", listed(earlier)
+
+
+def trace(data: TraceResult, store: str | None) -> None:
+    artifact = load(data["artifact"], store=store)
+    pairs(_traced_job(data))
     heading("The constants")
     history = [("Made", _who(data["made"]))] if data["made"] else []
     history += [("Promoted", f"to {listed(entry['moved'])}: {_who(entry)}") for entry in data["promotions"]]
     lineage = facts.lineage(artifact, MOST_SOURCES)
     pairs([("Name", artifact.config.name), *facts.overview(artifact), *history, *lineage])
-    constants(artifact, most=40)
+    constants(artifact, MOST_FEATURES)
 
 
-def promoted(data: Data) -> None:
+def promoted(data: PromoteResult) -> None:
     before = f" (it was {data['previous'][:12]})" if data["previous"] else ""
     print(printable(f"{data['alias']} is now {data['artifact'][:12]}{before}"))
     changes = data["changes"]
@@ -166,83 +154,80 @@ def promoted(data: Data) -> None:
         print("Its columns, levels and references are the same.")
 
 
-def _signed(value: float | None) -> str:
-    return "" if value is None else f"{value:+z.4g}"
+def _feature_label(feature: Json) -> str:
+    name, status = feature["feature"], feature["status"]
+    return str(name) if status == "changed" else f"{name} ({status})"
 
 
-def difference(data: Data) -> None:
+def _differs(feature: Json, *keys: str) -> bool:
+    return any(feature[f"{key}_a"] != feature[f"{key}_b"] for key in keys)
+
+
+def difference(data: DiffResult) -> None:
     pairs([("A", data["a"]), ("B", data["b"])])
     moved = [feature for feature in data["features"] if feature["status"] != "same"]
-
-    def name(feature: Data) -> str:
-        return str(feature["feature"]) + ("" if feature["status"] == "changed" else f" ({feature['status']})")
-
-    if rows := [
+    scalings = [
         [
-            name(feature),
+            _feature_label(feature),
             figure(feature["center_a"]),
             figure(feature["center_b"]),
-            _signed(feature["center_shift"]),
+            formatted(feature["center_shift"], "+z.4g"),
             figure(feature["scale_a"]),
             figure(feature["scale_b"]),
             figure(feature["scale_ratio"], 4),
         ]
         for feature in moved
-        if (feature["center_a"], feature["scale_a"]) != (feature["center_b"], feature["scale_b"])
-    ]:
-        table(["feature", "center A", "center B", "in scales", "scale A", "scale B", "ratio"], rows)
+        if _differs(feature, "center", "scale")
+    ]
+    table(["feature", "center A", "center B", "in scales", "scale A", "scale B", "ratio"], scalings)
     if regrouped := [feature["feature"] for feature in moved if feature["groups_changed"]]:
         print(printable(f"\nThe centers or scales within groups differ for {listed(regrouped)}."))
-    elif not rows:
+    elif not scalings:
         print("\nThe centers and scales are the same.")
-    if rows := [
+    coefficients = [
         [
-            name(feature),
+            _feature_label(feature),
             figure(feature["original_a"]),
             figure(feature["original_b"]),
-            _signed(feature["original_change"]),
-            _signed(feature["standardized_change"]),
+            formatted(feature["original_change"], "+z.4g"),
+            formatted(feature["standardized_change"], "+z.4g"),
         ]
         for feature in moved
-        if (feature["original_a"], feature["standardized_a"])
-        != (feature["original_b"], feature["standardized_b"])
-    ]:
-        table(["term", "original A", "original B", "change", "standardized change"], rows)
-    if rows := [
-        [setting["setting"], *("-" if setting[side] is None else str(setting[side]) for side in "ab")]
+        if _differs(feature, "original", "standardized")
+    ]
+    table(["term", "original A", "original B", "change", "standardized change"], coefficients)
+    settings = [
+        [
+            setting["setting"],
+            *("-" if value is None else str(value) for value in (setting["a"], setting["b"])),
+        ]
         for setting in data["settings"]
-    ]:
-        table(["setting", "A", "B"], rows, (0, 1, 2))
+    ]
+    table(["setting", "A", "B"], settings, (0, 1, 2))
     score_display.relativities(data["relativities"])
     if "predictions" in data:
         score_display.movement(data["predictions"])
 
 
-def verified(data: Data) -> None:
+def _verified_store(data: VerifyResult) -> Iterator[tuple[str, str]]:
+    yield "Ledger", f"{data['entries']:,} {'entry' if data['entries'] == 1 else 'entries'}, unbroken"
+    yield "Artifacts", f"{counted(data['artifacts'], 'file')}, intact"
+    for key, count in (data["signers"] or {}).items():
+        yield "Signed", f"{count:,} by the trusted key {key[:12]}"
+    if "outputs" in data:
+        yield "Outputs", f"{counted(data['outputs'], 'file')}, as issued"
+    if data["head_found_at"]:
+        yield "Earlier head", f"found at entry {data['head_found_at']}; nothing up to it has changed"
+    for artifact_id in data["unrecorded"]:
+        yield "Unrecorded", f"{artifact_id[:12]} is in no entry: a killed job left it, or entries were cut"
+
+
+def verified(data: VerifyResult) -> None:
     recomputed = [
         ("Recomputed", f"{check['artifact'][:12]}: {check['result']}") for check in data.get("recomputed", ())
     ]
     if "entries" not in data:
         pairs([("Artifact", f"{data['artifact']}, intact. Give --store to check a ledger too."), *recomputed])
         return
-    entries = f"{data['entries']:,} {'entry' if data['entries'] == 1 else 'entries'}"
-    lines = [
-        ("Ledger", f"{entries}, unbroken"),
-        ("Artifacts", f"{counted(data['artifacts'], 'file')}, intact"),
-    ]
-    lines += [
-        ("Signed", f"{count:,} by the trusted key {key[:12]}")
-        for key, count in (data["signers"] or {}).items()
-    ]
-    if "outputs" in data:
-        lines.append(("Outputs", f"{counted(data['outputs'], 'file')}, as issued"))
-    if data["head_found_at"]:
-        lines.append(
-            ("Earlier head", f"found at entry {data['head_found_at']}; nothing up to it has changed")
-        )
-    lines += [
-        ("Unrecorded", f"{artifact_id[:12]} is in no entry: a killed job left it, or entries were cut")
-        for artifact_id in data["unrecorded"]
-    ]
-    pairs([*lines, *recomputed, ("Head", data["head"] or "none")])
+    pairs([*_verified_store(data), *recomputed, ("Head", data["head"] or "none")])
     print("\nKeep the head elsewhere: `verify --head` then detects a cut or a rewrite.")

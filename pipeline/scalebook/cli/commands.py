@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 
 class Command(NamedTuple):
-    """Its functions are named, not imported, so that --help is quick."""
+    """The verb and the printer are given by name and imported on use, so that --help is quick."""
 
-    panel: str
+    panel: str  # the heading that --help lists it under
     summary: str
-    verb: str  # under scalebook.jobs
-    printer: str  # under scalebook.cli. It is given the result, and the arguments that it names.
+    verb: str  # module:function, under scalebook.jobs
+    printer: str  # module:function, under scalebook.cli
 
 
 COMMANDS = {
@@ -60,7 +60,7 @@ COMMANDS = {
         "score_display:evaluation",
     ),
     "show": Command(
-        "Inspect", "Show the constants, coefficients and lineage.", "inspecting:show", "display:artifact"
+        "Inspect", "Show the constants, coefficients and lineage.", "inspecting:show", "display:show"
     ),
     "report": Command(
         "Inspect", "Write a report, in the format of its extension.", "inspecting:report", "display:report"

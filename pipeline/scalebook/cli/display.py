@@ -2,8 +2,7 @@
 
 import json
 import sys
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import polars as pl
 
@@ -11,19 +10,20 @@ from scalebook.artifact.artifact import Artifact
 from scalebook.artifact.coefficients import MULTIPLIERS
 from scalebook.artifact.identity import table_of
 from scalebook.artifact.manifest import Manifest
-from scalebook.cli.layout import pairs, table
+from scalebook.cli.layout import formatted, pairs, table
 from scalebook.phrases import counted, figure
 from scalebook.reports import facts
+from scalebook.results import ArtifactResult, ExportResult, InitResult, Json, ReportResult, RunResult
 from scalebook.store.archive import is_reference, load
 
 MOST_SOURCES = 5
-_ROWS_AFTER_A_JOB = 40
+MOST_FEATURES = 40  # Only `show` lists more.
 
 
 def constants(artifact: Artifact, most: int | None = None) -> None:
     rows = [
         [
-            row["feature"] + " (response)" * (row["role"] == "response"),
+            f"{row['feature']} (response)" if row["role"] == "response" else row["feature"],
             *(figure(row[column]) for column in ("center", "scale", "minimum", "maximum")),
             f"{row['missing']:,}" if row["missing"] else "",
             row["unit"] or "",
@@ -34,14 +34,12 @@ def constants(artifact: Artifact, most: int | None = None) -> None:
 
 
 def _coefficients(artifact: Artifact, most: int | None = None) -> None:
-    columns = [
-        "standardized",
-        "original",
-        *filter(None, [MULTIPLIERS.get(artifact.model.link)]),
-        *(["std_error"] if artifact.model.std_errors else []),
-        "center",
-        "scale",
-    ]
+    columns = ["standardized", "original"]
+    if artifact.model.link in MULTIPLIERS:
+        columns.append(MULTIPLIERS[artifact.model.link])
+    if artifact.model.std_errors:
+        columns.append("std_error")
+    columns += ["center", "scale"]
     rows = [
         [row["term"], *(figure(row[column]) for column in columns), row["unit"] or ""]
         for row in facts.coefficients(artifact).iter_rows(named=True)
@@ -49,16 +47,16 @@ def _coefficients(artifact: Artifact, most: int | None = None) -> None:
     table(["term", *columns, "unit"], rows, (0, -1), most)
 
 
-def steps(artifact: Artifact, longest: int | None = None) -> None:
+def _steps(artifact: Artifact, longest: int | None = None) -> None:
     if artifact.manifest.steps:
         print()
         pairs(
-            (column, text if len(text) <= (longest or len(text)) else f"{text[:longest]}...")
+            (column, f"{text[:longest]}..." if longest and len(text) > longest else text)
             for column, text in facts.steps(artifact)
         )
 
 
-def _metrics(artifact: Artifact, metrics: Mapping[str, Any]) -> None:
+def _metrics(artifact: Artifact, metrics: Mapping[str, Json]) -> None:
     target = artifact.config.columns.target or ""
     if artifact.model.link != "identity":
         keys = ("deviance", "null_deviance", "observed", "fitted", "gini", "auc")
@@ -74,7 +72,7 @@ def _metrics(artifact: Artifact, metrics: Mapping[str, Any]) -> None:
             f"{scores['rows']:,}",
             figure(errors["rmse"], 5),
             figure(errors["mae"], 5),
-            "" if errors["r2"] is None else f"{errors['r2']:z.3f}",
+            formatted(errors["r2"], "z.3f"),
         ]
         for name, scores in metrics.items()
         for label, errors in ((name, scores), ("  mean only", scores["baseline"]))
@@ -82,71 +80,68 @@ def _metrics(artifact: Artifact, metrics: Mapping[str, Any]) -> None:
     table([target, "rows", "RMSE", "MAE", "R²"], rows)
 
 
-def _artifact_in(data: Mapping[str, Any]) -> Artifact:
-    """The new artifact that a result describes."""
-    manifest = {
-        key: value for key, value in data.items() if key in (*Manifest.model_fields, "id", "checksum")
-    }
-    return Artifact(
-        table_of(pl.DataFrame(data["constants"], infer_schema_length=None).to_dict()), json.dumps(manifest)
-    )
+def _artifact_in(data: RunResult) -> Artifact:
+    """Rebuild the new artifact from the job's result, which holds its manifest and its constants."""
+    footer_keys = (*Manifest.model_fields, "id", "checksum")
+    footer = {key: value for key, value in data.items() if key in footer_keys}
+    columns = pl.DataFrame(data["constants"], infer_schema_length=None).to_dict()
+    return Artifact(table_of(columns), json.dumps(footer))
 
 
-def artifact(data: Mapping[str, Any], artifact: str, store: str | None) -> None:
-    # An older format is shown with the fields that it has gained, so the result does not rebuild it.
+def show(data: ArtifactResult, artifact: str, store: str | None) -> None:
+    # For an older format the result has added fields, so it would not rebuild an artifact with this id.
     loaded = load(data["id"] if is_reference(artifact) else artifact, store=store)
     pairs([("Name", loaded.config.name), *facts.overview(loaded)])
     if loaded.manifest.model:
         _coefficients(loaded)
     constants(loaded)
-    steps(loaded)
+    _steps(loaded)
     print()
     pairs([*facts.lineage(loaded, MOST_SOURCES), *(("Note", caution) for caution in facts.cautions(loaded))])
 
 
-def new_artifact(data: Mapping[str, Any]) -> None:
+def new_artifact(data: RunResult) -> None:
     artifact = _artifact_in(data)
+    model = artifact.manifest.model
     pairs([("Artifact", f"{artifact.config.name} {artifact.id[:12]}"), *facts.overview(artifact)[1:]])
-    (_coefficients if artifact.manifest.model else constants)(artifact, _ROWS_AFTER_A_JOB)
-    steps(artifact, longest=200)
-    metrics, model = data.get("metrics"), artifact.manifest.model
-    if metrics:
-        _metrics(artifact, metrics)
+    if model:
+        _coefficients(artifact, MOST_FEATURES)
+    else:
+        constants(artifact, MOST_FEATURES)
+    _steps(artifact, longest=200)
+    if data.get("metrics"):
+        _metrics(artifact, data["metrics"])
     elif model and model.scores:
         _metrics(artifact, {str(model.scored_on).removeprefix("the "): model.scores})
     print()
-    places = [
-        ("Left out", f"{counted(result['missing_target'], f'{name} row')} with no target")
-        for name, result in (metrics or {}).items()
-        if result["missing_target"]
-    ]
-    if drifts := data.get("drift"):
-        places.append(
-            (
-                "Drift",
-                ", ".join(
-                    f"{name} {'SEVERE' if result['severe'] else 'ok'}" for name, result in drifts.items()
-                ),
-            )
-        )
-    if data["output"]:
-        places.append(
-            ("Wrote", f"{data['output']}: {', '.join(data['files'])}" if "files" in data else data["output"])
-        )
+    pairs(_closing_lines(data, artifact.config.name))
+
+
+def _closing_lines(data: RunResult, name: str) -> Iterator[tuple[str, str]]:
+    for partition, scores in (data.get("metrics") or {}).items():
+        if scores["missing_target"]:
+            yield "Left out", f"{counted(scores['missing_target'], f'{partition} row')} with no target"
+    if data.get("drift"):
+        verdicts = [
+            f"{partition} {'SEVERE' if drift['severe'] else 'ok'}"
+            for partition, drift in data["drift"].items()
+        ]
+        yield "Drift", ", ".join(verdicts)
+    if output := data["output"]:
+        yield "Wrote", f"{output}: {', '.join(data['files'])}" if "files" in data else output
     if data["store"]:
-        places.append(("Stored", f"{artifact.config.name}@latest in {data['store']}"))
-    pairs(places)
+        yield "Stored", f"{name}@latest in {data['store']}"
 
 
-def draft(data: Mapping[str, Any], output: str | None) -> None:
+def draft(data: InitResult, output: str | None) -> None:
     _verbatim(f"Wrote {output}. Read it, then: scalebook run {output}\n" if output else data["config"])
 
 
-def query(data: Mapping[str, Any]) -> None:
+def query(data: ExportResult) -> None:
     _verbatim(data["sql"] + "\n")
 
 
-def report(data: Mapping[str, Any]) -> None:
+def report(data: ReportResult) -> None:
     print(f"Wrote {data['output']}")
 
 

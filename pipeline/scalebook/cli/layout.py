@@ -4,17 +4,26 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
 
 from scalebook.phrases import printable
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+    from rich.progress import TaskID
 
 _PATIENCE = 0.5  # seconds of work before a progress bar appears
 
 
-def _print(renderable: Any) -> None:
+def formatted(value: float | None, spec: str) -> str:
+    """A table's cell, which is empty if there is no value."""
+    return "" if value is None else format(value, spec)
+
+
+def _print(renderable: "RenderableType") -> None:
     from rich.console import Console
 
-    # In a log or a pipe, lines stay whole.
+    # Output that goes to a log or a pipe is never wrapped.
     console = Console(width=None if sys.stdout.isatty() else 10_000, highlight=False)
     with console.capture() as captured:
         console.print(renderable)
@@ -29,6 +38,7 @@ def heading(text: str) -> None:
 
 
 def pairs(items: Iterable[tuple[str, str]]) -> None:
+    """Print labels and their texts in two aligned columns."""
     lines = [(printable(label), printable(text)) for label, text in items]
     if not sys.stdout.isatty():
         width = max((len(label) for label, _ in lines), default=0)
@@ -50,45 +60,50 @@ def table(
     most: int | None = None,
     more: str = "`scalebook show` lists them all.",
 ) -> None:
-    """Numbers are never cut or wrapped; text gives way."""
+    """Print the first `most` rows, without the columns that are empty. With no rows, print nothing.
+
+    Only the text columns wrap in a narrow terminal, so that a number is never cut.
+    """
     from rich import box
     from rich.table import Table
     from rich.text import Text
 
-    left = {index % len(header) for index in text_columns}
+    if not rows:
+        return
+    text_indices = {index % len(header) for index in text_columns}
     used = [index for index in range(len(header)) if any(row[index] for row in rows)]
-    shown = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for index in used:
-        justify: Any = "left" if index in left else "right"
-        shown.add_column(
-            Text(printable(header[index])), justify=justify, overflow="fold", no_wrap=index not in left
-        )
+        is_text = index in text_indices
+        title = Text(printable(header[index]))
+        grid.add_column(title, justify="left" if is_text else "right", overflow="fold", no_wrap=not is_text)
     for row in rows[:most]:
-        shown.add_row(*(Text(printable(row[index])) for index in used))
+        grid.add_row(*(Text(printable(row[index])) for index in used))
     print()
-    _print(shown)
+    _print(grid)
     if most and len(rows) > most:
         print(f"... and {len(rows) - most:,} more. {more}")
 
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, int, int | None], None]]:
-    """On standard error. It leaves no trace."""
+    """Show the current step on standard error, and erase the bar when the block ends."""
     from rich.console import Console
     from rich.progress import Progress
 
     bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
     began = time.monotonic()
-    steps: dict[str, Any] = {}
+    steps: dict[str, TaskID] = {}
 
     def progress(step: str, done: int, total: int | None) -> None:
-        if time.monotonic() - began > _PATIENCE:
-            if step not in steps:
-                for earlier in steps.values():
-                    bar.update(earlier, visible=False)
-                steps[step] = bar.add_task(step, total=total)
-                bar.start()
-            bar.update(steps[step], completed=done, description=step if total else f"{step}: {done:,} rows")
+        if time.monotonic() - began <= _PATIENCE:
+            return
+        if step not in steps:
+            for earlier in steps.values():
+                bar.update(earlier, visible=False)
+            steps[step] = bar.add_task(step, total=total)
+            bar.start()
+        bar.update(steps[step], completed=done, description=step if total else f"{step}: {done:,} rows")
 
     try:
         yield progress

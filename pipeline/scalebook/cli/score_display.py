@@ -1,60 +1,46 @@
 """What evaluate and diff print about predictions."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from scalebook.cli.layout import pairs, table
+from scalebook.cli.layout import formatted, pairs, table
 from scalebook.phrases import figure
-
-Data = Mapping[str, Any]
-_MOST_LEVELS = 60
-_MORE = "--json lists them all."
+from scalebook.results import EvaluateResult, Json
 
 
-def _change(share: float | None) -> str:
-    return "" if share is None else f"{share:+z.1%}"
+def _level_table(header: list[str], rows: list[list[str]]) -> None:
+    table(["factor", "level", *header], rows, (0, 1), most=60, more="--json lists them all.")
 
 
-def evaluation(data: Data) -> None:
+def _totals(group: Json) -> list[str]:
+    ratio = f"{group['observed'] / group['fitted']:.3f}" if group["fitted"] else ""
+    amounts = [figure(group[key], 5) for key in ("exposure", "observed", "fitted")]
+    return [f"{group['rows']:,}", *amounts, ratio]
+
+
+def evaluation(data: EvaluateResult) -> None:
+    rows = f"{data['rows']:,}"
+    if data["missing_target"]:
+        rows += f", and {data['missing_target']:,} with no target"
+    deviance = (
+        f"{figure(data['deviance'])} ({data['family']}); a constant has {figure(data['null_deviance'])}"
+    )
     lines = [
         ("Artifact", data["artifact"][:12]),
-        (
-            "Rows",
-            f"{data['rows']:,}"
-            + (f", and {data['missing_target']:,} with no target" if data["missing_target"] else ""),
-        ),
-        (
-            "Deviance",
-            f"{figure(data['deviance'])} ({data['family']}); a constant has {figure(data['null_deviance'])}",
-        ),
+        ("Rows", rows),
+        ("Deviance", deviance),
         ("Observed", figure(data["observed"])),
         ("Fitted", figure(data["fitted"])),
     ]
-    pairs(
-        lines
-        + [
-            (label, f"{data[key]:.4f}")
-            for label, key in (("Gini", "gini"), ("AUC", "auc"))
-            if data.get(key) is not None
-        ]
-    )
-
-    def totals(group: Data) -> list[str]:
-        ratio = f"{group['observed'] / group['fitted']:.3f}" if group["fitted"] else ""
-        return [
-            f"{group['rows']:,}",
-            *(figure(group[key], 5) for key in ("exposure", "observed", "fitted")),
-            ratio,
-        ]
-
+    for label, score in (("Gini", data.get("gini")), ("AUC", data.get("auc"))):
+        if score is not None:
+            lines.append((label, f"{score:.4f}"))
+    pairs(lines)
     header = ["rows", "exposure", "observed", "fitted", "ratio"]
-    table(["decile", *header], [[str(decile["decile"]), *totals(decile)] for decile in data["by_decile"]])
-    if data["by_level"]:
-        rows = [[level["factor"], level["level"], *totals(level)] for level in data["by_level"]]
-        table(["factor", "level", *header], rows, (0, 1), _MOST_LEVELS, _MORE)
+    table(["decile", *header], [[str(decile["decile"]), *_totals(decile)] for decile in data["by_decile"]])
+    _level_table(header, [[level["factor"], level["level"], *_totals(level)] for level in data["by_level"]])
 
 
-def relativities(levels: Sequence[Data]) -> None:
+def relativities(levels: Sequence[Json]) -> None:
     rows = [
         [
             level["factor"],
@@ -64,35 +50,27 @@ def relativities(levels: Sequence[Data]) -> None:
         ]
         for level in levels
     ]
-    if rows:
-        table(["factor", "level", "relativity A", "relativity B"], rows, (0, 1), _MOST_LEVELS, _MORE)
+    _level_table(["relativity A", "relativity B"], rows)
 
 
-def movement(data: Data) -> None:
+def _span(bucket: Json) -> str:
+    if bucket["from"] is None:
+        return f"below {bucket['to']:+.0%}"
+    if bucket["to"] is None:
+        return f"{bucket['from']:+.0%} or more"
+    return f"{bucket['from']:+.0%} to {bucket['to']:+.0%}"
+
+
+def movement(data: Json) -> None:
+    totals = f"{figure(data['total_a'])} becomes {figure(data['total_b'])}"
     print()
-    pairs(
-        [
-            (
-                "Predictions",
-                f"{data['rows']:,} rows: {figure(data['total_a'])} becomes {figure(data['total_b'])} "
-                f"({_change(data['change'])})",
-            )
-        ]
-    )
+    pairs([("Predictions", f"{data['rows']:,} rows: {totals} ({formatted(data['change'], '+z.1%')})")])
     tallest = max(bucket["rows"] for bucket in data["histogram"]) or 1
-
-    def span(bucket: Data) -> str:
-        if bucket["from"] is None or bucket["to"] is None:
-            return (
-                f"below {bucket['to']:+.0%}" if bucket["from"] is None else f"{bucket['from']:+.0%} or more"
-            )
-        return f"{bucket['from']:+.0%} to {bucket['to']:+.0%}"
-
-    rows = [
-        [span(bucket), f"{bucket['rows']:,}", "█" * round(30 * bucket["rows"] / tallest)]
+    bars = [
+        [_span(bucket), f"{bucket['rows']:,}", "█" * round(30 * bucket["rows"] / tallest)]
         for bucket in data["histogram"]
     ]
-    table(["change", "rows", ""], rows, (0, 2))
+    table(["change", "rows", ""], bars, (0, 2))
     rows = [
         [
             level["factor"],
@@ -100,9 +78,8 @@ def movement(data: Data) -> None:
             f"{level['rows']:,}",
             figure(level["total_a"]),
             figure(level["total_b"]),
-            _change(level["change"]),
+            formatted(level["change"], "+z.1%"),
         ]
         for level in data["by_level"]
     ]
-    if rows:
-        table(["factor", "level", "rows", "total A", "total B", "change"], rows, (0, 1), _MOST_LEVELS, _MORE)
+    _level_table(["rows", "total A", "total B", "change"], rows)
