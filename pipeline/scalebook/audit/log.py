@@ -1,16 +1,16 @@
-"""The verb log."""
+"""List the ledger's entries that pass some filters."""
 
 from datetime import UTC, date, datetime, time, timedelta
-from typing import Any
 
 from scalebook.errors import ConfigError
-from scalebook.results import LogResult
+from scalebook.results import Json, LogResult
 from scalebook.running.job import ArtifactLike, Job
 from scalebook.store.archive import is_reference
 
-# Entries are in order of time only as far as their machines' clocks agree. So the search ends after this many
-# in a row that are a day too old.
-_OLD_ENTRIES, _CLOCK_ERROR = 250, timedelta(days=1)
+# Entries are in order of time only as far as their machines' clocks agree. So the search back in time goes on
+# until it meets a long run of entries that are too old even for a clock that is wrong by a day.
+_CLOCK_ERROR = timedelta(days=1)
+_OLD_ENTRIES_IN_A_ROW = 250
 
 
 def log(
@@ -28,19 +28,25 @@ def log(
     start = _moment(since or date.min, "--since", time.min)
     end = _moment(until or date.max, "--until", time.max)
     prefix = _id_prefix(job, artifact)
-    entries: list[dict[str, Any]] = []
+    entries: list[Json] = []
     old_in_a_row = 0
-    for entry in job.archive.history(*([text] for text in (run_id, name) if text), start=prefix):
-        old_in_a_row = old_in_a_row + 1 if start - datetime.fromisoformat(entry.time) > _CLOCK_ERROR else 0
-        if old_in_a_row == _OLD_ENTRIES:
+    has_more = False
+    mentions = [[text] for text in (run_id, name) if text]
+    for entry in job.archive.history(*mentions, prefix=prefix):
+        written_at = datetime.fromisoformat(entry.time)
+        old_in_a_row = old_in_a_row + 1 if start - written_at > _CLOCK_ERROR else 0
+        if old_in_a_row == _OLD_ENTRIES_IN_A_ROW:
             break
+        # The search finds a text in any field, so each filter is checked against its own field here.
         if name not in (None, entry.name) or run_id not in (None, entry.run_id):
             continue
-        if (entry.artifact or "").startswith(prefix) and start <= datetime.fromisoformat(entry.time) <= end:
-            if len(entries) == limit:
-                return job.result(LogResult, {"entries": entries[::-1], "more": True})
-            entries.append(entry.stored)
-    return job.result(LogResult, {"entries": entries[::-1], "more": False})
+        if not (entry.artifact or "").startswith(prefix) or not start <= written_at <= end:
+            continue
+        if len(entries) == limit:
+            has_more = True
+            break
+        entries.append(entry.stored)
+    return job.result(LogResult, {"entries": entries[::-1], "more": has_more})
 
 
 def _id_prefix(job: Job, artifact: ArtifactLike | None) -> str:
@@ -53,7 +59,7 @@ def _id_prefix(job: Job, artifact: ArtifactLike | None) -> str:
 
 
 def _moment(given: str | date, option: str, time_of_day: time) -> datetime:
-    """`clock` is the time of day that a bare date stands for."""
+    """A date without a time stands for `time_of_day`. A time without a zone is in UTC."""
     text = given if isinstance(given, str) else given.isoformat()
     try:
         if len(text) <= 10:

@@ -1,4 +1,4 @@
-"""The verb promote."""
+"""Point an alias at an artifact, and say how its inputs differ from the previous one's."""
 
 import re
 
@@ -21,14 +21,16 @@ def promote(job: Job, artifact: ArtifactLike, alias: str) -> PromoteResult:
             "Use letters, digits, - and _, as in production. The alias latest follows the newest fit "
             "by itself.",
         )
-    previous_id = job.archive.ledger.aliases().targets.get(f"{name}@{alias}")
+    full_alias = f"{name}@{alias}"
+    previous_id = job.archive.ledger.aliases().targets.get(full_alias)
     changes = None
-    try:
-        changes = contract_changes(job.archive.load(previous_id), loaded) if previous_id else None
-    except IntegrityError as error:  # A promotion must be able to replace a lost or damaged artifact.
-        job.warn(f"the artifact that it replaces cannot be compared: {error.problem}")
+    if previous_id:
+        try:
+            changes = contract_changes(job.archive.load(previous_id), loaded)
+        except IntegrityError as error:  # A promotion must be able to replace a lost or damaged artifact.
+            job.warn(f"the artifact that it replaces cannot be compared: {error.problem}")
     job.publish(Staging(), Promoted(reference=reference_text(artifact)), alias)
     return job.result(
         PromoteResult,
-        {"alias": f"{name}@{alias}", "artifact": loaded.id, "previous": previous_id, "changes": changes},
+        {"alias": full_alias, "artifact": loaded.id, "previous": previous_id, "changes": changes},
     )

@@ -1,10 +1,9 @@
-"""The verb trace."""
+"""Find the job, the constants and the training data behind a file, by the file's digest."""
 
 import os
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from scalebook.config import Reading
 from scalebook.design.checks import stamp_of
@@ -13,12 +12,12 @@ from scalebook.files import digest
 from scalebook.files.data_file import DataFile
 from scalebook.files.locations import Location, PathText, locate
 from scalebook.reports import facts
-from scalebook.results import TraceResult
+from scalebook.results import Json, TraceResult
 from scalebook.running.job import Job, full_path
 from scalebook.sources.contract import Contract
 from scalebook.sources.formats import IPC, PARQUET, open_table
 from scalebook.store.archive import Archive
-from scalebook.store.events import Made, OutputFile, Promoted, Published
+from scalebook.store.events import Entry, Made, OutputFile, Promoted, Published
 from scalebook.store.outputs import RecordedOutput, outputs_with
 
 _MOST_LISTED = 100  # of the jobs that wrote the same bytes, and of promotions
@@ -30,47 +29,61 @@ def trace(job: Job, file: PathText) -> TraceResult:
     if isinstance(where, Path) and where.is_dir():
         raise ConfigError(f"{where} is a folder", "Name one of its files.")
     sha256 = digest.of_file(where)
-    written = (recorded for recorded in outputs_with(job.archive, [sha256]) if not recorded.output.skipped)
-    matches = list(islice(written, _MOST_LISTED)) or _stored(job.archive, sha256)
+    writes = (recorded for recorded in outputs_with(job.archive, [sha256]) if recorded.was_written)
+    matches = list(islice(writes, _MOST_LISTED)) or _as_stored_artifact(job.archive, sha256)
     if not matches:
-        raise _unknown(job.archive, where)
-    # Several jobs may have written these bytes. The newest that wrote them to this very path says most.
-    match = max(matches, key=lambda recorded: recorded.output.path == full_path(where))
-    entry, output = match.entry, match.output
+        raise _unknown_file(job.archive, where)
+    # Several jobs may have written these bytes. Prefer the newest one that wrote them to this very path.
+    match = next((recorded for recorded in matches if recorded.output.path == full_path(where)), matches[0])
     described = facts.as_json(job.archive.load(match.artifact))
-    inputs = [file.as_json() for file in entry.inputs if output.input in (None, file.path)]
-    # An entry may be about a thousand partitions, of which one is of interest.
-    about_others = ("aliases", "moved_at", "removed", "held", "drifted")
-    job_fields = {key: value for key, value in entry.stored.items() if key not in about_others}
-    made = job.archive.history([match.artifact], ["fit", "run", "attach", "import"], after=0)
-    birth = next(
-        (entry for entry in made if isinstance(entry.event, Made) and entry.artifact == match.artifact), None
-    )
-    moves = job.archive.history([match.artifact], ["promote"])
-    promotions = (
-        entry for entry in moves if isinstance(entry.event, Promoted) and entry.artifact == match.artifact
-    )
+    made = _entry_that_made(job.archive, match.artifact)
     return job.result(
         TraceResult,
         {
             "artifact": match.artifact,
-            "file": {"path": os.fspath(file), "sha256": sha256, "written_as": output.path},
-            "job": job_fields | {"inputs": inputs, "outputs": [output.as_json()]},
+            "file": {"path": os.fspath(file), "sha256": sha256, "written_as": match.output.path},
+            "job": _job_behind(match),
             "superseded": _superseded(job.archive, match),
             "earlier_jobs": [
                 {"number": other.entry.number, "artifact": other.artifact}
                 for other in reversed(matches)
-                if other.entry is not entry
+                if other.entry is not match.entry
             ],
-            "made": birth and birth.stored,
-            "promotions": [entry.stored for entry in islice(promotions, _MOST_LISTED)][::-1],
+            "made": made.stored if made else None,
+            "promotions": _promotions(job.archive, match.artifact),
             "split": described["config"]["split"],
             **{key: described[key] for key in ("name", "rows", "sources", "parent", "constants")},
         },
     )
 
 
-def _stored(archive: Archive, sha256: str) -> list[RecordedOutput]:
+def _job_behind(match: RecordedOutput) -> Json:
+    """The job's entry, cut down to this one output, since an entry may cover a thousand partitions."""
+    entry, output = match
+    about_other_files = ("aliases", "moved_at", "removed", "held", "drifted")
+    fields = {key: value for key, value in entry.stored.items() if key not in about_other_files}
+    inputs = [file.as_json() for file in entry.inputs if output.input in (None, file.path)]
+    return fields | {"inputs": inputs, "outputs": [output.as_json()]}
+
+
+def _entry_that_made(archive: Archive, artifact_id: str) -> Entry | None:
+    for entry in archive.history([artifact_id], ["fit", "run", "attach", "import"], after=0):
+        if isinstance(entry.event, Made) and entry.artifact == artifact_id:
+            return entry
+    return None
+
+
+def _promotions(archive: Archive, artifact_id: str) -> list[Json]:
+    """The artifact's latest promotions, oldest first."""
+    newest_first = (
+        entry.stored
+        for entry in archive.history([artifact_id], ["promote"])
+        if isinstance(entry.event, Promoted) and entry.artifact == artifact_id
+    )
+    return list(islice(newest_first, _MOST_LISTED))[::-1]
+
+
+def _as_stored_artifact(archive: Archive, sha256: str) -> list[RecordedOutput]:
     """The file may be a copy of an artifact in the store."""
     for entry in archive.history([sha256], after=0):
         if entry.artifact_sha256 == sha256:
@@ -79,28 +92,22 @@ def _stored(archive: Archive, sha256: str) -> list[RecordedOutput]:
     return []
 
 
-def _superseded(archive: Archive, match: RecordedOutput) -> dict[str, Any] | None:
-    """The next thing that happened at its path."""
+def _superseded(archive: Archive, match: RecordedOutput) -> Json | None:
+    """The first later job that removed or replaced the file at its path, with the reason."""
     path, sha256 = match.output.path, match.output.sha256
     for entry in archive.history([path], after=match.entry.number):
-        if isinstance(entry.event, Published):
-            reasons = [
-                removal.reason
-                for removal in entry.event.removed
-                if (removal.path, removal.sha256) == (path, sha256)
-            ]
-            reasons += [
-                "replaced"
-                for output in entry.event.outputs
-                if output.path == path and output.sha256 != sha256
-            ]
-            if reasons:
-                job = {key: entry.stored[key] for key in ("number", "time", "action", "artifact", "run_id")}
-                return job | {"reason": reasons[0]}
+        if not isinstance(entry.event, Published):
+            continue
+        job = {key: entry.stored[key] for key in ("number", "time", "action", "artifact", "run_id")}
+        for removal in entry.event.removed:
+            if removal.path == path and removal.sha256 == sha256:
+                return job | {"reason": removal.reason}
+        if any(output.path == path and output.sha256 != sha256 for output in entry.event.outputs):
+            return job | {"reason": "replaced"}
     return None
 
 
-def _unknown(archive: Archive, where: Location) -> IntegrityError:
+def _unknown_file(archive: Archive, where: Location) -> IntegrityError:
     claim = ""
     if where.suffix.lower() in PARQUET + IPC:
         with suppress(DataError):

@@ -1,4 +1,4 @@
-"""The verb verify."""
+"""Check a store's ledger and artifacts, and on request its outputs and constants."""
 
 import re
 from collections import Counter
@@ -34,7 +34,7 @@ def verify(
     named_artifact = job.load(artifact) if artifact else None
     result: Json = {"artifact": named_artifact.id} if named_artifact else {}
     if job.archive:
-        result |= _ledger_and_artifacts(job.archive, head, Trust.of(trust))
+        result |= _check_store(job.archive, head, Trust.of(trust))
         if not result["entries"]:
             job.warn("the ledger has no entries: its first job was stopped, or they have all been deleted")
         for entry in result["backwards"][:5]:
@@ -43,8 +43,11 @@ def verify(
                 f"before the last one's {entry['after']}"
             )
         if outputs:
-            result["outputs"] = _outputs(job.archive, locate(under) if under else None, job.execution.workers)
+            result["outputs"] = _check_outputs(
+                job.archive, locate(under) if under else None, job.execution.workers
+            )
     if recompute:
+        # This imports the code that fits, which no other check needs.
         from scalebook.audit import recompute as recomputing
 
         result["recomputed"] = recomputing.recompute(job.archive, named_artifact, job.execution)
@@ -56,10 +59,10 @@ class _LedgerSummary:
     """What one pass over the ledger finds."""
 
     last: Entry | None = None
-    anchored: int | None = None  # the entry that has the earlier head's hash
-    objection: str | None = None  # to the first entry after that one which is not trusted
+    head_found_at: int | None = None  # the number of the entry that has the hash given as --head
+    objection: str | None = None  # why the first untrusted entry after that one is not trusted
     signers: Counter[str] = field(default_factory=Counter)
-    backwards: list[Json] = field(default_factory=list)
+    backwards: list[Json] = field(default_factory=list)  # entries that are dated before the previous one
     # For each artifact, the digests that were recorded, each with the first entry that has it.
     files: dict[str, dict[str, int]] = field(default_factory=dict)
 
@@ -77,10 +80,11 @@ class _LedgerSummary:
         elif trust:
             self.signers[str(entry.signer)] += 1
         if head and entry.hash.startswith(head.lower()):
-            self.anchored, self.objection = entry.number, None
+            self.head_found_at = entry.number
+            self.objection = None  # A head that was kept elsewhere vouches for every entry up to it.
 
 
-def _ledger_and_artifacts(archive: Archive, head: str | None, trust: Trust | None) -> Json:
+def _check_store(archive: Archive, head: str | None, trust: Trust | None) -> Json:
     if head is not None and not re.fullmatch(r"[0-9a-fA-F]{16,64}", head):
         problem = "--head is not a hash"
         raise ConfigError(problem, "Give the head that an earlier verify printed, 16 digits or more.")
@@ -88,9 +92,8 @@ def _ledger_and_artifacts(archive: Archive, head: str | None, trust: Trust | Non
     for entry in archive.ledger.entries():
         summary.add(entry, head, trust)
     length = summary.last.number if summary.last else 0
-    files = summary.files
     restore = "Restore the ledger from a backup, and find out who changed it."
-    if head and summary.anchored is None:
+    if head and summary.head_found_at is None:
         problem = (
             f"no ledger entry has the hash {head}: the ledger, which ends at entry {length}, "
             "was cut or rewritten"
@@ -100,10 +103,10 @@ def _ledger_and_artifacts(archive: Archive, head: str | None, trust: Trust | Non
         raise IntegrityError(
             summary.objection, f"{restore} To vouch for entries from before signing began, give --head."
         )
-    ids = sorted({*files, *archive.ids()})
+    ids = sorted({*summary.files, *archive.ids()})
     for artifact_id in ids:
-        archive.load(artifact_id)
-        for sha256, number in files.get(artifact_id, {}).items():
+        archive.load(artifact_id)  # Loading checks the contents against the id.
+        for sha256, number in summary.files.get(artifact_id, {}).items():
             if digest.of_file(archive.path(artifact_id)) != sha256:
                 problem = f"{archive.path(artifact_id)} is not the file that ledger entry {number} recorded"
                 raise IntegrityError(problem, RESTORE)
@@ -111,14 +114,14 @@ def _ledger_and_artifacts(archive: Archive, head: str | None, trust: Trust | Non
         "entries": length,
         "artifacts": len(ids),
         "head": summary.last.hash if summary.last else None,
-        "head_found_at": summary.anchored,
+        "head_found_at": summary.head_found_at,
         "signers": dict(summary.signers) if trust else None,
         "backwards": summary.backwards,
-        "unrecorded": [artifact_id for artifact_id in ids if artifact_id not in files],
+        "unrecorded": [artifact_id for artifact_id in ids if artifact_id not in summary.files],
     }
 
 
-def _outputs(archive: Archive, under: Location | None, workers: int | None) -> int:
+def _check_outputs(archive: Archive, under: Location | None, workers: int | None) -> int:
     """Check that every output that was not replaced or removed is in its place. Gives their number."""
     recorded = current_outputs(archive)
     paths = sorted(path for path in recorded if under is None or is_within(locate(path), under))
@@ -128,14 +131,15 @@ def _outputs(archive: Archive, under: Location | None, workers: int | None) -> i
 
     def fault(path: str) -> str | None:
         location, versions = locate(path), recorded[path]
+        newest = versions[0].entry
         with file_access("read", path):
             sha256 = digest.of_file(location) if location.is_file() else None
-        if sha256 in [file.sha256 for _, file in versions]:
+        if sha256 in [version.output.sha256 for version in versions]:
             return None
         # A job that was killed while it published may not have reached this file.
-        if sha256 is None and versions[0][0].outcome == "unconfirmed":
+        if sha256 is None and newest.outcome == "unconfirmed":
             return None
-        return f"{path} {'was altered' if sha256 else 'is missing'} (entry {versions[0][0].number})"
+        return f"{path} {'was altered' if sha256 else 'is missing'} (entry {newest.number})"
 
     with in_order(fault, paths, workers) as results:
         faults = list(filter(None, results))

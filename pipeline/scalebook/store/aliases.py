@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from scalebook.errors import IntegrityError
 from scalebook.store.chain import RESTORE, Chain, StoredEntry, broken_link
@@ -12,22 +11,25 @@ from scalebook.store.signatures import Trust
 @dataclass(frozen=True)
 class Aliases:
     targets: Mapping[str, str] = field(default_factory=dict)
-    moved_at: Mapping[str, int] = field(default_factory=dict)  # the entry that last moved each
-    holder: Mapping[str, Any] | None = None  # the number and the hash of an entry that lists just these
+    moved_at: Mapping[str, int] = field(default_factory=dict)  # the number of the entry that last moved each
+    listed_in: Mapping[str, int | str] | None = None  # the number and hash of an entry that lists just these
 
     @classmethod
     def after(cls, head: StoredEntry | None, chain: Chain, trust: Trust | None) -> "Aliases":
-        """An entry that is not trusted counts for what it moved, but not for its list of the aliases."""
+        """The aliases as they stood after the entry `head`.
+
+        An untrusted entry's list of all aliases is not believed. The list comes from the last trusted entry,
+        and the moves of later entries are applied to it.
+        """
         untrusted: list[StoredEntry] = []
         try:
             while head and trust and trust.objection(head):
                 untrusted.append({"number": head["number"], "moved": head.get("moved", {})})
-                head = chain.read(head["number"] - 1) if head["number"] > 1 else None
+                head = chain.before(head["number"])
             aliases = cls._listed(head, chain) if head else cls()
             for entry in reversed(untrusted):
-                aliases = aliases.moved(
-                    {alias: move["to"] for alias, move in entry["moved"].items()}, entry["number"]
-                )
+                moves = {alias: move["to"] for alias, move in entry["moved"].items()}
+                aliases = aliases.moved(moves, entry["number"])
         except (LookupError, TypeError, ValueError, AttributeError):
             raise IntegrityError("the ledger's last entries were not written by scalebook", RESTORE) from None
         return aliases
@@ -49,13 +51,16 @@ class Aliases:
             return self
         return Aliases({**self.targets, **moves}, {**self.moved_at, **dict.fromkeys(moves, number)})
 
-    def fields(self, moves: Mapping[str, str], number: int) -> StoredEntry:
-        """For the entry that follows."""
+    def entry_fields(self, moves: Mapping[str, str], number: int) -> StoredEntry:
+        """What the new entry `number` says of aliases: all of them, or which entry lists them."""
         after = self.moved(moves, number)
-        if after.holder or not after.targets:
-            return {"aliases_at": after.holder}
-        changes = {alias: {"from": self.targets.get(alias), "to": to} for alias, to in moves.items()}
-        return ({"moved": changes} if moves else {}) | {"aliases": after.targets, "moved_at": after.moved_at}
+        if after.listed_in or not after.targets:
+            return {"aliases_at": after.listed_in}
+        listing: StoredEntry = {"aliases": after.targets, "moved_at": after.moved_at}
+        if not moves:
+            return listing
+        changes = {alias: {"from": self.targets.get(alias), "to": target} for alias, target in moves.items()}
+        return {"moved": changes} | listing
 
     def check_trusted(self, alias: str, chain: Chain, trust: Trust) -> None:
         number = self.moved_at.get(alias)

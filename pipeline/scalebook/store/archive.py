@@ -27,7 +27,8 @@ class Archive:
         self.blobs = Blobs(self.folder)
         self.ledger = Ledger(self.blobs)
         self._digests: dict[str, str] = {}  # of the artifacts' files that were opened and found whole
-        self._known_failures: tuple[int, dict[int, Stopped]] = 0, {}
+        self._retractions: dict[int, Stopped] = {}  # by the number of the entry that each retracts
+        self._searched_up_to = 0  # the last entry that has been searched for retractions
 
     @classmethod
     def given(cls, folder: PathText | None) -> "Archive | None":
@@ -65,7 +66,8 @@ class Archive:
             if stored == content or (stored is None and self.blobs.put_if_absent(name, content)):
                 return digest.of_bytes(content)
             try:
-                self.load(artifact.id)  # Other bytes may hold the same artifact, as from another version.
+                # Another version of scalebook may have written the same artifact as different bytes.
+                self.load(artifact.id)
             except IntegrityError as error:
                 remedy = "Restore that file from a backup. Or delete it, and this job will write it again."
                 raise IntegrityError(error.problem, remedy) from None
@@ -87,42 +89,44 @@ class Archive:
         self.blobs.put(f"publishing/{job}", b"publishing\n")
 
     def end_publishing(self, job: str) -> None:
-        with suppress(ScalebookError):  # The entry then claims less than happened, which harms nothing.
+        with suppress(ScalebookError):  # If this fails, the entry merely stays unconfirmed.
             self.blobs.delete(f"publishing/{job}")
 
-    def history(self, *wanted: Collection[str], start: str = "", after: int | None = None) -> Iterator[Entry]:
+    def history(
+        self, *wanted: Collection[str], prefix: str = "", after: int | None = None
+    ) -> Iterator[Entry]:
         """All entries, newest first; or those that `Ledger.mentioning` finds.
 
-        One whose job did not finish publishing claims only what is known.
+        If a job did not finish publishing, its entry is corrected: it is marked as unconfirmed or, if a later
+        entry says which files it failed to publish, it is marked as failed and loses those files.
         """
-        is_search = bool(wanted or start)
-        entries = (
-            self.ledger.mentioning(*wanted, start=start, after=after)
-            if is_search
-            else self.ledger.newest_first()
-        )
-        failures = self._failures() if is_search else {}
-        unconfirmed = set(self.blobs.list("publishing"))
+        if wanted or prefix:
+            entries = self.ledger.mentioning(*wanted, prefix=prefix, after=after)
+            retractions = self._all_retractions()
+        else:
+            entries = self.ledger.newest_first()
+            retractions = {}  # In this order, each retraction comes before the entry that it retracts.
+        unconfirmed_jobs = set(self.blobs.list("publishing"))
         for entry in entries:
-            failures.update(_retractions([entry]))
-            if entry.number in failures:
-                yield _retracted(entry, failures[entry.number])
-            elif entry.job in unconfirmed:
+            retractions.update(_retractions_in([entry]))
+            if entry.number in retractions:
+                yield _retracted(entry, retractions[entry.number])
+            elif entry.job in unconfirmed_jobs:
                 outcome = {"outcome": "unconfirmed"}
                 yield entry.model_copy(update=outcome | {"stored": entry.stored | outcome})
             else:
                 yield entry
 
-    def _failures(self) -> dict[int, Stopped]:
-        """By the entry that each retracts. Only entries that are new since the last call are searched."""
-        searched, failures = self._known_failures
+    def _all_retractions(self) -> dict[int, Stopped]:
+        """Only the entries that are new since the last call are searched."""
         length = self.ledger.chain.length()
-        failures |= _retractions(self.ledger.mentioning(["retracts"], after=searched))
-        self._known_failures = length, failures
-        return dict(failures)
+        new_entries = self.ledger.mentioning(["retracts"], after=self._searched_up_to)
+        self._retractions.update(_retractions_in(new_entries))
+        self._searched_up_to = length
+        return dict(self._retractions)
 
     def resolve_for_run(self, alias: str, run: list[str], remember: bool) -> str:
-        """What the alias named when this run first asked, even if that try was killed before any entry."""
+        """The id that the alias named when this run first asked, even if that try left no ledger entry."""
         name = f"runs/{digest.of_value(run)}.txt"
         length = self.ledger.chain.length()
         text = self.blobs.get(name)
@@ -167,7 +171,7 @@ def _name_of(artifact_id: str) -> str:
     return f"artifacts/{artifact_id}.parquet"
 
 
-def _retractions(entries: Iterable[Entry]) -> Iterator[tuple[int, Stopped]]:
+def _retractions_in(entries: Iterable[Entry]) -> Iterator[tuple[int, Stopped]]:
     for entry in entries:
         if isinstance(entry.event, Stopped) and entry.event.retracts:
             yield entry.event.retracts, entry.event
@@ -188,8 +192,8 @@ def _retracted(entry: Entry, failure: Stopped) -> Entry:
 
 def is_reference(text: PathText) -> bool:
     """An id prefix or name@alias, and not the name of a file."""
-    shaped = isinstance(text, str) and re.fullmatch(r"[0-9a-fA-F]{4,64}|[^@/\\]+@[\w-]+", text)
-    return bool(shaped) and not os.path.isfile(text)
+    has_the_form = isinstance(text, str) and re.fullmatch(r"[0-9a-fA-F]{4,64}|[^@/\\]+@[\w-]+", text)
+    return bool(has_the_form) and not os.path.isfile(text)
 
 
 def load(artifact: PathText, *, store: PathText | None = None) -> Artifact:

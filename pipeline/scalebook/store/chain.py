@@ -15,7 +15,7 @@ StoredEntry = dict[str, Any]  # an entry as its file has it
 RESTORE = (
     "Restore the ledger from a backup, and find out who changed it. `scalebook verify` checks all of it."
 )
-_HINT = "cache/length"
+_LENGTH_HINT = "cache/length"
 _REQUESTS_AT_ONCE = 16
 
 
@@ -45,38 +45,41 @@ def broken_link(earlier: int, later: int) -> IntegrityError:
 class Chain:
     def __init__(self, blobs: Blobs) -> None:
         self.blobs = blobs
-        self._known: int | None = None  # an entry that exists, or 0
+        self._last_seen: int | None = None  # the number of an entry that is known to exist, or 0
 
     def place(self, number: int) -> str:
         return str(self.blobs.root / name_of(number))
 
     def length(self) -> int:
         """Search on from an entry that is known to exist, in steps that double and then halve."""
-        if self._known is None:
-            self._known = self._hinted() if self.blobs.is_remote else self.listed_length()
-        last, step = self._known, 1
+        if self._last_seen is None:
+            self._last_seen = self._hinted_length() if self.blobs.is_remote else self.listed_length()
+        last, step = self._last_seen, 1
         while self.blobs.has(name_of(last + step)):
             last, step = last + step, 2 * step
         while step > 1:
             step //= 2
             if self.blobs.has(name_of(last + step)):
                 last += step
-        self._known = last
+        self._last_seen = last
         return last
 
-    def _hinted(self) -> int:
+    def _hinted_length(self) -> int:
         """Listing takes a request for each thousand entries, so writers leave the length in a file."""
-        hint = self.blobs.get(_HINT) or b""
-        return int(hint) if hint.isdigit() and self.blobs.has(name_of(int(hint))) else self.listed_length()
+        hint = self.blobs.get(_LENGTH_HINT) or b""
+        if hint.isdigit() and self.blobs.has(name_of(int(hint))):
+            return int(hint)
+        return self.listed_length()
 
     def listed_length(self) -> int:
         names = self.blobs.list("ledger")
         numbers = {int(name[:12]) for name in names if name[12:] == ".json" and name[:12].isdecimal()}
-        self._known = last = max(numbers, default=0)
+        self._last_seen = last = max(numbers, default=0)
         # A listing can miss an entry that is being created, so look again.
-        for number in range(1, last) if len(numbers) != last else ():
-            if number not in numbers and not self.blobs.has(name_of(number)):
-                raise self._missing(number)
+        if len(numbers) != last:
+            for number in range(1, last):
+                if number not in numbers and not self.blobs.has(name_of(number)):
+                    raise self._missing(number)
         return last
 
     def _missing(self, number: int) -> IntegrityError:
@@ -94,6 +97,10 @@ class Chain:
 
     def read(self, number: int) -> StoredEntry:
         return self.parsed(number, self.content(number))
+
+    def before(self, number: int) -> StoredEntry | None:
+        """The previous entry. The first entry has none."""
+        return self.read(number - 1) if number > 1 else None
 
     def parsed(self, number: int, content: bytes) -> StoredEntry:
         try:
@@ -120,8 +127,8 @@ class Chain:
     def add(self, number: int, content: bytes) -> bool:
         """False if another writer has taken that number."""
         is_ours = self.blobs.put_if_absent(name_of(number), content)
-        self._known = number
+        self._last_seen = number
         if is_ours and self.blobs.is_remote:
             with suppress(ScalebookError):  # An old hint only costs a few more requests.
-                self.blobs.put(_HINT, str(number).encode())
+                self.blobs.put(_LENGTH_HINT, str(number).encode())
         return is_ours

@@ -7,6 +7,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 
 class Record(BaseModel):
+    """An immutable part of a JSON file, which is written without the fields that have their defaults."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     def as_json(self) -> dict[str, Any]:
@@ -25,7 +27,7 @@ class OutputFile(Record):
     path: str
     sha256: str
     rows: int | None = None
-    rejects: bool = False  # It is the file of rejected rows.
+    rejects: bool = False  # true for the file of rejected rows
     # The rest is for a partition's files.
     partition: str | None = None
     rejected: int = 0
@@ -51,12 +53,16 @@ class Acceptance(Record):
 
 
 class Hold(Record):
+    """A partition that was not published, with the exit status and the reason."""
+
     partition: str
     status: int
     reason: str
 
 
 class Change(Record):
+    """A setting's value in the artifact, and the value that a job used instead."""
+
     before: Any
     after: Any
 
@@ -131,7 +137,7 @@ class Heading(Record):
     note: str | None
     inputs: tuple[InputFile, ...]
     artifact_sha256: str | None = None
-    job: str | None = None  # a random token
+    job: str | None = None  # a random token that identifies the job
 
 
 def _as_time(text: str) -> str:

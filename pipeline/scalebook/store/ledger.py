@@ -53,17 +53,19 @@ class Ledger:
 
     def entries(self) -> Iterator[Entry]:
         """All of them, oldest first, with every link and pack checked."""
-        previous, run = None, []
-        for number, content in enumerate(self.chain.contents(range(1, self.chain.listed_length() + 1)), 1):
+        previous_hash = None
+        pack_contents: list[bytes] = []
+        numbers = range(1, self.chain.listed_length() + 1)
+        for number, content in zip(numbers, self.chain.contents(numbers), strict=True):
             entry = self._entry(number, content)
-            if entry.stored["previous"] != previous:
+            if entry.stored["previous"] != previous_hash:
                 raise broken_link(number - 1, number)
             yield entry
-            previous = entry.hash
-            run.append(content)
-            if len(run) == packs.SIZE:
-                self._packs.check(number - packs.SIZE + 1, run)
-                run = []
+            previous_hash = entry.hash
+            pack_contents.append(content)
+            if len(pack_contents) == packs.SIZE:
+                self._packs.check(number - packs.SIZE + 1, pack_contents)
+                pack_contents = []
 
     def newest_first(self) -> Iterator[Entry]:
         later: Entry | None = None
@@ -76,23 +78,25 @@ class Ledger:
             later = entry
 
     def mentioning(
-        self, *wanted: Collection[str], start: str = "", after: int | None = None
+        self, *wanted: Collection[str], prefix: str = "", after: int | None = None
     ) -> Iterator[Entry]:
-        """The entries that have a key or a text from each collection, and a text that begins with `start`.
+        """The entries whose JSON has a string from each collection, and a string that starts with `prefix`.
 
-        They come newest first or, with `after`, from that number on.
+        They come newest first. With `after`, they come oldest first, from the entry after that number.
         """
-        texts = [[json.dumps(text).encode() for text in group] for group in wanted]
-        texts += [[json.dumps(start)[:-1].encode()]] if start else []
+        patterns = [[json.dumps(text).encode() for text in group] for group in wanted]
+        if prefix:
+            patterns.append([json.dumps(prefix).removesuffix('"').encode()])
         length = self.chain.length()
         numbers = range(length, 0, -1) if after is None else range(after + 1, length + 1)
-        for number in self._packs.search(texts, numbers):
+        for number in self._packs.search(patterns, numbers):
             yield self._entry(number, self.chain.content(number))
 
     def aliases(self, number: int | None = None) -> Aliases:
         """As they stood after that entry, or else as they stand now."""
         number = self.chain.length() if number is None else number
-        return Aliases.after(self.chain.read(number) if number else None, self.chain, self._trust)
+        head = self.chain.read(number) if number else None
+        return Aliases.after(head, self.chain, self._trust)
 
     def check_trusted(self, aliases: Aliases, alias: str) -> None:
         if self._trust:
@@ -111,18 +115,19 @@ class Ledger:
         fields = {**heading.as_json(), "event": event.event, "outputs": [], **event.as_json()}
         for attempt in count():
             number = self.chain.length() + 1
-            head = self.chain.read(number - 1) if number > 1 else None
+            head = self.chain.before(number)
             entry: StoredEntry = {
                 "format_version": FORMAT_VERSION,
                 "number": number,
-                "previous": head and head["hash"],
+                "previous": head["hash"] if head else None,
                 "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
                 "user": _user(),
                 "host": socket.gethostname(),
                 **fields,
-                **Aliases.after(head, self.chain, self._trust).fields(moves or {}, number),
+                **Aliases.after(head, self.chain, self._trust).entry_fields(moves or {}, number),
             }
-            entry = self._signer.signed(entry) if self._signer else entry
+            if self._signer:
+                entry = self._signer.signed(entry)
             entry = {"hash": hash_of(entry), **entry}
             if self.chain.add(number, file_bytes(entry)):
                 break

@@ -15,25 +15,28 @@ class RecordedOutput(NamedTuple):
     def artifact(self) -> str:
         return self.output.artifact or str(self.entry.artifact)
 
+    @property
+    def was_written(self) -> bool:
+        return not self.output.skipped
+
 
 def outputs_with(archive: Archive, digests: Collection[str]) -> Iterator[RecordedOutput]:
-    """Newest first."""
+    """The outputs that have one of these digests, newest first."""
     for entry in archive.history(digests):
-        for output in entry.event.outputs if isinstance(entry.event, Published) else ():
-            if output.sha256 in digests:
-                yield RecordedOutput(entry, output)
+        if isinstance(entry.event, Published):
+            yield from (RecordedOutput(entry, file) for file in entry.event.outputs if file.sha256 in digests)
 
 
 def current_outputs(archive: Archive, under: str = "") -> dict[str, list[RecordedOutput]]:
     """For each path, the newest entry that wrote it, unless a later one removed it.
 
     If that entry is unconfirmed, the path may still hold what it held before, which is then listed too.
-    With `under`, only the paths that start so are sure to be there.
+    With `under`, the result is complete only for the paths that start with it.
     """
     by_path: dict[str, list[RecordedOutput]] = {}
-    settled: set[str] = set()
+    settled: set[str] = set()  # the paths about which older entries no longer matter
     mirrored: set[str] = set()
-    for entry in archive.history(start=under):
+    for entry in archive.history(prefix=under):
         event = entry.event
         if not isinstance(event, Published) or event.mirrored in mirrored:
             continue

@@ -14,7 +14,7 @@ from scalebook.errors import IntegrityError, ScalebookError
 from scalebook.store.chain import Chain
 
 SIZE = 250  # entries
-_BETWEEN = b"\0"  # JSON never holds it.
+_SEPARATOR = b"\0"  # This byte never occurs in JSON.
 
 
 class Packs:
@@ -23,19 +23,23 @@ class Packs:
         self._fetched: dict[range, bytes] = {}  # A job may search several times.
 
     def search(self, wanted: Sequence[Collection[bytes]], numbers: range) -> Iterator[int]:
-        """Those of the numbers, in their order, whose entry holds a text from each of the collections."""
-        last = max(numbers[0], numbers[-1]) if numbers else 0
-        firsts = sorted({(number - 1) // SIZE * SIZE + 1 for number in (*numbers[::SIZE], *numbers[-1:])})
-        for first in firsts[:: numbers.step]:
-            run = range(first, min(first + SIZE, last + 1))
+        """The numbers, in the order given, of the entries that hold a pattern from each collection."""
+        if not numbers:
+            return
+        lowest, highest = sorted((numbers[0], numbers[-1]))
+        pack_starts = range((lowest - 1) // SIZE * SIZE + 1, highest + 1, SIZE)
+        for start in pack_starts[:: numbers.step]:
+            run = range(start, min(start + SIZE, highest + 1))
             text = self._text(run)
-            if all(any(word in text for word in texts) for texts in wanted):
-                entries = list(zip(run, text.split(_BETWEEN), strict=False))[:: numbers.step]
-                for number, content in entries:
-                    if number in numbers and all(any(word in content for word in texts) for texts in wanted):
-                        yield number
+            if not _matches(text, wanted):
+                continue
+            entries = list(zip(run, text.split(_SEPARATOR), strict=False))
+            for number, content in entries[:: numbers.step]:
+                if number in numbers and _matches(content, wanted):
+                    yield number
 
     def _text(self, run: range) -> bytes:
+        """The entries of the run, joined. A pack that is absent or damaged is made again."""
         if run in self._fetched:
             return _unpacked(self._fetched[run]) or b""
         packed = self._chain.blobs.get(_name(run)) if len(run) == SIZE else None
@@ -47,14 +51,14 @@ class Packs:
         return text
 
     def _pack(self, run: range) -> bytes:
-        packed = pa.compress(_BETWEEN.join(self._chain.contents(run)), "zstd", asbytes=True)
+        packed = pa.compress(_SEPARATOR.join(self._chain.contents(run)), "zstd", asbytes=True)
         if len(run) == SIZE:
             with suppress(ScalebookError):  # An auditor may have no right to write.
                 self._chain.blobs.put(_name(run), packed)
         return bytes(packed)
 
     def extend(self, number: int) -> None:
-        """After an entry was added. On an object store that is left to the first search."""
+        """Write the pack that this new entry completes. On an object store, the first search writes it."""
         if number % SIZE == 0 and not self._chain.blobs.is_remote:
             with suppress(ScalebookError):
                 self._pack(range(number - SIZE + 1, number + 1))
@@ -63,11 +67,15 @@ class Packs:
         """A pack that was edited could hide an entry from a search."""
         name = _name(range(first, first + SIZE))
         packed = self._chain.blobs.get(name)
-        if packed is not None and _unpacked(packed) not in (None, _BETWEEN.join(contents)):
+        if packed is not None and _unpacked(packed) not in (None, _SEPARATOR.join(contents)):
             raise IntegrityError(
                 f"{self._chain.blobs.root / name} is not a true copy of its ledger entries",
                 "Delete it, and find out who changed it. It is made again when it is needed.",
             )
+
+
+def _matches(text: bytes, wanted: Sequence[Collection[bytes]]) -> bool:
+    return all(any(pattern in text for pattern in patterns) for patterns in wanted)
 
 
 def _name(run: range) -> str:
