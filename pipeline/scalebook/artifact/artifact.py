@@ -53,9 +53,7 @@ class Artifact:
         self._table = table.clone()
         self._footer = footer
         self._id = str(document["id"])
-        self._manifest = Manifest.model_validate(
-            format1.upgraded(document, table) if document["format_version"] == 1 else document
-        )
+        self._manifest = Manifest.model_validate(format1.upgraded(document, table))
         self._design = storing.design_of(table, self._manifest)
 
     @classmethod

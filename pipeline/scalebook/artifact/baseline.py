@@ -121,7 +121,7 @@ def _trained(distribution: Distribution) -> NumberBaseline:
 
 
 def _from_bins(baseline: NumberBaseline, distribution: Distribution) -> NumberBaseline:
-    """Format 1 has no magnitudes. Each bin's edges bound those of its values."""
+    """Where no magnitudes are stored, the edges of each bin give bounds on the sizes of its values."""
     edges = np.array([baseline.minimum, *distribution.edges, baseline.maximum])
     shares = np.array(distribution.counts) / sum(distribution.counts)
     has_zero = (edges[:-1] <= 0) & (edges[1:] >= 0)

@@ -3,6 +3,7 @@
 This reader is frozen.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import polars as pl
@@ -20,8 +21,20 @@ _READING = (
 _FAMILIES = {"identity": "gaussian", "log": "poisson", "logit": "binomial"}
 
 
+def hashed_fields(document: Mapping[str, Any]) -> dict[str, Any]:
+    """What an id of format 1 covers and later ids do not: the whole config, apart from its locations."""
+    if document["format_version"] != 1:
+        return {}
+    config = {key: value for key, value in document["config"].items() if key not in ("store", "output")}
+    sources = ("source", "validation", "production")
+    data = {key: value for key, value in config.get("data", {}).items() if key not in sources}
+    return {"config": config | {"data": data}}
+
+
 def upgraded(document: dict[str, Any], table: pl.DataFrame) -> dict[str, Any]:
-    """The manifest, with the fields that format 2 added."""
+    """The manifest, with the fields that format 2 added. One of a later format is given back as it is."""
+    if document["format_version"] != 1:
+        return document
     config, training, model = document["config"], document["training"], document["model"]
     numeric = table.filter(pl.col("level").is_null(), role="predictor").to_dicts()
     # Format 1 kept levels apart however alike they were, and hashed each key as it was written.
@@ -42,7 +55,7 @@ def upgraded(document: dict[str, Any], table: pl.DataFrame) -> dict[str, Any]:
             category | {"missing": missing[category["column"]]} for category in document["categories"]
         ]
     if model:
-        curve = model["cv"] and model["cv"] | {"deviance": model["cv"]["mse"]}
+        curve = model["cv"] | {"deviance": model["cv"]["mse"]} if model["cv"] else None
         added["model"] = model | {"family": _FAMILIES[model["link"]], "cv": curve}
     return document | added
 

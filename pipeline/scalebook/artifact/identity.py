@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from scalebook.artifact import format1
 from scalebook.artifact.manifest import Manifest, library_versions
 from scalebook.errors import IntegrityError
 from scalebook.files import digest
@@ -29,8 +30,7 @@ def identify(table: pl.DataFrame, document: Mapping[str, Any]) -> str:
     """Of the JSON as it is stored. It leaves out where the files were, and which versions did the work."""
     manifest = _without(document, "id", "checksum", "libraries", "config")
     manifest["sources"] = [_without(source, "location", "version") for source in document["sources"]]
-    if document["format_version"] == 1:
-        manifest["config"] = without_locations(document["config"])
+    manifest |= format1.hashed_fields(document)
     return digest.of_value({"table": table.to_dict(as_series=False), "manifest": manifest})
 
 

@@ -34,7 +34,6 @@ class OutputFile(Record):
     input: str | None = None
     input_sha256: str | None = None
     artifact: str | None = None  # where it is not the job's own, as when an older partition is restored
-    skipped: bool = False  # Format 1 also listed the files that a job left alone.
 
 
 class Removal(Record):
@@ -78,8 +77,6 @@ class Published(Record):
     missing: dict[str, Any] = {}
     unseen: dict[str, Any] = {}
     drift: dict[str, Any] | None = None
-    # In format 1, a job that wrote a folder removed whatever it did not list.
-    mirrored: str | None = None
 
 
 class Made(Published):

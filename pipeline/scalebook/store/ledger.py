@@ -45,8 +45,7 @@ class Ledger:
     def _entry(self, number: int, content: bytes) -> Entry:
         stored = self.chain.parsed(number, content)
         try:
-            fields = format1.event_fields(stored) if stored["format_version"] == 1 else stored
-            return Entry.model_validate(stored | {"event": fields, "stored": stored})
+            return Entry.model_validate(stored | {"event": format1.with_event_type(stored), "stored": stored})
         except (ValueError, LookupError, TypeError):
             problem = f"ledger entry {number} was not written by scalebook: {self.chain.place(number)}"
             raise IntegrityError(problem, RESTORE) from None

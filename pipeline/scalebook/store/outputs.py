@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from scalebook.store import format1
 from scalebook.store.archive import Archive
 from scalebook.store.events import Entry, OutputFile, Published
 
@@ -17,7 +18,7 @@ class RecordedOutput(NamedTuple):
 
     @property
     def was_written(self) -> bool:
-        return not self.output.skipped
+        return not format1.was_left_alone(self.entry, self.output)
 
 
 def outputs_with(archive: Archive, digests: Collection[str]) -> Iterator[RecordedOutput]:
@@ -35,10 +36,9 @@ def current_outputs(archive: Archive, under: str = "") -> dict[str, list[Recorde
     """
     by_path: dict[str, list[RecordedOutput]] = {}
     settled: set[str] = set()  # the paths about which older entries no longer matter
-    mirrored: set[str] = set()
-    for entry in archive.history(prefix=under):
+    for entry in format1.without_replaced_folders(archive.history(prefix=under)):
         event = entry.event
-        if not isinstance(event, Published) or event.mirrored in mirrored:
+        if not isinstance(event, Published):
             continue
         for file in event.outputs:
             if file.path not in settled:
@@ -47,6 +47,4 @@ def current_outputs(archive: Archive, under: str = "") -> dict[str, list[Recorde
         if entry.outcome != "unconfirmed":
             settled |= written
         settled |= {file.path for file in event.removed} - written
-        if event.mirrored:
-            mirrored.add(event.mirrored)
     return by_path
