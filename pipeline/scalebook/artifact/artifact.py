@@ -58,13 +58,14 @@ class Artifact:
 
     @classmethod
     def sealed(cls, table: pl.DataFrame, manifest: Manifest) -> "Artifact":
+        """A new artifact, with the id and the checksum of these contents."""
         return cls(table, identity.footer_of(table, manifest))
 
     @classmethod
     def read(cls, path: Location) -> "Artifact":
         return file.load(path, cls)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Artifact, (self._table, self._footer)
 
     def __eq__(self, other: object) -> bool:
@@ -215,27 +216,27 @@ class Artifact:
         `coefficients` maps terms to estimates, or is a fitted linear model, whose link is found. With `data`,
         a frame of raw rows, coefficients that do clearly worse than a constant are refused.
         """
-        estimator = None if hasattr(coefficients, "keys") else coefficients
-        if estimator is not None:
-            coefficients, estimator_link = equation_of(coefficients, self._design)
+        estimator = None
+        if not hasattr(coefficients, "keys"):
+            estimator = coefficients
+            coefficients, estimator_link = equation_of(estimator, self._design)
             if link not in (None, estimator_link):
-                raise ConfigError(
-                    f"the estimator's link is {estimator_link}, not {link}", "Leave the link out."
-                )
+                problem = f"the estimator's link is {estimator_link}, not {link}"
+                raise ConfigError(problem, "Leave the link out.")
             link = estimator_link
         facts = attaching.model_facts(self._design, self.config, link, offset)
         check_offset(estimator, facts["exposure"] or facts["offset"])
-        equation = attaching.intercept_and_slopes(self._design, coefficients, absent_as_zero)
+        intercept, slopes = attaching.intercept_and_slopes(self._design, coefficients, absent_as_zero)
         manifest = self._manifest.model_copy(update={"parent": self.id})
-        child = Artifact.sealed(*with_equation(self._table, manifest, *equation, **facts))
-        return (
-            child if data is None else child.checked(child.evaluate(data, accept=accept), "the frame", accept)
-        )
+        child = Artifact.sealed(*with_equation(self._table, manifest, intercept, slopes, **facts))
+        if data is None:
+            return child
+        return child.checked(child.evaluate(data, accept=accept), "the frame", accept)
 
     def checked(
         self, scores: dict[str, Any], rows: str, accept: bool, is_training: bool = False
     ) -> "Artifact":
-        """This attached model, with its scores on some rows."""
+        """A copy of this attached model that records its scores. Bad scores are refused unless accepted."""
         objection = attaching.objection(scores, rows, is_training)
         if objection and not accept:
             raise objection

@@ -21,7 +21,8 @@ _WORSE_DEVIANCE, _WORSE_TOTAL = 1.1, 1.5
 def intercept_and_slopes(
     design: Design, estimates: Mapping[str, float], absent_as_zero: bool
 ) -> tuple[float, Floats]:
-    features, given = set(design.names), dict(estimates)
+    features = set(design.names)
+    given = dict(estimates)
     spellings = [term for term in given if str(term).lower() in ("(intercept)", "intercept", "const")]
     intercepts = [term for term in spellings if term not in features]
     if len(intercepts) > 1:
@@ -58,7 +59,10 @@ def _finite(value: Any) -> bool:
 
 
 def model_facts(design: Design, config: Config, link: Link | None, offset: str | None) -> dict[str, Any]:
-    """The family only chooses the deviance. It is the config's, or else the usual one for the link."""
+    """The manifest's fields for an attached model.
+
+    Its family only chooses the deviance. That is the config's family, or else the usual one for the link.
+    """
     columns, response = config.columns, config.scaling.response
     config_link = family_of(config.model.family, config.model.power).link if config.model else None
     link = link or config_link or "identity"
@@ -73,39 +77,36 @@ def model_facts(design: Design, config: Config, link: Link | None, offset: str |
             f"a link or an offset needs an unchanged response, but this artifact's is {response}",
             'Fit it with scaling.response = "unchanged".',
         )
-    if offset is not None and offset in (
-        *columns.numeric,
-        *columns.categorical,
-        columns.target,
-        columns.weight,
-        columns.exposure,
-    ):
+    taken = (*columns.numeric, *columns.categorical, columns.target, columns.weight, columns.exposure)
+    if offset is not None and offset in taken:
         raise ConfigError(
             f"the offset {offset} already has another role",
             "Give it a column of its own, on the link's scale: log exposure, not exposure. Under a log link, "
             "the config's columns.exposure is used by itself.",
         )
-    facts = {
+    model = config.model if link == config_link else None
+    return {
         "origin": "attached",
         "link": link,
-        "family": _USUAL_FAMILIES[link],
+        "family": model.family if model else _USUAL_FAMILIES[link],
+        "power": model.power if model else None,
         "offset": offset or columns.offset,
+        "exposure": columns.exposure if link == "log" and not offset else None,
     }
-    if config.model and link == config_link:
-        facts |= {"family": config.model.family, "power": config.model.power}  # type: ignore[dict-item]
-    return facts | {"exposure": columns.exposure if link == "log" and not offset else None}
 
 
 def has_wrong_total(scores: Mapping[str, Any]) -> bool:
-    """Only a target that is never below 0 has a total to go by."""
-    observed, is_amount = scores["observed"], scores["gini"] is not None
+    """Totals are compared only if the target is never below 0. Only such a target has a Gini index."""
+    observed = scores["observed"]
+    is_amount = scores["gini"] is not None
     return is_amount and not observed / _WORSE_TOTAL <= scores["fitted"] <= observed * _WORSE_TOTAL
 
 
 def objection(scores: Mapping[str, Any], rows: str, is_training: bool) -> DataError | None:
-    """Any fit with an intercept gives about the observed total on its own rows.
+    """The error for coefficients that do clearly worse than a constant, or None.
 
-    Other rows get room for chance.
+    Any fit with an intercept gives about the observed total on its training rows. On other rows, the total
+    may also be off by two standard errors.
     """
     observed, fitted = scores["observed"], scores["fitted"]
     beyond_chance = is_training or abs(fitted - observed) > 2 * scores["total_error"]
@@ -114,10 +115,8 @@ def objection(scores: Mapping[str, Any], rows: str, is_training: bool) -> DataEr
         return None
     return DataError(
         f"the coefficients do not fit {rows}: they give a total of {figure(fitted, 4)} where "
-        f"{figure(observed, 4)} "
-        f"is observed, and a deviance of {figure(scores['deviance'], 4)} where a constant has "
-        f"{figure(scores['null_deviance'], 4)}",
-        "Check that they were fitted on the scaled features, that --link is the model's, "
-        "and that an offset is "
-        "log exposure. If they are right, pass --accept (accept=True).",
+        f"{figure(observed, 4)} is observed, and a deviance of {figure(scores['deviance'], 4)} where a "
+        f"constant has {figure(scores['null_deviance'], 4)}",
+        "Check that they were fitted on the scaled features, that --link is the model's, and that an offset "
+        "is log exposure. If they are right, pass --accept (accept=True).",
     )

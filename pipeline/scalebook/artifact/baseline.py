@@ -37,13 +37,7 @@ def baseline_of(design: Design, manifest: Manifest) -> Baseline:
         )
     if manifest.rows is None or manifest.training is None:
         numbers = [_imported(feature.name, feature.center, feature.scale) for feature in design.features]
-        return Baseline(
-            0,
-            [replace(baseline, scaling=(baseline.center, baseline.scale)) for baseline in numbers],
-            [],
-            [],
-            extra,
-        )
+        return Baseline(0, numbers, [], [], extra)
     rows = manifest.rows.train - manifest.rows.unused
     counted = {category.column: category for category in manifest.categories}
     slopes = original_slopes(design).tolist() if equation else None
@@ -64,11 +58,11 @@ def _with_feature(baseline: NumberBaseline, design: Design, slopes: list[float] 
         feature = design.features[index]
         if feature.name != baseline.column:
             continue
-        by_group = len(columns_of(feature.value)) > 1
-        baseline = replace(
-            baseline,
-            scaling=(baseline.center, baseline.scale) if by_group else (feature.center, feature.scale),
-        )
+        is_scaled_by_group = len(columns_of(feature.value)) > 1
+        if is_scaled_by_group:
+            baseline = replace(baseline, scaling=(baseline.center, baseline.scale))
+        else:
+            baseline = replace(baseline, scaling=(feature.center, feature.scale))
         if slopes and len(indices) == 1:
             match feature.value:
                 case Value():
@@ -143,6 +137,7 @@ def _from_bins(baseline: NumberBaseline, distribution: Distribution) -> NumberBa
 
 
 def _imported(column: str, center: float, scale: float) -> NumberBaseline:
+    """What can be said of a column from its center and its scale alone."""
     root_mean_square = math.hypot(center, scale)
     # By Cantelli's inequality, no more than this share of the values can be 0.
     zero_share = (scale / root_mean_square) ** 2
@@ -153,5 +148,12 @@ def _imported(column: str, center: float, scale: float) -> NumberBaseline:
     reach = _ASSUMED_SCALES * scale
     size = TypicalSize(low, high)
     return NumberBaseline(
-        column, center, scale, center - reach, center + reach, size=size, zero_share=zero_share
+        column,
+        center,
+        scale,
+        center - reach,
+        center + reach,
+        size=size,
+        zero_share=zero_share,
+        scaling=(center, scale),
     )

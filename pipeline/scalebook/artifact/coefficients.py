@@ -1,7 +1,6 @@
 """The coefficient table, with a sentence for each row."""
 
 import math
-from typing import Any
 
 import polars as pl
 
@@ -27,12 +26,8 @@ def coefficient_table(design: Design, manifest: Manifest) -> pl.DataFrame:
     assert model is not None
     target_unit = design.units.get(design.response.column) if design.response else None
     references = {factor.name: factor.levels[factor.reference] for factor in design.factors}
-    baseline = ["every number at 0"] if any(feature.level is None for feature in design.features) else []
-    baseline += [f"{column} at its reference level {level}" for column, level in references.items()]
-    note = f"With {', '.join(baseline)}"
-    if manifest.dropped:
-        note += f". Dropped as constant: {', '.join(dropped.column for dropped in manifest.dropped)}"
-    rows: list[tuple[Any, ...]] = [
+    note = _intercept_note(design, manifest, references)
+    rows: list[tuple[object, ...]] = [
         (INTERCEPT, model.intercept, model.original_intercept, target_unit, None, None, note)
     ]
     curved = _inputs_of(design, Hinge)
@@ -43,7 +38,7 @@ def coefficient_table(design: Design, manifest: Manifest) -> pl.DataFrame:
         feature_unit = design.unit_of(feature)
         # "For" keeps a spreadsheet from taking +1 for a formula.
         sentence = (
-            f"For {_step(feature, feature_unit, references)}: {_effect(slope, model.link, target_unit)}"
+            f"For {_change_in(feature, feature_unit, references)}: {_effect(slope, model.link, target_unit)}"
         )
         if feature.column in curved and feature.level is None and not isinstance(feature.value, IsMissing):
             sentence = f"One term of the spline of {feature.column}. Its terms only move together"
@@ -56,13 +51,13 @@ def coefficient_table(design: Design, manifest: Manifest) -> pl.DataFrame:
     table = pl.DataFrame(rows, schema, orient="row")
     if model.std_errors is not None and model.critical_value is not None:
         errors = pl.Series(model.std_errors)
-        reach = errors * model.critical_value
+        half_width = errors * model.critical_value
         table = table.with_columns(
-            std_error=errors, lower=pl.col("original") - reach, upper=pl.col("original") + reach
+            std_error=errors, lower=pl.col("original") - half_width, upper=pl.col("original") + half_width
         )
     if model.link in MULTIPLIERS:
-        factors = [_factor(value) for value in table["original"]]
-        table = table.with_columns(pl.Series(MULTIPLIERS[model.link], factors, pl.Float64))
+        multipliers = [_multiplier(value) for value in table["original"]]
+        table = table.with_columns(pl.Series(MULTIPLIERS[model.link], multipliers, pl.Float64))
     try:
         enforce(COEFFICIENTS, table)
     except ValueError as error:
@@ -72,17 +67,28 @@ def coefficient_table(design: Design, manifest: Manifest) -> pl.DataFrame:
     return table
 
 
+def _intercept_note(design: Design, manifest: Manifest, references: dict[str, str]) -> str:
+    conditions = [f"{column} at its reference level {level}" for column, level in references.items()]
+    if any(feature.level is None for feature in design.features):
+        conditions.insert(0, "every number at 0")
+    note = f"With {', '.join(conditions)}"
+    if manifest.dropped:
+        note += f". Dropped as constant: {', '.join(dropped.column for dropped in manifest.dropped)}"
+    return note
+
+
 def _inputs_of(design: Design, kind: type) -> set[str]:
     """The columns that pass through a node of this kind."""
     used = (node for feature in design.features for node in walk(feature.value))
     return {column for node in used if isinstance(node, kind) for column in columns_of(node)}
 
 
-def _factor(slope: float) -> float | None:
+def _multiplier(slope: float) -> float | None:
+    """None if it is too large for a float."""
     return math.exp(slope) if slope < 709 else None
 
 
-def _step(feature: Feature, unit: str | None, references: dict[str, str]) -> str:
+def _change_in(feature: Feature, unit: str | None, references: dict[str, str]) -> str:
     if feature.level is not None:
         return f"{feature.label} {feature.level} instead of {references[feature.column]}"
     if feature.group:
@@ -98,9 +104,9 @@ def _effect(slope: float, link: str, unit: str | None) -> str:
     if link == "identity":
         amount = f"{slope:+,.2f}" if 1 <= abs(slope) < 1e12 else f"{slope:+.3g}"
         return f"{amount} {unit}" if unit else amount
-    if (factor := _factor(slope)) is None:
+    if (multiplier := _multiplier(slope)) is None:
         return f"{slope:+.3g} on the {link} scale"
     change = 100 * math.expm1(slope)
     subject = "odds " if link == "logit" else ""
     sign = "+" if change > 0 else ""
-    return f"{subject}times {figure(factor)} ({sign}{figure(change, 3)}%)"
+    return f"{subject}times {figure(multiplier)} ({sign}{figure(change, 3)}%)"

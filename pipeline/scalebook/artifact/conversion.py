@@ -10,19 +10,26 @@ from scalebook.artifact.manifest import FORMAT_VERSION, Manifest, StoredModel
 from scalebook.errors import DataError
 from scalebook.numerics.arrays import Floats
 
+CenterAndScale = tuple[float, float]
+Coefficients = tuple[float, Floats]  # an intercept and the slopes
+
 
 def with_equation(
     table: pl.DataFrame, manifest: Manifest, intercept: float, slopes: Floats, **facts: Any
 ) -> tuple[pl.DataFrame, Manifest]:
     predictors = table.filter(role="predictor")
     response = table.filter(role="response")
-    c_y, s_y = response.select("center", "scale").row(0) if response.height else (0.0, 1.0)
-    slopes = slopes + 0.0  # No negative zeros.
+    response_constants = response.select("center", "scale").row(0) if response.height else (0.0, 1.0)
+    response_center, response_scale = response_constants
+    slopes = slopes + 0.0  # Adding 0 turns a negative zero into 0.
     with np.errstate(all="ignore"):  # The check below reports overflow.
-        original = s_y * slopes / predictors["scale"].to_numpy()
-        parts = np.array([c_y, s_y * intercept, *(-original * predictors["center"].to_numpy())])
-        original_intercept = math.fsum(parts) if np.isfinite(np.abs(parts).sum()) else math.nan
-        error = conversion_error(predictors, (c_y, s_y), (intercept, slopes), (original_intercept, original))
+        original = response_scale * slopes / predictors["scale"].to_numpy()
+        shifts = -original * predictors["center"].to_numpy()
+        terms = np.array([response_center, response_scale * intercept, *shifts])
+        original_intercept = math.fsum(terms) if np.isfinite(np.abs(terms).sum()) else math.nan
+        error = conversion_error(
+            predictors, response_constants, (intercept, slopes), (original_intercept, original)
+        )
     blank = [None] * response.height
     table = table.with_columns(
         coefficient=pl.Series([*slopes, *blank], dtype=pl.Float64),
@@ -34,7 +41,7 @@ def with_equation(
     return table, manifest.model_copy(update={"model": model, "format_version": FORMAT_VERSION})
 
 
-def probes(predictors: pl.DataFrame) -> Floats:
+def _probes(predictors: pl.DataFrame) -> Floats:
     """Synthetic records, as columns: the centers, the minima, the maxima, and minima and maxima in turn."""
     center, scale = predictors["center"], predictors["scale"]
     low = predictors["minimum"].fill_null(center - scale).to_numpy()
@@ -43,32 +50,33 @@ def probes(predictors: pl.DataFrame) -> Floats:
 
 
 def both_predictions(
-    predictors: pl.DataFrame,
-    response: tuple[float, float],
-    standardized: tuple[float, Floats],
-    original: tuple[float, Floats],
+    predictors: pl.DataFrame, response: CenterAndScale, standardized: Coefficients, original: Coefficients
 ) -> tuple[Floats, Floats]:
-    x = probes(predictors)
-    z = (x - predictors["center"].to_numpy()[:, None]) / predictors["scale"].to_numpy()[:, None]
-    by_z = response[0] + response[1] * (standardized[0] + (standardized[1][:, None] * z).sum(axis=0))
-    return by_z, original[0] + (original[1][:, None] * x).sum(axis=0)
+    """Predictions for some synthetic records: by the standardized equation, and by the original one."""
+    response_center, response_scale = response
+    raw = _probes(predictors)
+    scaled = (raw - predictors["center"].to_numpy()[:, None]) / predictors["scale"].to_numpy()[:, None]
+    return response_center + response_scale * _linear(standardized, scaled), _linear(original, raw)
+
+
+def _linear(coefficients: Coefficients, records: Floats) -> Floats:
+    intercept, slopes = coefficients
+    return np.asarray(intercept + (slopes[:, None] * records).sum(axis=0))
 
 
 def conversion_error(
-    predictors: pl.DataFrame,
-    response: tuple[float, float],
-    standardized: tuple[float, Floats],
-    original: tuple[float, Floats],
+    predictors: pl.DataFrame, response: CenterAndScale, standardized: Coefficients, original: Coefficients
 ) -> float:
     """The largest gap between the two forms' predictions. More than rounding can explain is refused."""
-    by_z, by_x = both_predictions(predictors, response, standardized, original)
-    size = (
-        abs(response[0])
-        + abs(original[0])
-        + np.abs(original[1] * np.abs(probes(predictors)).max(axis=1)).sum()
-    )
-    error = float(np.abs(by_z - by_x).max())
-    vanished = (standardized[1] != 0) & (original[1] == 0)
+    by_standardized, by_original = both_predictions(predictors, response, standardized, original)
+    error = float(np.abs(by_standardized - by_original).max())
+    response_center, _ = response
+    _, standardized_slopes = standardized
+    intercept, slopes = original
+    # Rounding errors are in proportion to the sizes of the terms that are added.
+    largest_terms = np.abs(slopes * np.abs(_probes(predictors)).max(axis=1))
+    size = abs(response_center) + abs(intercept) + largest_terms.sum()
+    vanished = (standardized_slopes != 0) & (slopes == 0)
     if not error <= 1e-11 * size < math.inf or vanished.any():
         raise DataError(
             f"the equation does not survive conversion to original units: the two forms differ by {error:g}",

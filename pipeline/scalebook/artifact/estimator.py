@@ -12,6 +12,7 @@ from scalebook.design.design import Design
 from scalebook.design.families import Link
 from scalebook.design.levels import LevelInput, level_text
 from scalebook.errors import ConfigError, DataError
+from scalebook.numerics.arrays import Floats
 
 
 def equation_of(estimator: Any, design: Design) -> tuple[dict[str, float], Link]:
@@ -33,24 +34,29 @@ def equation_of(estimator: Any, design: Design) -> tuple[dict[str, float], Link]
             "features",
             "Fit one target, or two classes, on exactly the scaled features.",
         )
+    link = _link_of(estimator, intercept[0], slopes)
+    sign = -1 if _predicts_other_class(estimator, design) else 1
+    estimates = (sign * np.append(intercept, slopes)).tolist()
+    return dict(zip([INTERCEPT, *names], estimates, strict=True)), link
+
+
+def _link_of(estimator: Any, intercept: float, slopes: Floats) -> Link:
+    """Ask the estimator to predict three synthetic records, and see which link gives the same numbers."""
     probes = np.outer([0, 1, -0.5], np.sign(slopes) / (np.abs(slopes).sum() or 1))
-    linear = intercept[0] + probes @ slopes
+    linear = intercept + probes @ slopes
     with warnings.catch_warnings(), np.errstate(over="ignore"):
-        warnings.simplefilter("ignore")  # The probes have no column names.
+        warnings.simplefilter("ignore")  # An estimator may warn that the probes have no column names.
         predict_proba = getattr(estimator, "predict_proba", None)
         predicted = np.ravel(predict_proba(probes)[:, 1] if predict_proba else estimator.predict(probes))
-        links: dict[Link, Any] = {
+        by_link: dict[Link, Floats] = {
             "identity": linear,
             "log": np.exp(linear),
             "logit": 1 / (1 + np.exp(-linear)),
         }
-    for link, expected in links.items():
-        if predicted.dtype.kind == "f" and np.allclose(
-            predicted, expected, rtol=1e-5, atol=1e-6 * (link == "identity")
-        ):
-            sign = -1 if _predicts_other_class(estimator, design) else 1
-            estimates = (sign * np.append(intercept, slopes)).tolist()
-            return dict(zip([INTERCEPT, *names], estimates, strict=True)), link
+    for link, expected in by_link.items():
+        tolerance = 1e-6 if link == "identity" else 0
+        if predicted.dtype.kind == "f" and np.allclose(predicted, expected, rtol=1e-5, atol=tolerance):
+            return link
     raise ConfigError(
         f"{type(estimator).__name__} does not predict by its coefficients under an identity, log or "
         "logit link",
@@ -74,23 +80,27 @@ def _predicts_other_class(estimator: Any, design: Design) -> bool:
 
 
 def check_offset(estimator: Any, expected: str | None) -> None:
-    """A statsmodels result knows if it had one. `expected` is the artifact's exposure or offset column."""
+    """Refuse a statsmodels fit whose use of an exposure or an offset differs from the artifact's.
+
+    `expected` is the artifact's exposure or offset column. Other estimators do not record their use of one.
+    """
     model: Any = getattr(estimator, "model", None)
-    if not hasattr(model, "offset") and not hasattr(model, "exposure") and not hasattr(model, "family"):
+    if not any(hasattr(model, name) for name in ("offset", "exposure", "family")):
         return
     has_each = [np.any(getattr(model, key, None)) for key in ("offset", "exposure")]
-    has_one = any(has_each)
+    has_either = any(has_each)
     if all(has_each):
         raise ConfigError(
             "the model was fitted with both an exposure and an offset, and an artifact applies only one",
             "Add the logarithm of the exposure to the offset, fit with that, and name it with offset=.",
         )
-    if has_one and not expected:
+    if has_either and not expected:
         raise ConfigError(
             "the model was fitted with an exposure or an offset, which the artifact would leave out",
             "Fit the artifact with columns.exposure, or name a column on the link's scale with offset=.",
         )
-    if expected and not has_one and np.all(np.asarray(model.endog) % 1 == 0):  # A rate needs none.
+    # A target that is not whole may be a rate, which is rightly fitted without an exposure.
+    if expected and not has_either and np.all(np.asarray(model.endog) % 1 == 0):
         raise ConfigError(
             f"the model was fitted without an exposure or an offset, and the artifact would apply {expected}",
             f"Fit the model with {expected}, or the artifact without it.",
@@ -112,5 +122,6 @@ def _from_statsmodels(result: Any, features: Sequence[str]) -> tuple[dict[str, f
         names = list(features)
         names.insert(model.exog_names.index("const"), "const")
     estimates = dict(zip(names, np.asarray(result.params).tolist(), strict=True))
-    estimates.pop("alpha" if kind == "negativebinomial" else "", None)
+    if kind == "negativebinomial":
+        estimates.pop("alpha", None)  # This is the dispersion, and not a term.
     return estimates, links[kind]

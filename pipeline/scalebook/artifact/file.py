@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import polars as pl
 import pyarrow as pa
@@ -16,12 +16,14 @@ from scalebook.files.locations import Location, open_input
 
 MANIFEST_KEY = b"scalebook"
 Opened = TypeVar("Opened")
-# It is given the table, the footer and the file's name, and checks them.
+# An opener makes an artifact from the table, the footer and the file's name. It is called while the file is
+# read, so that whatever it raises is reported as damage to that file.
 Opener = Callable[[pl.DataFrame, str, str], Opened]
 
 
 def to_bytes(constants: pl.DataFrame, footer: str) -> bytes:
-    table, sink = constants.to_arrow(), pa.BufferOutputStream()
+    table = constants.to_arrow()
+    sink = pa.BufferOutputStream()
     # Arrow's own schema entry would hold a second copy of the manifest.
     with pq.ParquetWriter(sink, table.schema, store_schema=False, write_page_checksum=True) as writer:
         writer.write_table(table)
@@ -29,7 +31,7 @@ def to_bytes(constants: pl.DataFrame, footer: str) -> bytes:
     return bytes(sink.getvalue())
 
 
-def _refuse_output(name: str, file: Any) -> None:
+def _refuse_output(name: str, file: pa.NativeFile) -> None:
     is_arrow = file.read(6) == b"ARROW1"
     footer = pa.ipc.open_file(file).schema.metadata if is_arrow else pq.read_metadata(file).metadata
     if footer and FOOTER_KEY in footer:
@@ -40,16 +42,16 @@ def _refuse_output(name: str, file: Any) -> None:
         )
 
 
-def load(path: Location, opened: Opener[Opened]) -> Opened:
+def load(path: Location, opener: Opener[Opened]) -> Opened:
     with file_access("read", path), open_input(path) as file:
-        return _read(file, str(path), opened)
+        return _read(file, str(path), opener)
 
 
-def from_bytes(content: bytes, name: str, opened: Opener[Opened]) -> Opened:
-    return _read(pa.BufferReader(content), name, opened)
+def from_bytes(content: bytes, name: str, opener: Opener[Opened]) -> Opened:
+    return _read(pa.BufferReader(content), name, opener)
 
 
-def _read(file: Any, name: str, opened: Opener[Opened]) -> Opened:
+def _read(file: pa.NativeFile, name: str, opener: Opener[Opened]) -> Opened:
     try:
         _refuse_output(name, file)
         parquet = pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=False)
@@ -66,7 +68,7 @@ def _read(file: Any, name: str, opened: Opener[Opened]) -> Opened:
             )
         table = parquet.read(use_threads=False)
         table.validate(full=True)
-        return opened(pl.DataFrame(table), footer.decode(), name)
+        return opener(pl.DataFrame(table), footer.decode(), name)
     except ScalebookError:
         raise
     except Exception as error:  # Damage can surface in Parquet, JSON or the manifest, as any error.

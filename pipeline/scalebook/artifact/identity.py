@@ -3,12 +3,13 @@
 import json
 from collections import deque
 from collections.abc import Mapping
+from importlib.metadata import version
 from typing import Any
 
 import polars as pl
 
 from scalebook.artifact import format1
-from scalebook.artifact.manifest import Manifest, library_versions
+from scalebook.artifact.manifest import Manifest
 from scalebook.errors import IntegrityError
 from scalebook.files import digest
 
@@ -21,22 +22,21 @@ def _without(mapping: Mapping[str, Any], *keys: str) -> dict[str, Any]:
     return {key: value for key, value in mapping.items() if key not in keys}
 
 
-def without_locations(config: Mapping[str, Any]) -> dict[str, Any]:
-    data = _without(config.get("data", {}), "source", "validation", "production")
-    return _without(config, "store", "output") | {"data": data}
-
-
 def identify(table: pl.DataFrame, document: Mapping[str, Any]) -> str:
-    """Of the JSON as it is stored. It leaves out where the files were, and which versions did the work."""
+    """The artifact's id. It does not depend on where the files were, or on which versions did the work."""
     manifest = _without(document, "id", "checksum", "libraries", "config")
     manifest["sources"] = [_without(source, "location", "version") for source in document["sources"]]
     manifest |= format1.hashed_fields(document)
     return digest.of_value({"table": table.to_dict(as_series=False), "manifest": manifest})
 
 
+def _library_versions() -> dict[str, str]:
+    return {name: version(name) for name in ("scalebook", "polars", "pyarrow", "numpy", "pandera")}
+
+
 def footer_of(table: pl.DataFrame, manifest: Manifest) -> str:
     check_table(table, "the new artifact")
-    document = manifest.model_dump(mode="json") | {"libraries": library_versions()}
+    document = manifest.model_dump(mode="json") | {"libraries": _library_versions()}
     document["id"] = identify(table, document)
     return json.dumps(document | {"checksum": digest.of_value(document)})
 

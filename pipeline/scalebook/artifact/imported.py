@@ -1,7 +1,5 @@
 """An artifact from centers and scales that were learned elsewhere."""
 
-from typing import Any
-
 import numpy as np
 
 from scalebook.artifact.artifact import Artifact
@@ -17,7 +15,7 @@ from scalebook.phrases import listed
 
 
 def imported(
-    name: str, features: list[str], center: Floats, scale: Floats, source: SourceFile, **scaling: Any
+    name: str, features: list[str], center: Floats, scale: Floats, source: SourceFile, **scaling: object
 ) -> Artifact:
     if not features:
         raise DataError(f"{source.location} lists no features", "Give it a row for each.")
@@ -32,29 +30,26 @@ def imported(
             f"missing is {scaling['missing']!r}", 'Imported constants take "error", "mean" or "keep".'
         )
     config = Config(name=name, split={"method": "none"}, columns={"numeric": features}, scaling=scaling)
+    missing = config.scaling.missing
+    # Adding 0 turns a negative zero into 0.
+    constants = zip(features, (center + 0.0).tolist(), scale.tolist(), strict=True)
     design = Design(
-        numbers=tuple(
-            NumberInput(feature, required=config.scaling.missing == "error", is_flag=True)
-            for feature in features
-        ),
+        numbers=tuple(NumberInput(column, required=missing == "error", is_flag=True) for column in features),
         categories=(),
         factors=(),
         features=tuple(
-            Feature(
-                feature,
-                Fill(Value(feature), Constant(middle))
-                if config.scaling.missing == "mean"
-                else Value(feature),
-                middle,
-                spread,
-                feature,
-            )
-            for feature, middle, spread in zip(features, (center + 0.0).tolist(), scale.tolist(), strict=True)
+            _feature(column, center, scale, missing == "mean") for column, center, scale in constants
         ),
         reading=Reading(),
         units={},
         columns=tuple(features),
     )
-    return Artifact.sealed(
-        *stored(design, config, {}, origin="imported", rows=None, training=None, sources=(source,))
+    table, manifest = stored(
+        design, config, {}, origin="imported", rows=None, training=None, sources=(source,)
     )
+    return Artifact.sealed(table, manifest)
+
+
+def _feature(column: str, center: float, scale: float, is_filled: bool) -> Feature:
+    value = Fill(Value(column), Constant(center)) if is_filled else Value(column)
+    return Feature(column, value, center, scale, column)

@@ -1,6 +1,5 @@
 """The JSON in an artifact's footer. docs/artifact.md describes each field."""
 
-from importlib.metadata import version
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -35,6 +34,8 @@ class SourceFile(ManifestRecord):
 
 
 class Category(ManifestRecord):
+    """One categorical input in the training rows."""
+
     column: str
     levels: tuple[str, ...]
     reference: str | None  # None for a column that only names groups
@@ -43,12 +44,14 @@ class Category(ManifestRecord):
 
 
 class Dropped(ManifestRecord):
+    """A column that was constant in the training rows, and so has no feature."""
+
     column: str
     value: float | str | None  # None: it was missing in every training row.
 
 
 class Magnitudes(ManifestRecord):
-    """Of log|x|, over a sample's values that are not 0."""
+    """The moments of log|x|, over the values of a sample that are not 0."""
 
     count: int
     mean: float
@@ -65,7 +68,7 @@ class Distribution(ManifestRecord):
     maximum: float
     center: float
     scale: float
-    # The rest is without weights, since a batch may have none.
+    # The remaining fields are unweighted, since a batch that is compared with them may have no weights.
     mean: float
     deviation: float
     edges: tuple[float, ...]
@@ -82,6 +85,8 @@ class Training(ManifestRecord):
 
 
 class Curve(ManifestRecord):
+    """The results of cross-validation, at each penalty of the grid."""
+
     folds: int
     scheme: Literal["key", "row", "time", "column"]
     penalty: tuple[float, ...]
@@ -109,10 +114,10 @@ class StoredModel(ManifestRecord):
     kkt_residual: float | None = None
     unique: bool = True
     cv: Curve | None = None
-    # Of an unpenalised fit, in original units and with the intercept first.
+    # Only an unpenalised fit has standard errors. They are in original units, with the intercept's first.
     std_errors: tuple[float, ...] | None = None
     critical_value: float | None = None  # the standard errors on each side of a 95% interval
-    # On the training rows, or on the rows that checked an attached model.
+    # The scores are on the training rows, or on the rows that an attached model was checked with.
     scores: dict[str, Any] | None = None
     scored_on: str | None = None
     negative_predictions: int = 0  # of training rows, for a target that never is negative
@@ -148,7 +153,3 @@ class Manifest(ManifestRecord):
     model: StoredModel | None = None
     parent: str | None = None
     libraries: dict[str, str] = {}
-
-
-def library_versions() -> dict[str, str]:
-    return {name: version(name) for name in ("scalebook", "polars", "pyarrow", "numpy", "pandera")}

@@ -1,7 +1,8 @@
 """The rating table: a base rate, and the relativities that multiply it."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -34,15 +35,16 @@ class Rate:
 
     @property
     def relativity(self) -> float | None:
+        """None if it is too large or too small for a float."""
         return math.exp(self.effect) if abs(self.effect) < 708 else None
 
 
 def levels_in_order(factor: Factor, manifest: Manifest) -> list[str]:
-    """For reading. An order that the config gives stays, and so does that of bands."""
-    given = manifest.settings.get("features", {}).get(factor.name, {}).get("order")
-    return (
-        list(factor.levels) if given or isinstance(factor.code, nodes.Band) else natural_order(factor.levels)
-    )
+    """The order to show levels in: natural order, unless they are bands or the config orders them."""
+    has_given_order = manifest.settings.get("features", {}).get(factor.name, {}).get("order")
+    if has_given_order or isinstance(factor.code, nodes.Band):
+        return list(factor.levels)
+    return natural_order(factor.levels)
 
 
 def rates(design: Design, manifest: Manifest) -> list[Rate]:
@@ -51,17 +53,9 @@ def rates(design: Design, manifest: Manifest) -> list[Rate]:
             f"a rating table needs a log link, and this model's is {design.model.link}",
             "Fit a poisson, gamma or tweedie model, or read the coefficient table.",
         )
-    slopes, by_feature = original_slopes(design).tolist(), {}
-    for index, feature in enumerate(design.features):
-        per = f"per scale within {feature.group}" if feature.group else PER_UNIT
-        rate = Rate(feature.name, per, slopes[index], feature=index)
-        by_feature[index] = [
-            rate,
-            *(
-                replace(rate, level=MISSING_LEVEL, effect=slopes[index] * fill, feature=None)
-                for fill in _fills(design, feature)
-            ),
-        ]
+    slopes = original_slopes(design).tolist()
+    # The rates keep the features' order. A factor's rates stand in the place of its first dummy.
+    by_feature = {index: _feature_rates(design, index, slope) for index, slope in enumerate(slopes)}
     for factor in design.factors:
         dummies = list(dummies_of(design, factor).values())
         effects = dict(zip(factor.levels, level_effects(design, factor).tolist(), strict=True))
@@ -69,46 +63,46 @@ def rates(design: Design, manifest: Manifest) -> list[Rate]:
             Rate(factor.name, level, effects[level], level == factor.levels[factor.reference])
             for level in levels_in_order(factor, manifest)
         ]
-        filled = [
-            slopes[index] * fill for index in dummies for fill in _fills(design, design.features[index])
+        if_missing = [
+            rate.effect for index in dummies for rate in by_feature[index] if rate.level == MISSING_LEVEL
         ]
+        if if_missing:
+            level_rates.append(Rate(factor.name, MISSING_LEVEL, sum(if_missing)))
         by_feature |= {index: [] for index in dummies}
-        by_feature[dummies[0]] = (
-            [*level_rates, Rate(factor.name, MISSING_LEVEL, sum(filled))] if filled else level_rates
-        )
-    return [
-        Rate(BASE_RATE, None, manifest.model.original_intercept, True),
-        *(rate for feature_rates in by_feature.values() for rate in feature_rates),
-    ]
+        by_feature[dummies[0]] = level_rates
+    base_rate = Rate(BASE_RATE, None, manifest.model.original_intercept, is_base=True)
+    return [base_rate, *chain.from_iterable(by_feature.values())]
 
 
-def _fills(design: Design, feature: Feature) -> list[float]:
+def _feature_rates(design: Design, index: int, slope: float) -> list[Rate]:
+    """The rate per unit of a feature, then the rate where its input is missing, if it has one."""
+    feature = design.features[index]
+    per = f"per scale within {feature.group}" if feature.group else PER_UNIT
+    per_unit = Rate(feature.name, per, slope, feature=index)
+    fill = _value_if_missing(design, feature)
+    return [per_unit] if fill is None else [per_unit, Rate(feature.name, MISSING_LEVEL, slope * fill)]
+
+
+def _value_if_missing(design: Design, feature: Feature) -> float | None:
     """What the feature is where its input is missing, if that is one number."""
     value = feature.value
-    columns = nodes.columns_of(feature.value)
+    columns = nodes.columns_of(value)
     if isinstance(value, nodes.Fill) and isinstance(value.value, nodes.Constant):
-        return [value.value.value]
+        return value.value.value
     may_be_missing = [(number.column,) for number in design.numbers if not number.required]
     if columns not in may_be_missing or isinstance(value, nodes.IsMissing):
-        return []
-    return [float(Values(1, {columns[0]: np.array([np.nan])}, {}).number(value)[0])]
+        return None
+    one_missing_row = Values(1, {columns[0]: np.array([np.nan])}, {})
+    return float(one_missing_row.number(value)[0])
 
 
 def rating_table(design: Design, manifest: Manifest) -> pl.DataFrame:
-    all_rates = rates(design, manifest)
     scores = manifest.model.scores if manifest.model and manifest.model.scored_on != "other rows" else None
     totals = {(level["factor"], level["level"]): level for level in scores["by_level"]} if scores else {}
     totals[BASE_RATE, None] = scores or {}
     rows = []
-    for rate in all_rates:
+    for rate in rates(design, manifest):
         level_totals = totals.get((rate.factor, rate.level), {})
-        rows.append(
-            (
-                design.label_of(rate.factor),
-                rate.level,
-                rate.is_base,
-                *map(level_totals.get, ("exposure", "observed", "fitted")),
-                rate.relativity,
-            )
-        )
+        amounts = [level_totals.get(key) for key in ("exposure", "observed", "fitted")]
+        rows.append((design.label_of(rate.factor), rate.level, rate.is_base, *amounts, rate.relativity))
     return pl.DataFrame(rows, _COLUMNS, orient="row")

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 def input_schema(preparation: Preparation) -> "DataFrameSchema":
     from scalebook_schemas import raw_schema
 
-    contract, columns = Intake(preparation).contract, preparation.design.columns
+    contract = Intake(preparation).contract
+    columns = preparation.design.columns
     _refuse_selectors(columns)
     uses = dict(contract.required)
     return raw_schema({name: uses[name] for name in columns}, contract.may_be_empty, bool(contract.order))
@@ -26,7 +27,7 @@ def output_schema(design: Design) -> "DataFrameSchema":
 
     targets = [design.response.column] if design.response else []
     _refuse_selectors([*design.names, *targets])
-    return scaled_schema(design.names, design.keeps_missing, next(iter(targets), None))
+    return scaled_schema(design.names, design.keeps_missing, targets[0] if targets else None)
 
 
 def _refuse_selectors(names: Iterable[str]) -> None:

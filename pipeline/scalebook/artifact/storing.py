@@ -5,10 +5,12 @@ from typing import Any
 
 import polars as pl
 
-from scalebook.artifact.identity import table_of, without_locations
+from scalebook.artifact.identity import table_of
 from scalebook.artifact.manifest import Manifest, StoredDesign
 from scalebook.config import Config, Reading
 from scalebook.design.design import Design, Equation, Feature
+
+_SOURCE_KEYS = ("source", "validation", "production")  # the keys of [data] that name files
 
 
 def stored(
@@ -40,13 +42,20 @@ def stored(
     }
     reading = design.reading.model_dump(mode="json", exclude_defaults=True)
     return table, Manifest(
-        settings=without_locations(config.model_dump(mode="json", exclude_defaults=True)),
+        settings=_settings(config),
         config=config.model_dump(mode="json"),
         design=StoredDesign(
             values=tuple(feature.value for feature in design.features), reading=reading, **shared
         ),
         **facts,
     )
+
+
+def _settings(config: Config) -> dict[str, Any]:
+    """The keys that differ from their defaults. Locations are left out, since the id covers the rest."""
+    settings = config.model_dump(mode="json", exclude_defaults=True, exclude={"store", "output"})
+    data = {key: value for key, value in settings.get("data", {}).items() if key not in _SOURCE_KEYS}
+    return settings | {"data": data}
 
 
 def design_of(table: pl.DataFrame, manifest: Manifest) -> Design:
@@ -69,8 +78,8 @@ def config_of(manifest: Manifest) -> Config:
     """The id covers the settings, so only the locations are taken from the full config."""
     full = manifest.config
     config = Config(**manifest.settings)
-    # These are as the fit used them, so no variable in them is looked up again.
-    sources = {key: tuple(full["data"][key]) for key in ("source", "validation", "production")}
+    # The locations are copied in without validation, so that no ${VARIABLE} in them is expanded again.
+    sources = {key: tuple(full["data"][key]) for key in _SOURCE_KEYS}
     places = {
         "data": config.data.model_copy(update=sources),
         "store": full["store"],
