@@ -45,6 +45,7 @@ def _moment(value: object) -> object:
 
 
 def _level(value: object) -> object:
+    """A level may be written as a TOML number or boolean, such as 1 or true."""
     return str(value).lower() if isinstance(value, int | float) else value
 
 
@@ -62,10 +63,11 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, defer_build=True)
 
 
-Kind = TypeVar("Kind", bound=Section)
+SectionType = TypeVar("SectionType", bound=Section)
 
 
-def built(kind: type[Kind], settings: dict[str, Any], subject: str) -> Kind:
+def built(kind: type[SectionType], settings: dict[str, Any], subject: str) -> SectionType:
+    """A validated section. `subject` is what an error calls the settings."""
     try:
         return kind(**settings)
     except ValidationError as error:
@@ -73,7 +75,7 @@ def built(kind: type[Kind], settings: dict[str, Any], subject: str) -> Kind:
 
 
 def sections_of(root: type[Section]) -> dict[str, type[Section]]:
-    """A section may be optional, or be a table of sections, as [features] is."""
+    """The sections by name, including an optional one and a table of sections such as [features]."""
     return {
         name: kind
         for name, field in root.model_fields.items()
@@ -95,20 +97,31 @@ def _unknown_key(place: list[str], root: type[Section]) -> str:
     return f"unknown key {'.'.join(place)}; {hint}"
 
 
+def _key_of(location: tuple[int | str, ...], root: type[Section]) -> list[str]:
+    """The key that an error is about, without the list indices and union members that Pydantic adds."""
+    place = [str(step) for step in location]
+    if place[:1] == ["features"]:
+        return place[:3]
+    if place and place[0] in sections_of(root):
+        return place[:2]
+    return place[:1]
+
+
 def explained(error: ValidationError, root: type[Section], subject: str) -> ConfigError:
+    """One complaint for each key. Unknown keys come first, since a misspelling can cause the other errors."""
     complaints: dict[str, list[str]] = {}
     for detail in sorted(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden"):
-        place = [str(step) for step in detail["loc"]]
-        depth = 3 if place[:1] == ["features"] else 2 if place and place[0] in sections_of(root) else 1
-        place = place[:depth]
+        place = _key_of(detail["loc"], root)
         key = ".".join(place)
         if detail["type"] == "extra_forbidden":
             complaints[key] = [_unknown_key(place, root)]
+        elif detail["type"] == "missing" and place[0] == "split":
+            complaints[key] = ["split.method is required (key, random, time, column or none)"]
         elif detail["type"] == "missing":
-            choices = " (key, random, time, column or none)" if place[0] == "split" else ""
-            complaints[key] = [f"{'split.method' if choices else key} is required{choices}"]
+            complaints[key] = [f"{key} is required"]
         elif detail["type"] == "value_error":
-            complaints[key] = [f"{key}: {detail['msg'].removeprefix('Value error, ')}".removeprefix(": ")]
+            message = detail["msg"].removeprefix("Value error, ")
+            complaints[key] = [f"{key}: {message}" if key else message]
         else:  # A union gives one complaint per alternative.
             wanted = re.sub(r"^Input should be |^\w+ should ", "", detail["msg"])
             lead = "or" if key in complaints else f"{key} is {detail['input']!r}, but should be"

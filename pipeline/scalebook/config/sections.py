@@ -46,7 +46,7 @@ class Reading(Section):
             raise ValueError(f'unknown encoding {self.encoding!r}; try "cp1252" or "utf-16"') from None
         return self
 
-    def overridden(self, **settings: Any) -> "Reading":
+    def overridden(self, **settings: object) -> "Reading":
         """These settings, with those that are given in their place."""
         given = {name: value for name, value in settings.items() if value is not None}
         kept = {name: getattr(self, name) for name in Reading.model_fields}
@@ -87,22 +87,23 @@ class Split(Section):
     @model_validator(mode="before")
     @classmethod
     def _default_share(cls, given: Any) -> Any:
-        if isinstance(given, dict) and given.get("method") in ("key", "random"):
-            return given | {"validation": 0.2} if given.get("validation") is None else given
+        has_share = isinstance(given, dict) and given.get("method") in ("key", "random")
+        if has_share and given.get("validation") is None:
+            return given | {"validation": 0.2}
         return given
 
     @model_validator(mode="after")
     def _fits_method(self) -> Self:
-        needed, used = _SPLIT_KEYS[self.method]
+        needed, optional = _SPLIT_KEYS[self.method]
         given = {name for name, value in self if value not in (None, ())} - {"method", "seed", "key_spelling"}
-        if needed - given:
-            raise ValueError(f'method = "{self.method}" needs {listed(sorted(needed - given))}')
-        if given - needed - used:
-            raise ValueError(f'method = "{self.method}" does not use {listed(sorted(given - needed - used))}')
-        first: Any = self.validation_from
+        if absent := needed - given:
+            raise ValueError(f'method = "{self.method}" needs {listed(sorted(absent))}')
+        if unused := given - needed - optional:
+            raise ValueError(f'method = "{self.method}" does not use {listed(sorted(unused))}')
         if self.production_from is not None:
+            validation_from: Any = self.validation_from  # It may be a number, a date or a time.
             try:
-                ordered = first < self.production_from
+                ordered = validation_from < self.production_from
             except TypeError:
                 raise ValueError("validation_from and production_from must be of the same kind") from None
             if not ordered:
@@ -136,7 +137,7 @@ class Columns(Section):
         if self.positive is not None and self.target is None:
             raise ValueError("positive names a level of the target, and there is none")
         for names in self.interactions:
-            if len(set(names)) < max(len(names), 2):
+            if len(names) < 2 or len(set(names)) < len(names):
                 raise ValueError(
                     'an interaction needs two or more different columns, as in [["age", "region"]]'
                 )
@@ -194,5 +195,5 @@ class Drift(Section):
     unseen: Threshold = 0.1
     false_alarms: Annotated[float, Field(gt=0, le=1)] = 0.005
 
-    def overridden(self, **settings: Any) -> "Drift":
+    def overridden(self, **settings: object) -> "Drift":
         return built(Drift, dict(self) | settings, "a drift threshold")

@@ -12,17 +12,16 @@ from scalebook.config.base import Level, Number, Section, one_or_many
 from scalebook.config.sections import Method, Missing, Unseen
 
 
-def _as_tuple(value: Any) -> Any:
+def _as_tuple(value: object) -> object:
     return tuple(value) if isinstance(value, list) else value
 
 
-def _without_infinities(value: Any) -> Any:
+def _without_infinities(value: object) -> object:
     """TOML writes an open end as inf. JSON has no such number, so it is stored as null."""
     if not isinstance(value, list | tuple) or len(value) != 2:
         raise ValueError("give two bounds, as in [0, 50000] or [0, inf]")
-    return tuple(
-        None if bound == end else bound for bound, end in zip(value, (-math.inf, math.inf), strict=True)
-    )
+    low, high = value
+    return None if low == -math.inf else low, None if high == math.inf else high
 
 
 def _rising(values: Any) -> Any:
@@ -37,6 +36,7 @@ Bounds = Annotated[
     tuple[Number | None, Number | None], BeforeValidator(_without_infinities), AfterValidator(_rising)
 ]
 Shares = Annotated[tuple[Share, Share], BeforeValidator(_as_tuple), AfterValidator(_rising)]
+# Either how many bands or knots there are, or where the edges or the knots are.
 Points = Annotated[int | tuple[Number, ...], BeforeValidator(_as_tuple), AfterValidator(_rising)]
 _FOR_LEVELS = ("unseen", "pool_below", "order")
 _FOR_NUMBERS = ("flag_missing", "clip", "clip_quantiles", "function", "by", "bands", "spline", "knots")
@@ -59,7 +59,8 @@ class Steps(Section):
 
     def problems(self, is_numeric: bool) -> Iterator[str]:
         """Combinations that make no sense. The policies of [scaling] must be filled in."""
-        for key in _FOR_LEVELS if is_numeric else ("method", *_FOR_NUMBERS):
+        misplaced_keys = _FOR_LEVELS if is_numeric else ("method", *_FOR_NUMBERS)
+        for key in misplaced_keys:
             if key in self.model_fields_set and getattr(self, key) not in (None, False, ()):
                 yield f"{key} is for a {'categorical' if is_numeric else 'numeric'} column"
         if not is_numeric and isinstance(self.missing, float):
@@ -76,14 +77,12 @@ class Steps(Section):
             yield "by scales one number for each group, and bands or a spline make several"
         if self.by and self.method == "none":
             yield 'by sets a center and a scale for each group, and method = "none" sets none'
-        if self.bands is not None and not 2 <= _count(self.bands, more=1) <= limits.BANDS:
+        bands = len(self.bands) + 1 if isinstance(self.bands, tuple) else self.bands
+        if bands is not None and not 2 <= bands <= limits.BANDS:
             yield f"bands must make between 2 and {limits.BANDS} bands"
         fewest = 3 if self.spline == "cubic" else 1
-        if self.knots is not None and not fewest <= _count(self.knots) <= limits.KNOTS:
+        knots = len(self.knots) if isinstance(self.knots, tuple) else self.knots
+        if knots is not None and not fewest <= knots <= limits.KNOTS:
             yield f"a {self.spline} spline needs between {fewest} and {limits.KNOTS} knots"
         if len(set(self.order)) < len(self.order):
             yield "order lists a level twice"
-
-
-def _count(points: int | tuple[float, ...], more: int = 0) -> int:
-    return points if isinstance(points, int) else len(points) + more
