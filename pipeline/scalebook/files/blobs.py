@@ -1,6 +1,6 @@
 """Small named files under a folder or a prefix: get, put, put if absent, list and delete.
 
-A folder is not served by obstore, which does not flush its files: a power cut could leave an empty one.
+Local files are not written through obstore. It does not flush them, so a power cut could leave one empty.
 """
 
 import os
@@ -93,15 +93,17 @@ class Blobs:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
-            # A link, unlike a rename, never replaces.
-            (os.replace if replaces else os.link)(draft, target)
+            if replaces:
+                os.replace(draft, target)
+            else:
+                os.link(draft, target)  # Unlike a rename, this fails if the target exists.
         finally:
             draft.unlink(missing_ok=True)
         sync_folder(target.parent)
 
 
 def _create_object(target: Remote, content: bytes) -> bool:
-    """A put whose reply was lost may have succeeded, and its repeat then fails. What is there tells."""
+    """A put whose reply was lost may have succeeded. So after an error, the object's content decides."""
     for attempt in range(_TRIES):
         try:
             target.put(content, only_if_absent=True)

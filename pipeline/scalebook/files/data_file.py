@@ -23,10 +23,11 @@ class DataFile:
     inner: str | None = None  # its path within the folder or glob that it was found in
     keys: Keys = field(default_factory=dict)  # from the key=value folders in `inner`
     outer_keys: Keys = field(default_factory=dict)  # from those that the user named, as in `in/day=1`
-    # From a Delta log, each as a series of one value: its partition's, and null for a column that is newer.
+    # Columns that a Delta log gives the file, each as a series of one value. That is the value of a partition
+    # column, or null for a column that was added after the file was written.
     table_columns: dict[str, pl.Series] = field(default_factory=dict)
     delta_version: int | None = None
-    state: tuple[int, ...] = ()  # when it was found
+    state: tuple[int, ...] = ()  # what `state_of` gave when the file was found
 
     def __post_init__(self) -> None:
         if not isinstance(self.path, Path):
@@ -41,10 +42,9 @@ class DataFile:
 
     def from_anywhere(self) -> "DataFile":
         """The same file, for a cluster's workers."""
-        path = self.path
-        return replace(
-            self, path=path.absolute() if isinstance(path, Path) else replace(path, by_ranges=True)
-        )
+        if isinstance(self.path, Path):
+            return replace(self, path=self.path.absolute())
+        return replace(self, path=replace(self.path, by_ranges=True))
 
 
 def check_unchanged(files: Iterable[DataFile]) -> None:
@@ -67,7 +67,9 @@ def unchanged(files: Sequence[DataFile]) -> Iterator[None]:
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith((".", "~$")) or name.endswith("_$folder$") or (name[:1] == "_" and "=" not in name)
+    """Dot files, Office's lock files, and Hadoop's markers such as _SUCCESS. A folder _key=value is data."""
+    is_marker = name.endswith("_$folder$") or (name.startswith("_") and "=" not in name)
+    return is_marker or name.startswith((".", "~$"))
 
 
 def keys_in(path: str) -> Keys:

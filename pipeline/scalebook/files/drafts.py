@@ -13,7 +13,7 @@ _PREFIX = f".scalebook-{zlib.crc32(socket.gethostname().encode()):08x}-"
 
 
 def is_running(process: int) -> bool:
-    if sys.platform == "win32":  # There, signal 0 is Ctrl-C.
+    if sys.platform == "win32":  # On Windows, signal 0 would send Ctrl-C to the process.
         return True
     try:
         os.kill(process, 0)
@@ -26,7 +26,8 @@ def sweep(folder: Path) -> None:
     """Remove the drafts of processes that have died."""
     for old in folder.glob(f"{_PREFIX}*.draft"):
         with suppress(ValueError, OSError):
-            if not is_running(int(old.name.removeprefix(_PREFIX).partition("-")[0])):
+            owner = int(old.name.removeprefix(_PREFIX).partition("-")[0])
+            if not is_running(owner):
                 old.unlink()
 
 

@@ -10,10 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from scalebook.errors import file_access
-from scalebook.files.drafts import sync_folder
 from scalebook.files.locations import Location
 from scalebook.files.remote import Remote
-from scalebook.files.staging import UPLOADS_AT_ONCE, Staging
+from scalebook.files.staging import UPLOADS_AT_ONCE, Staging, sync_parents
 from scalebook.parallel.threads import in_order
 
 
@@ -30,9 +29,11 @@ class Journal(Staging):
 
     def __exit__(self, *error: object) -> None:
         self._record.__exit__()
-        for waiting in () if self.changed else self._waiting.values():
-            with suppress(OSError):  # The next job clears away what is left.
-                waiting.unlink(missing_ok=True)
+        # Once publishing has begun, the waiting files must stay for the job that finishes it.
+        if not self.changed:
+            for waiting in self._waiting.values():
+                with suppress(OSError):  # The next job clears away what is left.
+                    waiting.unlink(missing_ok=True)
         super().__exit__()
 
     def add(self, scratch: Path, waiting: Location, target: Location) -> None:
@@ -43,7 +44,8 @@ class Journal(Staging):
     def describe(self, marker: Location, journal: Callable[[], bytes], record: bytes) -> None:
         """The marker holds the journal while files change, and the record afterwards."""
         if not self.is_empty:
-            self._marker, scratch = marker, self.scratch(marker)
+            self._marker = marker
+            scratch = self.scratch(marker)
             with file_access("write", marker):
                 scratch.write_bytes(journal())
             self.add(scratch, waiting_beside(marker), marker)
@@ -51,9 +53,8 @@ class Journal(Staging):
 
     def sync(self) -> None:
         super().sync()
-        self._each(self._set_aside, self._waiting)
-        for folder in {waiting.parent for waiting in self._waiting.values() if isinstance(waiting, Path)}:
-            sync_folder(folder)
+        _for_each(self._set_aside, self._waiting)
+        sync_parents(self._waiting.values())
         self._record.sync()
 
     def _set_aside(self, target: Location) -> None:
@@ -61,14 +62,14 @@ class Journal(Staging):
         self._check_turn()
         with file_access("write", target):
             if isinstance(waiting, Path):
-                self._make(waiting.parent)
+                self._make_folder(waiting.parent)
                 os.replace(self._drafts[target], waiting)
             else:
                 waiting.put(self._drafts[target])
 
     def publish(self) -> None:
         self._check_turn()
-        # From here on the changes are made, by this job or by the next.
+        # From here on the changes count as made, since the next job finishes them if this one cannot.
         self.changed = {*self._waiting, *self._stale}
         moves = dict(self._waiting)
         if self._marker:
@@ -81,11 +82,6 @@ class Journal(Staging):
     def finish(self, moves: Mapping[Location, Location], removals: Iterable[Location]) -> None:
         """`moves` are by target. Old files go before new ones come, so that no reader sees a row twice."""
 
-        def remove(target: Location) -> None:
-            self._check_turn()
-            with file_access("remove", target):
-                target.unlink(missing_ok=True)
-
         def move(target: Location) -> None:
             self._check_turn()
             waiting = moves[target]
@@ -96,14 +92,14 @@ class Journal(Staging):
                     Path(str(target)).parent.mkdir(parents=True, exist_ok=True)
                     os.replace(str(waiting), str(target))
 
-        self._each(remove, removals)
-        self._each(move, moves)
-        for folder in {target.parent for target in moves if isinstance(target, Path)}:
-            sync_folder(folder)
+        _for_each(self._delete, removals)
+        _for_each(move, moves)
+        sync_parents(moves)
 
-    @staticmethod
-    def _each(action: Callable[[Location], None], targets: Iterable[Location]) -> None:
-        every = list(targets)
-        threads = UPLOADS_AT_ONCE if any(isinstance(target, Remote) for target in every) else 1
-        with in_order(action, every, threads) as results:
-            list(results)
+
+def _for_each(action: Callable[[Location], None], targets: Iterable[Location]) -> None:
+    """Requests to an object store are made several at a time."""
+    targets = list(targets)
+    threads = UPLOADS_AT_ONCE if any(isinstance(target, Remote) for target in targets) else 1
+    with in_order(action, targets, threads) as results:
+        list(results)

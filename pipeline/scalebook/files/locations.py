@@ -8,12 +8,15 @@ import stat
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import TYPE_CHECKING
 
 from scalebook.errors import ConfigError, file_access
 from scalebook.files.objects import SCHEMES
 from scalebook.files.remote import Remote
 from scalebook.options import PathText as PathText
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 Location = Path | Remote
 FilesByPath = Mapping[str, Location]  # files, by their paths within a folder
@@ -87,26 +90,33 @@ def ancestors(location: Location) -> Iterator[Location]:
 def split_glob(location: Location) -> tuple[Location, tuple[str, ...]]:
     """The folder above the first wildcard, and the names from there on. A path that exists is literal."""
     root = location
-    while re.search(r"[*?\[]", str(root)) and not (is_there(root, True) or is_there(root, False)):
+    while re.search(r"[*?\[]", str(root)) and not _exists(root):
         root = root.parent
     return root, PurePosixPath(str(location)).relative_to(str(root)).parts
+
+
+def _exists(location: Location) -> bool:
+    return is_there(location, as_folder=True) or is_there(location, as_folder=False)
 
 
 def files_under(
     folder: Location, enters: Callable[[Sequence[str]], bool] = lambda parts: True
 ) -> FilesByPath:
-    """`enters` may spare the search of a local folder below it, which is then listed with a final slash."""
+    """Every file below the folder.
+
+    A local subfolder for whose path `enters` is false is not searched. It is listed with a final slash.
+    """
     with file_access("read", folder):
         if isinstance(folder, Remote):
             return dict(folder.listing())
         names: list[str] = []
-        for top, folders, files in os.walk(folder, onerror=_unless_absent, followlinks=True):
+        for top, folders, files in os.walk(folder, onerror=_raise_unless_absent, followlinks=True):
             parts = top[len(str(folder)) :].removeprefix(os.sep).split(os.sep) if top != str(folder) else []
-            spared = [name for name in folders if not enters((*parts, name))]
-            if spared:
-                folders[:] = set(folders) - set(spared)
+            skipped = [name for name in folders if not enters((*parts, name))]
+            if skipped:
+                folders[:] = set(folders) - set(skipped)
             prefix = "".join(f"{part}/" for part in parts)
-            names += [prefix + name for name in files] + [f"{prefix}{name}/" for name in spared]
+            names += [prefix + name for name in files] + [f"{prefix}{name}/" for name in skipped]
         return _LocalFiles(folder, names)
 
 
@@ -128,14 +138,14 @@ class _LocalFiles(FilesByPath):
         return len(self._names)
 
 
-def _unless_absent(error: OSError) -> None:
-    """A folder that cannot be listed would otherwise lose its rows in silence."""
+def _raise_unless_absent(error: OSError) -> None:
+    """os.walk passes over a folder that it cannot list, so that its rows would be lost in silence."""
     if not isinstance(error, FileNotFoundError | NotADirectoryError):
         raise error
 
 
 def is_there(location: Location, as_folder: bool) -> bool:
-    """False too where we may not look, as above the prefix that a role is confined to."""
+    """Also false where there is no right to look, as above the prefix that a role is confined to."""
     with file_access("read", location), suppress(PermissionError):
         return location.is_dir() if as_folder else location.is_file()
     return False
@@ -151,11 +161,13 @@ def relative(location: Location, folder: Location) -> str:
         (place.scheme, place.bucket) if isinstance(place, Remote) else place.anchor
         for place in (location, folder)
     }
-    return Path(os.path.relpath(str(location), str(folder))).as_posix() if len(roots) == 1 else str(location)
+    if len(roots) > 1:
+        return str(location)
+    return Path(os.path.relpath(str(location), str(folder))).as_posix()
 
 
-def open_input(location: Location) -> Any:
-    """A seekable Arrow file. Not mapped: a file cut short meanwhile would end the process with SIGBUS."""
+def open_input(location: Location) -> "pa.NativeFile":
+    """A seekable Arrow file. It is not memory-mapped, since truncating a mapped file would cause SIGBUS."""
     import pyarrow as pa
 
     if isinstance(location, Remote):

@@ -14,24 +14,24 @@ from scalebook.errors import ConfigError, extra
 
 SCHEMES = ("s3", "az", "gs")
 _SETTINGS = ("AWS_", "AZURE_", "GOOGLE_")
-# A download may take any time, so only a silence ends it.
+# A download may take any time, so the limit that matters is on the wait between bytes.
 _CLIENT: Any = {"allow_http": True, "timeout": "1d", "read_timeout": "60s"}
 _RETRIES: Any = {"max_retries": 6, "retry_timeout": timedelta(minutes=3)}
 _CREDENTIAL_SETTING = re.compile(rb"(?im)^\s*(aws_access_key_id|credential_|role_arn|sso_|login_session)")
 
 
 class ServiceError(OSError):
-    """Unlike the system's errors it has no number, and its text is all that there is to tell."""
+    """A failure of the object store. Unlike the system's errors, it has a text but no error number."""
 
 
 def client(scheme: str, bucket: str) -> Any:
-    settings = tuple(pair for pair in os.environ.items() if pair[0].startswith(_SETTINGS))
+    settings = tuple((name, value) for name, value in os.environ.items() if name.startswith(_SETTINGS))
     return _client(scheme, bucket, settings)
 
 
 @lru_cache(maxsize=16)
 def _client(scheme: str, bucket: str, settings: tuple[tuple[str, str], ...]) -> Any:
-    """obstore reads the settings from the environment itself. Here they only tell clients apart."""
+    """obstore reads the settings from the environment itself. Here they are only the cache's key."""
     from obstore.store import from_url
 
     options = _aws_options(bucket, dict(settings)) if scheme == "s3" else {}
@@ -54,7 +54,9 @@ def _aws_options(bucket: str, settings: dict[str, str]) -> dict[str, Any]:
         from pyarrow.fs import resolve_s3_region
 
         region = resolve_s3_region(bucket)
-    return options | ({"region": region} if region else {})
+    if region:
+        options["region"] = region
+    return options
 
 
 def _has_profile(settings: dict[str, str]) -> bool:
@@ -89,6 +91,7 @@ def _profile_errors() -> Iterator[None]:
 
 @contextmanager
 def request(bucket: str) -> Iterator[None]:
+    """Turn obstore's errors in the block into OSErrors, or into a ConfigError if there is no bucket."""
     from obstore import exceptions
 
     try:
@@ -112,4 +115,5 @@ def request(bucket: str) -> Iterator[None]:
         if status is None:
             raise ServiceError("the object store is out of reach, or its settings are incomplete") from None
         kind = PermissionError if status[1].startswith("403") else ServiceError
-        raise kind(f"the object store answered {status[1]}{f' ({code[1]})' if code else ''}") from None
+        answer = f"{status[1]} ({code[1]})" if code else status[1]
+        raise kind(f"the object store answered {answer}") from None

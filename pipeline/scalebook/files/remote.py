@@ -6,7 +6,7 @@ import os
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -35,13 +35,15 @@ class _LocalCopy:
     """A local copy of an object. It goes with its last reference, or at the end of `downloads`."""
 
     def __init__(self, version: str | None = None) -> None:
-        self.version, self.lock = version, threading.Lock()
+        self.version = version
+        self.lock = threading.Lock()
         self.path: Path | None = None
-        self.remove: Any = None
-        # Noted now, since the thread that downloads it does not share this context.
+        self.remove: Callable[[], object] = lambda: None
+        # The enclosing `downloads` block is noted now, since the thread that downloads cannot see it.
         self.owner = _DOWNLOADS.get()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
+        """Another process gets only the version, and makes its own copy."""
         return _LocalCopy, (self.version,)
 
     def drop(self) -> None:
@@ -56,7 +58,7 @@ _DOWNLOADS: ContextVar[weakref.WeakSet[_LocalCopy] | None] = ContextVar("downloa
 
 @contextmanager
 def downloads() -> Iterator[None]:
-    """Objects that are located in this block leave no copy after it, though an error may refer to them."""
+    """Finally delete the copies of objects located in the block, even if an error still refers to them."""
     copies = weakref.WeakSet[_LocalCopy]()
     token = _DOWNLOADS.set(copies)
     try:
@@ -72,7 +74,7 @@ class Remote:
     scheme: str
     bucket: str
     key: str = ""
-    # What a listing said of it. Reading it then gives those very bytes, or an error.
+    # What a listing said of the object. If this is set, a read gives the bytes that were listed, or fails.
     listed: ObjectStat | None = field(default=None, compare=False)
     # A cluster's workers each read a part of an object, so they ask for ranges and keep no copy.
     by_ranges: bool = field(default=False, compare=False)
@@ -188,7 +190,7 @@ class Remote:
         copy = self._copy
         with copy.lock:
             if copy.path is None:
-                path = new_draft(_swept(Path(tempfile.gettempdir())), mode=0o600)
+                path = new_draft(_swept_once(Path(tempfile.gettempdir())), mode=0o600)
                 copy.remove = weakref.finalize(copy, path.unlink, missing_ok=True)
                 try:
                     copy.version = self._download(path)
@@ -203,12 +205,12 @@ class Remote:
     def _download(self, path: Path) -> str | None:
         """Gives the version's id."""
         with objects.request(self.bucket), path.open("wb") as file:
-            reply = self._client.get(self.key, options=self._which())
+            reply = self._client.get(self.key, options=self._version_options())
             version = reply.meta["version"]
             file.writelines(reply.stream(_RANGE_BYTES))
         return None if version == "null" else version
 
-    def _which(self) -> dict[str, Any]:
+    def _version_options(self) -> dict[str, Any]:
         if self.version:
             return {"version": self.version}
         return {"if_match": self.listed.etag} if self.listed else {}
@@ -220,24 +222,25 @@ class Remote:
         return io.BufferedReader(_RangeReader(replace(self, listed=self.stat())), _RANGE_BYTES)
 
     def read_range(self, start: int, stop: int) -> bytes:
+        options = {"range": (start, stop), **self._version_options()}
         with objects.request(self.bucket):
-            return bytes(
-                self._client.get(self.key, options={"range": (start, stop), **self._which()}).bytes()
-            )
+            return bytes(self._client.get(self.key, options=options).bytes())
 
 
 @cache
-def _swept(folder: Path) -> Path:
-    """Once, since the folder may soon hold thousands of copies."""
+def _swept_once(folder: Path) -> Path:
+    """The folder may soon hold thousands of copies, so it is not searched again for each download."""
     sweep(folder)
     return folder
 
 
-def _stat(meta: Any) -> ObjectStat:
+def _stat(meta: Mapping[str, Any]) -> ObjectStat:
     return ObjectStat(meta["size"], meta["e_tag"], meta["last_modified"])
 
 
 class _RangeReader(io.RawIOBase):
+    """A seekable file that makes a request for each read, and keeps no copy."""
+
     def __init__(self, remote: Remote) -> None:
         self._remote = remote
         self._size = remote.stat().size
@@ -250,9 +253,8 @@ class _RangeReader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = (
-            offset + {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}[whence]
-        )
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}
+        self._position = origins[whence] + offset
         return self._position
 
     def readinto(self, buffer: Any) -> int:

@@ -1,5 +1,6 @@
 """A list that lives in memory up to a budget, and in a temporary file beyond it."""
 
+import os
 import pickle
 import tempfile
 import threading
@@ -19,7 +20,7 @@ class Spool(Generic[Item]):
     def __init__(self, budget: int) -> None:
         self.room = budget  # bytes of memory that are left
         self._kept: list[Item] = []
-        self._spilled: list[tuple[bytes, int, list[int]]] = []  # a pickle, and where its arrays are
+        self._spilled: list[tuple[bytes, int, list[int]]] = []  # a pickle, and its arrays' offset and sizes
         self._file: IO[bytes] | None = None
         self._lock = threading.Lock()
 
@@ -42,15 +43,15 @@ class Spool(Generic[Item]):
 
     def append(self, item: Item) -> None:
         buffers: list[pickle.PickleBuffer] = []
-        shell = pickle.dumps(item, 5, buffer_callback=buffers.append)
+        pickled = pickle.dumps(item, protocol=5, buffer_callback=buffers.append)
         sizes = [buffer.raw().nbytes for buffer in buffers]
-        self.room -= len(shell) + sum(sizes)
+        self.room -= len(pickled) + sum(sizes)
         if self.room >= 0:
             self._kept.append(item)
             return
         try:
             self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
-            self._spilled.append((shell, self._file.seek(0, 2), sizes))
+            self._spilled.append((pickled, self._file.seek(0, os.SEEK_END), sizes))
             self._file.writelines(buffer.raw() for buffer in buffers)
             self._file.flush()
         except OSError as error:
@@ -61,15 +62,15 @@ class Spool(Generic[Item]):
             ) from error
 
     def get(self, index: int) -> Item:
-        """From any thread."""
+        """This is safe to call from any thread."""
         if index < len(self._kept):
             return self._kept[index]
         assert self._file is not None
-        shell, start, sizes = self._spilled[index - len(self._kept)]
+        pickled, start, sizes = self._spilled[index - len(self._kept)]
         buffers = [pa.allocate_buffer(size) for size in sizes]
         with self._lock:
             self._file.seek(start)
             for buffer in buffers:
                 self._file.readinto(buffer)  # type: ignore[attr-defined]
-        item: Item = pickle.loads(shell, buffers=buffers)
+        item: Item = pickle.loads(pickled, buffers=buffers)
         return item

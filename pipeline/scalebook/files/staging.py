@@ -25,8 +25,8 @@ class Staging:
     def __init__(self, inputs: Iterable[Location | str] = ()) -> None:
         """No output may replace an input. One that is given as text is a full address."""
         self._inputs = {place if isinstance(place, str) else str(place.resolve()) for place in inputs}
-        self._drafts: dict[Location, Path] = {}
-        self._stale: list[Location] = []
+        self._drafts: dict[Location, Path] = {}  # by target
+        self._stale: list[Location] = []  # what `publish` will remove
         self._new_folders: list[Path] = []
         self._swept: set[Path] = set()
         self._check_turn: TurnCheck = lambda: None
@@ -65,27 +65,30 @@ class Staging:
         return self.adopt(self.scratch(target), target.resolve())
 
     def adopt(self, scratch: Path, real: Location) -> Path:
-        """Make a scratch file the draft of a target, which has no link in its path."""
+        """Make a scratch file the draft of the target `real`, whose links must already be resolved."""
         self._scratch.discard(scratch)
         self._drafts[real] = scratch
         with file_access("write", real):
-            if isinstance(real, Path) and real.exists():  # Replacing a private file must not open it up.
+            # The new file keeps the old one's permissions, so that a private file stays private.
+            if isinstance(real, Path) and real.exists():
                 scratch.chmod(real.stat().st_mode & 0o777 | 0o200)
         return scratch
 
     def scratch(self, beside: Location, folder: Path | None = None) -> Path:
         """A draft that is published only if it is adopted."""
-        is_local = isinstance(beside, Path)
-        folder = folder or Path(str(beside.resolve().parent) if is_local else tempfile.gettempdir())
+        if folder is None:
+            folder = beside.resolve().parent if isinstance(beside, Path) else Path(tempfile.gettempdir())
         with file_access("write", beside):
             if folder not in self._swept:
-                self._make(folder)
+                self._make_folder(folder)
                 sweep(folder)
                 self._swept.add(folder)
-            self._scratch.add(scratch := new_draft(folder, 0o666 if is_local else 0o600))
+            # The draft of an upload waits in a shared temporary folder, so only its owner may read it.
+            scratch = new_draft(folder, 0o666 if isinstance(beside, Path) else 0o600)
+            self._scratch.add(scratch)
         return scratch
 
-    def _make(self, folder: Path) -> None:
+    def _make_folder(self, folder: Path) -> None:
         if not folder.is_dir():
             self._new_folders += [path for path in (*reversed(folder.parents), folder) if not path.exists()]
             folder.mkdir(parents=True, exist_ok=True)
@@ -111,7 +114,7 @@ class Staging:
         for target, draft in self._drafts.items():
             if isinstance(target, Path):
                 with file_access("write", target), draft.open("rb+") as file:
-                    self._make(target.parent)
+                    self._make_folder(target.parent)
                     os.fsync(file.fileno())
 
     @contextmanager
@@ -119,17 +122,16 @@ class Staging:
         """Publish within this block, and no other job's files can mix with these."""
         if isinstance(folder, Path):
             with file_access("write", folder):
-                self._make(folder)
-        with exclusive(folder, name, warn) as self._check_turn:
+                self._make_folder(folder)
+        with exclusive(folder, name, warn) as check_turn:
+            self._check_turn = check_turn
             yield
 
     def publish(self) -> None:
         """Put the drafts in their places. The one that was made last comes last."""
         self._check_turn()
         for target in self._stale:
-            self._check_turn()
-            with file_access("remove", target):
-                target.unlink(missing_ok=True)
+            self._delete(target)
             self.changed.add(target.resolve())
         targets = list(self._drafts)
         uploads = [target for target in targets[:-1] if isinstance(target, Remote)]
@@ -138,9 +140,13 @@ class Staging:
         for target in targets:
             if isinstance(target, Path) or target == targets[-1]:
                 self._place(target)
-        for folder in {target.parent for target in self._drafts if isinstance(target, Path)}:
-            sync_folder(folder)
+        sync_parents(self._drafts)
         self._new_folders.clear()
+
+    def _delete(self, target: Location) -> None:
+        self._check_turn()
+        with file_access("remove", target):
+            target.unlink(missing_ok=True)
 
     def _place(self, target: Location) -> None:
         self._check_turn()
@@ -150,6 +156,11 @@ class Staging:
             else:
                 target.put(self._drafts[target])
         self.changed.add(target)
+
+
+def sync_parents(files: Iterable[Location]) -> None:
+    for folder in {file.parent for file in files if isinstance(file, Path)}:
+        sync_folder(folder)
 
 
 def write_file(target: Location, content: bytes, inputs: Iterable[Location] = ()) -> None:
@@ -163,12 +174,11 @@ def write_file(target: Location, content: bytes, inputs: Iterable[Location] = ()
 def uninterrupted() -> Iterator[None]:
     """Hold SIGTERM and Ctrl-C until the block ends, so that a set of files is all old or all new."""
     held: list[int] = []
-    on_main = threading.current_thread() is threading.main_thread()
-    handlers = {
-        number: signal.signal(number, lambda number, _: held.append(number))
-        for number in (signal.SIGTERM, signal.SIGINT)
-        if on_main and signal.getsignal(number) is not None
-    }
+    handlers = {}
+    if threading.current_thread() is threading.main_thread():  # No other thread may set a handler.
+        for number in (signal.SIGTERM, signal.SIGINT):
+            if signal.getsignal(number) is not None:  # A handler that was set from C could not be put back.
+                handlers[number] = signal.signal(number, lambda received, _: held.append(received))
     try:
         yield
     finally:

@@ -19,13 +19,18 @@ from scalebook.files.remote import Remote
 # A claim that has not been renewed for this long is a dead job's.
 LEASE_SECONDS = 30.0
 _LONGEST_WAIT = 3600
-# Call it before each change. It raises if the turn has passed to another job.
+# A job calls this before each change. It raises if the turn may have passed to another job.
 TurnCheck = Callable[[], None]
 
 
 def exclusive(folder: Location, name: str, warn: Callable[[str], None]) -> AbstractContextManager[TurnCheck]:
-    """`name` tells apart what is published into one prefix, where a turn may take long."""
-    return _RemoteLease(folder / f".{name}.lock") if isinstance(folder, Remote) else _locked(folder, warn)
+    """Wait for the turn to publish, and keep it until the block ends.
+
+    In an object store a turn can last long, so each `name` within the prefix has turns of its own.
+    """
+    if isinstance(folder, Remote):
+        return _RemoteLease(folder / f".{name}.lock")
+    return _locked(folder, warn)
 
 
 @contextmanager
@@ -45,7 +50,7 @@ def _locked(folder: Path, warn: Callable[[str], None]) -> Iterator[TurnCheck]:
 
 @cache
 def _process_space() -> str:
-    """The same for processes that can see each other's ids. Containers may share a host name."""
+    """A token shared by processes that can see each other's ids. A host name may span several containers."""
     try:
         identity = Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink("/proc/self/ns/pid")
     except OSError:
@@ -61,9 +66,12 @@ class _RemoteLease:
 
     def __init__(self, folder: Remote) -> None:
         self._folder = folder
-        self._name = f"{secrets.token_hex(8)}-{_process_space()}-{os.getpid()}"
-        self._renewed, self._done = 0.0, threading.Event()
-        self._renewer = threading.Thread(target=self._keep, daemon=True)
+        # Rivals are ranked by their names, so a job keeps the start of its name from one claim to the next.
+        self._rank = secrets.token_hex(4)
+        self._name = self._new_name()
+        self._renewed_at = 0.0
+        self._done = threading.Event()
+        self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
 
     def __enter__(self) -> TurnCheck:
         try:
@@ -81,7 +89,8 @@ class _RemoteLease:
         self._withdraw()
 
     def _wait_for_turn(self) -> None:
-        deadline, pause = time.monotonic() + _LONGEST_WAIT, 0.02
+        deadline = time.monotonic() + _LONGEST_WAIT
+        pause = 0.02
         while time.monotonic() < deadline:
             self._renew()
             rivals = self._live_rivals()
@@ -105,9 +114,8 @@ class _RemoteLease:
         for name, claim in claims.items():
             space, _, process = name.partition("-")[2].partition("-")
             is_dead = space == _process_space() and process.isdecimal() and not is_running(int(process))
-            if is_dead or our_claim.stat().modified - claim.stat().modified > timedelta(
-                seconds=LEASE_SECONDS
-            ):
+            age = our_claim.stat().modified - claim.stat().modified
+            if is_dead or age > timedelta(seconds=LEASE_SECONDS):
                 claim.unlink()
             else:
                 live.append(name)
@@ -116,20 +124,23 @@ class _RemoteLease:
     def _renew(self) -> None:
         sent = time.monotonic()
         (self._folder / f"{self._name}.claim").put(b"scalebook\n")
-        self._renewed = sent
+        self._renewed_at = sent
 
     def _withdraw(self) -> None:
         with suppress(OSError):  # The claim then expires by itself.
             (self._folder / f"{self._name}.claim").unlink()
-        self._name = f"{self._name[:8]}{secrets.token_hex(4)}{self._name[16:]}"
+        self._name = self._new_name()
 
-    def _keep(self) -> None:
+    def _new_name(self) -> str:
+        return f"{self._rank}{secrets.token_hex(4)}-{_process_space()}-{os.getpid()}"
+
+    def _keep_renewing(self) -> None:
         while not self._done.wait(LEASE_SECONDS / 10) and not self._has_lapsed():
             with suppress(OSError):
                 self._renew()
 
     def _has_lapsed(self) -> bool:
-        return time.monotonic() - self._renewed > LEASE_SECONDS * 2 / 3
+        return time.monotonic() - self._renewed_at > LEASE_SECONDS * 2 / 3
 
     def _check_turn(self) -> None:
         if self._has_lapsed():
