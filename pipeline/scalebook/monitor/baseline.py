@@ -28,15 +28,15 @@ class NumberBaseline:
     maximum: float
     rows: int = 0  # that had a value; 0 if the range is only assumed
     size: TypicalSize = TypicalSize()
-    zero_share: float = 1.0  # at most
+    zero_share: float = 1.0  # an upper bound on the share of values that are 0
     missing: int = 0
-    # Without weights, since a batch may have none. The counts are of a sample, between the edges.
+    # These are unweighted, since a batch may have no weights. The counts are of a sample, between the edges.
     mean: float = 0.0
     deviation: float = 0.0
     edges: tuple[float, ...] = ()
     counts: tuple[int, ...] = ()
-    scaling: tuple[float, float] | None = None  # of the feature that keeps the column's name
-    # Where the column has one straight effect on the prediction.
+    scaling: tuple[float, float] | None = None  # the center and scale of the feature with the column's name
+    # These are set only if the prediction is linear in the column. `fill` stands in for a missing value.
     slope: float | None = None
     fill: float = 0.0
 

@@ -15,7 +15,8 @@ from scalebook.numerics.arrays import Floats, Integers
 from scalebook.phrases import listed
 
 _TESTS_PER_COLUMN = 4
-_TESTED_LEVELS = 20
+_TESTED_LEVELS = 20  # Rarer levels are pooled in the test of a change in shares.
+_LEAST_SHARE = 1e-4  # The PSI takes an empty bin to have this share, since it needs a logarithm.
 
 
 @dataclass(frozen=True)
@@ -61,13 +62,13 @@ class DriftReport:
 
 
 class Comparison:
-    """Of batches with one artifact's training rows."""
+    """Compares batches with one artifact's training rows."""
 
     def __init__(self, baseline: Baseline, numeric: Sequence[NumberBaseline]) -> None:
-        self._baseline, self._numeric = baseline, numeric
-        self._means, self._scales = (
-            np.array([(training.mean, training.scale) for training in numeric]).reshape(-1, 2).T
-        )
+        self._baseline = baseline
+        self._numeric = numeric
+        self._means = np.array([training.mean for training in numeric])
+        self._scales = np.array([training.scale for training in numeric])
         self._missing = np.array([training.missing / baseline.rows for training in numeric])
         self._shares = np.zeros(
             (len(numeric), max((len(training.counts) for training in numeric), default=1))
@@ -84,17 +85,16 @@ class Comparison:
         return DriftReport(measures.rows, (*numeric, *categorical, *tests.dropped()))
 
     def _past_a_threshold(self, measures: Measures, limits: Drift) -> list[int]:
-        seen = np.maximum(measures.moments.count, 1)
-        above = measures.above
+        """The numeric columns that could be severe. The factor 0.99 keeps rounding from hiding one."""
+        moments, above = measures.moments, measures.above
+        seen = np.maximum(moments.count, 1)
         bins = -np.diff(np.column_stack([seen, above[:, 2:], np.zeros(len(seen))]), axis=1)
-        batch_shares = np.maximum(bins / seen[:, None], 1e-4)
-        training_shares = np.maximum(self._shares, 1e-4)
-        past = ((batch_shares - training_shares) * np.log(batch_shares / training_shares)).sum(
-            axis=1
-        ) >= 0.99 * limits.psi
-        past |= np.abs(measures.moments.origin - self._means) >= 0.99 * limits.mean_shift * self._scales
-        past |= seen - above[:, 0] + above[:, 1] >= 0.99 * limits.out_of_range * seen
-        past |= np.abs(1 - measures.moments.count / measures.rows - self._missing) >= 0.99 * limits.missing
+        outside = seen - above[:, 0] + above[:, 1]
+        missing_change = 1 - moments.count / measures.rows - self._missing
+        past = _psi_of_shares(bins / seen[:, None], self._shares) >= 0.99 * limits.psi
+        past |= np.abs(moments.origin - self._means) >= 0.99 * limits.mean_shift * self._scales
+        past |= outside >= 0.99 * limits.out_of_range * seen
+        past |= np.abs(missing_change) >= 0.99 * limits.missing
         return np.flatnonzero(past).tolist()
 
 
@@ -106,16 +106,23 @@ def _evidence(batch: Floats, training: Floats) -> float:
 
 
 def _psi(batch: Floats, training: Floats) -> float:
-    batch_shares, training_shares = (np.maximum(counts / counts.sum(), 1e-4) for counts in (batch, training))
-    return float(((batch_shares - training_shares) * np.log(batch_shares / training_shares)).sum())
+    """The population stability index between two rows of counts."""
+    return float(_psi_of_shares(batch / batch.sum(), training / training.sum()))
+
+
+def _psi_of_shares(batch: Floats, training: Floats) -> Floats:
+    batch, training = np.maximum(batch, _LEAST_SHARE), np.maximum(training, _LEAST_SHARE)
+    return np.asarray(((batch - training) * np.log(batch / training)).sum(axis=-1))
 
 
 class _DriftTests:
+    """A change is severe only if it is past its threshold, and also too large to be chance."""
+
     def __init__(self, baseline: Baseline, measures: Measures, limits: Drift) -> None:
         self._baseline = baseline
         self._measures = measures
         self._limits = limits
-        self._trained = baseline.rows
+        self._training_rows = baseline.rows
         columns = len(baseline.numbers) + len(baseline.categories) + len(baseline.dropped)
         # Each test may raise a false alarm with probability exp(-surprise), and together at the stated rate.
         self._surprise = math.log(_TESTS_PER_COLUMN * columns / limits.false_alarms)
@@ -130,25 +137,28 @@ class _DriftTests:
 
     def _missing(self, column: str, kind: str, missing: int, training_missing: float) -> ColumnDrift:
         rows = self._measures.rows
-        change = missing / rows - training_missing / self._trained
-        large = abs(change) >= self._limits.missing or missing == rows
-        severe = large and (
-            self._share_differs(missing, rows, training_missing, self._trained)
-            or (missing == rows and not training_missing)
-        )
+        change = missing / rows - training_missing / self._training_rows
+        all_missing = missing == rows
+        if all_missing and not training_missing:
+            severe = True
+        else:
+            is_large = all_missing or abs(change) >= self._limits.missing
+            severe = is_large and self._share_differs(missing, rows, training_missing, self._training_rows)
         reasons = (f"{missing / rows:.0%} missing",) if severe else ()
         return ColumnDrift(column, kind, missing=missing / rows, missing_change=change, severe=reasons)
 
-    def _rare(
+    def _is_now_common(
         self, count: float, rows: float, training_count: float, training_rows: float, limit: float
     ) -> bool:
-        """Is something that training did not see, and would see `usual` times if repeated, now common?"""
-        training_rows += 1
-        return count / rows >= max(limit, training_count / training_rows) and self._share_differs(
-            count, rows, training_count, training_rows
-        )
+        """Whether something that training never saw is common in the batch.
 
-    def _reshaped(self, psi: float, batch: Floats, training: Floats) -> tuple[str, ...]:
+        `training_count` is how often it would be expected in a second training set of the same size.
+        """
+        training_rows += 1
+        is_large = count / rows >= max(limit, training_count / training_rows)
+        return is_large and self._share_differs(count, rows, training_count, training_rows)
+
+    def _psi_reasons(self, psi: float, batch: Floats, training: Floats) -> tuple[str, ...]:
         # The chi-squared tail bound of Laurent and Massart (2000), halved as the evidence is.
         freedom = len(batch) - 1
         bound = freedom / 2 + math.sqrt(freedom * self._surprise) + self._surprise
@@ -159,14 +169,15 @@ class _DriftTests:
         seen = int(moments.count[index])
         drift = self._missing(training.column, "numeric", rows - seen, training.missing)
         if training.slope is not None:
+            # Each is the mean over all rows, with missing values filled, less the fill.
             batch_excess = (moments.origin[index] - training.fill) * seen / rows
-            training_excess = (training.mean - training.fill) * training.rows / self._trained
+            training_excess = (training.mean - training.fill) * training.rows / self._training_rows
             drift = replace(
                 drift, prediction_shift=float(training.slope * (batch_excess - training_excess)) + 0.0
             )
-        return self._observed(drift, training, index) if seen else drift
+        return self._with_value_tests(drift, training, index) if seen else drift
 
-    def _observed(self, drift: ColumnDrift, training: NumberBaseline, index: int) -> ColumnDrift:
+    def _with_value_tests(self, drift: ColumnDrift, training: NumberBaseline, index: int) -> ColumnDrift:
         moments, above, limits = self._measures.moments, self._measures.above[index], self._limits
         seen = float(moments.count[index])
         mean_change = float(moments.origin[index] - training.mean)
@@ -174,17 +185,18 @@ class _DriftTests:
         outside = float(seen - above[0] + above[1])
         bins = -np.diff([seen, *above[2 : 2 + len(training.edges)], 0])
         psi = _psi(bins, np.array(training.counts)) if sum(training.counts) else None
-        # Bernstein's inequality: it allows for a long tail on the side of the shift.
+        # Bernstein's inequality bounds a shift by chance, allowing for a long tail on the side of the shift.
         tail = training.maximum - training.mean if mean_change > 0 else training.mean - training.minimum
         margin = self._surprise * (1 / seen + 1 / training.rows)
         by_chance = training.deviation * math.sqrt(2 * margin) + 2 / 3 * tail * self._surprise / seen
         reasons = list(drift.severe)
         if abs(shift) >= limits.mean_shift and abs(mean_change) > by_chance:
             reasons.append(f"mean {shift:+.3g} scales")
-        if self._rare(outside, seen, 2, training.rows, limits.out_of_range):
+        # Of n + 1 values from one distribution, 2 lie outside the range of the others.
+        if self._is_now_common(outside, seen, 2, training.rows, limits.out_of_range):
             reasons.append(f"{outside / seen:.0%} out of range")
         if psi is not None:
-            reasons += self._reshaped(psi, bins, np.array(training.counts))
+            reasons += self._psi_reasons(psi, bins, np.array(training.counts))
         comparable = seen > 1 and training.deviation > 0
         spread = math.sqrt(moments.sum_of_squares[index] / seen) / training.deviation if comparable else None
         return replace(
@@ -197,41 +209,42 @@ class _DriftTests:
         )
 
     def categorical(self, training: LevelBaseline, counts: Integers) -> ColumnDrift:
-        training_counts = training.counts
         batch_counts = counts[:UNSEEN].astype(np.float64)
-        takes_missing = np.arange(len(training_counts)) == training.missing_level
-        rows, unseen = self._measures.rows, float(counts[UNSEEN])
         drift = self._missing(training.column, "categorical", int(counts[MISSING]), training.missing)
+        takes_missing = np.arange(len(training.counts)) == training.missing_level
         if training.effects is not None:
-            moved = (batch_counts + takes_missing * counts[MISSING]) / rows - training_counts / self._trained
-            drift = replace(drift, prediction_shift=float(training.effects @ moved) + 0.0)
-        training_counts = training_counts - takes_missing * training.missing
+            batch_shares = (batch_counts + np.where(takes_missing, counts[MISSING], 0)) / self._measures.rows
+            share_changes = batch_shares - training.counts / self._training_rows
+            drift = replace(drift, prediction_shift=float(training.effects @ share_changes) + 0.0)
+        # Missing values have a test of their own, so the tests of the levels leave them out.
+        training_counts = training.counts - np.where(takes_missing, training.missing, 0)
         is_level = ~takes_missing | (training_counts > 0)
-        batch_counts, training_counts = batch_counts[is_level], training_counts[is_level]
-        seen = float(batch_counts.sum()) + unseen
-        if not seen:
+        unseen = float(counts[UNSEEN])
+        return self._with_level_tests(drift, batch_counts[is_level], unseen, training_counts[is_level])
+
+    def _with_level_tests(
+        self, drift: ColumnDrift, batch: Floats, unseen: float, training: Floats
+    ) -> ColumnDrift:
+        rows = float(batch.sum()) + unseen
+        if not rows:
             return drift
-        # Good and Turing: new levels turn up about as often as training saw a level just once.
-        has_new_levels = self._rare(
-            unseen, seen, (training_counts == 1).sum() + 1, training_counts.sum(), self._limits.unseen
-        )
-        psi = _psi(np.append(batch_counts, unseen), np.append(training_counts, 0))
-        order = np.argsort(-training_counts, kind="stable")
+        reasons = list(drift.severe)
+        # By Good and Turing's estimate, new levels turn up about as often as training saw a level just once.
+        expected_unseen = (training == 1).sum() + 1
+        if self._is_now_common(unseen, rows, expected_unseen, training.sum(), self._limits.unseen):
+            reasons.append(f"{unseen / rows:.0%} unseen levels")
+        psi = _psi(np.append(batch, unseen), np.append(training, 0))
+        order = np.argsort(-training, kind="stable")
         common, rest = order[:_TESTED_LEVELS], order[_TESTED_LEVELS:]
-        pooled = (
-            np.append(batch_counts[common], batch_counts[rest].sum() + unseen),
-            np.append(training_counts[common], training_counts[rest].sum()),
-        )
-        reasons = (f"{unseen / seen:.0%} unseen levels",) if has_new_levels else ()
-        return replace(
-            drift, unseen=unseen / seen, psi=psi, severe=drift.severe + reasons + self._reshaped(psi, *pooled)
-        )
+        pooled_batch = np.append(batch[common], batch[rest].sum() + unseen)
+        pooled_training = np.append(training[common], training[rest].sum())
+        reasons += self._psi_reasons(psi, pooled_batch, pooled_training)
+        return replace(drift, unseen=unseen / rows, psi=psi, severe=tuple(reasons))
 
     def dropped(self) -> Iterator[ColumnDrift]:
-        for (column, _), (rows, varied) in zip(
-            self._baseline.dropped, self._measures.varied.tolist(), strict=True
-        ):
+        columns = [column for column, _ in self._baseline.dropped]
+        for column, (rows, varied) in zip(columns, self._measures.varied.tolist(), strict=True):
             if rows:
-                severe = self._rare(varied, rows, 1, self._trained, self._limits.out_of_range)
+                severe = self._is_now_common(varied, rows, 1, self._training_rows, self._limits.out_of_range)
                 reasons = (f"was constant, now differs in {varied / rows:.0%} of rows",) if severe else ()
                 yield ColumnDrift(column, "dropped", out_of_range=varied / rows, severe=reasons)

@@ -33,7 +33,7 @@ _NINES = re.compile(r"-99|-?9{3,}|-?9{2,}\.9+")
 class Finding:
     column: str
     problem: str
-    size: float | None = None  # If the fault is in their size: the mean of log|x| over the values at fault.
+    size: float | None = None  # the mean of log|x| over the values at fault, if their size is the problem
 
     def __str__(self) -> str:
         return f"{self.column} {self.problem}"
@@ -53,20 +53,18 @@ class Gate:
 
     @cached_property
     def ranges(self) -> Floats:
-        return np.array(
-            [[training.minimum for training in self.numeric], [training.maximum for training in self.numeric]]
-        )
+        """The training minima, then the maxima."""
+        minima = [training.minimum for training in self.numeric]
+        maxima = [training.maximum for training in self.numeric]
+        return np.array([minima, maxima])
 
     @cached_property
     def _usual_sizes(self) -> Floats:
-        """A little narrower than the rule, so that rounding in the quick look hides nothing."""
+        """Bounds for `_suspects`, a little narrower than the rule so that rounding hides nothing."""
         room = 0.99 * math.log(_FACTOR)
-        return np.array(
-            [
-                [training.size.low - room for training in self.numeric],
-                [training.size.high + room for training in self.numeric],
-            ]
-        )
+        lows = [training.size.low - room for training in self.numeric]
+        highs = [training.size.high + room for training in self.numeric]
+        return np.array([lows, highs])
 
     def _suspects(self, profile: Profile) -> list[int]:
         """A quick look at all columns at once. No rule can find fault with those that it clears."""
@@ -89,14 +87,15 @@ class Gate:
     ) -> list[Finding]:
         """What is broken. Input that is already scaled is refused outright, under its `name`.
 
-        `whole` is false for a selection of rows, such as a frame, which may all be alike in earnest.
+        `whole` is false for a selection of rows, such as a frame, whose rows may be alike for a good reason.
         """
         suspects = self._suspects(profile)
         scaled = [index for index in suspects if guard.look(self.numeric[index], profile, index) == "scaled"]
         if scaled and not self.assume_raw:
             features = self.numeric[: self.features]
             guard.refuse_scaled(features, guard.looks(features, profile), name)
-        # A few rows, or a selection, can be all alike by chance. Only what training never had stops them.
+        # A few rows, or a selection, can be all alike by chance. So they are refused only for something that
+        # the training rows never had.
         cautious = not whole or profile.rows < guard.FEWEST_ROWS
         findings: list[Finding] = []
         for index in suspects:
@@ -106,7 +105,9 @@ class Gate:
             elif not self.assume_raw:
                 findings.append(Finding(training.column, "looks already scaled"))
         for column, share in self.missing_levels:
-            if profile.missing_levels[column] == profile.rows and _expected(share, profile.rows, cautious):
+            if profile.missing_levels[column] == profile.rows and _should_have_values(
+                share, profile.rows, cautious
+            ):
                 findings.append(Finding(column, _all_missing(profile.rows, share)))
         return [finding for finding in findings if finding.column not in ignored]
 
@@ -119,8 +120,7 @@ def broken(name: str, findings: Sequence[Finding]) -> DriftError:
     )
 
 
-def _expected(missing_share: float | None, rows: int, cautious: bool) -> bool:
-    """Should some of these rows have a value?"""
+def _should_have_values(missing_share: float | None, rows: int, cautious: bool) -> bool:
     if missing_share is None or rows < guard.FEWEST_ROWS:
         return False
     return missing_share <= (0 if cautious else _SELDOM_MISSING)
@@ -131,11 +131,12 @@ def _all_missing(rows: int, share: float | None) -> str:
 
 
 def _findings(training: NumberBaseline, profile: Profile, index: int, cautious: bool) -> Iterator[Finding]:
+    """What is wrong with one numeric column. Only the first finding is reported."""
     column = training.column
     lowest, highest = profile.lowest.value[index], -profile.highest.value[index]
     values = profile.observed(index)
-    if lowest > highest:
-        if _expected(training.missing_share, profile.rows, cautious):
+    if lowest > highest:  # The column has no values, so these are still infinite.
+        if _should_have_values(training.missing_share, profile.rows, cautious):
             yield Finding(column, _all_missing(profile.rows, training.missing_share))
         return
     if lowest == highest == 0:
@@ -159,7 +160,7 @@ def _findings(training: NumberBaseline, profile: Profile, index: int, cautious: 
 
 
 def _other_size(training: NumberBaseline, values: Floats) -> Iterator[Finding]:
-    """The mean logarithm is the size that neither a long tail nor a trend moves far."""
+    """Find a change of units by the mean logarithm, which neither a long tail nor a trend moves far."""
     if len(values) < _FEWEST_VALUES:
         return
     size = training.size
@@ -170,9 +171,9 @@ def _other_size(training: NumberBaseline, values: Floats) -> Iterator[Finding]:
         yield Finding(training.column, f"is {_compared(training, typical)}", typical)
 
 
-def _strays(training: NumberBaseline, outside: Floats, values: int) -> Iterator[Finding]:
-    """Rows in other units among sound ones move the typical size too little, so they are judged apart."""
-    if training.rows < guard.FEWEST_ROWS or len(outside) < max(_FEWEST_STRAYS, _STRAY_SHARE * values):
+def _strays(training: NumberBaseline, outside: Floats, nonzero: int) -> Iterator[Finding]:
+    """A few rows in other units barely move the typical size, so the values out of range are tested alone."""
+    if training.rows < guard.FEWEST_ROWS or len(outside) < max(_FEWEST_STRAYS, _STRAY_SHARE * nonzero):
         return
     ends = sorted([abs(training.minimum), abs(training.maximum)])
     smallest = 0 if training.minimum <= 0 <= training.maximum else ends[0]
@@ -183,7 +184,7 @@ def _strays(training: NumberBaseline, outside: Floats, values: int) -> Iterator[
     too_large = typical > max(math.log(ends[1]) + margin, size.high + factor)
     too_small = smallest > 0 and typical < min(math.log(smallest) - margin, size.low - factor)
     if too_large or too_small:
-        problem = f"is, in {len(outside) / values:.0%} of its values, {_compared(training, typical)}"
+        problem = f"is, in {len(outside) / nonzero:.0%} of its values, {_compared(training, typical)}"
         yield Finding(training.column, problem, typical)
 
 
@@ -198,7 +199,10 @@ def _compared(training: NumberBaseline, typical: float) -> str:
 
 
 def _is_marker(training: NumberBaseline, sign: int, extremes: Extremes, index: int, values: Floats) -> bool:
-    """Judges the lowest value. For the highest, `sign` is -1 and every figure is negated."""
+    """Whether the column's lowest value looks like a marker for missing, such as -999.
+
+    For the highest value, `sign` is -1 and every figure is negated.
+    """
     marker = float(extremes.value[index])
     count = extremes.count[index]
     if not count:

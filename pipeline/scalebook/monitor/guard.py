@@ -22,10 +22,6 @@ _MARGIN = 3
 _LOG_ODDS = 7  # about 1,000 to 1
 
 
-def look(training: NumberBaseline, profile: Profile, index: int) -> Appearance:
-    return "unclear" if profile.rows < FEWEST_ROWS else _look(training, profile.observed(index))
-
-
 def looks(baselines: Sequence[NumberBaseline], profile: Profile) -> list[Appearance]:
     return [look(training, profile, index) for index, training in enumerate(baselines)]
 
@@ -54,8 +50,10 @@ def refuse_raw(baselines: Sequence[NumberBaseline], appearances: Sequence[Appear
         )
 
 
-def _look(training: NumberBaseline, values: Floats) -> Appearance:
-    if not len(values) or training.scaling is None:
+def look(training: NumberBaseline, profile: Profile, index: int) -> Appearance:
+    """Whether the profile's column at this index looks raw or scaled."""
+    values = profile.observed(index)
+    if profile.rows < FEWEST_ROWS or not len(values) or training.scaling is None:
         return "unclear"
     center, scale = training.scaling
     low, high = (training.minimum - center) / scale, (training.maximum - center) / scale
@@ -66,13 +64,14 @@ def _look(training: NumberBaseline, values: Floats) -> Appearance:
     if_raw = (values - training.center) / training.scale
     if_scaled = values * (scale / training.scale) + (center - training.center) / training.scale
     # Ranges can overlap, and a small training set has a narrow one. So the values must also be far more
-    # likely as scaled ones than as raw ones, under Student's t with 4 degrees.
+    # likely as scaled ones than as raw ones, under Student's t with 4 degrees of freedom.
     log_odds = float(np.sum(5 * np.log(np.hypot(2, if_raw) / np.hypot(2, if_scaled)) + math.log(scale)))
     only_scaled = np.count_nonzero(fits_scaled & ~fits_raw) >= len(values) / 5
     other_sign = values.max() < 0 < training.minimum
     if only_scaled and log_odds > _LOG_ODDS and _is_standardized(if_scaled, if_raw, other_sign):
         return "scaled"
-    # A rare 0/1 feature is too unlike a bell for those odds. Its scaled values are the range's ends.
+    # Those odds assume a bell shape, which a rare 0/1 feature lacks. Once scaled, its values are exactly the
+    # two ends of the scaled range.
     if training.rows and not fits_raw.all():
         at_ends = np.isclose(values, low, rtol=1e-5, atol=0) | np.isclose(values, high, rtol=1e-5, atol=0)
         if np.mean(at_ends & ~fits_raw) > 0.5:
@@ -83,7 +82,10 @@ def _look(training: NumberBaseline, values: Floats) -> Appearance:
 
 
 def _is_standardized(if_scaled: Floats, if_raw: Floats, other_sign: bool) -> bool:
-    """A series that has risen or fallen towards 0 keeps its raw spread, and mostly keeps its sign."""
+    """Tell scaled values from a raw series that has merely drifted towards 0.
+
+    Such a series keeps its raw spread, and mostly keeps its sign.
+    """
     around_zero = if_scaled.min() < 0 < if_scaled.max() and abs(if_scaled.mean()) <= 1
     spread = float(if_scaled.std())
     if not (around_zero or other_sign) or not 0.2 < spread < 5:

@@ -66,6 +66,7 @@ def measure(baseline: Baseline, edges: Floats, cells: Cells, batch: Batch) -> Me
     levels = []
     for category, codes in zip(baseline.categories, cells.codes, strict=True):
         size = len(category.counts) + 2
+        # The codes for unseen and missing are -2 and -1, so the remainder puts them last.
         levels.append(np.bincount(np.where(codes == LOOKALIKE, UNSEEN, codes) % size, minlength=size))
     varied = np.array([_varied(batch, *dropped) for dropped in baseline.dropped], np.int64)
     return Measures(len(batch), Moments.of(numbers, None, cells.gaps[: len(edges)]), above, levels, varied)
@@ -82,7 +83,10 @@ def _counted_above(numbers: Floats, edges: Floats) -> Integers:
 
 
 def _varied(batch: Batch, column: str, constant: float | str | None) -> tuple[int, int]:
-    """A dropped column is not part of the contract, so nothing in it is an error."""
+    """The rows that have a dropped column, and those in which it differs from its constant.
+
+    A dropped column is not part of the contract, so a cell that cannot be read is counted and is no error.
+    """
     dtype = batch.frame.schema.get(column)
     if dtype is None or not has_text(dtype) or constant == OTHER_LEVEL:
         return 0, 0
@@ -93,4 +97,5 @@ def _varied(batch: Batch, column: str, constant: float | str | None) -> tuple[in
         same = np.isclose(numbers, np.nan if constant is None else constant, rtol=1e-15, atol=0)
         return len(batch), int((~np.isnan(numbers) & ~same).sum()) + unread
     coded = read_levels(lenient, column)
-    return len(batch), int((~coded.where(None) & ~coded.where(str(constant or MISSING_LEVEL))).sum())
+    differs = ~coded.where(None) & ~coded.where(str(constant or MISSING_LEVEL))
+    return len(batch), int(differs.sum())

@@ -53,10 +53,11 @@ class Profile:
             for block in cached_blocks(numbers):
                 lowest[block] = np.fmin.reduce(numbers[block], axis=1, initial=np.inf)
                 highest[block] = np.fmax.reduce(numbers[block], axis=1, initial=-np.inf)
-        size = min(max(2**16 // max(len(numbers), 1), 128), 1024)
+        # A wide table gets a smaller sample, so that a profile holds about the same number of values.
+        sample_rows = min(max(2**16 // max(len(numbers), 1), 128), 1024)
         return cls(
             len(row_numbers),
-            Sample.of(numbers, row_numbers, size),
+            Sample.of(numbers, row_numbers, sample_rows),
             _extremes(numbers, 1, lowest, ranges[0]),
             _extremes(numbers, -1, -highest, -ranges[1]),
             missing_levels,

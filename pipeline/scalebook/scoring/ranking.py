@@ -1,8 +1,9 @@
 """Exact deciles, Gini index and AUC.
 
-Rows are taken in the order of their scores, a range of scores at a time.
+Rows are taken in the order of their scores. To bound memory, one range of scores is sorted at a time.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 
@@ -12,36 +13,44 @@ from scalebook.numerics.arrays import Floats
 
 TOTALS = ("rows", "exposure", "observed", "fitted")
 _ROWS_AT_A_TIME = 2**20
-Parts = Callable[[], Iterable[tuple[Floats, Floats]]]  # gives scores, and the TOTALS of each
+_SAMPLE_ROWS = 2**14
+# Each call reads the rows again, in batches. A batch is its rows' scores, and an array of their TOTALS.
+BatchReader = Callable[[], Iterable[tuple[Floats, Floats]]]
 
 
 def ranked(
-    parts: Parts, rows: int, exposure: float, observed: float
+    batches: BatchReader, rows: int, exposure: float, observed: float
 ) -> tuple[float | None, float | None, list[tuple[int, Floats]]]:
     """The Gini index, the AUC, and the totals of each tenth of the exposure. Equal scores stay together."""
-    deciles, area = np.zeros((len(TOTALS), 10)), 0.0
-    for totals in _in_order(parts, rows):
-        # Each score's exposure and outcome, with half of its own and all of those below it.
-        middles = deciles[1:3].sum(axis=1)[:, None] + np.cumsum(totals[1:3], axis=1) - totals[1:3] / 2
-        area += float(totals[1] @ middles[1])
-        tenth = np.minimum(10 * middles[0] / exposure, 9).astype(np.int64)
+    deciles = np.zeros((len(TOTALS), 10))
+    area = 0.0  # under the Lorenz curve, in units of exposure times outcome
+    for totals in _totals_by_score(batches, rows):
+        # For each score: the exposure and the outcome of all lower scores, plus half of its own.
+        amounts = totals[1:3]
+        in_earlier_ranges = deciles[1:3].sum(axis=1)[:, None]
+        exposure_below, observed_below = in_earlier_ranges + np.cumsum(amounts, axis=1) - amounts / 2
+        area += float(totals[1] @ observed_below)
+        tenth = np.minimum(10 * exposure_below / exposure, 9).astype(np.int64)
         deciles += [np.bincount(tenth, row, 10) for row in totals]
     gini = 1 - 2 * area / (exposure * observed) if observed > 0 else None
-    # For outcomes of 0 and 1, the area under the Lorenz curve and that under the ROC curve say the same.
+    # For outcomes of 0 and 1, the area under the ROC curve follows from that under the Lorenz curve.
     auc = 0.5 + gini / (2 * (1 - observed / exposure)) if gini is not None and observed < exposure else None
     return gini, auc, [(index + 1, totals) for index, totals in enumerate(deciles.T) if totals[0]]
 
 
-def _in_order(parts: Parts, rows: int) -> Iterator[Floats]:
-    ranges, cuts = -(-rows // _ROWS_AT_A_TIME), np.empty(0)
+def _totals_by_score(batches: BatchReader, rows: int) -> Iterator[Floats]:
+    """For each range of scores, the TOTALS of each distinct score in rising order."""
+    ranges = math.ceil(rows / _ROWS_AT_A_TIME)
+    cuts = np.empty(0)
     if ranges > 1:
-        sample = np.concatenate([scores[:: rows // 2**14 + 1].copy() for scores, _ in parts()])
+        stride = rows // _SAMPLE_ROWS + 1
+        sample = np.concatenate([scores[::stride].copy() for scores, _ in batches()])
         cuts = np.unique(np.quantile(sample, np.arange(1, ranges) / ranges, method="lower"))
     for low, high in pairwise([-np.inf, *cuts, np.inf]):
         pieces = []
-        for scores, totals in parts():
+        for scores, totals in batches():
             within = (scores > low) & (scores <= high)
-            # Only a cut can be a score that very many rows share.
+            # A score that very many rows share becomes a cut. Its rows are summed at once, to save memory.
             tied = within & (scores == high)
             pieces.append((scores[within & ~tied], totals[:, within & ~tied]))
             if tied.any():

@@ -1,22 +1,23 @@
 """Deviance, totals, lift and ranking of a model's predictions on rows with a known target."""
 
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from scalebook.design.design import Design, Equation
 from scalebook.design.evaluate import Values, linear_predictor
-from scalebook.design.families import Family, inverse_link, linked
+from scalebook.design.families import Family, Link, inverse_link, linked
 from scalebook.design.levels import MISSING_LEVEL
 from scalebook.errors import DataError
 from scalebook.files.spool import Spool
 from scalebook.numerics.arrays import Floats
+from scalebook.results import Json
 from scalebook.scoring.ranking import TOTALS, ranked
 from scalebook.sources.batch import Batch
 
-_MEMORY = 2**25
+_MEMORY = 2**25  # bytes of rows that are kept in memory, before the rest go to a temporary file
 
 
 def flag_unfit_targets(
@@ -27,21 +28,22 @@ def flag_unfit_targets(
     weights: Floats | None,
     extra: Floats | None,
 ) -> None:
+    """Flag the targets that the model cannot have. `extra` is the exposure or the offset."""
     family = equation.family
-    counts = np.ones(len(target), bool) if weights is None else weights != 0
+    is_used = np.ones(len(target), bool) if weights is None else weights != 0
     if equation.exposure and extra is not None:
         remedy = f"Correct {equation.exposure}, or remove the row. No rate explains a claim in no time."
         batch.flag(
-            column, counts & (extra == 0) & (target > 0), "has a claim in a row with no exposure", remedy
+            column, is_used & (extra == 0) & (target > 0), "has a claim in a row with no exposure", remedy
         )
-        counts &= extra != 0
+        is_used &= extra != 0
     remedy = (
         f"A {equation.family_name} target is {family.targets}. Correct the value, "
         "or choose another model.family."
     )
     batch.flag(
         column,
-        counts & family.refuses(target),
+        is_used & family.refuses(target),
         f"has a value that a {equation.family_name} model cannot have",
         remedy,
     )
@@ -59,7 +61,7 @@ class Scored:
     by_level: list[Floats]  # for each factor, the TOTALS at each level and then where it is missing
 
 
-def _totals(link: Any, target: Floats, weight: Floats, offset: Floats, linear: Floats) -> Floats:
+def _totals(link: Link, target: Floats, weight: Floats, offset: Floats, linear: Floats) -> Floats:
     exposure = np.exp(offset) if link == "log" else 1
     return np.array(
         [
@@ -76,24 +78,32 @@ def scored(
 ) -> Scored:
     equation = design.model
     weight = np.ones(len(target)) if weights is None else weights
-    offset = np.zeros(len(target)) if extra is None else linked(extra, "log") if equation.exposure else extra
+    if extra is None:
+        offset = np.zeros(len(target))
+    elif equation.exposure:
+        offset = linked(extra, "log")
+    else:
+        offset = extra
     used = ~np.isnan(target) & (weight > 0) & np.isfinite(offset)
-    rows = target[used], weight[used], offset[used], linear_predictor(design, values)[used]
-    totals = _totals(equation.link, *rows)
+    target, weight, offset = target[used], weight[used], offset[used]
+    linear = linear_predictor(design, values)[used]
+    totals = _totals(equation.link, target, weight, offset, linear)
+    _, _, observed, fitted = totals
     with np.errstate(over="ignore", invalid="ignore"):
-        deviance = rows[1] @ equation.family.deviance(rows[0], rows[2] + rows[3])
-        sums = np.array(
-            [*totals.sum(axis=1), deviance, np.square(totals[2] - totals[3]).sum(), (totals[3] < 0).sum()]
-        )
+        deviance = weight @ equation.family.deviance(target, offset + linear)
+        squared_residuals = np.square(observed - fitted).sum()
+        sums = np.array([*totals.sum(axis=1), deviance, squared_residuals, (fitted < 0).sum()])
     by_level: list[Floats] = []
     for factor in design.factors:
         size = len(factor.levels) + 1
-        codes = values.code(factor.code)[used] % size
+        codes = values.code(factor.code)[used] % size  # The code for missing is -1, so it comes last.
         by_level.append(np.array([np.bincount(codes, row, size) for row in totals], np.float64))
-    return Scored(*rows, sums, by_level)
+    return Scored(target, weight, offset, linear, sums, by_level)
 
 
 class Scorer(ExitStack):
+    """Gathers scored batches. It keeps their rows, since ranking and the null deviance take more passes."""
+
     def __init__(self, design: Design) -> None:
         super().__init__()
         self._design = design
@@ -114,23 +124,23 @@ class Scorer(ExitStack):
     def has_rows(self) -> bool:
         return bool(self._weight)
 
-    def scores(self) -> dict[str, Any]:
+    def scores(self) -> Json:
         """Totals are weighted. docs/models.md describes each entry."""
         if not self.has_rows:
             raise DataError(
                 "no row has a target and a weight to score the model by", "Give rows with known outcomes."
             )
         equation = self._design.model
-        (rows, exposure, observed, fitted, deviance, squares, negative) = self._sums.tolist()
+        rows, exposure, observed, fitted, deviance, squares, negative = self._sums.tolist()
 
-        def parts() -> Any:
+        def batches() -> Iterator[tuple[Floats, Floats]]:
             # Under a log link the offset is the exposure, and rows rank by their rate.
             for target, weight, offset, linear in self._rows:
                 rank = linear if equation.link == "log" else linear + offset
                 yield rank, _totals(equation.link, target, weight, offset, linear)
 
-        gini, auc, deciles = ranked(parts, int(rows), exposure, observed)
-        summary = {
+        gini, auc, deciles = ranked(batches, int(rows), exposure, observed)
+        summary: Json = {
             "rows": int(rows),
             "deviance": deviance / self._weight,
             "null_deviance": self._null_deviance(equation.family, observed / exposure),
@@ -141,20 +151,19 @@ class Scorer(ExitStack):
             "negative_predictions": int(negative),
             "gini": gini if self.least_target >= 0 else None,
         }
-        levels = [
-            {"factor": factor.name, "level": level, **_entries(totals)}
+        if equation.family_name == "binomial":
+            summary["auc"] = auc
+        summary["by_decile"] = [{"decile": number, **_named(totals)} for number, totals in deciles]
+        summary["by_level"] = [
+            {"factor": factor.name, "level": level, **_named(totals)}
             for factor, table in zip(self._design.factors, self._by_level, strict=True)
             for level, totals in zip((*factor.levels, MISSING_LEVEL), table.T, strict=True)
             if totals[0]
         ]
-        tables = {
-            "by_decile": [{"decile": number, **_entries(totals)} for number, totals in deciles],
-            "by_level": levels,
-        }
-        return summary | ({"auc": auc} if equation.family_name == "binomial" else {}) | tables
+        return summary
 
     def _null_deviance(self, family: Family, rate: float) -> float:
-        """Of the best constant on these rows, beside the offset. Newton's method finds it."""
+        """The deviance of a model with only an intercept and the offset, fitted by Newton's method."""
         intercept = float(linked(np.array(rate), family.link))
         if not np.isfinite(intercept):
             return 0.0  # Every outcome is the same, and a constant fits them all.
@@ -171,5 +180,5 @@ class Scorer(ExitStack):
         return float(deviance / self._weight)
 
 
-def _entries(totals: Floats) -> dict[str, float]:
+def _named(totals: Floats) -> dict[str, float]:
     return dict(zip(TOTALS, totals.tolist(), strict=True)) | {"rows": int(totals[0])}
