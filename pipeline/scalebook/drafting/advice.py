@@ -12,8 +12,10 @@ from scalebook.phrases import counted, figure, listed
 
 # With fewer rows on either side, two columns can agree by chance.
 _FEWEST_ROWS = 8
-_COMPARED_ROWS, _MOST_COMPARED = 500, 500  # rows and columns, in the search for a formula
-THIN_LEVEL = 30
+# The search for a formula that gives the target compares every pair of columns, so its size is capped.
+_COMPARED_ROWS = 500
+_MOST_COMPARED_COLUMNS = 500
+_THIN_LEVEL_ROWS = 30
 _EXPOSURE_NAME = re.compile(r"(?i)^(earned[\W_]?)?(expo(sure)?s?([\W_].*)?|(policy|person|risk)[\W_]?years)$")
 _TIME_NAME = re.compile(r"(?i)(^|[\W_])(years?|duration|period|term)($|[\W_])")
 _CODE_NAME = re.compile(r"(?i)(district|zone|region|class|group|type|category)$")
@@ -30,7 +32,7 @@ def leaks(features: Sequence[SurveyedColumn], target: SurveyedColumn) -> dict[st
         for column in features:
             if column.kind == "number" and np.array_equal(np.nan_to_num(column.sample) == 0, is_zero):
                 reasons[column.name] = f"it is 0 or missing exactly where the target is {nothing}"
-            elif _settles(column, is_zero):
+            elif _separates(column, is_zero):
                 reasons[column.name] = f"its value tells exactly where the target is {nothing}"
     numbers = [column for column in features if column.kind == "number" and column.name not in reasons]
     for left, sign, right in _formulas(numbers, target):
@@ -41,7 +43,10 @@ def leaks(features: Sequence[SurveyedColumn], target: SurveyedColumn) -> dict[st
 
 
 def weight_among(numbers: Sequence[SurveyedColumn], target: SurveyedColumn) -> SurveyedColumn | None:
-    """What the target is an average over: a count or an exposure that divides it, or is 0 without it."""
+    """The count or the exposure that the target is an average over, if there is one.
+
+    Either the target is another column divided by it, or it is 0 wherever the target is missing.
+    """
     divisors = [right for _, sign, right in _formulas(numbers, target) if sign == "/"]
     gaps = target.missing_in_training
     companions = [column for column in numbers if column.zeros_without_target == gaps >= _FEWEST_ROWS]
@@ -57,13 +62,16 @@ def _formulas(
 ) -> Iterator[tuple[SurveyedColumn, str, SurveyedColumn]]:
     """The pairs of columns whose product or quotient is the target, where that is above 0."""
     rows = np.flatnonzero(target.sample > 0)[:_COMPARED_ROWS]
-    # A column of ones would complete any other that equals the target.
+    # A column of ones is left out. Its product with any copy of the target would be the target.
     usable = [
         column for column in numbers if (column.sample[rows] > 0).all() and (column.sample[rows] != 1).any()
     ]
-    if target.kind != "number" or len(rows) < 2 * _FEWEST_ROWS or not 1 < len(usable) <= _MOST_COMPARED:
+    if target.kind != "number" or len(rows) < 2 * _FEWEST_ROWS:
         return
-    logs, target_logs = np.log([column.sample[rows] for column in usable]), np.log(target.sample[rows])
+    if not 1 < len(usable) <= _MOST_COMPARED_COLUMNS:
+        return
+    logs = np.log([column.sample[rows] for column in usable])
+    target_logs = np.log(target.sample[rows])
     for left_index, left in enumerate(usable):
         for sign, combined in (("*", logs[left_index] + logs), ("/", logs[left_index] - logs)):
             # An average that was rounded to cents is a little off.
@@ -79,8 +87,8 @@ def _outcome(target: SurveyedColumn) -> Floats:
     return np.asarray(target.sample == list(target.levels).index(positive_level(target)), np.float64)
 
 
-def _settles(column: SurveyedColumn, is_zero: Mask) -> bool:
-    """Does each of its few values occur on one side only?"""
+def _separates(column: SurveyedColumn, is_zero: Mask) -> bool:
+    """Whether the column has few values, none of which occurs both where the target is 0 and elsewhere."""
     sample = np.nan_to_num(column.sample, nan=np.inf)
     most = 2 if column.kind == "number" else len(sample) / _FEWEST_ROWS
     return len(np.unique(sample)) <= most and not len(np.intersect1d(sample[is_zero], sample[~is_zero]))
@@ -88,9 +96,8 @@ def _settles(column: SurveyedColumn, is_zero: Mask) -> bool:
 
 def _parts(numbers: Sequence[SurveyedColumn], target: SurveyedColumn) -> list[str]:
     """The columns that add up to the target, if any do."""
-    if target.kind != "number" or not 0 < len(numbers) <= min(
-        _MOST_COMPARED, len(target.sample) / _FEWEST_ROWS
-    ):
+    most_columns = min(_MOST_COMPARED_COLUMNS, len(target.sample) / _FEWEST_ROWS)
+    if target.kind != "number" or not 0 < len(numbers) <= most_columns:
         return []
     matrix = np.nan_to_num(np.column_stack([column.sample for column in numbers]))
     is_part = np.abs(np.linalg.lstsq(matrix, target.sample)[0] - 1) < 0.05
@@ -100,29 +107,31 @@ def _parts(numbers: Sequence[SurveyedColumn], target: SurveyedColumn) -> list[st
 
 
 def positive_level(target: SurveyedColumn) -> str:
-    """Of a target with two levels: the one that reads as yes, or else the rarer."""
+    """The level of a two-level target that reads as yes, or else the rarer one."""
     levels = [level for level in target.levels if level is not None]
     return min(levels, key=lambda level: (level.lower() not in _YES, target.levels[level], level))
 
 
 def exposure_among(numbers: Sequence[SurveyedColumn]) -> SurveyedColumn | None:
-    """One that is named so, or else a time that is a part of one year."""
+    """A column that is named as an exposure, or else a length of time that is at most one year."""
     usable = [column for column in numbers if column.training_range[0] >= 0]
     named = [column for column in usable if _EXPOSURE_NAME.match(column.name)]
     times = [column for column in usable if _TIME_NAME.search(column.name) and column.distinct > 2]
     # A leap year is a little more than 1.
-    return next(iter(named + [column for column in times if column.training_range[1] <= 1.01]), None)
+    within_a_year = [column for column in times if column.training_range[1] <= 1.01]
+    return next(iter(named + within_a_year), None)
 
 
 def may_be_code(column: SurveyedColumn, rows: int) -> bool:
-    """Of a column of numbers: does it take few values, or is it whole and named like a category?"""
+    """Whether a column of numbers takes few values, or is whole and named like a category."""
     is_named = bool(_CODE_NAME.search(column.name)) and not (np.nan_to_num(column.sample) % 1).any()
     return column.distinct > 2 and (is_named or column.distinct <= min(10, rows / 10))
 
 
 def family_for(target: SurveyedColumn, has_exposure: bool) -> tuple[FamilyName, str]:
-    """With the evidence for it."""
-    (lowest, highest), values = target.training_range, target.sample
+    """The family that suits the target, and the evidence for it."""
+    lowest, highest = target.training_range
+    values = target.sample
     is_whole = bool((values == values.round()).all())
     reads_as_count = bool(_COUNT_NAME.search(target.name))
     if target.kind != "number":
@@ -151,13 +160,17 @@ def _tail(values: Floats) -> float:
 def steps_for(column: SurveyedColumn) -> Iterator[tuple[str, dict[str, object]]]:
     """The evidence for a step, and its keys under [features]."""
     if column.kind == "category":
-        thin = [level for level, rows in column.levels.items() if level is not None and rows < THIN_LEVEL]
+        thin = [
+            level for level, rows in column.levels.items() if level is not None and rows < _THIN_LEVEL_ROWS
+        ]
         if 2 <= len(thin) < len(column.levels) - 1:
-            evidence = f"{counted(len(thin), 'level')} with fewer than {THIN_LEVEL} rows: {listed(thin, 4)}"
-            yield evidence, {"pool_below": THIN_LEVEL, "unseen": "other"}
+            evidence = (
+                f"{counted(len(thin), 'level')} with fewer than {_THIN_LEVEL_ROWS} rows: {listed(thin, 4)}"
+            )
+            yield evidence, {"pool_below": _THIN_LEVEL_ROWS, "unseen": "other"}
         return
     values = column.sample[~np.isnan(column.sample)]
-    (lowest, highest) = column.training_range
+    lowest, highest = column.training_range
     if lowest >= 0 and _tail(values) >= 5:
         evidence = f"a long tail: its 99th percentile is {_tail(values):,.0f} times its median"
         yield evidence, {"function": "log" if lowest > 0 else "log1p"}

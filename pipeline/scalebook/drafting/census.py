@@ -22,7 +22,7 @@ _MICROSECONDS_PER_DAY = 86_400e6
 
 
 def rows_by_day(source: Inputs, name: str) -> Counter[int]:
-    """Days count from 1970. It is empty if any row has no date."""
+    """The rows on each day, with days counted from 1970. The result is empty if any row has no date."""
     days = Counter[int]()
     for task in source.tasks([name], task_rows(1)):
         for batch in batches(task):
@@ -58,7 +58,7 @@ def count(
             sample = sample.merge(Sample.of(used_values, batch.row_numbers()[used], size, sample.bound))
     for column, row in zip(columns, sample.values, strict=True):
         column.sample = row
-    return [int(partition_rows) for partition_rows in rows]
+    return rows.tolist()
 
 
 def _has_value(batch: Batch, column: SurveyedColumn) -> Mask:
@@ -81,9 +81,8 @@ def _count_levels(batch: Batch, column: SurveyedColumn, used: Mask, training: Ma
 
 
 def _widened(bounds: tuple[float, float], numbers: Floats) -> tuple[float, float]:
-    return float(np.fmin.reduce(numbers, initial=bounds[0])), float(
-        np.fmax.reduce(numbers, initial=bounds[1])
-    )
+    low, high = bounds
+    return float(np.fmin.reduce(numbers, initial=low)), float(np.fmax.reduce(numbers, initial=high))
 
 
 def _count_numbers(batch: Batch, column: SurveyedColumn, used: Mask, training: Mask) -> Floats:
@@ -113,15 +112,14 @@ def _count_numbers(batch: Batch, column: SurveyedColumn, used: Mask, training: M
 def sentinels(columns: list[SurveyedColumn]) -> list[float]:
     """Round numbers such as -999 that repeat, and that lie far outside every column that has them."""
 
-    def far(column: SurveyedColumn, value: float) -> bool:
+    def is_far(column: SurveyedColumn, value: float) -> bool:
         low, high = column.ordinary_range
-        return low < high and (
-            value < 0 <= low or not low - 2 * (high - low) < value < high + 2 * (high - low)
-        )
+        reach = 2 * (high - low)
+        return low < high and (value < 0 <= low or not low - reach < value < high + reach)
 
     counts = sum((column.sentinels for column in columns), Counter[float]())
     return [
         value
         for value, times in sorted(counts.items())
-        if times > 1 and all(far(column, value) for column in columns if value in column.sentinels)
+        if times > 1 and all(is_far(column, value) for column in columns if value in column.sentinels)
     ]

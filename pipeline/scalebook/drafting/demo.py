@@ -68,8 +68,9 @@ def portfolio(rows: int = 20_000) -> pl.DataFrame:
 
 
 def write_demo(folder: Location) -> Location:
-    """Gives the config's path."""
-    portfolio().write_parquet(data := io.BytesIO())
+    """Write the portfolio and its config, and give the config's path."""
+    data = io.BytesIO()
+    portfolio().write_parquet(data)
     files = {folder / "policies.parquet": data.getvalue(), folder / "motor.toml": CONFIG.encode()}
     with file_access("write", folder):
         for path, content in files.items():

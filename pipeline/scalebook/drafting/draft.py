@@ -3,7 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from copy import deepcopy
+from dataclasses import dataclass, field
 from datetime import date, timedelta
 
 import numpy as np
@@ -31,7 +32,7 @@ class Draft:
     columns: list[SurveyedColumn]
     target: SurveyedColumn | None
     rule: Split
-    by_time: list[Split]  # The splits that its dates allow.
+    by_time: list[Split]  # the splits that the file's dates allow
     reading: Reading
     rows: list[int]  # in each partition
     markers: Counter[str] = field(default_factory=Counter)
@@ -42,6 +43,7 @@ class Draft:
     warnings: list[str] = field(default_factory=list)
 
     def features(self, *kinds: str) -> list[SurveyedColumn]:
+        """The columns of these kinds that have no other role. The default is numbers and categories."""
         taken = {column.name for column in (self.target, self.exposure, self.weight) if column}
         return [
             column for column in self.columns if column.kind in (kinds or _USES) and column.name not in taken
@@ -55,11 +57,10 @@ def varies(column: SurveyedColumn) -> bool:
 def draft_for(files: list[DataFile], name: str, target: str | None, reading: Reading) -> Draft:
     draft = _surveyed(files, target, reading)
     markers = _markers(draft)
-    if markers:
+    if markers:  # They change what is missing, so the file is counted again with them declared.
         declared = [float(text) if text[-1].isdigit() else text for text in markers]
-        draft = _surveyed(
-            files, target, reading.overridden(missing_values=[*reading.missing_values, *declared])
-        )
+        reading = reading.overridden(missing_values=[*reading.missing_values, *declared])
+        draft = _surveyed(files, target, reading)
         draft.markers = markers
     _leave_out_unusable(draft, name)
     if draft.target and draft.target.kind != "number" and len(set(draft.target.levels) - {None}) != 2:
@@ -144,24 +145,19 @@ def _surveyed(files: list[DataFile], target: str | None, reading: Reading) -> Dr
     uses = tuple((column.name, _USES[column.kind]) for column in used)
     units = {column.name: column.unit for column in used if column.unit}
     for rule in _rules(columns, by_time):
-        fresh = {
-            column.name: replace(
-                column, markers=Counter(), levels=Counter(), training_levels=set(), sentinels=Counter()
-            )
-            for column in used
-        }
+        fresh = {column.name: deepcopy(column) for column in used}  # Each split is counted from nothing.
         target_column = fresh.get(target or "")
         try:
-            source = checked(
-                Inputs.of_files(files, Contract(uses + columns_used(rule), units=units), reading)
-            )
+            contract = Contract(uses + columns_used(rule), units=units)
+            source = checked(Inputs.of_files(files, contract, reading))
             rows = census.count(source, list(fresh.values()), rule, target_column)
         except DataError:
             if rule.method in ("random", "none"):
                 raise
-            continue  # A key is bad further down.
+            continue  # The split's column has a bad value beyond the first rows, so try the next split.
         fewest = 4 if rule.method == "column" else max(4, sum(rows) / 2)
-        if rows[0] >= fewest and rows[1]:
+        training_rows, validation_rows, _ = rows
+        if training_rows >= fewest and validation_rows:
             break
     return Draft(
         [fresh.get(column.name, column) for column in columns], target_column, rule, by_time, reading, rows
@@ -169,10 +165,12 @@ def _surveyed(files: list[DataFile], target: str | None, reading: Reading) -> Dr
 
 
 def _markers(draft: Draft) -> Counter[str]:
+    """The texts and numbers that seem to mean missing and are not yet declared, with their counts."""
     numeric = [column for column in draft.columns if column.kind == "number"]
     in_numbers = sum((column.markers for column in numeric), Counter[str]())
     levels = sum((column.levels for column in draft.columns), Counter[str | None]())
-    # NA needs declaring only if categories have it too, and is believed there only because numbers have it.
+    # Among numbers, a usual marker such as NA is missing without being declared. It is declared only if a
+    # category has it too, where it would otherwise be read as a level.
     wanted = {text for text in in_numbers if text.lower() not in USUAL_MARKERS or text in levels}
     wanted -= set(draft.reading.missing_values)
     markers = Counter({text: in_numbers[text] + levels[text] for text in sorted(wanted)})

@@ -32,6 +32,7 @@ def config_text(draft: Draft, name: str, source: str) -> str:
 
 
 def _entry(key: str, value: object) -> str:
+    """One `key = value` of TOML."""
     if isinstance(value, dict):
         table = tomlkit.inline_table()
         table.update(value)
@@ -120,25 +121,17 @@ def _columns(draft: Draft) -> Iterator[str]:
 
 def _policies(draft: Draft) -> Iterator[tuple[str, str, str]]:
     """The evidence, the key and the value of each policy that the file needs."""
-    gaps = _counts(
-        (column.name, column.missing) for column in draft.features("number") + draft.features("category")
-    )
-    if gaps:
-        yield (
-            f"Missing values: {gaps}. A number gets the training mean, a category its own level.",
-            "missing",
-            "mean",
-        )
+    features = draft.features("number") + draft.features("category")
+    if gaps := _counts((column.name, column.missing) for column in features):
+        evidence = f"Missing values: {gaps}. A number gets the training mean, a category its own level."
+        yield evidence, "missing", "mean"
     if draft.target and draft.target.missing_in_training:
         rows = counted(draft.target.missing_in_training, "training row")
         yield f"{draft.target.name} is missing in {rows}.", "missing_target", "skip"
     constant = [column.name for column in draft.features() if not varies(column)]
     if constant:
-        yield (
-            f"Constant in the {counted(draft.rows[0], 'training row')}: {listed(constant)}.",
-            "constant",
-            "drop",
-        )
+        rows = counted(draft.rows[0], "training row")
+        yield f"Constant in the {rows}: {listed(constant)}.", "constant", "drop"
     unseen = _counts(
         (column.name, sum(column.levels[level] for level in column.levels.keys() - column.training_levels))
         for column in filter(varies, draft.features("category"))
@@ -148,7 +141,9 @@ def _policies(draft: Draft) -> Iterator[tuple[str, str, str]]:
 
 
 def _scaling(draft: Draft) -> list[str]:
-    lines = [line for evidence, *pair in _policies(draft) for line in (_comment(evidence), _entry(*pair))]
+    lines = []
+    for evidence, key, value in _policies(draft):
+        lines += [_comment(evidence), _entry(key, value)]
     return ["[scaling]", *lines] if lines else []
 
 
