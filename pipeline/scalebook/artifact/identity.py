@@ -1,7 +1,6 @@
 """What makes an artifact that artifact: its checked table, its id and its checksum."""
 
 import json
-from collections import deque
 from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
@@ -14,8 +13,6 @@ from scalebook.errors import IntegrityError
 from scalebook.files import digest
 
 RESTORE = "Do not use it. Restore it from the store or a backup, or fit it again."
-# A job checks one table as it is made, stored and copied, and Pandera takes 30 ms each time.
-_PASSED: deque[pl.DataFrame] = deque(maxlen=4)
 
 
 def _without(mapping: Mapping[str, Any], *keys: str) -> dict[str, Any]:
@@ -66,12 +63,9 @@ def table_of(columns: Mapping[str, Any]) -> pl.DataFrame:
 def check_table(table: pl.DataFrame, name: str) -> None:
     from scalebook_schemas import ARTIFACT, SchemaBreachError, enforce
 
-    if any(table.schema == other.schema and table.equals(other) for other in tuple(_PASSED)):
-        return
     try:
         enforce(ARTIFACT, table)
     except SchemaBreachError as error:
         rows = [breach.row for breach in error.breaches if breach.row is not None and breach.column]
         feature = f" (feature {table['feature'][rows[0]]})" if rows else ""
         raise IntegrityError(f"{name} has invalid constants: {error}{feature}", RESTORE) from None
-    _PASSED.append(table.clone())

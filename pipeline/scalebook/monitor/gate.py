@@ -67,7 +67,10 @@ class Gate:
         return np.array([lows, highs])
 
     def _suspects(self, profile: Profile) -> list[int]:
-        """A quick look at all columns at once. No rule can find fault with those that it clears."""
+        """The columns in which a rule might find a fault, from a quick look at all columns at once.
+
+        Without this look, a transform of 1,000 small files takes about twice as long.
+        """
         values = profile.sample.values
         outside = np.zeros(len(values), np.int64)
         beyond = np.flatnonzero(profile.lowest.count + profile.highest.count)

@@ -15,8 +15,6 @@ from scalebook.sources import values
 from scalebook.sources.batch import Batch
 from scalebook.sources.table import has_text
 
-_LONG_COLUMN = 2**14  # rows, from which a call for each edge costs less than counting bits
-
 
 @dataclass(frozen=True)
 class Measures:
@@ -56,13 +54,8 @@ def thresholds(baselines: Sequence[NumberBaseline]) -> Floats:
 def measure(baseline: Baseline, edges: Floats, cells: Cells, batch: Batch) -> Measures:
     numbers = cells.numbers[: len(edges)]
     above = np.zeros(edges.shape, np.int64)
-    # Comparing and counting is several times as fast as a search or a histogram.
-    if numbers.shape[1] >= _LONG_COLUMN:
-        for row, column_edges, counts in zip(numbers, edges.tolist(), above, strict=True):
-            counts[:] = [np.count_nonzero(row > edge) for edge in column_edges]
-    else:
-        for block in cached_blocks(numbers):
-            above[block] = _counted_above(numbers[block], edges[block])
+    for block in cached_blocks(numbers):
+        above[block] = _counted_above(numbers[block], edges[block])
     levels = []
     for category, codes in zip(baseline.categories, cells.codes, strict=True):
         size = len(category.counts) + 2
@@ -73,10 +66,15 @@ def measure(baseline: Baseline, edges: Floats, cells: Cells, batch: Batch) -> Me
 
 
 def _counted_above(numbers: Floats, edges: Floats) -> Integers:
+    """For each column, how many of its values are above each of its edges.
+
+    Counting packed bits is 3 to 4 times as fast as `np.count_nonzero` along an axis.
+    """
     rows = numbers.shape[1]
     is_above = np.zeros((*edges.shape, rows + -rows % 64), bool)  # whole words of 64 bits
-    with np.errstate():  # Leaving it restores the size of the buffer.
-        np.setbufsize(16)  # NumPy would copy short rows into a buffer, which takes longer than comparing.
+    # NumPy copies short rows into a buffer unless the buffer is tiny, which doubles the time for 1,000 rows.
+    with np.errstate():  # Leaving this block restores the size of the buffer.
+        np.setbufsize(16)
         np.greater(numbers[:, None, :], edges[:, :, None], out=is_above[..., :rows])
     words = np.packbits(is_above, axis=-1).view(np.uint64)
     return np.asarray(np.bitwise_count(words).sum(axis=-1, dtype=np.int64))

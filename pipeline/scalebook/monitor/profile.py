@@ -45,7 +45,7 @@ class Profile:
         missing_levels: Counter[str],
         moments: Moments | None = None,
     ) -> "Profile":
-        """`ranges` has the training minima, and then the maxima. `moments` of the numbers only save work."""
+        """`ranges` has the training minima, then the maxima. Given `moments`, their extremes are reused."""
         if moments and len(moments.count) == len(numbers):
             lowest, highest = moments.minimum, moments.maximum
         else:
@@ -77,16 +77,12 @@ class Profile:
     @cached_property
     def sizes(self) -> tuple[Floats, Integers]:
         """For each column, the mean of log|x| over the sample's values that are not 0, and their number."""
-        values = self.sample.values
+        sizes = np.abs(self.sample.values)
+        is_nonzero = sizes > 0  # This is also false for a missing value.
+        nonzero = np.count_nonzero(is_nonzero, axis=1)
         with np.errstate(all="ignore"):
-            logs = np.log(np.abs(values, dtype=np.float32, casting="same_kind"))
-            total = logs.sum(axis=1)
-            nonzero = np.full(len(values), values.shape[1])
-            if (gappy := np.flatnonzero(~np.isfinite(total))).size:  # with zeros or missing values
-                counted = np.abs(values[gappy]) > 0
-                total[gappy] = np.where(counted, logs[gappy], 0).sum(axis=1)
-                nonzero[gappy] = np.count_nonzero(counted, axis=1)
-            return total / nonzero, nonzero
+            logs = np.log(sizes.astype(np.float32))
+            return np.where(is_nonzero, logs, 0).sum(axis=1) / nonzero, nonzero
 
     def observed(self, index: int) -> Floats:
         """The sample's values of one column, without the missing ones."""
