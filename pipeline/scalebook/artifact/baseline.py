@@ -22,19 +22,11 @@ _LARGEST_OFFSET = 20.0
 
 def baseline_of(design: Design, manifest: Manifest) -> Baseline:
     equation = design.equation
-    distributions = (
-        {distribution.column: distribution for distribution in manifest.training.distributions}
-        if manifest.training
-        else {}
-    )
+    stored = manifest.training.distributions if manifest.training else ()
+    trained = {distribution.column: _trained(distribution) for distribution in stored}
     extra = None
     if equation and equation.extra_column:
-        column = equation.extra_column
-        extra = (
-            _trained(distributions[column])
-            if column in distributions
-            else _untrained_offset(column, equation.link)
-        )
+        extra = trained.get(equation.extra_column) or _untrained_offset(equation.extra_column, equation.link)
     if manifest.rows is None or manifest.training is None:
         numbers = [_imported(feature.name, feature.center, feature.scale) for feature in design.features]
         return Baseline(0, numbers, [], [], extra)
@@ -43,7 +35,7 @@ def baseline_of(design: Design, manifest: Manifest) -> Baseline:
     slopes = original_slopes(design).tolist() if equation else None
     return Baseline(
         rows,
-        [_with_feature(_trained(distributions[number.column]), design, slopes) for number in design.numbers],
+        [_with_feature(trained[number.column], design, slopes) for number in design.numbers],
         [_levels(category, counted[category.column], design) for category in design.categories],
         [(dropped.column, dropped.value) for dropped in manifest.dropped],
         extra,
@@ -126,11 +118,10 @@ def _from_bins(baseline: NumberBaseline, distribution: Distribution) -> NumberBa
     low = np.average(near_logs, weights=shares[used])
     # The bin around 0 may hold nothing but zeros, which do not count.
     excludes_zero = ~has_zero[used]
-    high = (
-        np.average(far_logs[excludes_zero], weights=shares[used][excludes_zero])
-        if excludes_zero.any()
-        else far_logs.max()
-    )
+    if excludes_zero.any():
+        high = np.average(far_logs[excludes_zero], weights=shares[used][excludes_zero])
+    else:
+        high = far_logs.max()
     deviation = math.sqrt(np.cov((near_logs + far_logs) / 2, aweights=shares[used], ddof=0))
     size = TypicalSize(float(low), float(high), deviation, sum(distribution.counts))
     return replace(baseline, size=size, zero_share=float(shares[has_zero].sum()))
@@ -146,14 +137,5 @@ def _imported(column: str, center: float, scale: float) -> NumberBaseline:
     # A column whose center is a scale or more from 0 is taken to have no longer a tail than a log-normal one.
     low = math.log(abs(center) * math.sqrt(1 - zero_share)) if abs(center) >= scale else -math.inf
     reach = _ASSUMED_SCALES * scale
-    size = TypicalSize(low, high)
-    return NumberBaseline(
-        column,
-        center,
-        scale,
-        center - reach,
-        center + reach,
-        size=size,
-        zero_share=zero_share,
-        scaling=(center, scale),
-    )
+    baseline = NumberBaseline(column, center, scale, center - reach, center + reach)
+    return replace(baseline, size=TypicalSize(low, high), zero_share=zero_share, scaling=(center, scale))

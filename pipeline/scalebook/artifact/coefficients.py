@@ -35,18 +35,14 @@ def coefficient_table(design: Design, manifest: Manifest) -> pl.DataFrame:
     for feature, standardized, slope in zip(
         design.features, equation.slopes, original_slopes(design).tolist(), strict=True
     ):
-        feature_unit = design.unit_of(feature)
+        unit = design.unit_of(feature)
         # "For" keeps a spreadsheet from taking +1 for a formula.
-        sentence = (
-            f"For {_change_in(feature, feature_unit, references)}: {_effect(slope, model.link, target_unit)}"
-        )
+        sentence = f"For {_change_in(feature, unit, references)}: {_effect(slope, model.link, target_unit)}"
         if feature.column in curved and feature.level is None and not isinstance(feature.value, IsMissing):
             sentence = f"One term of the spline of {feature.column}. Its terms only move together"
         elif feature.column in interacting and not isinstance(feature.value, Product | IsMissing):
             sentence += ", before any interaction"
-        rows.append(
-            (feature.name, standardized, slope, feature_unit, feature.center, feature.scale, sentence)
-        )
+        rows.append((feature.name, standardized, slope, unit, feature.center, feature.scale, sentence))
     schema = {name: column.dtype.type for name, column in COEFFICIENTS.columns.items() if column.required}
     table = pl.DataFrame(rows, schema, orient="row")
     if model.std_errors is not None and model.critical_value is not None:

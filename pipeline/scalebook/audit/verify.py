@@ -43,9 +43,8 @@ def verify(
                 f"before the last one's {entry['after']}"
             )
         if outputs:
-            result["outputs"] = _check_outputs(
-                job.archive, locate(under) if under else None, job.execution.workers
-            )
+            folder = locate(under) if under else None
+            result["outputs"] = _check_outputs(job.archive, folder, job.execution.workers)
     if recompute:
         # This imports the code that fits, which no other check needs.
         from scalebook.audit import recompute as recomputing

@@ -29,9 +29,8 @@ def rows_by_day(source: Inputs, name: str) -> Counter[int]:
             times = values.times(batch, name, in_utc=False)
             if np.isnan(times).any():
                 return Counter()
-            distinct_days, rows = np.unique(
-                (times // _MICROSECONDS_PER_DAY).astype(np.int64), return_counts=True
-            )
+            row_days = (times // _MICROSECONDS_PER_DAY).astype(np.int64)
+            distinct_days, rows = np.unique(row_days, return_counts=True)
             days.update(dict(zip(distinct_days.tolist(), rows.tolist(), strict=True)))
     return days
 

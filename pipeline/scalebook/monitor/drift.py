@@ -70,9 +70,8 @@ class Comparison:
         self._means = np.array([training.mean for training in numeric])
         self._scales = np.array([training.scale for training in numeric])
         self._missing = np.array([training.missing / baseline.rows for training in numeric])
-        self._shares = np.zeros(
-            (len(numeric), max((len(training.counts) for training in numeric), default=1))
-        )
+        most_bins = max((len(training.counts) for training in numeric), default=1)
+        self._shares = np.zeros((len(numeric), most_bins))
         for row, training in zip(self._shares, numeric, strict=True):
             row[: len(training.counts)] = np.array(training.counts) / max(sum(training.counts), 1)
 
@@ -131,12 +130,9 @@ class _DriftTests:
         self._surprise = math.log(_TESTS_PER_COLUMN * columns / limits.false_alarms)
 
     def _share_differs(self, count: float, rows: float, training_count: float, training_rows: float) -> bool:
-        return (
-            _evidence(
-                np.array([count, rows - count]), np.array([training_count, training_rows - training_count])
-            )
-            > self._surprise
-        )
+        batch = np.array([count, rows - count])
+        training = np.array([training_count, training_rows - training_count])
+        return _evidence(batch, training) > self._surprise
 
     def _missing(self, column: str, kind: str, missing: int, training_missing: float) -> ColumnDrift:
         rows = self._measures.rows
@@ -175,9 +171,8 @@ class _DriftTests:
             # Each is the mean over all rows, with missing values filled, less the fill.
             batch_excess = (moments.origin[index] - training.fill) * seen / rows
             training_excess = (training.mean - training.fill) * training.rows / self._training_rows
-            drift = replace(
-                drift, prediction_shift=float(training.slope * (batch_excess - training_excess)) + 0.0
-            )
+            shift = float(training.slope * (batch_excess - training_excess))
+            drift = replace(drift, prediction_shift=shift + 0.0)  # Adding 0 turns a negative zero into 0.
         return self._with_value_tests(drift, training, index) if seen else drift
 
     def _with_value_tests(self, drift: ColumnDrift, training: NumberBaseline, index: int) -> ColumnDrift:
@@ -190,8 +185,9 @@ class _DriftTests:
         psi = _psi(bins, np.array(training.counts)) if sum(training.counts) else None
         # Bernstein's inequality bounds a shift by chance, allowing for a long tail on the side of the shift.
         tail = training.maximum - training.mean if mean_change > 0 else training.mean - training.minimum
-        margin = self._surprise * (1 / seen + 1 / training.rows)
-        by_chance = training.deviation * math.sqrt(2 * margin) + 2 / 3 * tail * self._surprise / seen
+        variance_factor = 1 / seen + 1 / training.rows
+        by_chance = training.deviation * math.sqrt(2 * self._surprise * variance_factor)
+        by_chance += 2 / 3 * tail * self._surprise / seen
         reasons = list(drift.severe)
         if abs(shift) >= limits.mean_shift and abs(mean_change) > by_chance:
             reasons.append(f"mean {shift:+.3g} scales")

@@ -108,9 +108,8 @@ class Gate:
             elif not self.assume_raw:
                 findings.append(Finding(training.column, "looks already scaled"))
         for column, share in self.missing_levels:
-            if profile.missing_levels[column] == profile.rows and _should_have_values(
-                share, profile.rows, cautious
-            ):
+            is_all_missing = profile.missing_levels[column] == profile.rows
+            if is_all_missing and _should_have_values(share, profile.rows, cautious):
                 findings.append(Finding(column, _all_missing(profile.rows, share)))
         return [finding for finding in findings if finding.column not in ignored]
 

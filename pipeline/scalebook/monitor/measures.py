@@ -32,7 +32,7 @@ class Measures:
             self.rows + other.rows,
             self.moments.merge(other.moments),
             self.above + other.above,
-            [mine + theirs for mine, theirs in zip(self.levels, other.levels, strict=True)],
+            [left + right for left, right in zip(self.levels, other.levels, strict=True)],
             self.varied + other.varied,
         )
 
