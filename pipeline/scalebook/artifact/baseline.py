@@ -10,7 +10,7 @@ from scalebook.design.design import Design
 from scalebook.design.effects import level_effects, original_slopes
 from scalebook.design.levels import LevelInput
 from scalebook.design.nodes import Constant, Fill, Level, Value, columns_of
-from scalebook.monitor.baseline import Baseline, LevelReference, Reference, Size
+from scalebook.monitor.baseline import Baseline, LevelBaseline, NumberBaseline, TypicalSize
 
 # Imported constants have no range, so this many scales on each side of the center stand in for one.
 _ASSUMED_SCALES = 3
@@ -22,93 +22,94 @@ _LARGEST_OFFSET = 20.0
 
 def baseline_of(design: Design, manifest: Manifest) -> Baseline:
     equation = design.equation
-    shapes = {shape.column: shape for shape in manifest.training.distributions} if manifest.training else {}
+    stored = manifest.training.distributions if manifest.training else ()
+    trained = {distribution.column: _trained(distribution) for distribution in stored}
     extra = None
     if equation and equation.extra_column:
-        column = equation.extra_column
-        extra = _trained(shapes[column]) if column in shapes else _untrained_offset(column, equation.link)
+        extra = trained.get(equation.extra_column) or _untrained_offset(equation.extra_column, equation.link)
     if manifest.rows is None or manifest.training is None:
-        numbers = [_imported(one.name, one.center, one.scale) for one in design.features]
-        return Baseline(0, [replace(one, scaling=(one.center, one.scale)) for one in numbers], [], [], extra)
+        numbers = [_imported(feature.name, feature.center, feature.scale) for feature in design.features]
+        return Baseline(0, numbers, [], [], extra)
     rows = manifest.rows.train - manifest.rows.unused
-    counted = {one.column: one for one in manifest.categories}
+    counted = {category.column: category for category in manifest.categories}
     slopes = original_slopes(design).tolist() if equation else None
     return Baseline(
         rows,
-        [_with_feature(_trained(shapes[one.column]), design, slopes) for one in design.numbers],
-        [_levels(one, counted[one.column], design) for one in design.categories],
-        [(one.column, one.value) for one in manifest.dropped],
+        [_with_feature(trained[number.column], design, slopes) for number in design.numbers],
+        [_levels(category, counted[category.column], design) for category in design.categories],
+        [(dropped.column, dropped.value) for dropped in manifest.dropped],
         extra,
         manifest.training.target_mean or 0.0,
     )
 
 
-def _with_feature(known: Reference, design: Design, slopes: list[float] | None) -> Reference:
+def _with_feature(baseline: NumberBaseline, design: Design, slopes: list[float] | None) -> NumberBaseline:
     """Add what the design does with the column, where that is simple enough to judge it by."""
-    own = design.features_of[known.column]
-    for index in own:
+    indices = design.features_of[baseline.column]
+    for index in indices:
         feature = design.features[index]
-        if feature.name != known.column:
+        if feature.name != baseline.column:
             continue
-        by_group = len(columns_of(feature.value)) > 1
-        known = replace(
-            known, scaling=(known.center, known.scale) if by_group else (feature.center, feature.scale)
-        )
-        if slopes and len(own) == 1:
+        is_scaled_by_group = len(columns_of(feature.value)) > 1
+        if is_scaled_by_group:
+            baseline = replace(baseline, scaling=(baseline.center, baseline.scale))
+        else:
+            baseline = replace(baseline, scaling=(feature.center, feature.scale))
+        if slopes and len(indices) == 1:
             match feature.value:
                 case Value():
-                    known = replace(known, slope=slopes[index], fill=known.center)
+                    baseline = replace(baseline, slope=slopes[index], fill=baseline.center)
                 case Fill(Value(), Constant(fill)):
-                    known = replace(known, slope=slopes[index], fill=fill)
-    return known
+                    baseline = replace(baseline, slope=slopes[index], fill=fill)
+    return baseline
 
 
-def _levels(category: LevelInput, counted: Category, design: Design) -> LevelReference:
-    factor = next((one for one in design.factors if one.code == Level(category.column)), None)
+def _levels(category: LevelInput, counted: Category, design: Design) -> LevelBaseline:
+    factor = next((factor for factor in design.factors if factor.code == Level(category.column)), None)
     is_alone = all(
         design.features[index].column == category.column for index in design.features_of[category.column]
     )
     effects = level_effects(design, factor) if factor and is_alone and design.equation else None
     missing_level = category.missing if isinstance(category.missing, int) else None
-    return LevelReference(
+    return LevelBaseline(
         category.column, np.array(counted.counts, np.float64), counted.missing, missing_level, effects
     )
 
 
-def _untrained_offset(column: str, link: str) -> Reference:
+def _untrained_offset(column: str, link: str) -> NumberBaseline:
     """An attached offset was in no training row, so only what its link makes absurd is known."""
     if link == "identity":
-        return Reference(column, 0, 1, -math.inf, math.inf)
-    return Reference(column, 0, 1, -_LARGEST_OFFSET, _LARGEST_OFFSET, size=Size(high=0))
+        return NumberBaseline(column, 0, 1, -math.inf, math.inf)
+    return NumberBaseline(column, 0, 1, -_LARGEST_OFFSET, _LARGEST_OFFSET, size=TypicalSize(high=0))
 
 
-def _trained(shape: Distribution) -> Reference:
-    known = Reference(
-        shape.column,
-        shape.center,
-        shape.scale,
-        shape.minimum,
-        shape.maximum,
-        rows=shape.count,
-        missing=shape.missing,
-        mean=shape.mean,
-        deviation=shape.deviation,
-        edges=shape.edges,
-        counts=shape.counts,
+def _trained(distribution: Distribution) -> NumberBaseline:
+    baseline = NumberBaseline(
+        distribution.column,
+        distribution.center,
+        distribution.scale,
+        distribution.minimum,
+        distribution.maximum,
+        rows=distribution.count,
+        missing=distribution.missing,
+        mean=distribution.mean,
+        deviation=distribution.deviation,
+        edges=distribution.edges,
+        counts=distribution.counts,
     )
-    if not sum(shape.counts):
-        return known
-    stored = shape.magnitudes
+    if not sum(distribution.counts):
+        return baseline
+    stored = distribution.magnitudes
     if stored is None:
-        return _from_bins(known, shape)
-    size = Size(stored.mean, stored.mean, stored.deviation, stored.count)
-    return replace(known, size=size, zero_share=1 - stored.count / sum(shape.counts))
+        return _from_bins(baseline, distribution)
+    size = TypicalSize(stored.mean, stored.mean, stored.deviation, stored.count)
+    return replace(baseline, size=size, zero_share=1 - stored.count / sum(distribution.counts))
 
 
-def _from_bins(known: Reference, shape: Distribution) -> Reference:
-    """Format 1 has no magnitudes. Each bin's edges bound those of its values."""
-    edges = np.array([known.minimum, *shape.edges, known.maximum])
-    shares = np.array(shape.counts) / sum(shape.counts)
+def _from_bins(baseline: NumberBaseline, distribution: Distribution) -> NumberBaseline:
+    """Where no magnitudes are stored, the edges of each bin give bounds on the sizes of its values."""
+    edges = np.array([baseline.minimum, *distribution.edges, baseline.maximum])
+    shares = np.array(distribution.counts) / sum(distribution.counts)
     has_zero = (edges[:-1] <= 0) & (edges[1:] >= 0)
     far = np.maximum(np.abs(edges[:-1]), np.abs(edges[1:]))
     near = np.where(has_zero, _NEAR_ZERO * far, np.minimum(np.abs(edges[:-1]), np.abs(edges[1:])))
@@ -116,14 +117,18 @@ def _from_bins(known: Reference, shape: Distribution) -> Reference:
     near_logs, far_logs = np.log(near[used]), np.log(far[used])
     low = np.average(near_logs, weights=shares[used])
     # The bin around 0 may hold nothing but zeros, which do not count.
-    apart = ~has_zero[used]
-    high = np.average(far_logs[apart], weights=shares[used][apart]) if apart.any() else far_logs.max()
+    excludes_zero = ~has_zero[used]
+    if excludes_zero.any():
+        high = np.average(far_logs[excludes_zero], weights=shares[used][excludes_zero])
+    else:
+        high = far_logs.max()
     deviation = math.sqrt(np.cov((near_logs + far_logs) / 2, aweights=shares[used], ddof=0))
-    size = Size(float(low), float(high), deviation, sum(shape.counts))
-    return replace(known, size=size, zero_share=float(shares[has_zero].sum()))
+    size = TypicalSize(float(low), float(high), deviation, sum(distribution.counts))
+    return replace(baseline, size=size, zero_share=float(shares[has_zero].sum()))
 
 
-def _imported(column: str, center: float, scale: float) -> Reference:
+def _imported(column: str, center: float, scale: float) -> NumberBaseline:
+    """What can be said of a column from its center and its scale alone."""
     root_mean_square = math.hypot(center, scale)
     # By Cantelli's inequality, no more than this share of the values can be 0.
     zero_share = (scale / root_mean_square) ** 2
@@ -132,5 +137,5 @@ def _imported(column: str, center: float, scale: float) -> Reference:
     # A column whose center is a scale or more from 0 is taken to have no longer a tail than a log-normal one.
     low = math.log(abs(center) * math.sqrt(1 - zero_share)) if abs(center) >= scale else -math.inf
     reach = _ASSUMED_SCALES * scale
-    size = Size(low, high)
-    return Reference(column, center, scale, center - reach, center + reach, size=size, zero_share=zero_share)
+    baseline = NumberBaseline(column, center, scale, center - reach, center + reach)
+    return replace(baseline, size=TypicalSize(low, high), zero_share=zero_share, scaling=(center, scale))

@@ -1,6 +1,5 @@
 """The JSON in an artifact's footer. docs/artifact.md describes each field."""
 
-from importlib.metadata import version
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -14,11 +13,11 @@ from scalebook.design.nodes import Number
 FORMAT_VERSION = 2
 
 
-class Part(BaseModel):
+class ManifestRecord(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 
 
-class Rows(Part):
+class RowCounts(ManifestRecord):
     train: int
     validation: int
     production: int
@@ -26,7 +25,7 @@ class Rows(Part):
     unused: int = 0
 
 
-class SourceFile(Part):
+class SourceFile(ManifestRecord):
     role: Literal["source", "validation", "production", "constants"]
     location: str
     sha256: str | None = None  # A frame has none.
@@ -34,7 +33,9 @@ class SourceFile(Part):
     version: str | None = None  # of an object, in a bucket that keeps versions
 
 
-class Category(Part):
+class Category(ManifestRecord):
+    """One categorical input in the training rows."""
+
     column: str
     levels: tuple[str, ...]
     reference: str | None  # None for a column that only names groups
@@ -42,20 +43,22 @@ class Category(Part):
     missing: int
 
 
-class Dropped(Part):
+class Dropped(ManifestRecord):
+    """A column that was constant in the training rows, and so has no feature."""
+
     column: str
     value: float | str | None  # None: it was missing in every training row.
 
 
-class Magnitudes(Part):
-    """Of log|x|, over a sample's values that are not 0."""
+class Magnitudes(ManifestRecord):
+    """The moments of log|x|, over the values of a sample that are not 0."""
 
     count: int
     mean: float
     deviation: float
 
 
-class Distribution(Part):
+class Distribution(ManifestRecord):
     """One numeric input in the training rows."""
 
     column: str
@@ -65,7 +68,7 @@ class Distribution(Part):
     maximum: float
     center: float
     scale: float
-    # The rest is without weights, since a batch may have none.
+    # The remaining fields are unweighted, since a batch that is compared with them may have no weights.
     mean: float
     deviation: float
     edges: tuple[float, ...]
@@ -73,7 +76,7 @@ class Distribution(Part):
     magnitudes: Magnitudes | None = None
 
 
-class Training(Part):
+class Training(ManifestRecord):
     weight: float
     target_mean: float | None
     target_deviation: float | None  # with divisor n
@@ -81,7 +84,9 @@ class Training(Part):
     distributions: tuple[Distribution, ...]
 
 
-class Curve(Part):
+class Curve(ManifestRecord):
+    """The results of cross-validation, at each penalty of the grid."""
+
     folds: int
     scheme: Literal["key", "row", "time", "column"]
     penalty: tuple[float, ...]
@@ -94,7 +99,7 @@ class Curve(Part):
     unsolved: int = 0  # the penalties at the end of the grid that were too small to solve
 
 
-class Fitted(Part):
+class StoredModel(ManifestRecord):
     origin: Literal["solved", "attached"]
     intercept: float
     original_intercept: float
@@ -109,16 +114,16 @@ class Fitted(Part):
     kkt_residual: float | None = None
     unique: bool = True
     cv: Curve | None = None
-    # Of an unpenalised fit, in original units and with the intercept first.
+    # Only an unpenalised fit has standard errors. They are in original units, with the intercept's first.
     std_errors: tuple[float, ...] | None = None
     critical_value: float | None = None  # the standard errors on each side of a 95% interval
-    # On the training rows, or on the rows that checked an attached model.
+    # The scores are on the training rows, or on the rows that an attached model was checked with.
     scores: dict[str, Any] | None = None
     scored_on: str | None = None
     negative_predictions: int = 0  # of training rows, for a target that never is negative
 
 
-class StoredDesign(Part):
+class StoredDesign(ManifestRecord):
     """The design, less what the table holds: the features' names, centers, scales and slopes."""
 
     numbers: tuple[NumberInput, ...]
@@ -133,22 +138,18 @@ class StoredDesign(Part):
     response: Response | None
 
 
-class Manifest(Part):
+class Manifest(ManifestRecord):
     format_version: int = FORMAT_VERSION
     origin: Literal["fitted", "imported"] = "fitted"
     settings: dict[str, Any]  # the config's keys that differ from their defaults, without any location
     config: dict[str, Any]  # all of its keys, for people and other tools
     design: StoredDesign
     steps: dict[str, tuple[str, ...]] = {}  # for each column, in words
-    rows: Rows | None  # Imported constants have no rows and no training summary.
+    rows: RowCounts | None  # Imported constants have no rows and no training summary.
     training: Training | None
     categories: tuple[Category, ...] = ()
     dropped: tuple[Dropped, ...] = ()
     sources: tuple[SourceFile, ...] = ()
-    model: Fitted | None = None
+    model: StoredModel | None = None
     parent: str | None = None
     libraries: dict[str, str] = {}
-
-
-def library_versions() -> dict[str, str]:
-    return {name: version(name) for name in ("scalebook", "polars", "pyarrow", "numpy", "pandera")}

@@ -8,7 +8,7 @@ import polars as pl
 
 from scalebook.config import PARTITIONS, Split
 from scalebook.design.levels import read_levels
-from scalebook.drafting.survey import MARKER, MOST_LEVELS, Column
+from scalebook.drafting.survey import MARKER, MOST_LEVELS, SurveyedColumn
 from scalebook.numerics.arrays import Floats, Mask
 from scalebook.numerics.sample import Sample
 from scalebook.sources import values
@@ -22,19 +22,22 @@ _MICROSECONDS_PER_DAY = 86_400e6
 
 
 def rows_by_day(source: Inputs, name: str) -> Counter[int]:
-    """Days count from 1970. It is empty if any row has no date."""
+    """The rows on each day, with days counted from 1970. The result is empty if any row has no date."""
     days = Counter[int]()
     for task in source.tasks([name], task_rows(1)):
         for batch in batches(task):
             times = values.times(batch, name, in_utc=False)
             if np.isnan(times).any():
                 return Counter()
-            found, rows = np.unique((times // _MICROSECONDS_PER_DAY).astype(np.int64), return_counts=True)
-            days.update(dict(zip(found.tolist(), rows.tolist(), strict=True)))
+            row_days = (times // _MICROSECONDS_PER_DAY).astype(np.int64)
+            distinct_days, rows = np.unique(row_days, return_counts=True)
+            days.update(dict(zip(distinct_days.tolist(), rows.tolist(), strict=True)))
     return days
 
 
-def count(source: Inputs, columns: list[Column], rule: Split, target: Column | None) -> list[int]:
+def count(
+    source: Inputs, columns: list[SurveyedColumn], rule: Split, target: SurveyedColumn | None
+) -> list[int]:
     """Fill in the columns' counts under this split. Gives the rows in each partition."""
     rows = np.zeros(len(PARTITIONS), np.int64)
     names = [*(column.name for column in columns), *(name for name, _ in columns_used(rule))]
@@ -47,23 +50,23 @@ def count(source: Inputs, columns: list[Column], rule: Split, target: Column | N
             rows += np.bincount(labels, minlength=len(PARTITIONS))
             training = labels == TRAIN
             used = training & _has_value(batch.apart(), target) if target else training
-            found = np.empty((len(columns), int(used.sum())))
-            for column, row in zip(columns, found, strict=True):
+            used_values = np.empty((len(columns), int(used.sum())))
+            for column, row in zip(columns, used_values, strict=True):
                 count_column = _count_numbers if column.kind == "number" else _count_levels
                 row[:] = count_column(batch.apart(), column, used, training)[used]
-            sample = sample.merge(Sample.of(found, batch.row_numbers()[used], size, sample.bound))
+            sample = sample.merge(Sample.of(used_values, batch.row_numbers()[used], size, sample.bound))
     for column, row in zip(columns, sample.values, strict=True):
         column.sample = row
-    return [int(found) for found in rows]
+    return rows.tolist()
 
 
-def _has_value(batch: Batch, column: Column) -> Mask:
+def _has_value(batch: Batch, column: SurveyedColumn) -> Mask:
     if column.kind == "number":
         return ~np.isnan(values.number(batch, column.name))
     return ~read_levels(batch, column.name).where(None)
 
 
-def _count_levels(batch: Batch, column: Column, used: Mask, training: Mask) -> Floats:
+def _count_levels(batch: Batch, column: SurveyedColumn, used: Mask, training: Mask) -> Floats:
     """Gives each row's position among `column.levels`."""
     if len(column.levels) > MOST_LEVELS:
         return np.zeros(len(batch))
@@ -77,12 +80,11 @@ def _count_levels(batch: Batch, column: Column, used: Mask, training: Mask) -> F
 
 
 def _widened(bounds: tuple[float, float], numbers: Floats) -> tuple[float, float]:
-    return float(np.fmin.reduce(numbers, initial=bounds[0])), float(
-        np.fmax.reduce(numbers, initial=bounds[1])
-    )
+    low, high = bounds
+    return float(np.fmin.reduce(numbers, initial=low)), float(np.fmax.reduce(numbers, initial=high))
 
 
-def _count_numbers(batch: Batch, column: Column, used: Mask, training: Mask) -> Floats:
+def _count_numbers(batch: Batch, column: SurveyedColumn, used: Mask, training: Mask) -> Floats:
     numbers = values.number(batch, column.name)
     cells = batch.column(column.name)
     absent = np.isnan(numbers)
@@ -106,18 +108,17 @@ def _count_numbers(batch: Batch, column: Column, used: Mask, training: Mask) -> 
     return numbers
 
 
-def sentinels(columns: list[Column]) -> list[float]:
+def sentinels(columns: list[SurveyedColumn]) -> list[float]:
     """Round numbers such as -999 that repeat, and that lie far outside every column that has them."""
 
-    def far(column: Column, value: float) -> bool:
+    def is_far(column: SurveyedColumn, value: float) -> bool:
         low, high = column.ordinary_range
-        return low < high and (
-            value < 0 <= low or not low - 2 * (high - low) < value < high + 2 * (high - low)
-        )
+        reach = 2 * (high - low)
+        return low < high and (value < 0 <= low or not low - reach < value < high + reach)
 
-    found = sum((column.sentinels for column in columns), Counter[float]())
+    counts = sum((column.sentinels for column in columns), Counter[float]())
     return [
         value
-        for value, times in sorted(found.items())
-        if times > 1 and all(far(column, value) for column in columns if value in column.sentinels)
+        for value, times in sorted(counts.items())
+        if times > 1 and all(is_far(column, value) for column in columns if value in column.sentinels)
     ]

@@ -3,7 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from copy import deepcopy
+from dataclasses import dataclass, field
 from datetime import date, timedelta
 
 import numpy as np
@@ -13,7 +14,7 @@ from scalebook import limits
 from scalebook.config import FamilyName, Reading, Split
 from scalebook.design.checks import checked
 from scalebook.drafting import advice, census, survey
-from scalebook.drafting.survey import Column
+from scalebook.drafting.survey import SurveyedColumn
 from scalebook.errors import DataError
 from scalebook.files.data_file import DataFile
 from scalebook.phrases import listed, number_text
@@ -28,36 +29,38 @@ _USES: dict[str, Use] = {"number": "number", "category": "category"}
 
 @dataclass
 class Draft:
-    columns: list[Column]
-    target: Column | None
+    columns: list[SurveyedColumn]
+    target: SurveyedColumn | None
     rule: Split
-    by_time: list[Split]  # The splits that its dates allow.
+    by_time: list[Split]  # the splits that the file's dates allow
     reading: Reading
     rows: list[int]  # in each partition
     markers: Counter[str] = field(default_factory=Counter)
     family: FamilyName = "gaussian"
     family_evidence: str = ""
-    exposure: Column | None = None
-    weight: Column | None = None
+    exposure: SurveyedColumn | None = None
+    weight: SurveyedColumn | None = None
     warnings: list[str] = field(default_factory=list)
 
-    def features(self, *kinds: str) -> list[Column]:
+    def features(self, *kinds: str) -> list[SurveyedColumn]:
+        """The columns of these kinds that have no other role. The default is numbers and categories."""
         taken = {column.name for column in (self.target, self.exposure, self.weight) if column}
-        return [one for one in self.columns if one.kind in (kinds or _USES) and one.name not in taken]
+        return [
+            column for column in self.columns if column.kind in (kinds or _USES) and column.name not in taken
+        ]
 
 
-def varies(column: Column) -> bool:
+def varies(column: SurveyedColumn) -> bool:
     return column.training_range[0] < column.training_range[1] or len(column.training_levels) > 1
 
 
 def draft_for(files: list[DataFile], name: str, target: str | None, reading: Reading) -> Draft:
     draft = _surveyed(files, target, reading)
     markers = _markers(draft)
-    if markers:
+    if markers:  # They change what is missing, so the file is counted again with them declared.
         declared = [float(text) if text[-1].isdigit() else text for text in markers]
-        draft = _surveyed(
-            files, target, reading.overridden(missing_values=[*reading.missing_values, *declared])
-        )
+        reading = reading.overridden(missing_values=[*reading.missing_values, *declared])
+        draft = _surveyed(files, target, reading)
         draft.markers = markers
     _leave_out_unusable(draft, name)
     if draft.target and draft.target.kind != "number" and len(set(draft.target.levels) - {None}) != 2:
@@ -73,7 +76,9 @@ def draft_for(files: list[DataFile], name: str, target: str | None, reading: Rea
         _choose_family(draft, draft.target)
         _leave_out_leaks(draft, advice.leaks(candidates, draft.target))
     if not any(map(varies, draft.features())):
-        reasons = [f"{one.name}: {one.why or 'it is constant, or the target'}" for one in draft.columns[:8]]
+        reasons = [
+            f"{column.name}: {column.why or 'it is constant, or the target'}" for column in draft.columns[:8]
+        ]
         raise DataError(f"{name} has no column that could be a feature", "\n".join(reasons))
     return draft
 
@@ -89,7 +94,7 @@ def _leave_out_unusable(draft: Draft, name: str) -> None:
             column.kind, column.why = "other", f"it has more than {survey.MOST_LEVELS} levels"
 
 
-def _choose_family(draft: Draft, target: Column) -> None:
+def _choose_family(draft: Draft, target: SurveyedColumn) -> None:
     exposure = advice.exposure_among(draft.features("number"))
     draft.family, draft.family_evidence = advice.family_for(target, exposure is not None)
     if exposure is None or draft.family not in ("poisson", "tweedie"):
@@ -113,15 +118,15 @@ def _leave_out_leaks(draft: Draft, reasons: Mapping[str, str]) -> None:
         draft.warnings.append(f"left out of the features, for giving the target away: {names}")
 
 
-def _classified(source: Inputs, target: str | None) -> list[Column]:
+def _classified(source: Inputs, target: str | None) -> list[SurveyedColumn]:
     schema = source.inputs[0].schema
-    shared = [name for name in schema if all(name in one.schema for one in source.inputs)]
+    shared = [name for name in schema if all(name in table.schema for table in source.inputs)]
     shared = [name for name in shared if schema[name] != pl.Object]
     if len(shared) > limits.FEATURES + 100:
         problem = f"{len(shared):,} columns are past the limit of {limits.FEATURES:,} features"
         raise DataError(problem, "Use fewer.")
     first_task = next(source.tasks(shared, task_rows(len(shared)), keep_text=True), [])
-    piece = max(first_task, key=lambda one: len(one.chunk.places), default=None)
+    piece = max(first_task, key=lambda piece: len(piece.chunk.places), default=None)
     if piece is None or not len(piece.chunk.places):
         problem = f"{source.files[0].location} has a header but no rows"
         raise DataError(problem, "Check the export that should have filled it.")
@@ -140,48 +145,49 @@ def _surveyed(files: list[DataFile], target: str | None, reading: Reading) -> Dr
     uses = tuple((column.name, _USES[column.kind]) for column in used)
     units = {column.name: column.unit for column in used if column.unit}
     for rule in _rules(columns, by_time):
-        fresh = {
-            one.name: replace(
-                one, markers=Counter(), levels=Counter(), training_levels=set(), sentinels=Counter()
-            )
-            for one in used
-        }
-        goal = fresh.get(target or "")
+        fresh = {column.name: deepcopy(column) for column in used}  # Each split is counted from nothing.
+        target_column = fresh.get(target or "")
         try:
-            source = checked(
-                Inputs.of_files(files, Contract(uses + columns_used(rule), units=units), reading)
-            )
-            rows = census.count(source, list(fresh.values()), rule, goal)
+            contract = Contract(uses + columns_used(rule), units=units)
+            source = checked(Inputs.of_files(files, contract, reading))
+            rows = census.count(source, list(fresh.values()), rule, target_column)
         except DataError:
             if rule.method in ("random", "none"):
                 raise
-            continue  # A key is bad further down.
+            continue  # The split's column has a bad value beyond the first rows, so try the next split.
         fewest = 4 if rule.method == "column" else max(4, sum(rows) / 2)
-        if rows[0] >= fewest and rows[1]:
+        training_rows, validation_rows, _ = rows
+        if training_rows >= fewest and validation_rows:
             break
-    return Draft([fresh.get(one.name, one) for one in columns], goal, rule, by_time, reading, rows)
+    return Draft(
+        [fresh.get(column.name, column) for column in columns], target_column, rule, by_time, reading, rows
+    )
 
 
 def _markers(draft: Draft) -> Counter[str]:
+    """The texts and numbers that seem to mean missing and are not yet declared, with their counts."""
     numeric = [column for column in draft.columns if column.kind == "number"]
-    found = sum((column.markers for column in numeric), Counter[str]())
+    in_numbers = sum((column.markers for column in numeric), Counter[str]())
     levels = sum((column.levels for column in draft.columns), Counter[str | None]())
-    # NA needs declaring only if categories have it too, and is believed there only because numbers have it.
-    wanted = {text for text in found if text.lower() not in USUAL_MARKERS or text in levels}
+    # Among numbers, a usual marker such as NA is missing without being declared. It is declared only if a
+    # category has it too, where it would otherwise be read as a level.
+    wanted = {text for text in in_numbers if text.lower() not in USUAL_MARKERS or text in levels}
     wanted -= set(draft.reading.missing_values)
-    markers = Counter({text: found[text] + levels[text] for text in sorted(wanted)})
+    markers = Counter({text: in_numbers[text] + levels[text] for text in sorted(wanted)})
     for value in census.sentinels(numeric):
         markers[number_text(value)] = sum(column.sentinels[value] for column in numeric)
     return markers
 
 
-def _rules(columns: Sequence[Column], by_time: Sequence[Split]) -> Iterator[Split]:
+def _rules(columns: Sequence[SurveyedColumn], by_time: Sequence[Split]) -> Iterator[Split]:
     """Splits to try, best first."""
-    yield from (Split(method="column", column=one.name) for one in columns if one.kind == "partition")
-    keys = [one for one in columns if one.key_worthy]
+    yield from (
+        Split(method="column", column=column.name) for column in columns if column.kind == "partition"
+    )
+    keys = [column for column in columns if column.key_worthy]
     # An id that repeats ties rows together, which a split by row or by any finer id would leak.
-    keys.sort(key=lambda one: (bool(re.search(r"(?i)code|zip", one.name)), not one.repeats))
-    yield from (Split(method="key", key=(one.name,)) for one in keys[:2])
+    keys.sort(key=lambda column: (bool(re.search(r"(?i)code|zip", column.name)), not column.repeats))
+    yield from (Split(method="key", key=(column.name,)) for column in keys[:2])
     yield from by_time
     yield Split(method="random")
     yield Split(method="none")

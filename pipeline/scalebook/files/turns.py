@@ -19,17 +19,22 @@ from scalebook.files.remote import Remote
 # A claim that has not been renewed for this long is a dead job's.
 LEASE_SECONDS = 30.0
 _LONGEST_WAIT = 3600
-# Call it before each change. It raises if the turn has passed to another job.
-Guard = Callable[[], None]
+# A job calls this before each change. It raises if the turn may have passed to another job.
+TurnCheck = Callable[[], None]
 
 
-def exclusive(folder: Location, name: str, warn: Callable[[str], None]) -> AbstractContextManager[Guard]:
-    """`name` tells apart what is published into one prefix, where a turn may take long."""
-    return _Lease(folder / f".{name}.lock") if isinstance(folder, Remote) else _locked(folder, warn)
+def exclusive(folder: Location, name: str, warn: Callable[[str], None]) -> AbstractContextManager[TurnCheck]:
+    """Wait for the turn to publish, and keep it until the block ends.
+
+    In an object store a turn can last long, so each `name` within the prefix has turns of its own.
+    """
+    if isinstance(folder, Remote):
+        return _RemoteLease(folder / f".{name}.lock")
+    return _locked(folder, warn)
 
 
 @contextmanager
-def _locked(folder: Path, warn: Callable[[str], None]) -> Iterator[Guard]:
+def _locked(folder: Path, warn: Callable[[str], None]) -> Iterator[TurnCheck]:
     """The system frees the lock of a killed job."""
     with ExitStack() as stack:
         try:
@@ -45,7 +50,7 @@ def _locked(folder: Path, warn: Callable[[str], None]) -> Iterator[Guard]:
 
 @cache
 def _process_space() -> str:
-    """The same for processes that can see each other's ids. Containers may share a host name."""
+    """A token shared by processes that can see each other's ids. A host name may span several containers."""
     try:
         identity = Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink("/proc/self/ns/pid")
     except OSError:
@@ -53,7 +58,7 @@ def _process_space() -> str:
     return f"{zlib.crc32(identity.encode()):08x}"
 
 
-class _Lease:
+class _RemoteLease:
     """Each job puts a claim of its own, then lists the claims. One that finds only its own has the turn.
 
     No claim's name is used twice, so a request that arrives late or twice cannot free another job's turn.
@@ -61,11 +66,14 @@ class _Lease:
 
     def __init__(self, folder: Remote) -> None:
         self._folder = folder
-        self._name = f"{secrets.token_hex(8)}-{_process_space()}-{os.getpid()}"
-        self._renewed, self._done = 0.0, threading.Event()
-        self._renewer = threading.Thread(target=self._keep, daemon=True)
+        # Rivals are ranked by their names, so a job keeps the start of its name from one claim to the next.
+        self._rank = secrets.token_hex(4)
+        self._name = self._new_name()
+        self._renewed_at = 0.0
+        self._done = threading.Event()
+        self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
 
-    def __enter__(self) -> Guard:
+    def __enter__(self) -> TurnCheck:
         try:
             with file_access("write", self._folder.parent):
                 self._wait_for_turn()
@@ -73,7 +81,7 @@ class _Lease:
             self._withdraw()
             raise
         self._renewer.start()
-        return self._guard
+        return self._check_turn
 
     def __exit__(self, *error: object) -> None:
         self._done.set()
@@ -81,7 +89,8 @@ class _Lease:
         self._withdraw()
 
     def _wait_for_turn(self) -> None:
-        deadline, pause = time.monotonic() + _LONGEST_WAIT, 0.02
+        deadline = time.monotonic() + _LONGEST_WAIT
+        pause = 0.02
         while time.monotonic() < deadline:
             self._renew()
             rivals = self._live_rivals()
@@ -97,15 +106,16 @@ class _Lease:
         )
 
     def _live_rivals(self) -> list[str]:
-        claims = {name.removesuffix(".claim"): one for name, one in self._folder.listing()}
-        own = claims.pop(self._name, None)
-        if own is None:  # A late request has removed it, so it must be put again.
+        claims = {name.removesuffix(".claim"): claim for name, claim in self._folder.listing()}
+        our_claim = claims.pop(self._name, None)
+        if our_claim is None:  # A late request has removed it, so it must be put again.
             return [self._name]
         live = []
         for name, claim in claims.items():
             space, _, process = name.partition("-")[2].partition("-")
             is_dead = space == _process_space() and process.isdecimal() and not is_running(int(process))
-            if is_dead or own.stat().modified - claim.stat().modified > timedelta(seconds=LEASE_SECONDS):
+            age = our_claim.stat().modified - claim.stat().modified
+            if is_dead or age > timedelta(seconds=LEASE_SECONDS):
                 claim.unlink()
             else:
                 live.append(name)
@@ -114,22 +124,25 @@ class _Lease:
     def _renew(self) -> None:
         sent = time.monotonic()
         (self._folder / f"{self._name}.claim").put(b"scalebook\n")
-        self._renewed = sent
+        self._renewed_at = sent
 
     def _withdraw(self) -> None:
         with suppress(OSError):  # The claim then expires by itself.
             (self._folder / f"{self._name}.claim").unlink()
-        self._name = f"{self._name[:8]}{secrets.token_hex(4)}{self._name[16:]}"
+        self._name = self._new_name()
 
-    def _keep(self) -> None:
+    def _new_name(self) -> str:
+        return f"{self._rank}{secrets.token_hex(4)}-{_process_space()}-{os.getpid()}"
+
+    def _keep_renewing(self) -> None:
         while not self._done.wait(LEASE_SECONDS / 10) and not self._has_lapsed():
             with suppress(OSError):
                 self._renew()
 
     def _has_lapsed(self) -> bool:
-        return time.monotonic() - self._renewed > LEASE_SECONDS * 2 / 3
+        return time.monotonic() - self._renewed_at > LEASE_SECONDS * 2 / 3
 
-    def _guard(self) -> None:
+    def _check_turn(self) -> None:
         if self._has_lapsed():
             problem = f"this job was out of touch for too long to keep its turn in {self._folder.parent}"
             raise InputOutputError(problem, "Try again.")

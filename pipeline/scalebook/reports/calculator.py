@@ -16,7 +16,7 @@ from scalebook.design.design import Factor, NumberInput
 from scalebook.design.effects import original_slopes
 from scalebook.design.evaluate import predictions
 from scalebook.design.levels import BLANKS, MISSING_LEVEL, OTHER_LEVEL, UNSEEN, LevelInput
-from scalebook.monitor.baseline import Reference
+from scalebook.monitor.baseline import NumberBaseline
 from scalebook.reports import facts
 from scalebook.reports.sheets import Book, Formula
 from scalebook.sources.spelling import USUAL_MARKERS, marker_numbers, marker_texts
@@ -106,7 +106,7 @@ class Calculator:
     def _typical_value(self, feature: int) -> float:
         return float(np.nan_to_num(self._typical.number(self._design.features[feature].value)[0]))
 
-    def _write_number(self, number: NumberInput, training: Reference, typical: float) -> None:
+    def _write_number(self, number: NumberInput, training: NumberBaseline, typical: float) -> None:
         row, reading = self._next_input_row, self._design.reading
         cell = f"B{row}"
         missing = REFUSED if number.required else "NA()"

@@ -11,7 +11,7 @@ from scalebook.artifact.rating import levels_in_order
 from scalebook.design import nodes
 from scalebook.design.design import Factor
 from scalebook.design.effects import original_slopes
-from scalebook.monitor.baseline import LevelReference, Reference
+from scalebook.monitor.baseline import LevelBaseline, NumberBaseline
 from scalebook.numerics.arrays import Floats
 from scalebook.reports import facts
 from scalebook.reports.svg import Plot
@@ -90,7 +90,7 @@ def _effect(artifact: Artifact, column: str, inputs: np.ndarray, base: float) ->
     return np.exp(np.minimum(effects, 700)), "Relativity" if design.model.link == "log" else "Odds ratio"
 
 
-def _curve(artifact: Artifact, training: Reference, bands: Factor | None) -> str:
+def _curve(artifact: Artifact, training: NumberBaseline, bands: Factor | None) -> str:
     edges = np.array(bands.code.edges if bands and isinstance(bands.code, nodes.Band) else [])
     # A long tail would squeeze the rest, so the axis ends four scales from the center, or past the last edge.
     reach = [training.center - 4 * training.scale, training.center + 4 * training.scale]
@@ -115,7 +115,7 @@ def _commonest(artifact: Artifact, factor: Factor, sizes: Mapping[str, float]) -
     return [level for level in ordered if level in kept], remark
 
 
-def _bars(artifact: Artifact, training: LevelReference, factor: Factor) -> str:
+def _bars(artifact: Artifact, training: LevelBaseline, factor: Factor) -> str:
     counts = dict(zip(factor.levels, training.counts.tolist(), strict=True))
     levels, remark = _commonest(artifact, factor, counts)
     codes = np.array([factor.levels.index(level) for level in levels])

@@ -7,6 +7,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 
 class Record(BaseModel):
+    """An immutable part of a JSON file, which is written without the fields that have their defaults."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     def as_json(self) -> dict[str, Any]:
@@ -25,14 +27,13 @@ class OutputFile(Record):
     path: str
     sha256: str
     rows: int | None = None
-    rejects: bool = False  # It is the file of rejected rows.
+    rejects: bool = False  # true for the file of rejected rows
     # The rest is for a partition's files.
     partition: str | None = None
     rejected: int = 0
     input: str | None = None
     input_sha256: str | None = None
     artifact: str | None = None  # where it is not the job's own, as when an older partition is restored
-    skipped: bool = False  # Format 1 also listed the files that a job left alone.
 
 
 class Removal(Record):
@@ -51,12 +52,16 @@ class Acceptance(Record):
 
 
 class Hold(Record):
+    """A partition that was not published, with the exit status and the reason."""
+
     partition: str
     status: int
     reason: str
 
 
 class Change(Record):
+    """A setting's value in the artifact, and the value that a job used instead."""
+
     before: Any
     after: Any
 
@@ -72,8 +77,6 @@ class Published(Record):
     missing: dict[str, Any] = {}
     unseen: dict[str, Any] = {}
     drift: dict[str, Any] | None = None
-    # In format 1, a job that wrote a folder removed whatever it did not list.
-    mirrored: str | None = None
 
 
 class Made(Published):
@@ -131,7 +134,7 @@ class Heading(Record):
     note: str | None
     inputs: tuple[InputFile, ...]
     artifact_sha256: str | None = None
-    job: str | None = None  # a random token
+    job: str | None = None  # a random token that identifies the job
 
 
 def _as_time(text: str) -> str:

@@ -3,11 +3,12 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from scalebook.store import format1
 from scalebook.store.archive import Archive
 from scalebook.store.events import Entry, OutputFile, Published
 
 
-class Recorded(NamedTuple):
+class RecordedOutput(NamedTuple):
     entry: Entry
     output: OutputFile
 
@@ -15,35 +16,35 @@ class Recorded(NamedTuple):
     def artifact(self) -> str:
         return self.output.artifact or str(self.entry.artifact)
 
+    @property
+    def was_written(self) -> bool:
+        return not format1.was_left_alone(self.entry, self.output)
 
-def outputs_with(archive: Archive, digests: Collection[str]) -> Iterator[Recorded]:
-    """Newest first."""
+
+def outputs_with(archive: Archive, digests: Collection[str]) -> Iterator[RecordedOutput]:
+    """The outputs that have one of these digests, newest first."""
     for entry in archive.history(digests):
-        for output in entry.event.outputs if isinstance(entry.event, Published) else ():
-            if output.sha256 in digests:
-                yield Recorded(entry, output)
+        if isinstance(entry.event, Published):
+            yield from (RecordedOutput(entry, file) for file in entry.event.outputs if file.sha256 in digests)
 
 
-def current_outputs(archive: Archive, under: str = "") -> dict[str, list[Recorded]]:
+def current_outputs(archive: Archive, under: str = "") -> dict[str, list[RecordedOutput]]:
     """For each path, the newest entry that wrote it, unless a later one removed it.
 
     If that entry is unconfirmed, the path may still hold what it held before, which is then listed too.
-    With `under`, only the paths that start so are sure to be there.
+    With `under`, the result is complete only for the paths that start with it.
     """
-    found: dict[str, list[Recorded]] = {}
-    settled: set[str] = set()
-    mirrored: set[str] = set()
-    for entry in archive.history(start=under):
+    by_path: dict[str, list[RecordedOutput]] = {}
+    settled: set[str] = set()  # the paths about which older entries no longer matter
+    for entry in format1.without_replaced_folders(archive.history(prefix=under)):
         event = entry.event
-        if not isinstance(event, Published) or event.mirrored in mirrored:
+        if not isinstance(event, Published):
             continue
         for file in event.outputs:
             if file.path not in settled:
-                found.setdefault(file.path, []).append(Recorded(entry, file))
+                by_path.setdefault(file.path, []).append(RecordedOutput(entry, file))
         written = {file.path for file in event.outputs}
         if entry.outcome != "unconfirmed":
             settled |= written
         settled |= {file.path for file in event.removed} - written
-        if event.mirrored:
-            mirrored.add(event.mirrored)
-    return found
+    return by_path
