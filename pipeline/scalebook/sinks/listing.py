@@ -3,14 +3,15 @@
 import json
 from collections.abc import Collection
 from pathlib import PurePosixPath
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import AfterValidator, StrictBool, StrictInt, model_validator
+from pydantic import AfterValidator, StrictBool, StrictInt
 
 from scalebook.apply.operations import PREDICTION
 from scalebook.errors import ConfigError, file_access
 from scalebook.files.locations import Location
 from scalebook.sinks.issued import Issued, IssuedFile
+from scalebook.sinks.old_listings import upgraded
 from scalebook.store.archive import Archive
 from scalebook.store.events import Applied, Record
 from scalebook.store.outputs import current_outputs
@@ -49,31 +50,6 @@ class Listing(Issued):
     rejects: tuple[RejectsFile, ...] = ()
     pending: Pending | None = None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _from_earlier_versions(cls, stored: Any) -> Any:
-        match stored:
-            # Version 0.1 named one artifact for the whole folder, and while a job published had only names.
-            case {"source": str(), "complete": False}:
-                return {"complete": True, "files": {}}
-            case {"source": str(), "artifact": artifact, "files": dict(files)}:
-                return stored | {
-                    "files": {name: file | {"artifact": artifact} for name, file in files.items()}
-                }
-            # Version 0.2 listed accepted inputs by their digests, and unfinished files by their names.
-            case {"files": dict(files)} if "accepted" in stored or "unfinished" in stored:
-                accepted = {sha256 for digests in stored.get("accepted", ()) for sha256 in digests}
-                files = {
-                    name: file | {"accepted": file.get("input_sha256") in accepted}
-                    for name, file in files.items()
-                }
-                removed = [name for name in stored.get("unfinished", ()) if name not in files]
-                return stored | {
-                    "files": files,
-                    "pending": None if stored["complete"] else {"removed": removed},
-                }
-        return stored
-
     def to_bytes(self) -> bytes:
         return json.dumps({"complete": self.complete} | self.as_json(), indent=1).encode() + b"\n"
 
@@ -84,10 +60,10 @@ def listing_bytes(marker: Location) -> bytes | None:
 
 
 def parse_listing(content: bytes | None, marker: Location) -> Listing:
+    if content is None:
+        return Listing(complete=True, files={})
     try:
-        return Listing.model_validate(
-            json.loads(content) if content is not None else {"complete": True, "files": {}}
-        )
+        return Listing.model_validate(upgraded(json.loads(content)))
     except (ValueError, TypeError, LookupError, RecursionError):
         raise ConfigError(
             f"{marker} is not scalebook's list of outputs",
