@@ -145,11 +145,11 @@ def test_show_keeps_users_text_as_text(cli):
         (["--help"], ["polars", "numpy", "pydantic", "pandera"]),
         (
             ["fit", "job.toml"],
-            ["jinja2", "pandas", "sklearn", "sqlglot", "openpyxl", "xlsxwriter"],
+            ["jinja2", "joblib", "pandas", "sklearn", "sqlglot", "openpyxl", "xlsxwriter"],
         ),
         (
             ["transform", "a.parquet", "policies.parquet", "-o", "z.parquet"],
-            ["scalebook.learn", "jinja2", "sqlglot", "scipy", "obstore", "cryptography"],
+            ["scalebook.learn", "jinja2", "joblib", "sqlglot", "scipy", "obstore", "cryptography"],
         ),
     ],
 )

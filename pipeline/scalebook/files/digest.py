@@ -3,9 +3,8 @@
 import hashlib
 import json
 import threading
-from collections.abc import Container, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from collections.abc import Container
+from contextlib import suppress
 
 from scalebook.errors import file_access
 from scalebook.files.locations import Location, open_input
@@ -75,14 +74,3 @@ class Digests:
         return json.dumps(
             {address: known for address, known in self._known.items() if address in wanted}
         ).encode()
-
-
-@contextmanager
-def alongside(paths: Iterable[Location]) -> Iterator[Future[dict[Location, str]]]:
-    """Digest files in the background. Leaving the block abandons the work, so refusals stay quick."""
-    stop = threading.Event()
-    with ThreadPoolExecutor(1) as thread:
-        try:
-            yield thread.submit(lambda: {path: of_file(path, stop) for path in paths})
-        finally:
-            stop.set()

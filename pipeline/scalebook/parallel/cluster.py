@@ -1,14 +1,15 @@
 """Map over tasks on a Dask cluster."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import islice
 from typing import Any, TypeVar
 
 from scalebook.errors import InputOutputError, extra
-from scalebook.parallel.threads import ahead
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -38,8 +39,11 @@ def connected(scheduler: str) -> Iterator[Any]:
 
 
 def results(client: Any, futures: Iterator[Any]) -> Iterator[Any]:
-    for future in ahead(futures, 4 * max(_threads(client), 1)):
-        yield _result(client, future)
+    """A future is submitted as it is drawn, so only a few are drawn ahead of their use."""
+    submitted = deque(islice(futures, 4 * max(_threads(client), 1)))
+    while submitted:
+        yield _result(client, submitted.popleft())
+        submitted.extend(islice(futures, 1))
 
 
 def _result(client: Any, future: Any) -> Any:

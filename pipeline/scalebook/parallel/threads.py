@@ -1,12 +1,13 @@
-"""Map over tasks on threads or on a Dask cluster, in order and in bounded memory."""
+"""Map over tasks on joblib's threads, in order and in bounded memory."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TypeVar
+from functools import partial
+from itertools import chain, islice
+from operator import call
+from typing import NoReturn, TypeVar
 
 import polars as pl
 
@@ -14,7 +15,6 @@ from scalebook.errors import ConfigError
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
-Pending = TypeVar("Pending")
 
 # Called with the step's name, the rows done and, where known, the rows in all.
 Progress = Callable[[str, int, int | None], None]
@@ -57,24 +57,34 @@ def in_order(
     if workers == 1:
         yield map(function, tasks)
         return
-    pool = ThreadPoolExecutor(workers)
-    try:
-        futures = (pool.submit(function, task) for task in tasks)
-        yield (future.result() for future in ahead(futures, workers + 1))
-    finally:
-        # Running tasks must end: a thread left inside Arrow or Polars can crash the interpreter's exit.
-        pool.shutdown(cancel_futures=True)
+    with closing(_results(_calls(function, tasks), workers)) as results:
+        yield results
 
 
-def ahead(items: Iterator[Pending], count: int) -> Iterator[Pending]:
-    """Draw items `count` ahead of their use. An error in drawing one waits for the items before it."""
-    drawn: deque[Pending] = deque()
+def _results(calls: Iterator[Callable[[], Result]], workers: int) -> Generator[Result, None, None]:
+    first_two = list(islice(calls, 2))
+    # A tiny job has one task, and is spared the import of joblib.
+    if len(first_two) < 2:
+        yield from map(call, first_two)
+        return
+    from scalebook.parallel.pool import on_threads
+
+    calls = chain(iter(first_two), calls)
+    del first_two  # A task may hold its rows, which must not stay for the whole pass.
+    with on_threads(calls, workers) as results:
+        # `yield from` would close joblib's generator before on_threads could stop it quietly.
+        for result in results:  # noqa: UP028
+            yield result
+
+
+def _calls(function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Callable[[], Result]]:
+    """An error in making a task takes that task's turn, after the results of those before it."""
     try:
-        for item in items:
-            drawn.append(item)
-            if len(drawn) >= count:
-                yield drawn.popleft()
-    except Exception:
-        yield from drawn
-        raise
-    yield from drawn
+        for task in tasks:
+            yield partial(function, task)
+    except Exception as error:
+        yield partial(_raise, error)
+
+
+def _raise(error: Exception) -> NoReturn:
+    raise error

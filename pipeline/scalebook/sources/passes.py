@@ -1,9 +1,10 @@
 """Map a function over a source's tasks, on threads or on a cluster. The tasks are the same either way."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import chain, islice
 from operator import call
 from typing import TypeVar
@@ -25,6 +26,7 @@ from scalebook.sources.tasks import Inputs, Task, grouped, share
 
 Result = TypeVar("Result")
 Digests = Callable[[], dict[Location, str]]  # It waits for the files' digests.
+_SMALL_BYTES = 2**24  # Digesting so many takes less time than importing joblib.
 
 
 @contextmanager
@@ -38,8 +40,7 @@ def over_tasks(
 ) -> Iterator[Iterator[Result]]:
     if execution.scheduler is None:
         tasks = source.tasks(columns, rows, keep_text=keep_text, workers=execution.workers)
-        is_one_task = source.height is not None and source.height <= rows // 2
-        with in_order(function, tasks, 1 if is_one_task else execution.workers) as results:
+        with in_order(function, tasks, execution.workers) as results:
             yield results
         return
     calls = cluster_tasks(function, source, columns, rows, execution.scheduler, keep_text)
@@ -61,22 +62,37 @@ def cluster_tasks(
             "a cluster's workers read files, and this data is a frame", "Write it to Parquet first."
         )
     reader = _Reader(source.inputs[0].contract, source.inputs[0].reading, columns, rows, keep_text)
-    return [partial(reader.run, function, one) for one in _assignments(source, reader, scheduler)]
+    return [partial(reader.run, function, work) for work in _assignments(source, reader, scheduler)]
 
 
 @contextmanager
 def digests_of(files: Sequence[DataFile], execution: Execution) -> Iterator[Digests]:
-    """The work starts at once, and goes on beside the caller's."""
+    """Large files are digested beside the caller's work. Leaving abandons that, so refusals stay quick."""
+    if execution.scheduler:
+        yield partial(_digests_from_cluster, files, execution.scheduler)
+        return
+    stop = threading.Event()
+    digest_all = partial(_digests, files, stop)
+    if sum(file.state[0] for file in files) < _SMALL_BYTES:
+        yield digest_all
+        return
+    from scalebook.parallel.pool import on_threads
 
-    def from_workers() -> dict[Location, str]:
-        assert execution.scheduler is not None
-        with on_cluster(
-            digest.of_file, [file.from_anywhere().path for file in files], execution.scheduler
-        ) as found:
-            return dict(zip((file.path for file in files), list(found), strict=True))
+    # With one worker, joblib would use the caller's own thread.
+    with on_threads([digest_all], workers=2) as results:
+        try:
+            yield cache(partial(next, results))
+        finally:
+            stop.set()
 
-    with digest.alongside(() if execution.scheduler else [file.path for file in files]) as local:
-        yield from_workers if execution.scheduler else local.result
+
+def _digests(files: Sequence[DataFile], stop: threading.Event) -> dict[Location, str]:
+    return {file.path: digest.of_file(file.path, stop) for file in files}
+
+
+def _digests_from_cluster(files: Sequence[DataFile], scheduler: str) -> dict[Location, str]:
+    with on_cluster(digest.of_file, [file.from_anywhere().path for file in files], scheduler) as digests:
+        return dict(zip([file.path for file in files], digests, strict=True))
 
 
 @dataclass(frozen=True)
@@ -85,7 +101,7 @@ class _Assignment:
 
     files: list[DataFile]
     first_row: int
-    only: int | None = None
+    only_task: int | None = None
 
 
 @dataclass(frozen=True)
@@ -99,46 +115,40 @@ class _Reader:
     def _open(self, file: DataFile) -> Input:
         return Input(open_table(file, self.contract, self.reading), self.contract, self.reading, file)
 
-    def sizes(self, one: Input | DataFile) -> list[tuple[int, int]]:
+    def sizes(self, source: Input | DataFile) -> list[tuple[int, int]]:
         """Each chunk's rows, and its share of a task."""
-        one = one if isinstance(one, Input) else self._open(one)
-        return [
-            (len(chunk.places), share(one.table, chunk, self.rows))
-            for chunk in one.chunks(Selection(self.columns, self.rows))
-        ]
+        opened = source if isinstance(source, Input) else self._open(source)
+        chunks = opened.chunks(Selection(self.columns, self.rows))
+        return [(len(chunk.places), share(opened.table, chunk, self.rows)) for chunk in chunks]
 
     def run(self, function: Callable[[Task], Result], assignment: _Assignment) -> list[Result]:
-        tasks = Inputs([self._open(file) for file in assignment.files]).tasks(
-            self.columns, self.rows, assignment.first_row, self.keep_text
-        )
+        inputs = Inputs([self._open(file) for file in assignment.files])
+        tasks = inputs.tasks(self.columns, self.rows, assignment.first_row, self.keep_text)
+        if assignment.only_task is not None:
+            tasks = islice(tasks, assignment.only_task, assignment.only_task + 1)
         with threadpool_limits(1, "blas"):
-            return list(
-                map(
-                    function,
-                    tasks if assignment.only is None else islice(tasks, assignment.only, assignment.only + 1),
-                )
-            )
+            return [function(task) for task in tasks]
 
 
 def _assignments(source: Inputs, reader: _Reader, scheduler: str) -> list[_Assignment]:
     files = [file.from_anywhere() for file in source.files]
-    seeks = [one.table.seeks(reader.rows) for one in source.inputs]
+    seekable = [opened.table.seeks(reader.rows) for opened in source.inputs]
     # Row numbers run over all files, so workers first count the rows of those whose footer does not tell.
-    streamed = [file for file, can in zip(files, seeks, strict=True) if not can]
-    counted: list[list[tuple[int, int]]] = []
+    streamed = [file for file, can_seek in zip(files, seekable, strict=True) if not can_seek]
+    streamed_sizes: list[list[tuple[int, int]]] = []
     if streamed:
-        with on_cluster(reader.sizes, streamed, scheduler) as found:
-            counted = list(found)[::-1]
-    items: list[tuple[_Assignment, int]] = []
+        with on_cluster(reader.sizes, streamed, scheduler) as results:
+            streamed_sizes = list(results)
+    shares: list[tuple[_Assignment, int]] = []
     first_row = 0
-    for one, file, can in zip(source.inputs, files, seeks, strict=True):
-        sizes = reader.sizes(one) if can else counted.pop()
-        if can and len(sizes) > 1:
-            items += [(_Assignment([file], first_row, index), reader.rows) for index in range(len(sizes))]
+    for opened, file, can_seek in zip(source.inputs, files, seekable, strict=True):
+        sizes = reader.sizes(opened) if can_seek else streamed_sizes.pop(0)
+        if can_seek and len(sizes) > 1:
+            shares += [(_Assignment([file], first_row, index), reader.rows) for index in range(len(sizes))]
         elif sizes:
-            items.append((_Assignment([file], first_row), sum(taken for _, taken in sizes)))
+            shares.append((_Assignment([file], first_row), sum(taken for _, taken in sizes)))
         first_row += sum(rows for rows, _ in sizes)
     return [
-        _Assignment([assignment.files[0] for assignment in group], group[0].first_row, group[0].only)
-        for group in grouped(items, reader.rows)
+        replace(group[0], files=[assignment.files[0] for assignment in group])
+        for group in grouped(shares, reader.rows)
     ]
