@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scalebook.design.levels import Coded
-from scalebook.learn.products import Key
-from scalebook.learn.summary import Summary
+from scalebook.statistics.products import Key
+from scalebook.statistics.summary import Summary
 from support import constants, fit, policies, write
 
 seeds = st.integers(0, 10**6)

@@ -11,12 +11,11 @@ from scalebook.design import nodes
 from scalebook.design.design import Factor
 from scalebook.design.levels import Coded, LevelInput
 from scalebook.learn.evidence import Evidence
-from scalebook.learn.folds import Fold
 from scalebook.learn.plan import Plan
-from scalebook.learn.products import Key
-from scalebook.learn.rows import RUN_ROWS, Block
 from scalebook.learn.steps.column import Term
-from scalebook.learn.summary import Summary
+from scalebook.statistics.blocks import RUN_ROWS, Block, Fold
+from scalebook.statistics.products import Key
+from scalebook.statistics.summary import Summary
 
 
 def observed_key(term: Term) -> Key:

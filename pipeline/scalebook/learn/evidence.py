@@ -16,12 +16,18 @@ from scalebook.config import Config
 from scalebook.design import nodes
 from scalebook.design.evaluate import Values
 from scalebook.design.levels import Coded, LevelInput
-from scalebook.learn.folds import Fold
-from scalebook.learn.rows import Block, Rows
-from scalebook.learn.summary import Summary, Tally, added, tally_of
 from scalebook.numerics.arrays import Floats
 from scalebook.numerics.moments import Moments
-from scalebook.numerics.quantiles import Brackets, Noted, Target, interpolated, order_statistics, ranks_around
+from scalebook.statistics.blocks import Block, Fold, Rows
+from scalebook.statistics.quantiles import (
+    Brackets,
+    Noted,
+    Target,
+    interpolated,
+    order_statistics,
+    ranks_around,
+)
+from scalebook.statistics.summary import Summary, Tally, added, tally_of
 
 Part = TypeVar("Part")
 _MONOTONE = (nodes.Value, nodes.Clip, nodes.Function, nodes.Hinge)

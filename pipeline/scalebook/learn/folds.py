@@ -14,8 +14,8 @@ from scalebook.sources.batch import Batch
 from scalebook.sources.passes import over_tasks
 from scalebook.sources.tasks import Inputs, Task, batches, task_rows
 from scalebook.split.labels import TRAIN, Labels, Splitter
+from scalebook.statistics.blocks import Fold
 
-Fold = int | str
 _DISTINCT_TIMES = 2**17
 
 

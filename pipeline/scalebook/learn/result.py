@@ -20,13 +20,13 @@ from scalebook.design.levels import MISSING_LEVEL
 from scalebook.errors import DataError
 from scalebook.learn.distribution import distributions
 from scalebook.learn.models.cross_validation import Fit
-from scalebook.learn.rows import Block
 from scalebook.learn.scaling import Scaled, response_constants
 from scalebook.learn.scan import Scan, Scanned
-from scalebook.learn.summary import ROWS
 from scalebook.numerics.moments import Moments
 from scalebook.phrases import listed, number_text
 from scalebook.scoring.scores import Scored, Scorer, scored
+from scalebook.statistics.blocks import Block
+from scalebook.statistics.summary import ROWS
 
 _NORMAL_975 = 1.959963984540054
 

@@ -14,10 +14,10 @@ from scalebook.learn.evidence import Stream, TrainingSet
 from scalebook.learn.plan import Plan
 from scalebook.learn.steps.column import Term
 from scalebook.learn.steps.groups import QUARTILES
-from scalebook.learn.summary import Summary
 from scalebook.numerics.arrays import Floats, Mask
 from scalebook.numerics.moments import Moments
 from scalebook.phrases import counted, listed
+from scalebook.statistics.summary import Summary
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,7 @@ from scalebook.design.levels import MISSING_LEVEL, OTHER_LEVEL, Coded, read_leve
 from scalebook.design.nodes import Level, Value
 from scalebook.errors import DataError
 from scalebook.learn.distribution import sample_size
-from scalebook.learn.folds import Fold, Folds
-from scalebook.learn.rows import Block
-from scalebook.learn.summary import Summary
+from scalebook.learn.folds import Folds
 from scalebook.numerics.arrays import Floats, Integers, Mask, new_matrix
 from scalebook.numerics.moments import Moments
 from scalebook.numerics.sample import NO_BOUND, Sample
@@ -28,6 +26,8 @@ from scalebook.sources.batch import Batch, Fault
 from scalebook.sources.table import PassedOver
 from scalebook.sources.tasks import Task, batches
 from scalebook.split.labels import TRAIN, Labels, Splitter
+from scalebook.statistics.blocks import Block, Fold
+from scalebook.statistics.summary import Summary
 
 
 @dataclass(frozen=True)

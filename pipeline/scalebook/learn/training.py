@@ -24,18 +24,18 @@ from scalebook.learn.models import least_squares
 from scalebook.learn.models.cross_validation import Fit
 from scalebook.learn.plan import plans
 from scalebook.learn.result import artifact_of
-from scalebook.learn.rows import MEMORY, Block, ClusterRows, RereadRows, Rows, SpooledRows
 from scalebook.learn.scaling import Scaled, quartile_wishes, scaled
 from scalebook.learn.scan import Scan, Scanned, check_limits
 from scalebook.learn.sources import Sources
 from scalebook.learn.steps.levels import merged_spellings
-from scalebook.learn.summary import added
 from scalebook.parallel.cluster import connected
 from scalebook.parallel.threads import Execution
 from scalebook.phrases import counted
 from scalebook.sources.passes import Digests, cluster_tasks, over_tasks
 from scalebook.sources.table import mentions
 from scalebook.sources.tasks import Inputs, task_rows
+from scalebook.statistics.blocks import MEMORY, Block, ClusterRows, RereadRows, Rows, SpooledRows
+from scalebook.statistics.summary import added
 
 
 @dataclass(frozen=True)

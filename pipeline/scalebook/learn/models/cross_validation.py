@@ -9,9 +9,9 @@ from scalebook.artifact.manifest import Curve
 from scalebook.config import Model
 from scalebook.errors import DataError
 from scalebook.learn.folds import Folds
-from scalebook.learn.models.solve import Quadratic, Unsolvable
 from scalebook.learn.scaling import Scaled
 from scalebook.numerics.arrays import Floats
+from scalebook.solve.quadratic import Quadratic, Unsolvable
 
 _GRID_POINTS = 100
 _LARGEST_RIDGE = 1000.0

@@ -11,10 +11,10 @@ import numpy as np
 from scalebook.design.design import Factor
 from scalebook.design.levels import LevelInput
 from scalebook.learn.models.newton import Model, Problem, Solver
-from scalebook.learn.models.solve import CONDITION_LIMIT, Unsolvable
-from scalebook.learn.rows import Block
 from scalebook.numerics.arrays import Floats, Mask
 from scalebook.phrases import listed
+from scalebook.solve.quadratic import CONDITION_LIMIT, Unsolvable
+from scalebook.statistics.blocks import Block
 
 _FAR = 1e6  # on the link's scale
 

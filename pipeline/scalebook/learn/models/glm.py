@@ -17,10 +17,10 @@ from scalebook.learn.models.cross_validation import Fit, chosen_fit, grid_of
 from scalebook.learn.models.divergence import refuse_divergence, refuse_lost_curvature
 from scalebook.learn.models.likelihood import Layout
 from scalebook.learn.models.newton import INFINITE_PENALTY, MOST_PASSES, Model, Problem, Solver
-from scalebook.learn.models.solve import KKT_LIMIT, Unsolvable, checked_residual, solve
 from scalebook.learn.scaling import scaled
 from scalebook.numerics.arrays import Floats
 from scalebook.parallel.threads import Execution
+from scalebook.solve.quadratic import KKT_LIMIT, Unsolvable, checked_residual, solve
 
 _STAGES = 8  # A path is followed in about this many stages, each a few penalties wide.
 _HESSIAN_CELLS = 2**24  # over the models of one stage

@@ -12,13 +12,13 @@ from scalebook.learn.basis import Basis, summaries
 from scalebook.learn.evidence import Evidence
 from scalebook.learn.folds import Folds
 from scalebook.learn.models.cross_validation import Fit, chosen_fit, grid_of
-from scalebook.learn.models.solve import Quadratic, path, solve
 from scalebook.learn.plan import Plan
-from scalebook.learn.products import Key
 from scalebook.learn.scaling import Scaled, response_constants, scaled
-from scalebook.learn.summary import Summary
 from scalebook.numerics.arrays import Floats
 from scalebook.parallel.threads import Execution, in_order
+from scalebook.solve.quadratic import Quadratic, path, solve
+from scalebook.statistics.products import Key
+from scalebook.statistics.summary import Summary
 
 
 def response_of(config: Config) -> nodes.Number:

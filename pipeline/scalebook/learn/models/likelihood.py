@@ -18,12 +18,11 @@ from scalebook.design.families import Family, inverse_link
 from scalebook.design.levels import LevelInput
 from scalebook.design.nodes import Number
 from scalebook.learn.basis import Basis
-from scalebook.learn.folds import Fold
-from scalebook.learn.products import Key
-from scalebook.learn.rows import Block, Rows
 from scalebook.learn.scaling import Scaled
-from scalebook.learn.summary import Summary
 from scalebook.numerics.arrays import Floats, Mask
+from scalebook.statistics.blocks import Block, Fold, Rows
+from scalebook.statistics.products import Key
+from scalebook.statistics.summary import Summary
 
 _CACHED_CELLS = 2**15
 

@@ -13,13 +13,13 @@ import numpy as np
 
 from scalebook.config import INTERCEPT
 from scalebook.design.families import Family
-from scalebook.learn.models.faces import Faces
 from scalebook.learn.models.likelihood import Encoded, Request, Sums, evaluate
-from scalebook.learn.models.solve import Quadratic, descend
-from scalebook.learn.rows import Rows
 from scalebook.learn.scaling import Scaled
 from scalebook.numerics.arrays import Floats
 from scalebook.parallel.threads import in_order
+from scalebook.solve.cholesky import Faces
+from scalebook.solve.quadratic import Quadratic, descend
+from scalebook.statistics.blocks import Rows
 
 MOST_PASSES = 100
 INFINITE_PENALTY = 1e100

@@ -12,9 +12,9 @@ from scalebook.design.evaluate import Values
 from scalebook.design.levels import MISSING_LEVEL, OTHER_LEVEL, level_text
 from scalebook.errors import DataError
 from scalebook.learn.evidence import TrainingSet
-from scalebook.learn.products import Key
-from scalebook.learn.summary import SIZE, Tally
 from scalebook.phrases import listed, number_text, quoted
+from scalebook.statistics.products import Key
+from scalebook.statistics.summary import SIZE, Tally
 
 
 @dataclass(frozen=True)

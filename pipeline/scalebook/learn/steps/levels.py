@@ -13,8 +13,8 @@ from scalebook.errors import DataError
 from scalebook.learn.evidence import TrainingSet
 from scalebook.learn.scan import check_levels
 from scalebook.learn.steps.column import reference_of
-from scalebook.learn.summary import ROWS, Tally
 from scalebook.phrases import counted, listed, natural_order, number_text, quoted
+from scalebook.statistics.summary import ROWS, Tally
 
 
 def merged_spellings(config: Config, name: str, tally: Tally) -> dict[str, str]:

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from scalebook.errors import DataError
-from scalebook.learn.models.faces import Faces
 from scalebook.numerics.arrays import Floats, Integers
 from scalebook.phrases import listed
+from scalebook.solve.cholesky import Faces
 
 CONDITION_LIMIT = 1e10
 KKT_LIMIT = 1e-9

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scalebook.numerics import quantiles
+from scalebook.statistics import quantiles
 
 SHAPES = {
     "smooth": lambda random, rows: random.normal(size=rows),

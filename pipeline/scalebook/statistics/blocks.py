@@ -14,7 +14,6 @@ from threadpoolctl import threadpool_limits
 from scalebook.design.evaluate import Values
 from scalebook.design.levels import Coded, LevelInput
 from scalebook.files.spool import Spool
-from scalebook.learn.folds import Fold
 from scalebook.numerics.arrays import Floats, Mask, copied
 from scalebook.parallel.cluster import results
 from scalebook.parallel.threads import Execution, in_order
@@ -23,6 +22,7 @@ from scalebook.sources.tasks import Inputs, Task
 
 MEMORY = 2**26  # bytes of rows that stay in memory
 RUN_ROWS = 2**14
+Fold = int | str
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from scalebook.design.levels import Coded
 from scalebook.design.nodes import Code, Number
-from scalebook.learn.products import Key, Products
 from scalebook.numerics.arrays import Floats, Mask
 from scalebook.numerics.moments import Moments
+from scalebook.statistics.products import Key, Products
 
 # For each level, with None for missing: its rows, weight, sum of squared weights, and size.
 Tally = dict[str | None, Floats]
