@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scalebook.design.levels import Coded
-from scalebook.statistics.products import Key
+from scalebook.statistics.products import ColumnKey
 from scalebook.statistics.summary import Summary
 from support import constants, fit, policies, write
 
@@ -94,7 +94,7 @@ def test_any_batching_merges_to_the_same_moments(seed, cuts, offset, backwards):
         assert (merged.moments.count[index], merged.moments.minimum[index]) == (len(pairs), np.nanmin(row))
     origin = np.array([offset + 1, offset - 2, 0.5])
     columns = np.vstack([np.ones(60), np.nan_to_num(values - origin[:2, None]), (codes == 1) - 0.5])
-    found = merged.products.about([Key("a"), Key("b"), Key("c", "1")], origin)
+    found = merged.products.about([ColumnKey("a"), ColumnKey("b"), ColumnKey("c", "1")], origin)
     np.testing.assert_allclose(found, (columns * weights) @ columns.T, rtol=1e-12, atol=1e-10)
 
 

@@ -11,16 +11,16 @@ from scalebook.design import nodes
 from scalebook.design.design import Factor
 from scalebook.design.levels import Coded, LevelInput
 from scalebook.learn.evidence import Evidence
-from scalebook.learn.plan import Plan
+from scalebook.learn.plan import FeaturePlan
 from scalebook.learn.steps.column import Term
-from scalebook.statistics.blocks import RUN_ROWS, Block, Fold
-from scalebook.statistics.products import Key
+from scalebook.statistics.blocks import RUN_ROWS, Fold, TrainingBlock
+from scalebook.statistics.products import ColumnKey
 from scalebook.statistics.summary import Summary
 
 
-def observed_key(term: Term) -> Key:
+def observed_key(term: Term) -> ColumnKey:
     """A center and a scale come from observed values. A dummy counts filled rows where they fall."""
-    return term.key if term.is_dummy or term.method == "none" else Key(nodes.unfilled(term.value))
+    return term.key if term.is_dummy or term.method == "none" else ColumnKey(nodes.unfilled(term.value))
 
 
 @dataclass
@@ -28,10 +28,10 @@ class Basis:
     categories: tuple[LevelInput, ...]
     numbers: tuple[nodes.Number, ...]
     factors: tuple[Factor, ...]
-    plans: list[Plan] = field(default_factory=list)
+    plans: list[FeaturePlan] = field(default_factory=list)
 
     @classmethod
-    def of(cls, plan: Plan, more: Sequence[nodes.Number]) -> "Basis":
+    def of(cls, plan: FeaturePlan, more: Sequence[nodes.Number]) -> "Basis":
         keys = [key for term in plan.terms for key in (term.key, observed_key(term))]
         numbers = [cast(nodes.Number, key.node) for key in keys if key.level is None]
         categories = tuple(one.input for one in plan.categories.values())
@@ -60,7 +60,7 @@ def _meaning(category: LevelInput) -> tuple[object, ...]:
     )
 
 
-def bases(plans: Sequence[Plan], more: Sequence[nodes.Number]) -> list[Basis]:
+def bases(plans: Sequence[FeaturePlan], more: Sequence[nodes.Number]) -> list[Basis]:
     """`more` are numbers that the model needs beside the features."""
     found: list[Basis] = []
     for plan in plans:
@@ -78,7 +78,7 @@ def _summary(
     numbers: tuple[nodes.Number, ...],
     factors: Sequence[Factor],
     with_products: bool,
-    block: Block,
+    block: TrainingBlock,
 ) -> Summary:
     if len(block) > RUN_ROWS:  # The features may be many times as wide as the inputs.
         summarise = partial(_summary, categories, numbers, factors, with_products)
@@ -95,12 +95,12 @@ def _summary(
 
 def summaries(
     basis: Basis, evidence: Evidence, with_products: bool
-) -> Iterator[tuple[Plan, Summary, Summary | None]]:
+) -> Iterator[tuple[FeaturePlan, Summary, Summary | None]]:
     """For each of its plans, the summary of its training rows and that of the rows that it holds out."""
     parts: dict[Fold, Summary] = dict(evidence.summaries)
     first = next(iter(parts.values()))
     is_pooled = any(evidence.config.steps_of(one.column).pool_below for one in basis.categories)
-    is_known = all(first.has(Key(node)) for node in basis.numbers) and all(
+    is_known = all(first.has(ColumnKey(node)) for node in basis.numbers) and all(
         one.code in first.tallies for one in basis.factors
     )
     if is_pooled or not is_known or (with_products and first.products is None):

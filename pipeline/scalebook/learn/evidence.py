@@ -18,7 +18,7 @@ from scalebook.design.evaluate import Values
 from scalebook.design.levels import Coded, LevelInput
 from scalebook.numerics.arrays import Floats
 from scalebook.numerics.moments import Moments
-from scalebook.statistics.blocks import Block, Fold, Rows
+from scalebook.statistics.blocks import Blocks, Fold, TrainingBlock
 from scalebook.statistics.quantiles import (
     Brackets,
     Noted,
@@ -49,7 +49,7 @@ class Evidence:
     def __init__(
         self,
         config: Config,
-        rows: Rows[Block],
+        rows: Blocks[TrainingBlock],
         summaries: Mapping[Fold, Summary],
         scheme: str | None,
         lowest: Mapping[str, tuple[float, str]],
@@ -84,7 +84,7 @@ class Evidence:
             yield merge(earlier, after.pop()) if after else earlier
 
     def by_fold(
-        self, function: Callable[[Block], Part], merge: Callable[[Part, Part], Part]
+        self, function: Callable[[TrainingBlock], Part], merge: Callable[[Part, Part], Part]
     ) -> dict[Fold, Part]:
         """One pass."""
         parts: dict[Fold, Part] = {}
@@ -154,11 +154,11 @@ def _base(stream: Stream) -> Stream:
     return stream
 
 
-def _with_fold(function: Callable[[Block], Part], block: Block) -> tuple[Fold, Part]:
+def _with_fold(function: Callable[[TrainingBlock], Part], block: TrainingBlock) -> tuple[Fold, Part]:
     return block.fold, function(block)
 
 
-def _each_stream(streams: Iterable[Stream], block: Block) -> Iterator[Floats]:
+def _each_stream(streams: Iterable[Stream], block: TrainingBlock) -> Iterator[Floats]:
     rows: dict[tuple[LevelInput, ...], Values] = {}
     for stream in streams:
         if stream.categories not in rows:
@@ -166,34 +166,36 @@ def _each_stream(streams: Iterable[Stream], block: Block) -> Iterator[Floats]:
         yield stream.values(rows[stream.categories])
 
 
-def _counted(streams: Sequence[Stream], block: Block) -> Any:
+def _counted(streams: Sequence[Stream], block: TrainingBlock) -> Any:
     return np.array([np.count_nonzero(~np.isnan(values)) for values in _each_stream(streams, block)])
 
 
 def _noted(
-    streams: Sequence[Stream], brackets: Mapping[int, Brackets], block: Block
+    streams: Sequence[Stream], brackets: Mapping[int, Brackets], block: TrainingBlock
 ) -> dict[tuple[int, Fold], Noted]:
     found = zip(brackets.items(), _each_stream((streams[index] for index in brackets), block), strict=True)
     salt = int(block.first_row * 2654435761 % 2**20)
     return {(index, block.fold): own.note(values, block.fold, salt) for (index, own), values in found}
 
 
-def _next_above(node: nodes.Number, value: float, block: Block) -> float:
+def _next_above(node: nodes.Number, value: float, block: TrainingBlock) -> float:
     found = block.values().number(node)
     return float(found[found > value].min(initial=np.inf))
 
 
-def _band_tally(band: nodes.Band, labels: tuple[str, ...], exposure: str | None, block: Block) -> Tally:
+def _band_tally(
+    band: nodes.Band, labels: tuple[str, ...], exposure: str | None, block: TrainingBlock
+) -> Tally:
     codes = block.values().code(band) % (len(labels) + 1)
     return tally_of(Coded([*labels, None], codes), block.weights, block.column(exposure))
 
 
-def _moments(numbers: tuple[nodes.Number, ...], block: Block) -> Moments:
+def _moments(numbers: tuple[nodes.Number, ...], block: TrainingBlock) -> Moments:
     rows = block.values()
     return Moments.of(np.array([rows.number(node) for node in numbers]), block.weights)
 
 
-def _by_group(node: nodes.Number, group: LevelInput, block: Block) -> Moments:
+def _by_group(node: nodes.Number, group: LevelInput, block: TrainingBlock) -> Moments:
     rows = block.values([group])
     return Moments.by_group(rows.number(node), rows.codes[group.column], len(group.levels), block.weights)
 

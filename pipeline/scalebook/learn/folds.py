@@ -20,7 +20,7 @@ _DISTINCT_TIMES = 2**17
 
 
 @dataclass(frozen=True)
-class Folds:
+class FoldRule:
     config: Config
     scheme: Literal["key", "row", "time", "column"]
     count: int = 0
@@ -40,18 +40,18 @@ class Folds:
         return list(range(self.count)), (hashes & 0xFFFFFFFF).astype(np.int64) % self.count
 
 
-def plan_folds(config: Config, source: Inputs, execution: Execution) -> Folds | None:
+def plan_folds(config: Config, source: Inputs, execution: Execution) -> FoldRule | None:
     if not config.model or not isinstance(config.model.penalty, str):
         return None
     count = config.model.folds
     if isinstance(count, str):
-        return Folds(config, "column")
+        return FoldRule(config, "column")
     if config.split.method == "time":
         starts = _block_starts(Splitter(config.split), source, count + 1, execution)
         # Two folds in time need three distinct times. With fewer, the rows are folded as if they had none.
         if len(starts) >= 2:
-            return Folds(config, "time", len(starts), starts)
-    return Folds(config, "key" if config.split.key else "row", count)
+            return FoldRule(config, "time", len(starts), starts)
+    return FoldRule(config, "key" if config.split.key else "row", count)
 
 
 def _training_times(splitter: Splitter, task: Task) -> tuple[Floats, Integers]:

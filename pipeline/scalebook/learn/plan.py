@@ -14,14 +14,14 @@ from scalebook.errors import DataError
 from scalebook.learn.evidence import Evidence, Stream, TrainingSet
 from scalebook.learn.scan import check_features
 from scalebook.learn.steps import NUMERIC_STEPS, groups, interactions, levels
-from scalebook.learn.steps.column import Column, Term, dummies
+from scalebook.learn.steps.column import NumericColumn, Term, dummies
 from scalebook.phrases import counted, listed, number_text
 
 
 @dataclass
-class Plan:
+class FeaturePlan:
     training: TrainingSet
-    categories: dict[str, levels.Categorical] = field(default_factory=dict)
+    categories: dict[str, levels.CategoricalColumn] = field(default_factory=dict)
     numeric: list[str] = field(default_factory=list)
     factors: list[Factor] = field(default_factory=list)
     terms: list[Term] = field(default_factory=list)
@@ -29,7 +29,7 @@ class Plan:
     dropped: list[Dropped] = field(default_factory=list)
 
 
-def plans(evidence: Evidence, spellings: Mapping[str, Mapping[str, str]]) -> list[Plan]:
+def plans(evidence: Evidence, spellings: Mapping[str, Mapping[str, str]]) -> list[FeaturePlan]:
     config = evidence.config
     shares = {
         name: [share for step in NUMERIC_STEPS for share in step.shares(config.steps_of(name))]
@@ -44,8 +44,8 @@ def plans(evidence: Evidence, spellings: Mapping[str, Mapping[str, str]]) -> lis
     return [_plan(training, spellings) for training in evidence.sets]
 
 
-def _plan(training: TrainingSet, spellings: Mapping[str, Mapping[str, str]]) -> Plan:
-    config, plan = training.config, Plan(training)
+def _plan(training: TrainingSet, spellings: Mapping[str, Mapping[str, str]]) -> FeaturePlan:
+    config, plan = training.config, FeaturePlan(training)
     columns = config.columns
     learned = {
         name: levels.learn(name, spellings[name], training) for name in (*columns.categorical, *config.groups)
@@ -60,7 +60,7 @@ def _plan(training: TrainingSet, spellings: Mapping[str, Mapping[str, str]]) -> 
         if not varies[index] and not gaps_vary:
             plan.dropped.append(Dropped(column=name, value=float(moments.minimum[index]) if count else None))
             continue
-        column = Column(name, steps, name, Value(name))
+        column = NumericColumn(name, steps, name, Value(name))
         for step in NUMERIC_STEPS:
             column = step.learn(column, training)
         parts[name] = column.terms
@@ -105,7 +105,7 @@ def _plan(training: TrainingSet, spellings: Mapping[str, Mapping[str, str]]) -> 
     return plan
 
 
-def _check(plan: Plan, config: Config) -> None:
+def _check(plan: FeaturePlan, config: Config) -> None:
     if plan.dropped and (config.scaling.constant == "error" or not plan.terms):
         raise _constant(plan.dropped, plan.training.summary.rows, config, others=bool(plan.terms))
     check_features(config, len(plan.terms), len(plan.training.folds))

@@ -19,20 +19,25 @@ from scalebook.design.evaluate import predictions
 from scalebook.design.levels import MISSING_LEVEL
 from scalebook.errors import DataError
 from scalebook.learn.distribution import distributions
-from scalebook.learn.models.cross_validation import Fit
-from scalebook.learn.scaling import Scaled, response_constants
+from scalebook.learn.models.cross_validation import ModelFit
+from scalebook.learn.scaling import ScaledPlan, response_constants
 from scalebook.learn.scan import Scan, Scanned
 from scalebook.numerics.moments import Moments
 from scalebook.phrases import listed, number_text
 from scalebook.scoring.scores import Scored, Scorer, scored
-from scalebook.statistics.blocks import Block
+from scalebook.statistics.blocks import TrainingBlock
 from scalebook.statistics.summary import ROWS
 
 _NORMAL_975 = 1.959963984540054
 
 
 def artifact_of(
-    found: Scaled, fit: Fit | None, scan: Scan, scanned: Scanned, order: Sequence[str], **lineage: Any
+    found: ScaledPlan,
+    fit: ModelFit | None,
+    scan: Scan,
+    scanned: Scanned,
+    order: Sequence[str],
+    **lineage: Any,
 ) -> Artifact:
     design = _design(found, scan, order)
     categories = _categories(found)
@@ -51,7 +56,7 @@ def artifact_of(
     )
 
 
-def _design(found: Scaled, scan: Scan, order: Sequence[str]) -> Design:
+def _design(found: ScaledPlan, scan: Scan, order: Sequence[str]) -> Design:
     plan, config, training = found.plan, scan.config, found.plan.training
     features, moments = found.features(), training.summary.moments
     ends_are_flags = np.isin([moments.minimum, moments.maximum], [0, 1]).all(axis=0)
@@ -78,7 +83,7 @@ def _design(found: Scaled, scan: Scan, order: Sequence[str]) -> Design:
     )
 
 
-def _categories(found: Scaled) -> list[Category]:
+def _categories(found: ScaledPlan) -> list[Category]:
     plan, categories = found.plan, []
     for name, one in plan.categories.items():
         raw = plan.training.summary.tallies[nodes.Level(name)]
@@ -96,7 +101,7 @@ def _categories(found: Scaled) -> list[Category]:
     return categories
 
 
-def _statistics(found: Scaled, design: Design, missing_levels: dict[str, int]) -> dict[str, Any]:
+def _statistics(found: ScaledPlan, design: Design, missing_levels: dict[str, int]) -> dict[str, Any]:
     training, moments, counts = found.plan.training, found.moments, found.observed
     missing = [
         missing_levels.get(one.column, training.summary.rows - count)
@@ -114,7 +119,7 @@ def _statistics(found: Scaled, design: Design, missing_levels: dict[str, int]) -
     }
 
 
-def _steps(found: Scaled, design: Design) -> dict[str, tuple[str, ...]]:
+def _steps(found: ScaledPlan, design: Design) -> dict[str, tuple[str, ...]]:
     """A column that is only filled with its mean and scaled has all that in its row of the table."""
     steps = {name: list(words) for name, words in found.plan.words.items()}
     config = found.plan.training.config
@@ -136,7 +141,7 @@ def _steps(found: Scaled, design: Design) -> dict[str, tuple[str, ...]]:
     return {name: tuple(words) for name, words in steps.items() if words}
 
 
-def _training(found: Scaled, scan: Scan, scanned: Scanned, design: Design) -> Training:
+def _training(found: ScaledPlan, scan: Scan, scanned: Scanned, design: Design) -> Training:
     assert scanned.sample is not None
     whole, dropped = found.plan.training.summary, {one.column for one in found.plan.dropped}
     plain, ddof = scanned.unweighted or whole.moments, scan.config.scaling.ddof
@@ -154,7 +159,7 @@ def _training(found: Scaled, scan: Scan, scanned: Scanned, design: Design) -> Tr
     )
 
 
-def _model(fit: Fit, design: Design) -> dict[str, Any]:
+def _model(fit: ModelFit, design: Design) -> dict[str, Any]:
     found, training = fit.scaled, fit.scaled.plan.training
     request, columns = training.config.model, training.config.columns
     assert request is not None
@@ -182,7 +187,7 @@ def _model(fit: Fit, design: Design) -> dict[str, Any]:
     return facts | _scores(found, replace(design, equation=equation)) | _errors(fit, design, equation)
 
 
-def _errors(fit: Fit, design: Design, equation: Equation) -> dict[str, Any]:
+def _errors(fit: ModelFit, design: Design, equation: Equation) -> dict[str, Any]:
     if fit.covariance is None:
         return {}
     found, critical = fit.scaled, _NORMAL_975
@@ -200,18 +205,18 @@ def _errors(fit: Fit, design: Design, equation: Equation) -> dict[str, Any]:
     }
 
 
-def _scored(design: Design, block: Block) -> Scored:
+def _scored(design: Design, block: TrainingBlock) -> Scored:
     extra = block.column(design.model.extra_column)
     return scored(design, block.values(design.categories), block.numbers[-1], block.weights, extra)
 
 
-def _negatives(design: Design, block: Block) -> int:
+def _negatives(design: Design, block: TrainingBlock) -> int:
     return int(
         (predictions(design, block.values(design.categories), block.column(design.model.offset)) < 0).sum()
     )
 
 
-def _overflow(found: Scaled, equation: Equation) -> DataError:
+def _overflow(found: ScaledPlan, equation: Equation) -> DataError:
     """A gamma loss grows only as the logarithm of a high prediction, so an optimum can overflow."""
     ends = np.array([found.moments.minimum, found.moments.maximum])
     reach = (np.array(equation.slopes) * (ends - found.center) / found.scale).max(axis=0)
@@ -222,7 +227,7 @@ def _overflow(found: Scaled, equation: Equation) -> DataError:
     )
 
 
-def _scores(found: Scaled, design: Design) -> dict[str, Any]:
+def _scores(found: ScaledPlan, design: Design) -> dict[str, Any]:
     training, equation = found.plan.training, design.model
     rows = training.evidence.rows
     if equation.family_name != "gaussian":

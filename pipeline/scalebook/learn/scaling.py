@@ -11,7 +11,7 @@ from scalebook.design.design import Feature
 from scalebook.errors import DataError
 from scalebook.learn.basis import observed_key
 from scalebook.learn.evidence import Stream, TrainingSet
-from scalebook.learn.plan import Plan
+from scalebook.learn.plan import FeaturePlan
 from scalebook.learn.steps.column import Term
 from scalebook.learn.steps.groups import QUARTILES
 from scalebook.numerics.arrays import Floats, Mask
@@ -21,10 +21,10 @@ from scalebook.statistics.summary import Summary
 
 
 @dataclass(frozen=True)
-class Scaled:
+class ScaledPlan:
     """The terms of a plan that vary in its rows."""
 
-    plan: Plan
+    plan: FeaturePlan
     terms: list[Term]
     moments: Moments  # of their values, with filled inputs
     observed: Floats  # the rows in which their inputs were not missing
@@ -67,18 +67,18 @@ class Scaled:
         return nodes.columns_of(term.value) if isinstance(term.value, nodes.Product) else [term.column]
 
 
-def _stream(plan: Plan, node: nodes.Number) -> Stream:
+def _stream(plan: FeaturePlan, node: nodes.Number) -> Stream:
     return Stream(
         node, tuple(plan.categories[name].input for name in nodes.columns_of(node) if name in plan.categories)
     )
 
 
-def quartile_wishes(plan: Plan) -> list[tuple[TrainingSet, Stream, float]]:
+def quartile_wishes(plan: FeaturePlan) -> list[tuple[TrainingSet, Stream, float]]:
     robust = [nodes.unfilled(term.value) for term in plan.terms if term.method == "robust"]
     return [(plan.training, _stream(plan, node), share) for node in robust for share in QUARTILES]
 
 
-def scaled(plan: Plan, summary: Summary) -> Scaled:
+def scaled(plan: FeaturePlan, summary: Summary) -> ScaledPlan:
     training = plan.training
     every = summary.moments_of([term.key for term in plan.terms])
     kept = np.flatnonzero(every.varies).tolist()
@@ -113,7 +113,7 @@ def scaled(plan: Plan, summary: Summary) -> Scaled:
             'Give it method = "standard" under [features], or use bands.',
         )
     constant = [term for term, varies in zip(plan.terms, every.varies, strict=True) if not varies]
-    found = Scaled(
+    found = ScaledPlan(
         plan, terms, moments, observed.count, deviation, center, np.where(flat, deviation, scale), constant
     )
     if training.is_whole:
@@ -121,7 +121,7 @@ def scaled(plan: Plan, summary: Summary) -> Scaled:
     return found
 
 
-def _refuse_constant(found: Scaled) -> None:
+def _refuse_constant(found: ScaledPlan) -> None:
     """A cell of an interaction that has no rows is nobody's column, so it is only left out."""
     names = [term.name for term in found.constant if not isinstance(term.value, nodes.Product)]
     training = found.plan.training

@@ -16,7 +16,7 @@ from scalebook.design.levels import MISSING_LEVEL, OTHER_LEVEL, Coded, read_leve
 from scalebook.design.nodes import Level, Value
 from scalebook.errors import DataError
 from scalebook.learn.distribution import sample_size
-from scalebook.learn.folds import Folds
+from scalebook.learn.folds import FoldRule
 from scalebook.numerics.arrays import Floats, Integers, Mask, new_matrix
 from scalebook.numerics.moments import Moments
 from scalebook.numerics.sample import NO_BOUND, Sample
@@ -26,7 +26,7 @@ from scalebook.sources.batch import Batch, Fault
 from scalebook.sources.table import PassedOver
 from scalebook.sources.tasks import Task, batches
 from scalebook.split.labels import TRAIN, Labels, Splitter
-from scalebook.statistics.blocks import Block, Fold
+from scalebook.statistics.blocks import Fold, TrainingBlock
 from scalebook.statistics.summary import Summary
 
 
@@ -40,7 +40,7 @@ class Scanned:
     # The lowest value of each column that is outside its function's domain, and where that value stands.
     # It is refused later, unless a learned clip brings it inside.
     lowest: dict[str, tuple[float, str]] = field(default_factory=dict)
-    blocks: list[Block] = field(default_factory=list)  # A merge drops them.
+    blocks: list[TrainingBlock] = field(default_factory=list)  # A merge drops them.
 
     def merge(self, other: "Scanned") -> "Scanned":
         folds = self.folds | {
@@ -106,7 +106,7 @@ class _Picked:
 class Scan:
     config: Config
     splitter: Splitter
-    folds: Folds | None
+    folds: FoldRule | None
     response: Response | None
     with_products: bool
     keeps_blocks: bool
@@ -127,10 +127,10 @@ class Scan:
     def _inputs(self) -> tuple[Value, ...]:
         return tuple(map(Value, self.columns))
 
-    def blocks(self, task: Task) -> list[Block]:
+    def blocks(self, task: Task) -> list[TrainingBlock]:
         return self._to_keep(self._read(task)[1])
 
-    def _to_keep(self, folds: list[Block]) -> list[Block]:
+    def _to_keep(self, folds: list[TrainingBlock]) -> list[TrainingBlock]:
         """A model's passes are quickest on short runs of rows, and those for quantiles on long ones."""
         return [run for whole in folds for run in whole.runs()] if self.config.model else folds
 
@@ -159,7 +159,7 @@ class Scan:
             blocks=self._to_keep(folds) if self.keeps_blocks else [],
         )
 
-    def _read(self, task: Task) -> tuple[Scanned, list[Block]]:
+    def _read(self, task: Task) -> tuple[Scanned, list[TrainingBlock]]:
         """The counts and the sample, then each fold's rows."""
         counts, picks = np.zeros(3, np.int64), []
         for batch in batches(task):
@@ -191,7 +191,7 @@ class Scan:
         row_numbers = np.concatenate([one.batch.row_numbers() for one in picks])
         members = _members(picks)
         folds = [
-            Block(
+            TrainingBlock(
                 fold,
                 self.columns,
                 matrix[:, rows] if isinstance(rows, slice) else np.take(matrix, rows, axis=1),

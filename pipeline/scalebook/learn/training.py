@@ -19,12 +19,12 @@ from scalebook.files.data_file import unchanged
 from scalebook.files.locations import Location, version_of
 from scalebook.learn import basis as basing
 from scalebook.learn.evidence import Evidence
-from scalebook.learn.folds import Folds, plan_folds
+from scalebook.learn.folds import FoldRule, plan_folds
 from scalebook.learn.models import least_squares
-from scalebook.learn.models.cross_validation import Fit
+from scalebook.learn.models.cross_validation import ModelFit
 from scalebook.learn.plan import plans
 from scalebook.learn.result import artifact_of
-from scalebook.learn.scaling import Scaled, quartile_wishes, scaled
+from scalebook.learn.scaling import ScaledPlan, quartile_wishes, scaled
 from scalebook.learn.scan import Scan, Scanned, check_limits
 from scalebook.learn.sources import Sources
 from scalebook.learn.steps.levels import merged_spellings
@@ -34,7 +34,14 @@ from scalebook.phrases import counted
 from scalebook.sources.passes import Digests, cluster_tasks, over_tasks
 from scalebook.sources.table import mentions
 from scalebook.sources.tasks import Inputs, task_rows
-from scalebook.statistics.blocks import MEMORY, Block, ClusterRows, RereadRows, Rows, SpooledRows
+from scalebook.statistics.blocks import (
+    MEMORY,
+    Blocks,
+    ClusterBlocks,
+    RereadBlocks,
+    SpooledBlocks,
+    TrainingBlock,
+)
 from scalebook.statistics.summary import added
 
 
@@ -99,12 +106,12 @@ def _is_plain(config: Config) -> bool:
 
 def _first_pass(
     scan: Scan, source: Inputs, execution: Execution, stack: ExitStack
-) -> tuple[Scanned, Rows[Block]]:
+) -> tuple[Scanned, Blocks[TrainingBlock]]:
     config, names = scan.config, source.inputs[0].contract.names
     needs_rows = not _is_plain(config) or bool(config.model and not scan.with_products)
     # Merging a matrix per fold costs as much as several rows per column, so wide tasks take more rows.
     size = max(task_rows(len(names)), 8 * len(names) if scan.folds else 0)
-    spooled = stack.enter_context(SpooledRows[Block](execution.workers))
+    spooled = stack.enter_context(SpooledBlocks[TrainingBlock](execution.workers))
     scanned = Scanned(np.zeros(len(PARTITIONS), np.int64))
     # Squared error needs its rows again only to count negative predictions, so it keeps them while they fit.
     may_fit = 8 * len(scan.columns) * (source.height or 0) < MEMORY
@@ -126,8 +133,10 @@ def _first_pass(
     if execution.scheduler and needs_rows:
         client = stack.enter_context(connected(execution.scheduler))
         calls = cluster_tasks(scan.blocks, source, names, size, execution.scheduler)
-        return scanned, ClusterRows(client, [client.submit(call, pure=False) for call in calls])
-    return scanned, spooled if scan.keeps_blocks else RereadRows(scan.blocks, source, names, size, execution)
+        return scanned, ClusterBlocks(client, [client.submit(call, pure=False) for call in calls])
+    return scanned, spooled if scan.keeps_blocks else RereadBlocks(
+        scan.blocks, source, names, size, execution
+    )
 
 
 def _check_limits(config: Config, scanned: Scanned) -> None:
@@ -150,8 +159,11 @@ def _with_merged_spellings(config: Config, scanned: Scanned) -> tuple[Scanned, d
 
 
 def _learn(
-    evidence: Evidence, spellings: Mapping[str, Mapping[str, str]], folds: Folds | None, execution: Execution
-) -> tuple[Scaled, Fit | None]:
+    evidence: Evidence,
+    spellings: Mapping[str, Mapping[str, str]],
+    folds: FoldRule | None,
+    execution: Execution,
+) -> tuple[ScaledPlan, ModelFit | None]:
     model = evidence.config.model
     if folds and len(evidence.sets) < 3:
         found = counted(len(evidence.folds) - (folds.scheme == "time"), "fold")

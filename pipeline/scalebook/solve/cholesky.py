@@ -11,7 +11,7 @@ from scalebook.numerics.arrays import Floats, Integers, Mask
 _SMALL = 96  # Up to this size a fresh solve is quicker than the bookkeeping, and needs no SciPy.
 
 
-class Faces:
+class ActiveSetCholesky:
     """For one matrix. Another diagonal starts the factor afresh."""
 
     def __init__(self) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 from scalebook.errors import DataError
 from scalebook.numerics.arrays import Floats, Integers
 from scalebook.phrases import listed
-from scalebook.solve.cholesky import Faces
+from scalebook.solve.cholesky import ActiveSetCholesky
 
 CONDITION_LIMIT = 1e10
 KKT_LIMIT = 1e-9
@@ -21,7 +21,7 @@ KKT_LIMIT = 1e-9
 _ROUNDING = 1e-14
 
 
-class Unsolvable(DataError):
+class UnsolvableError(DataError):
     """At this penalty. A larger one may do."""
 
 
@@ -66,7 +66,7 @@ def solve(problem: Quadratic, penalty: float, l1_ratio: float, start: Floats | N
         theta = (
             _lasso_path(problem, [penalty], l1_ratio)[0]
             if start is None
-            else descend(problem, l1, l2, start, Faces())
+            else descend(problem, l1, l2, start, ActiveSetCholesky())
         )
     gradient = problem.cross - problem.gram @ theta - l2 * theta
     # Features whose gradient is at the bound: those in the model, and any that could stand in for them.
@@ -94,7 +94,7 @@ def path(problem: Quadratic, penalties: Floats, l1_ratio: float) -> Floats:
         else:
             _lasso_path(problem, positive.tolist(), l1_ratio, found, check=True)
         found += [solve(problem, 0.0, l1_ratio).theta] * (len(penalties) - len(positive))
-    except Unsolvable:
+    except UnsolvableError:
         if not found:
             raise
     return np.array(found)
@@ -128,7 +128,7 @@ def _lasso_path(
 ) -> list[Floats]:
     """Solutions are added to `found` as they come, so those before a failure are kept."""
     theta = problem.at_infinity()
-    faces = Faces()
+    faces = ActiveSetCholesky()
     found = [] if found is None else found
     reached = problem.zeroing_penalty(l1_ratio) if l1_ratio else 0.0
     floor = reached * 1e-12
@@ -145,7 +145,7 @@ def _lasso_path(
     return found
 
 
-def descend(problem: Quadratic, l1: Floats, l2: Floats, theta: Floats, faces: Faces) -> Floats:
+def descend(problem: Quadratic, l1: Floats, l2: Floats, theta: Floats, faces: ActiveSetCholesky) -> Floats:
     gram, cross, free = problem.gram, problem.cross, l1 == 0
     largest, full_steps = np.abs(cross).max(initial=0), 0
 
@@ -222,7 +222,7 @@ def _on_face(
     remedy = "Remove the redundant ones, or raise model.penalty."
     if any(":" in name for name in names):
         remedy += " If a level never occurs with an interaction's reference level, choose another reference."
-    raise Unsolvable(
+    raise UnsolvableError(
         f"the model cannot be solved accurately at penalty {penalty * problem.unit:g}: these features are "
         f"collinear, or outnumber the rows (condition number above {CONDITION_LIMIT:.0e}): {listed(names)}",
         remedy,
@@ -238,7 +238,7 @@ def checked_residual(
     breach = np.where(theta == 0, np.abs(gradient) - l1, np.abs(gradient - l1 * np.sign(theta)))
     residual = float(breach.max(initial=0)) / (problem.deviation or 1)
     if not residual <= limit:
-        raise Unsolvable(
+        raise UnsolvableError(
             f"the model cannot be solved accurately at penalty {penalty * problem.unit:g}: its optimality "
             f"residual stays at {residual:.1e}, most of all for {problem.names[int(np.argmax(breach))]}",
             "Remove nearly collinear features, or raise the penalty.",

@@ -69,7 +69,7 @@ def _canonical(cells: pl.Series, text: pl.Series) -> pl.Series:
 
 
 @dataclass(frozen=True)
-class _Sample:
+class _FirstKeys:
     """The first keys of one file."""
 
     file: str
@@ -108,7 +108,7 @@ def refuse_mixed_spellings(inputs: Sequence[Input], names: Sequence[str]) -> Non
         samples = []
         for one in having:
             for chunk in one.chunks(Selection([name], 2**12)):
-                samples.append(_Sample(one.table.name, key_text(joined([Piece(one, chunk, 0)]), name)))
+                samples.append(_FirstKeys(one.table.name, key_text(joined([Piece(one, chunk, 0)]), name)))
                 break
         padded = next(filter(None, (sample.first("^0[0-9]+$") for sample in samples)), "")
         by_zeros = [("^0[0-9]+$", f"^[1-9][0-9]{{0,{len(padded) - 2}}}$")] if padded else []
@@ -121,7 +121,7 @@ def refuse_mixed_spellings(inputs: Sequence[Input], names: Sequence[str]) -> Non
             _refuse_respelled(name, samples)
 
 
-def _refuse_respelled(name: str, samples: Sequence[_Sample]) -> None:
+def _refuse_respelled(name: str, samples: Sequence[_FirstKeys]) -> None:
     """Keys that differ between files, and never within one, only by case, padding, marks or quotes."""
     rows = max(_SAMPLED_KEYS // len(samples), 64)
     keys = pl.concat(

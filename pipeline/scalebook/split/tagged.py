@@ -20,7 +20,7 @@ _RANGE_BITS = 6
 Tagged = tuple[Hashes, Integers]  # a tag for each hash
 
 
-class _Ranges(ExitStack):
+class _HashRanges(ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self._spools = [self.enter_context(Spool[Tagged](2**19)) for _ in range(2**_RANGE_BITS)]
@@ -44,7 +44,7 @@ class _Ranges(ExitStack):
 def strata_cuts(rule: Split, keys: Iterable[tuple[Hashes, Coded]]) -> dict[str | None, int]:
     """For each level, the hash below which lies its validation share, to the nearest key."""
     tags: dict[str | None, int] = {}
-    with _Ranges() as ranges:
+    with _HashRanges() as ranges:
         for hashes, (levels, codes) in keys:
             ranges.add(hashes, np.array([tags.setdefault(level, len(tags)) for level in levels])[codes])
             if len(tags) > limits.LEVELS:
@@ -80,7 +80,7 @@ def _distinct(rule: Split, levels: list[str | None], hashes: Hashes, tags: Integ
 
 def shared_rows(keys: Iterable[Tagged]) -> int:
     """Of the rows tagged 1, how many have a key that a row tagged 0 has too."""
-    with _Ranges() as ranges:
+    with _HashRanges() as ranges:
         for hashes, tags in keys:
             ranges.add(hashes, tags)
         return sum(int(np.isin(hashes[tags == 1], hashes[tags == 0]).sum()) for hashes, tags in ranges)

@@ -28,7 +28,7 @@ Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Block:
+class TrainingBlock:
     """Training rows of one fold, before any step."""
 
     fold: Fold
@@ -45,7 +45,7 @@ class Block:
     def column(self, name: str | None) -> Floats | None:
         return None if name is None else self.numbers[self.columns.index(name)]
 
-    def runs(self) -> Iterator["Block"]:
+    def runs(self) -> Iterator["TrainingBlock"]:
         """Copies, of a size that stays in the processor's cache while the steps are evaluated."""
         pieces = -(-len(self) // RUN_ROWS)
         for start, stop in pairwise(len(self) * piece // pieces for piece in range(pieces + 1)):
@@ -71,7 +71,7 @@ class Block:
         return Values(len(self), dict(zip(self.columns, self.numbers, strict=True)), codes, complete)
 
 
-class Rows(ExitStack, ABC, Generic[Item]):
+class Blocks(ExitStack, ABC, Generic[Item]):
     """The blocks are the same, and come in the same order, wherever they are kept."""
 
     workers: int | None = None
@@ -79,15 +79,15 @@ class Rows(ExitStack, ABC, Generic[Item]):
     @abstractmethod
     def map(self, function: Callable[[Item], Result]) -> Iterator[Result]: ...
 
-    def derived(self, function: Callable[[Item], Result]) -> "Rows[Result]":
+    def derived(self, function: Callable[[Item], Result]) -> "Blocks[Result]":
         """Keep what the function makes of each block."""
-        kept = SpooledRows[Result](self.workers, 4 * MEMORY)
+        kept = SpooledBlocks[Result](self.workers, 4 * MEMORY)
         for item in self.map(function):
             kept.spool.append(item)
         return kept
 
 
-class SpooledRows(Rows[Item]):
+class SpooledBlocks(Blocks[Item]):
     def __init__(self, workers: int | None, memory: int = MEMORY) -> None:
         super().__init__()
         self.spool = self.enter_context(Spool[Item](memory))
@@ -105,7 +105,7 @@ def _each(function: Callable[[Any], Any], nested: list[list[Any]]) -> list[list[
         return [[function(item) for item in items] for items in nested]
 
 
-class ClusterRows(Rows[Item]):
+class ClusterBlocks(Blocks[Item]):
     """They stay with the workers. Dask spills them to disk, and makes a lost worker's again."""
 
     def __init__(self, client: Any, futures: list[Any]) -> None:
@@ -123,22 +123,22 @@ class ClusterRows(Rows[Item]):
             for item in items
         )
 
-    def derived(self, function: Callable[[Item], Result]) -> "Rows[Result]":
-        return ClusterRows(self._client, list(self._submitted(function)))
+    def derived(self, function: Callable[[Item], Result]) -> "Blocks[Result]":
+        return ClusterBlocks(self._client, list(self._submitted(function)))
 
 
 def _on_blocks(
-    function: Callable[[Block], Result], blocks_of: Callable[[Task], list[Block]], task: Task
+    function: Callable[[TrainingBlock], Result], blocks_of: Callable[[Task], list[TrainingBlock]], task: Task
 ) -> list[Result]:
     return list(map(function, blocks_of(task)))
 
 
-class RereadRows(Rows[Block]):
+class RereadBlocks(Blocks[TrainingBlock]):
     """For a fit that was not expected to need its rows again."""
 
     def __init__(
         self,
-        blocks_of: Callable[[Task], list[Block]],
+        blocks_of: Callable[[Task], list[TrainingBlock]],
         source: Inputs,
         columns: Sequence[str],
         rows: int,
@@ -147,6 +147,6 @@ class RereadRows(Rows[Block]):
         super().__init__()
         self._blocks_of, self._pass = blocks_of, (source, columns, rows, execution)
 
-    def map(self, function: Callable[[Block], Result]) -> Iterator[Result]:
+    def map(self, function: Callable[[TrainingBlock], Result]) -> Iterator[Result]:
         with over_tasks(partial(_on_blocks, function, self._blocks_of), *self._pass) as lists:
             yield from (item for items in lists for item in items)

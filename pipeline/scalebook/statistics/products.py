@@ -15,7 +15,7 @@ from scalebook.design.levels import Coded
 from scalebook.numerics.arrays import Floats, Mask
 
 
-class Key(NamedTuple):
+class ColumnKey(NamedTuple):
     """Names a column of the matrix: a number, one level of a code, or where either is observed."""
 
     node: Hashable
@@ -24,8 +24,8 @@ class Key(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Products:
-    keys: tuple[Key, ...]  # for rows 1 onward; row 0 is the column of ones
+class CrossProducts:
+    keys: tuple[ColumnKey, ...]  # for rows 1 onward; row 0 is the column of ones
     origin: Floats
     matrix: Floats
 
@@ -38,11 +38,15 @@ class Products:
         gaps: Mask,
         categories: Mapping[Any, Coded],
         weights: Floats | None,
-    ) -> "Products":
+    ) -> "CrossProducts":
         gappy = np.flatnonzero(gaps)
-        keys = [Key(name) for name in names] + [Key(names[index], observed=True) for index in gappy.tolist()]
+        keys = [ColumnKey(name) for name in names] + [
+            ColumnKey(names[index], observed=True) for index in gappy.tolist()
+        ]
         keys += [
-            Key(node, level, level is None) for node, coded in categories.items() for level in coded.levels
+            ColumnKey(node, level, level is None)
+            for node, coded in categories.items()
+            for level in coded.levels
         ]
         size, numbers = len(keys) + 1, len(names) + 1
         matrix = np.zeros((size, size))
@@ -68,7 +72,7 @@ class Products:
             matrix += block @ block.T
         return cls(tuple(keys), np.concatenate([origin, np.zeros(size - numbers)]), matrix)
 
-    def about(self, keys: Sequence[Key], origin: Floats) -> Floats:
+    def about(self, keys: Sequence[ColumnKey], origin: Floats) -> Floats:
         """The matrix for these keys and origins. A level that never occurred is a column of zeros."""
         position = {key: index for index, key in enumerate(self.keys, 1)}
         ones, zeros = 0, len(self.keys) + 1
@@ -91,7 +95,7 @@ class Products:
         moved -= moved[:, :1] * step
         return moved
 
-    def renamed(self, names: Mapping[Key, Key]) -> "Products":
+    def renamed(self, names: Mapping[ColumnKey, ColumnKey]) -> "CrossProducts":
         """With the columns of levels that now have one name added up."""
         new = [names.get(key, key) for key in self.keys]
         position = {key: index for index, key in enumerate(dict.fromkeys(new), 1)}
@@ -100,13 +104,13 @@ class Products:
         origin = np.zeros(len(position))
         np.add.at(matrix, np.ix_(moved, moved), self.matrix)
         origin[moved[1:] - 1] = self.origin
-        return Products(tuple(position), origin, matrix)
+        return CrossProducts(tuple(position), origin, matrix)
 
-    def merge(self, other: "Products", origin: Floats) -> "Products":
+    def merge(self, other: "CrossProducts", origin: Floats) -> "CrossProducts":
         """`origin` is for the numbers, which both sides list first."""
         if self.keys == other.keys and not any(key.observed for key in self.keys):
             origin = np.concatenate([origin, np.zeros(len(self.keys) - len(origin))])
-            return Products(self.keys, origin, self._shifted(origin) + other._shifted(origin))
+            return CrossProducts(self.keys, origin, self._shifted(origin) + other._shifted(origin))
         keys = tuple(dict.fromkeys(self.keys + other.keys))
         origin = np.concatenate([origin, np.zeros(len(keys) - len(origin))])
-        return Products(keys, origin, self.about(keys, origin) + other.about(keys, origin))
+        return CrossProducts(keys, origin, self.about(keys, origin) + other.about(keys, origin))

@@ -11,7 +11,7 @@ from scalebook.design.levels import Coded
 from scalebook.design.nodes import Code, Number
 from scalebook.numerics.arrays import Floats, Mask
 from scalebook.numerics.moments import Moments
-from scalebook.statistics.products import Key, Products
+from scalebook.statistics.products import ColumnKey, CrossProducts
 
 # For each level, with None for missing: its rows, weight, sum of squared weights, and size.
 Tally = dict[str | None, Floats]
@@ -40,7 +40,7 @@ class Summary:
     numbers: tuple[Number, ...]
     moments: Moments  # of the numbers
     tallies: dict[Code, Tally]
-    products: Products | None
+    products: CrossProducts | None
 
     @classmethod
     def of(
@@ -57,7 +57,7 @@ class Summary:
         rows = values.shape[1]
         tallies = {code: tally_of(coded, weights, exposure) for code, coded in codes.items()}
         products = (
-            Products.of(numbers, values, moments.origin, gaps, codes, weights) if with_products else None
+            CrossProducts.of(numbers, values, moments.origin, gaps, codes, weights) if with_products else None
         )
         return cls(
             rows, float(rows if weights is None else weights.sum()), numbers, moments, tallies, products
@@ -77,7 +77,7 @@ class Summary:
         for level, sums in self.tallies[code].items():
             name = None if level is None else names.get(level, level)
             tally[name] = tally[name] + sums if name in tally else sums
-        keys = {Key(code, old): Key(code, new) for old, new in names.items()}
+        keys = {ColumnKey(code, old): ColumnKey(code, new) for old, new in names.items()}
         return replace(
             self, tallies=self.tallies | {code: tally}, products=self.products and self.products.renamed(keys)
         )
@@ -86,10 +86,10 @@ class Summary:
     def position(self) -> dict[object, int]:
         return {number: index for index, number in enumerate(self.numbers)}
 
-    def has(self, key: Key) -> bool:
+    def has(self, key: ColumnKey) -> bool:
         return key.node in (self.position if key.level is None else self.tallies)
 
-    def moments_of(self, keys: Sequence[Key]) -> Moments:
+    def moments_of(self, keys: Sequence[ColumnKey]) -> Moments:
         """Those of a dummy follow from its level's tally."""
         table = np.column_stack(list(vars(self.moments).values()))
         totals: dict[object, list[float]] = {
@@ -100,7 +100,7 @@ class Summary:
             for code, tally in self.tallies.items()
         }
 
-        def dummy(key: Key) -> list[float]:
+        def dummy(key: ColumnKey) -> list[float]:
             rows, weight, squares = totals[key.node]
             own_rows, own = self.tallies[key.node].get(key.level, (0, 0))[:2]  # type: ignore[index]
             share, spread = (own / weight, own * (weight - own) / weight) if weight else (0, 0)

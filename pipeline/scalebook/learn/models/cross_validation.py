@@ -8,20 +8,20 @@ import numpy as np
 from scalebook.artifact.manifest import Curve
 from scalebook.config import Model
 from scalebook.errors import DataError
-from scalebook.learn.folds import Folds
-from scalebook.learn.scaling import Scaled
+from scalebook.learn.folds import FoldRule
+from scalebook.learn.scaling import ScaledPlan
 from scalebook.numerics.arrays import Floats
-from scalebook.solve.quadratic import Quadratic, Unsolvable
+from scalebook.solve.quadratic import Quadratic, UnsolvableError
 
 _GRID_POINTS = 100
 _LARGEST_RIDGE = 1000.0
 
 
 @dataclass(frozen=True)
-class Fit:
+class ModelFit:
     """On the standardized features: each less its mean, over its deviation."""
 
-    scaled: Scaled
+    scaled: ScaledPlan
     intercept: float
     slopes: Floats
     penalty: float
@@ -57,12 +57,12 @@ def grid_of(model: Model, problem: Quadratic, size: float = 1.0) -> Floats:
 
 def chosen_fit(
     model: Model,
-    folds: Folds,
+    folds: FoldRule,
     grid: Floats,
     scores: Sequence[tuple[Floats, float]],
     path: Floats,
-    fit_at: Callable[[int], Fit],
-) -> Fit:
+    fit_at: Callable[[int], ModelFit],
+) -> ModelFit:
     """`scores` has each fold's held-out deviances and weight.
 
     A path stops at a penalty that cannot be solved.
@@ -81,7 +81,7 @@ def chosen_fit(
         try:
             fit = fit_at(chosen)
             break
-        except Unsolvable:
+        except UnsolvableError:
             count = chosen
             if not count:
                 raise

@@ -10,16 +10,16 @@ import numpy as np
 
 from scalebook.design.design import Factor
 from scalebook.design.levels import LevelInput
-from scalebook.learn.models.newton import Model, Problem, Solver
+from scalebook.learn.models.newton import GlmProblem, Iterate, NewtonSolver
 from scalebook.numerics.arrays import Floats, Mask
 from scalebook.phrases import listed
-from scalebook.solve.quadratic import CONDITION_LIMIT, Unsolvable
-from scalebook.statistics.blocks import Block
+from scalebook.solve.quadratic import CONDITION_LIMIT, UnsolvableError
+from scalebook.statistics.blocks import TrainingBlock
 
 _FAR = 1e6  # on the link's scale
 
 
-def refuse_divergence(solver: Solver, model: Model) -> None:
+def refuse_divergence(solver: NewtonSolver, model: Iterate) -> None:
     """Without a finite optimum, the steps go on in a direction where the loss has lost its curvature.
 
     An extreme value takes the curvature away too. But then the other rows' loss rises further on.
@@ -42,7 +42,7 @@ def refuse_divergence(solver: Solver, model: Model) -> None:
         raise _refusal(problem, problem.suspicion)
 
 
-def refuse_lost_curvature(model: Model) -> None:
+def refuse_lost_curvature(model: Iterate) -> None:
     """After the last step. Rounding may have ended a divergence before it was proved."""
     if model.problem.suspicion:
         sizes = np.linalg.eigvalsh(model.hessian[np.ix_(_free(model), _free(model))])
@@ -50,13 +50,13 @@ def refuse_lost_curvature(model: Model) -> None:
             raise _refusal(model.problem, f"{model.problem.suspicion}, or has extreme values that nearly do")
 
 
-def _free(model: Model) -> Mask:
+def _free(model: Iterate) -> Mask:
     return np.asarray((model.problem.factors == 0) | (model.penalty == 0))
 
 
-def _refusal(problem: Problem, cause: str) -> Unsolvable:
+def _refusal(problem: GlmProblem, cause: str) -> UnsolvableError:
     where = "" if problem.training.is_whole else " in the rows that one of the folds learns from"
-    return Unsolvable(
+    return UnsolvableError(
         f"the model has no finite optimum without a penalty{where}: {cause}",
         "Give model.penalty a value above 0 and leave that column penalised, pool thin levels, "
         "or clip or remove the column.",
@@ -64,7 +64,7 @@ def _refusal(problem: Problem, cause: str) -> Unsolvable:
 
 
 def _outcomes(
-    categories: Sequence[LevelInput], factors: Sequence[Factor], target: str, block: Block
+    categories: Sequence[LevelInput], factors: Sequence[Factor], target: str, block: TrainingBlock
 ) -> Floats:
     """For each level in turn: its rows, and the sum of its targets."""
     values, found = block.values(categories), []
@@ -75,7 +75,7 @@ def _outcomes(
     return np.hstack([np.empty((2, 0)), *found])
 
 
-def _settled_levels(problem: Problem, solver: Solver) -> Iterator[str]:
+def _settled_levels(problem: GlmProblem, solver: NewtonSolver) -> Iterator[str]:
     """Levels in which the target is always at the edge of what the family allows."""
     plan, training, config = problem.scaled.plan, problem.training, problem.training.config
     assert config.model is not None

@@ -12,21 +12,21 @@ from scalebook.design.families import family_of, linked
 from scalebook.errors import DataError
 from scalebook.learn.basis import Basis, summaries
 from scalebook.learn.evidence import Evidence, TrainingSet
-from scalebook.learn.folds import Folds
-from scalebook.learn.models.cross_validation import Fit, chosen_fit, grid_of
+from scalebook.learn.folds import FoldRule
+from scalebook.learn.models.cross_validation import ModelFit, chosen_fit, grid_of
 from scalebook.learn.models.divergence import refuse_divergence, refuse_lost_curvature
-from scalebook.learn.models.likelihood import Layout
-from scalebook.learn.models.newton import INFINITE_PENALTY, MOST_PASSES, Model, Problem, Solver
+from scalebook.learn.models.likelihood import ColumnLayout
+from scalebook.learn.models.newton import INFINITE_PENALTY, MOST_PASSES, GlmProblem, Iterate, NewtonSolver
 from scalebook.learn.scaling import scaled
 from scalebook.numerics.arrays import Floats
 from scalebook.parallel.threads import Execution
-from scalebook.solve.quadratic import KKT_LIMIT, Unsolvable, checked_residual, solve
+from scalebook.solve.quadratic import KKT_LIMIT, UnsolvableError, checked_residual, solve
 
 _STAGES = 8  # A path is followed in about this many stages, each a few penalties wide.
 _HESSIAN_CELLS = 2**24  # over the models of one stage
 
 
-def fit(bases: Sequence[Basis], evidence: Evidence, folds: Folds | None, execution: Execution) -> Fit:
+def fit(bases: Sequence[Basis], evidence: Evidence, folds: FoldRule | None, execution: Execution) -> ModelFit:
     model = evidence.config.model
     assert model is not None
     with ExitStack() as stack:
@@ -43,7 +43,7 @@ def fit(bases: Sequence[Basis], evidence: Evidence, folds: Folds | None, executi
                 others += _paths(*_start(basis, evidence, execution, own), grid, model.l1_ratio)
             done += len(basis.plans)
 
-        def fit_at(index: int) -> Fit:
+        def fit_at(index: int) -> ModelFit:
             start = replace(
                 null.at(float(grid[index]), model.l1_ratio), trial=path.thetas[index], loss=math.inf
             )
@@ -55,7 +55,7 @@ def fit(bases: Sequence[Basis], evidence: Evidence, folds: Folds | None, executi
 
 def _start(
     basis: Basis, evidence: Evidence, execution: Execution, stack: ExitStack
-) -> tuple[Solver, list[Model]]:
+) -> tuple[NewtonSolver, list[Iterate]]:
     """The basis's rows, and each of its training sets' model at an infinite penalty."""
     request = evidence.config.model
     rounds = list(summaries(basis, evidence, with_products=False))
@@ -63,15 +63,17 @@ def _start(
     _, summary, held_out = rounds[0]
     # Any number may have gaps in rows that this summary does not cover.
     covered = summary if held_out is None else summary.merge(held_out)
-    layout = Layout.of(basis, covered, evidence.sets[0].summary.rows)
+    layout = ColumnLayout.of(basis, covered, evidence.sets[0].summary.rows)
     family = family_of(request.family, request.power)
     rows = stack.enter_context(evidence.rows.derived(layout.encode))
-    solver = Solver(family, rows, execution.workers, slow=0.15 if layout.dense_width <= 16 else 0.3)
+    solver = NewtonSolver(family, rows, execution.workers, slow=0.15 if layout.dense_width <= 16 else 0.3)
     nulls = []
     for plan, summary, _ in rounds:
         found = scaled(plan, summary)
         theta = np.append(_first_intercept(plan.training, solver), np.zeros(len(found.terms)))
-        nulls.append(Model(Problem(found, layout.standardizer(found)), INFINITE_PENALTY, 1.0, theta, theta))
+        nulls.append(
+            Iterate(GlmProblem(found, layout.standardizer(found)), INFINITE_PENALTY, 1.0, theta, theta)
+        )
     for one in nulls[1:] if len(nulls) > 2 and summary.rows > 10**5 else ():
         one.wants_hessian = False
     check = partial(refuse_divergence, solver) if request.unpenalised else None
@@ -87,7 +89,7 @@ def _start(
     return solver, nulls
 
 
-def _first_intercept(training: TrainingSet, solver: Solver) -> float:
+def _first_intercept(training: TrainingSet, solver: NewtonSolver) -> float:
     columns = training.config.columns
     target = training.moments(str(columns.target))
     rate = target.origin / training.moments(columns.exposure).origin if columns.exposure else target.origin
@@ -102,12 +104,12 @@ def _first_intercept(training: TrainingSet, solver: Solver) -> float:
 
 
 class _Path:
-    def __init__(self, null: Model) -> None:
+    def __init__(self, null: Iterate) -> None:
         self.last, self.weight = null, null.problem.held_out_weight
         self.thetas, self.deviances = list[Floats](), list[float]()
 
 
-def _paths(solver: Solver, nulls: Sequence[Model], grid: Floats, l1_ratio: float) -> list[_Path]:
+def _paths(solver: NewtonSolver, nulls: Sequence[Iterate], grid: Floats, l1_ratio: float) -> list[_Path]:
     paths = [_Path(null) for null in nulls]
     rows = nulls[0].problem.training.summary.rows
     width = max(
@@ -135,7 +137,7 @@ def _paths(solver: Solver, nulls: Sequence[Model], grid: Floats, l1_ratio: float
     return paths
 
 
-def _final(solver: Solver, null: Model, model: Model) -> Fit:
+def _final(solver: NewtonSolver, null: Iterate, model: Iterate) -> ModelFit:
     """With its own Hessian in every pass, until only rounding is left."""
     deviance, before = 2 * null.loss, math.inf
     if not model.penalty:
@@ -162,12 +164,12 @@ def _final(solver: Solver, null: Model, model: Model) -> Fit:
     solution = solve(quadratic, penalty, model.l1_ratio, model.theta)
     covariance = None if model.penalty else _covariance(solver, model)
     theta = solution.theta
-    return Fit(
+    return ModelFit(
         model.problem.scaled, float(theta[0]), theta[1:], model.penalty, residual, solution.unique, covariance
     )
 
 
-def _covariance(solver: Solver, model: Model) -> Floats | None:
+def _covariance(solver: NewtonSolver, model: Iterate) -> Floats | None:
     freedom = model.problem.training.summary.rows - len(model.theta)
     sums = solver.evaluate([model], expected=True)
     if solver.family.has_dispersion and freedom < 1:
@@ -176,8 +178,8 @@ def _covariance(solver: Solver, model: Model) -> Floats | None:
     return np.asarray(dispersion * np.linalg.inv(model.problem.hessian(sums.hessians[0])), np.float64)
 
 
-def _stuck(model: Model) -> Unsolvable:
-    return Unsolvable(
+def _stuck(model: Iterate) -> UnsolvableError:
+    return UnsolvableError(
         f"the model did not converge at penalty {model.penalty:g} in {MOST_PASSES} passes",
         "Raise model.penalty, clip features that have extreme values, or remove nearly collinear ones.",
     )

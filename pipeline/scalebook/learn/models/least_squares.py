@@ -10,14 +10,14 @@ from scalebook.config import Config
 from scalebook.design import nodes
 from scalebook.learn.basis import Basis, summaries
 from scalebook.learn.evidence import Evidence
-from scalebook.learn.folds import Folds
-from scalebook.learn.models.cross_validation import Fit, chosen_fit, grid_of
-from scalebook.learn.plan import Plan
-from scalebook.learn.scaling import Scaled, response_constants, scaled
+from scalebook.learn.folds import FoldRule
+from scalebook.learn.models.cross_validation import ModelFit, chosen_fit, grid_of
+from scalebook.learn.plan import FeaturePlan
+from scalebook.learn.scaling import ScaledPlan, response_constants, scaled
 from scalebook.numerics.arrays import Floats
 from scalebook.parallel.threads import Execution, in_order
 from scalebook.solve.quadratic import Quadratic, path, solve
-from scalebook.statistics.products import Key
+from scalebook.statistics.products import ColumnKey
 from scalebook.statistics.summary import Summary
 
 
@@ -28,9 +28,9 @@ def response_of(config: Config) -> nodes.Number:
 
 
 @dataclass(frozen=True)
-class _Problem:
-    scaled: Scaled
-    keys: list[Key]  # of the features, then of the response
+class _LeastSquares:
+    scaled: ScaledPlan
+    keys: list[ColumnKey]  # of the features, then of the response
     center: Floats
     scale: Floats
     mean: Floats  # of (x - center) / scale: what rounding the centers left over
@@ -38,11 +38,11 @@ class _Problem:
     quadratic: Quadratic
 
     @classmethod
-    def of(cls, plan: Plan, summary: Summary) -> "_Problem":
+    def of(cls, plan: FeaturePlan, summary: Summary) -> "_LeastSquares":
         assert summary.products is not None
         found = scaled(plan, summary)
         (c_y, s_y) = response_constants(plan.training)
-        keys = [*(term.key for term in found.terms), Key(response_of(plan.training.config))]
+        keys = [*(term.key for term in found.terms), ColumnKey(response_of(plan.training.config))]
         response = summary.moments_of(keys[-1:])
         center = np.append(found.moments.origin, response.origin)
         scale = np.append(found.deviation, s_y)
@@ -60,12 +60,12 @@ class _Problem:
         )
         return cls(found, keys, center, scale, mean, c_y, quadratic)
 
-    def fit(self, penalty: float, l1_ratio: float, start: Floats | None = None) -> Fit:
+    def fit(self, penalty: float, l1_ratio: float, start: Floats | None = None) -> ModelFit:
         solution = solve(self.quadratic, penalty, l1_ratio, start)
         level = (self.center[-1] - self.response_center) / self.scale[-1]
         intercept = float(level + (self.mean[-1] - solution.theta @ self.mean[:-1]))
         covariance = None if penalty else self._covariance(solution.theta)
-        return Fit(
+        return ModelFit(
             self.scaled,
             intercept,
             solution.theta,
@@ -97,23 +97,23 @@ class _Problem:
         return np.maximum(((residual @ products) * residual).sum(axis=1) / weight, 0), weight
 
 
-def fit(bases: Sequence[Basis], evidence: Evidence, folds: Folds | None, execution: Execution) -> Fit:
+def fit(bases: Sequence[Basis], evidence: Evidence, folds: FoldRule | None, execution: Execution) -> ModelFit:
     model = evidence.config.model
     assert model is not None
-    rounds: Iterator[tuple[Plan, Summary, Summary | None]]
+    rounds: Iterator[tuple[FeaturePlan, Summary, Summary | None]]
     rounds = (one for basis in bases for one in summaries(basis, evidence, with_products=True))
-    whole = _Problem.of(*next(rounds)[:2])
+    whole = _LeastSquares.of(*next(rounds)[:2])
     if folds is None:
         return whole.fit(float(model.penalty), model.l1_ratio)
     grid = grid_of(model, whole.quadratic)
 
-    def solved(task: tuple[_Problem, Summary | None]) -> tuple[Floats, float]:
+    def solved(task: tuple[_LeastSquares, Summary | None]) -> tuple[Floats, float]:
         problem, held_out = task
         slopes = path(problem.quadratic, grid, model.l1_ratio)
         return (slopes, 0.0) if held_out is None else problem.squared_errors(slopes, held_out)
 
     tasks = chain(
-        [(whole, None)], ((_Problem.of(plan, summary), held_out) for plan, summary, held_out in rounds)
+        [(whole, None)], ((_LeastSquares.of(plan, summary), held_out) for plan, summary, held_out in rounds)
     )
     found = []
     # Small systems spend their time in Python, where threads only contend.

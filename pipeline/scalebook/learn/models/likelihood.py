@@ -18,17 +18,17 @@ from scalebook.design.families import Family, inverse_link
 from scalebook.design.levels import LevelInput
 from scalebook.design.nodes import Number
 from scalebook.learn.basis import Basis
-from scalebook.learn.scaling import Scaled
+from scalebook.learn.scaling import ScaledPlan
 from scalebook.numerics.arrays import Floats, Mask
-from scalebook.statistics.blocks import Block, Fold, Rows
-from scalebook.statistics.products import Key
+from scalebook.statistics.blocks import Blocks, Fold, TrainingBlock
+from scalebook.statistics.products import ColumnKey
 from scalebook.statistics.summary import Summary
 
 _CACHED_CELLS = 2**15
 
 
 @dataclass(frozen=True)
-class Encoded:
+class EncodedBlock:
     fold: Fold
     dense: Floats  # a row for each row of data
     codes: NDArray[np.int32]  # for each factor, the position of the row's level among all levels
@@ -38,7 +38,7 @@ class Encoded:
 
 
 @dataclass(frozen=True)
-class Layout:
+class ColumnLayout:
     """The columns that all of a basis's training sets share: 1, each number less an origin, where some are
     missing, and each level."""
 
@@ -57,7 +57,7 @@ class Layout:
         used = dict.fromkeys(
             term.value for plan in basis.plans for term in plan.terms if term.key.level is None
         )
-        moments = summary.moments_of([Key(node) for node in used])
+        moments = summary.moments_of([ColumnKey(node) for node in used])
         columns = basis.plans[0].training.config.columns
         gappy = tuple(np.flatnonzero(moments.count < rows).tolist())
         roles = str(columns.target), columns.exposure, columns.offset
@@ -72,7 +72,7 @@ class Layout:
         """Of each factor among the levels, and then their count. Each has a last place for missing."""
         return [0, *np.cumsum([len(factor.levels) + 1 for factor in self.factors], dtype=np.int64).tolist()]
 
-    def encode(self, block: Block) -> Encoded:
+    def encode(self, block: TrainingBlock) -> EncodedBlock:
         values = block.values(self.categories)
         columns = np.ones((self.dense_width, len(block)))
         for row, node, origin in zip(columns[1:], self.numbers, self.origins, strict=False):
@@ -91,11 +91,11 @@ class Layout:
         )
         weight = np.ones(len(block)) if block.weights is None else block.weights
         levels = np.array(codes, np.int32).reshape(len(codes), len(block)).T.copy()
-        return Encoded(
+        return EncodedBlock(
             block.fold, columns.T.copy(), levels, values.numbers[self.target].copy(), weight, offset.copy()
         )
 
-    def standardizer(self, scaled: Scaled) -> Any:
+    def standardizer(self, scaled: ScaledPlan) -> Any:
         """The sparse matrix that turns these columns into 1 and a training set's standardized features."""
         number = {node: index for index, node in enumerate(self.numbers)}
         missing = {index: 1 + len(self.numbers) + place for place, index in enumerate(self.gappy)}
@@ -125,7 +125,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Request:
+class LossRequest:
     family: Family
     coefficients: Floats  # on the layout's columns, with a column for each model
     trains: Mapping[Fold, Mask]  # the models that learn from each fold
@@ -135,7 +135,7 @@ class Request:
 
 
 @dataclass
-class Sums:
+class LossSums:
     """The first entry is over each model's training rows, and the second over those that it holds out."""
 
     loss: Floats  # half of the deviance
@@ -144,9 +144,9 @@ class Sums:
     pearson: float = 0.0
 
 
-def evaluate(rows: Rows[Encoded], request: Request) -> Sums:
+def evaluate(rows: Blocks[EncodedBlock], request: LossRequest) -> LossSums:
     width, count = request.coefficients.shape
-    sums = Sums(np.zeros((2, count)), np.zeros((2, width, count)), {})
+    sums = LossSums(np.zeros((2, count)), np.zeros((2, width, count)), {})
     pieces = dict[int, list[Any]]()
     with np.errstate(all="ignore"):  # A step that overflows has a loss that is not finite, and is shortened.
         for fold, loss, gradient, hessians, pearson in rows.map(partial(_of_block, request)):
@@ -175,7 +175,9 @@ def _indicators(codes: NDArray[np.int32], levels: int) -> Any:
     )
 
 
-def _of_block(request: Request, block: Encoded) -> tuple[Fold, Floats, Floats, dict[int, list[Any]], float]:
+def _of_block(
+    request: LossRequest, block: EncodedBlock
+) -> tuple[Fold, Floats, Floats, dict[int, list[Any]], float]:
     family, coefficients, width = request.family, request.coefficients, block.dense.shape[1]
     wanted = [model for model in request.hessians if request.trains[block.fold][model]]
     loss = np.full(coefficients.shape[1], -(block.weight @ family.least_loss(block.target)))
@@ -215,7 +217,7 @@ def _of_block(request: Request, block: Encoded) -> tuple[Fold, Floats, Floats, d
     return block.fold, loss, gradient, hessians, pearson
 
 
-def _hessian(block: Encoded, levels: Any, curvature: Floats) -> list[Any]:
+def _hessian(block: EncodedBlock, levels: Any, curvature: Floats) -> list[Any]:
     root = np.sqrt(curvature)
     dense = block.dense * root[:, None]
     if levels is None:

@@ -13,23 +13,23 @@ import numpy as np
 
 from scalebook.config import INTERCEPT
 from scalebook.design.families import Family
-from scalebook.learn.models.likelihood import Encoded, Request, Sums, evaluate
-from scalebook.learn.scaling import Scaled
+from scalebook.learn.models.likelihood import EncodedBlock, LossRequest, LossSums, evaluate
+from scalebook.learn.scaling import ScaledPlan
 from scalebook.numerics.arrays import Floats
 from scalebook.parallel.threads import in_order
-from scalebook.solve.cholesky import Faces
+from scalebook.solve.cholesky import ActiveSetCholesky
 from scalebook.solve.quadratic import Quadratic, descend
-from scalebook.statistics.blocks import Rows
+from scalebook.statistics.blocks import Blocks
 
 MOST_PASSES = 100
 INFINITE_PENALTY = 1e100
 
 
 @dataclass(eq=False)
-class Problem:
+class GlmProblem:
     """One training set."""
 
-    scaled: Scaled
+    scaled: ScaledPlan
     standardizer: Any
     needs_own_hessian: bool = False
     first_hessian: Floats | None = None  # with only the intercept
@@ -47,10 +47,10 @@ class Problem:
 
 
 @dataclass(eq=False)
-class Model:
+class Iterate:
     """One training set at one penalty. `theta` is the best point so far, and `trial` the next to evaluate."""
 
-    problem: Problem
+    problem: GlmProblem
     penalty: float
     l1_ratio: float
     theta: Floats
@@ -61,9 +61,9 @@ class Model:
     held_out: tuple[float, Floats] = field(default_factory=lambda: (math.nan, np.empty(0)))  # loss, gradient
     step_size: float = math.inf  # in the Hessian's norm
     wants_hessian: bool = True
-    _faces: tuple[Floats | None, Faces] = (None, Faces())
+    _faces: tuple[Floats | None, ActiveSetCholesky] = (None, ActiveSetCholesky())
 
-    def at(self, penalty: float, l1_ratio: float) -> "Model":
+    def at(self, penalty: float, l1_ratio: float) -> "Iterate":
         """A start for another penalty. The loss and its gradient do not depend on that."""
         return replace(
             self,
@@ -71,7 +71,7 @@ class Model:
             l1_ratio=l1_ratio,
             step_size=math.inf,
             wants_hessian=False,
-            _faces=(None, Faces()),
+            _faces=(None, ActiveSetCholesky()),
         )
 
     def objective(self, theta: Floats, loss: float) -> float:
@@ -96,14 +96,14 @@ class Model:
         if self.problem.first_hessian is None:
             self.problem.first_hessian = self.hessian
         if self._faces[0] is not self.hessian:
-            self._faces = self.hessian, Faces()
+            self._faces = self.hessian, ActiveSetCholesky()
         quadratic = self.quadratic()
         weights = quadratic.weights(min(self.penalty / self.size, INFINITE_PENALTY), self.l1_ratio)
         self.trial = descend(quadratic, *weights, self.theta, self._faces[1])
         step = self.trial - self.theta
         self.step_size = math.sqrt(max(float(step @ self.hessian @ step), 0))
 
-    def take(self, sums: Sums, index: int) -> bool:
+    def take(self, sums: LossSums, index: int) -> bool:
         """Move to the trial if it is no worse. Otherwise shorten the step."""
         problem = self.problem
         loss = sums.loss[0, index] / problem.weight
@@ -133,16 +133,16 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Solver:
+class NewtonSolver:
     family: Family
-    rows: Rows[Encoded]
+    rows: Blocks[EncodedBlock]
     workers: int | None
     slow: float  # A model whose step shrinks by less than this factor gets its own Hessian.
 
-    def evaluate(self, models: Sequence[Model], expected: bool = False) -> Sums:
+    def evaluate(self, models: Sequence[Iterate], expected: bool = False) -> LossSums:
         folds = models[0].problem.training.evidence.folds
         learned = {id(model.problem): set(model.problem.training.folds) for model in models}
-        request = Request(
+        request = LossRequest(
             self.family,
             np.column_stack([model.problem.standardizer @ model.trial for model in models]),
             {fold: np.array([fold in learned[id(model.problem)] for model in models]) for fold in folds},
@@ -152,18 +152,18 @@ class Solver:
         )
         return evaluate(self.rows, request)
 
-    def propose(self, models: Sequence[Model]) -> None:
+    def propose(self, models: Sequence[Iterate]) -> None:
         is_wide = any(len(model.theta) > 200 for model in models)
-        with in_order(Model.propose, models, self.workers if is_wide else 1) as done:
+        with in_order(Iterate.propose, models, self.workers if is_wide else 1) as done:
             list(done)
 
     def converge(
         self,
-        models: Sequence[Model],
+        models: Sequence[Iterate],
         tolerance: float,
-        leaders: Sequence[Model] = (),
-        check: Callable[[Model], None] | None = None,
-    ) -> list[Model]:
+        leaders: Sequence[Iterate] = (),
+        check: Callable[[Iterate], None] | None = None,
+    ) -> list[Iterate]:
         """Gives those that did not. `check` sees each step before it is taken.
 
         After the first pass, the others take the Hessian of their leader, or of the first.
@@ -190,7 +190,7 @@ class Solver:
         return active
 
     def _share(
-        self, models: Sequence[Model], leaders: Sequence[Model], evaluated: list[Model], sums: Sums
+        self, models: Sequence[Iterate], leaders: Sequence[Iterate], evaluated: list[Iterate], sums: LossSums
     ) -> None:
         if not leaders:
             return

@@ -10,7 +10,7 @@ from scalebook.design.design import Factor
 from scalebook.design.evaluate import FUNCTIONS
 from scalebook.design.nodes import DOMAINS, Band, Function, Number, Sum
 from scalebook.learn.evidence import TrainingSet
-from scalebook.learn.steps.column import Column, dummies, numbers_text, reference_of
+from scalebook.learn.steps.column import NumericColumn, dummies, numbers_text, reference_of
 from scalebook.limits import LARGEST_VALUE
 from scalebook.phrases import number_text
 
@@ -19,7 +19,7 @@ def shares(steps: Steps) -> list[float]:
     return [band / steps.bands for band in range(1, steps.bands)] if isinstance(steps.bands, int) else []
 
 
-def learn(column: Column, training: TrainingSet) -> Column:
+def learn(column: NumericColumn, training: TrainingSet) -> NumericColumn:
     asked = column.steps.bands
     if asked is None:
         return column
@@ -59,7 +59,7 @@ def _least_input(function: str, edge: float) -> float:
     return high
 
 
-def _of_equal_size(column: Column, training: TrainingSet) -> tuple[float, ...]:
+def _of_equal_size(column: NumericColumn, training: TrainingSet) -> tuple[float, ...]:
     """Ties may leave fewer bands, but none is empty."""
     (lowest,) = column.at(*training.moments(column.name).minimum)
     quantiles = training.quantiles(column.value, shares(column.steps))
@@ -72,7 +72,7 @@ def _of_equal_size(column: Column, training: TrainingSet) -> tuple[float, ...]:
 
 
 def _without_empty_bands(
-    edges: tuple[float, ...], column: Column, training: TrainingSet
+    edges: tuple[float, ...], column: NumericColumn, training: TrainingSet
 ) -> tuple[float, ...]:
     """An empty band joins the one below it, and the lowest joins the one above."""
     labels = _labels(edges)

@@ -3,7 +3,7 @@
 from scalebook.config import Steps
 from scalebook.design.nodes import Clip
 from scalebook.learn.evidence import TrainingSet
-from scalebook.learn.steps.column import Column, numbers_text
+from scalebook.learn.steps.column import NumericColumn, numbers_text
 from scalebook.phrases import number_text
 
 
@@ -11,7 +11,7 @@ def shares(steps: Steps) -> tuple[float, ...]:
     return steps.clip_quantiles or ()
 
 
-def learn(column: Column, training: TrainingSet) -> Column:
+def learn(column: NumericColumn, training: TrainingSet) -> NumericColumn:
     steps = column.steps
     if not steps.clip and not steps.clip_quantiles:
         return column

@@ -13,7 +13,7 @@ from scalebook.design.levels import MISSING_LEVEL, OTHER_LEVEL, level_text
 from scalebook.errors import DataError
 from scalebook.learn.evidence import TrainingSet
 from scalebook.phrases import listed, number_text, quoted
-from scalebook.statistics.products import Key
+from scalebook.statistics.products import ColumnKey
 from scalebook.statistics.summary import SIZE, Tally
 
 
@@ -29,16 +29,16 @@ class Term:
     is_dummy: bool = False
 
     @property
-    def key(self) -> Key:
+    def key(self) -> ColumnKey:
         return (
-            Key(self.value.of, self.level)
+            ColumnKey(self.value.of, self.level)
             if self.level is not None and isinstance(self.value, nodes.Indicator)
-            else Key(self.value)
+            else ColumnKey(self.value)
         )
 
 
 @dataclass(frozen=True)
-class Column:
+class NumericColumn:
     """One input, part of the way through its steps."""
 
     name: str
@@ -49,7 +49,7 @@ class Column:
     factor: Factor | None = None
     words: tuple[str, ...] = ()  # a sentence for each step, with what it learned
 
-    def then(self, sentence: str, **changes: object) -> "Column":
+    def then(self, sentence: str, **changes: object) -> "NumericColumn":
         return replace(self, words=(*self.words, sentence), **changes)  # type: ignore[arg-type]
 
     def term(self, name: str, value: nodes.Number) -> Term:
@@ -70,7 +70,7 @@ class Column:
 @dataclass(frozen=True)
 class Step:
     # It gives the column back if its settings do not ask for it.
-    learn: Callable[[Column, TrainingSet], Column]
+    learn: Callable[[NumericColumn, TrainingSet], NumericColumn]
     shares: Callable[[Steps], Iterable[float]] = lambda steps: ()  # of the quantiles that it will ask for
 
 

@@ -3,7 +3,7 @@
 from scalebook.config import Steps
 from scalebook.design.nodes import Constant, Fill
 from scalebook.learn.evidence import TrainingSet
-from scalebook.learn.steps.column import Column
+from scalebook.learn.steps.column import NumericColumn
 from scalebook.phrases import number_text
 
 
@@ -11,7 +11,7 @@ def shares(steps: Steps) -> list[float]:
     return [0.5] if steps.missing == "median" else []
 
 
-def learn(column: Column, training: TrainingSet) -> Column:
+def learn(column: NumericColumn, training: TrainingSet) -> NumericColumn:
     missing = column.steps.missing
     if missing == "median":
         (fill,) = training.quantiles(column.value, [0.5])

@@ -8,7 +8,7 @@ from scalebook.design.evaluate import OUTSIDE_DOMAIN, outside
 from scalebook.design.nodes import Function
 from scalebook.errors import ConfigError, DataError
 from scalebook.learn.evidence import TrainingSet
-from scalebook.learn.steps.column import Column
+from scalebook.learn.steps.column import NumericColumn
 from scalebook.phrases import number_text
 
 _WORDS = {
@@ -18,7 +18,7 @@ _WORDS = {
 }
 
 
-def learn(column: Column, training: TrainingSet) -> Column:
+def learn(column: NumericColumn, training: TrainingSet) -> NumericColumn:
     name = column.steps.function
     if name is None:
         return column

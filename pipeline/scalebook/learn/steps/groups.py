@@ -8,14 +8,14 @@ from scalebook.design.levels import LevelInput
 from scalebook.design.nodes import Affine, Fill, Indicator, Level, Lookup, unfilled
 from scalebook.errors import DataError
 from scalebook.learn.evidence import Stream, TrainingSet
-from scalebook.learn.steps.column import Column
+from scalebook.learn.steps.column import NumericColumn
 from scalebook.numerics.arrays import Floats
 from scalebook.phrases import listed, number_text, quoted
 
 QUARTILES = (0.25, 0.5, 0.75)
 
 
-def learn(column: Column, group: LevelInput, training: TrainingSet) -> Column:
+def learn(column: NumericColumn, group: LevelInput, training: TrainingSet) -> NumericColumn:
     moments = training.by_group(column.value, group)
     code = Level(group.column)
     method = column.steps.method

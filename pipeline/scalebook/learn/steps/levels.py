@@ -43,14 +43,14 @@ def merged_spellings(config: Config, name: str, tally: Tally) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Categorical:
+class CategoricalColumn:
     input: LevelInput
     factor: Factor
     tally: Tally  # by its levels
     words: tuple[str, ...]
 
 
-def learn(name: str, spellings: Mapping[str, str], training: TrainingSet) -> Categorical:
+def learn(name: str, spellings: Mapping[str, str], training: TrainingSet) -> CategoricalColumn:
     config = training.config
     steps = training.config.steps_of(name)
     code = Level(name)
@@ -93,7 +93,7 @@ def learn(name: str, spellings: Mapping[str, str], training: TrainingSet) -> Cat
         if found.unseen == "error":
             found = replace(found, unseen=levels.index(OTHER_LEVEL) if thin else reference)
         found = replace(found, similar="keep")
-    return Categorical(found, Factor(name, code, levels, reference), tally, tuple(words))
+    return CategoricalColumn(found, Factor(name, code, levels, reference), tally, tuple(words))
 
 
 def _in_order(levels: list[str], order: tuple[str, ...]) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from scalebook.config import Steps
 from scalebook.design.nodes import Clip, Hinge, Number, Sum
 from scalebook.errors import DataError
 from scalebook.learn.evidence import TrainingSet
-from scalebook.learn.steps.column import Column, numbers_text
+from scalebook.learn.steps.column import NumericColumn, numbers_text
 from scalebook.phrases import number_text
 
 
@@ -23,7 +23,7 @@ def shares(steps: Steps) -> list[float]:
     return [knot / (steps.knots + 1) for knot in range(1, steps.knots + 1)]
 
 
-def learn(column: Column, training: TrainingSet) -> Column:
+def learn(column: NumericColumn, training: TrainingSet) -> NumericColumn:
     steps, label = column.steps, column.label
     if steps.knots is None:
         return column
@@ -55,7 +55,7 @@ def learn(column: Column, training: TrainingSet) -> Column:
     return column.then(sentence, made=(*column.terms, *bends))
 
 
-def _knots(column: Column, training: TrainingSet) -> list[float]:
+def _knots(column: NumericColumn, training: TrainingSet) -> list[float]:
     knots = column.steps.knots
     known = training.moments(column.name)
     lowest, highest = column.at(*known.minimum, *known.maximum)
