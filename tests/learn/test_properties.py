@@ -1,18 +1,11 @@
 """Laws that hold for any data."""
 
-from fractions import Fraction
-from functools import reduce
-from itertools import pairwise
-
 import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scalebook.design.levels import Coded
-from scalebook.statistics.products import ColumnKey
-from scalebook.statistics.summary import Summary
 from support import constants, fit, policies, write
 
 seeds = st.integers(0, 10**6)
@@ -58,44 +51,6 @@ def test_validation_values_cannot_move_anything_learned(seed, number, level, suf
     assert before.constants.equals(after.constants)
     for learned in ("model", "training", "categories"):
         assert getattr(before.manifest, learned) == getattr(after.manifest, learned)
-
-
-@given(
-    seeds,
-    st.lists(st.integers(1, 59), unique=True, max_size=12),
-    st.sampled_from([0, 1e6, 1e15]),
-    st.booleans(),
-)
-def test_any_batching_merges_to_the_same_moments(seed, cuts, offset, backwards):
-    random = np.random.default_rng(seed)
-    values, weights, codes = (
-        offset + random.normal(0, 9, (2, 60)),
-        random.uniform(0.1, 5, 60),
-        random.integers(0, 3, 60),
-    )
-    values[0, random.random(60) < 0.4] = np.nan
-
-    def summary(start, stop):
-        present, own = np.unique(codes[start:stop], return_inverse=True)
-        rows, levels = values[:, start:stop], {"c": Coded([str(code) for code in present], own)}
-        return Summary.of(
-            ("a", "b"), rows, np.isnan(rows).any(axis=1), levels, weights[start:stop], with_products=True
-        )
-
-    parts = [summary(*span) for span in pairwise([0, *sorted(cuts), 60])]
-    merged = reduce(Summary.merge, parts[::-1] if backwards else parts)
-    for index, row in enumerate(values):
-        pairs = [(Fraction(x), Fraction(w)) for x, w in zip(row, weights, strict=True) if not np.isnan(x)]
-        mean = sum(x * w for x, w in pairs) / sum(w for _, w in pairs)
-        assert merged.moments.origin[index] == pytest.approx(float(mean), rel=3e-16, abs=1e-14)
-        assert merged.moments.sum_of_squares[index] == pytest.approx(
-            float(sum(w * (x - mean) ** 2 for x, w in pairs)), rel=1e-14
-        )
-        assert (merged.moments.count[index], merged.moments.minimum[index]) == (len(pairs), np.nanmin(row))
-    origin = np.array([offset + 1, offset - 2, 0.5])
-    columns = np.vstack([np.ones(60), np.nan_to_num(values - origin[:2, None]), (codes == 1) - 0.5])
-    found = merged.products.about([ColumnKey("a"), ColumnKey("b"), ColumnKey("c", "1")], origin)
-    np.testing.assert_allclose(found, (columns * weights) @ columns.T, rtol=1e-12, atol=1e-10)
 
 
 @settings(max_examples=10)

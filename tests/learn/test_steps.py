@@ -207,7 +207,8 @@ def test_no_validation_value_moves_anything_learned(design, seed):
 def test_workers_and_spilling_change_no_bit(monkeypatch):
     options = {"target": "claims", "model": {"family": "poisson", "folds": 2, "grid": [0.01]}, **EVERY_STEP}
     alone = fit(claims(900), workers=1, **options)
-    monkeypatch.setattr("scalebook.statistics.blocks.SpooledBlocks.__init__.__defaults__", (20_000,))
+    monkeypatch.setattr("scalebook.learn.first_pass.MEMORY", 20_000)
+    monkeypatch.setattr("scalebook.learn.first_pass._FEW_VALUES", 0)
     monkeypatch.setattr("scalebook.statistics.blocks.MEMORY", 20_000)
     assert fit(claims(900), workers=3, **options).id == alone.id
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from scalebook.artifact.manifest import Distribution, Magnitudes
-from scalebook.numerics.arrays import Floats, Integers
+from scalebook.numerics.arrays import Floats
 from scalebook.numerics.moments import Moments
+from scalebook.statistics.aggregates import code_counts, column_moments
 
 _BINS = 10
 
@@ -20,9 +21,11 @@ def distributions(
 ) -> Iterator[Distribution]:
     """`columns` are named by their places in the sample and the moments, which are over all training rows."""
     deviations = np.nan_to_num(weighted.deviation(ddof), posinf=0)
+    log_sizes = np.log(np.abs(np.where(sample == 0, np.nan, sample)))
+    of_logs = column_moments(log_sizes, None, np.isnan(log_sizes.sum(axis=1)))
     for index, column in columns.items():
         ordered = np.sort(sample[index][~np.isnan(sample[index])])
-        edges, counts = _bins(ordered)
+        edges = _edges(ordered)
         yield Distribution(
             column=column,
             count=int(plain.count[index]),
@@ -35,25 +38,26 @@ def distributions(
             mean=plain.origin[index],
             deviation=np.sqrt(plain.squares[index] / plain.count[index]),
             edges=edges.tolist(),
-            counts=tuple(counts.tolist()),
-            magnitudes=_magnitudes(ordered),
+            counts=code_counts(np.searchsorted(edges, ordered), len(edges) + 1).tolist(),
+            magnitudes=_magnitudes(of_logs, index),
         )
 
 
-def _bins(ordered: Floats) -> tuple[Floats, Integers]:
-    """Each edge is in the gap between distinct values that is nearest to a decile, so ties share a bin."""
+def _edges(ordered: Floats) -> Floats:
+    """Each is in the gap between distinct values that is nearest to a decile, so ties share a bin."""
     cuts = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
     if len(cuts):
         deciles = np.arange(1, _BINS) / _BINS * len(ordered)
         cuts = np.unique(cuts[np.abs(cuts - deciles[:, None]).argmin(axis=1)])
     below, above = ordered[cuts - 1], ordered[cuts]
     middles = below / 2 + above / 2
-    return np.where(middles < above, middles, below), np.diff([0, *cuts, len(ordered)])
+    return np.where(middles < above, middles, below)
 
 
-def _magnitudes(ordered: Floats) -> Magnitudes | None:
-    logs = np.log(np.abs(ordered[ordered != 0]))
-    if not len(logs):
+def _magnitudes(of_logs: Moments, index: int) -> Magnitudes | None:
+    count = int(of_logs.count[index])
+    if not count:
         return None
+    mean, deviation = of_logs.origin[index], np.sqrt(max(of_logs.squares[index], 0) / count)
     # Logarithms differ in their last bit between processors, and the artifact's id should not.
-    return Magnitudes(count=len(logs), mean=round(logs.mean(), 4), deviation=round(logs.std(), 4))
+    return Magnitudes(count=count, mean=round(mean, 4), deviation=round(deviation, 4))

@@ -14,7 +14,7 @@ from scalebook.sources.batch import Batch
 from scalebook.sources.passes import over_tasks
 from scalebook.sources.tasks import Inputs, Task, batches, task_rows
 from scalebook.split.labels import TRAIN, Labels, Splitter
-from scalebook.statistics.blocks import Fold
+from scalebook.statistics.folds import Fold
 
 _DISTINCT_TIMES = 2**17
 
@@ -40,7 +40,7 @@ class FoldRule:
         return list(range(self.count)), (hashes & 0xFFFFFFFF).astype(np.int64) % self.count
 
 
-def plan_folds(config: Config, source: Inputs, execution: Execution) -> FoldRule | None:
+def fold_rule_of(config: Config, source: Inputs, execution: Execution) -> FoldRule | None:
     if not config.model or not isinstance(config.model.penalty, str):
         return None
     count = config.model.folds
@@ -55,33 +55,31 @@ def plan_folds(config: Config, source: Inputs, execution: Execution) -> FoldRule
 
 
 def _training_times(splitter: Splitter, task: Task) -> tuple[Floats, Integers]:
-    found = []
+    times = []
     for batch in batches(task):
         labels = splitter.label(batch)
         batch.raise_faults()
         assert labels.time is not None
-        found.append(labels.time[labels.partition == TRAIN])
-    return np.unique(np.concatenate(found), return_counts=True)
+        times.append(labels.time[labels.partition == TRAIN])
+    return np.unique(np.concatenate(times), return_counts=True)
+
+
+def _totals(times: Floats, counts: Floats, grain: float) -> tuple[Floats, Floats]:
+    distinct, index = np.unique(np.floor(times / grain) * grain if grain else times, return_inverse=True)
+    return distinct, np.bincount(index, counts).astype(np.float64)
 
 
 def _block_starts(splitter: Splitter, source: Inputs, blocks: int, execution: Execution) -> tuple[float, ...]:
     """Consecutive blocks of about equal rows, from the time column alone. Equal times stay together."""
     times, counts, grain = np.empty(0), np.empty(0), 0.0
-    with over_tasks(
-        partial(_training_times, splitter), source, [str(splitter.rule.column)], task_rows(1), execution
-    ) as parts:
-        for more, repeats in parts:
-            times = np.concatenate([times, more])
-            counts = np.concatenate([counts, repeats])
-            while True:
-                times, index = np.unique(
-                    np.floor(times / grain) * grain if grain else times, return_inverse=True
-                )
-                counts = np.bincount(index, counts).astype(np.float64)
-                if len(times) <= _DISTINCT_TIMES:
-                    break
-                # Rounding down to a power of two bounds the memory, whatever the order of the rows.
+    columns = [str(splitter.rule.column)]
+    with over_tasks(partial(_training_times, splitter), source, columns, task_rows(1), execution) as by_task:
+        for more_times, more_counts in by_task:
+            times, counts = _totals(np.append(times, more_times), np.append(counts, more_counts), grain)
+            # Rounding down to a power of two bounds the memory, whatever the order of the rows.
+            while len(times) > _DISTINCT_TIMES:
                 grain = 2 * grain or 2.0 ** np.floor(np.log2(np.diff(times).min()))
+                times, counts = _totals(times, counts, grain)
     blocks = min(blocks, len(times))
     before = np.cumsum(counts) - counts
     firsts = [0]

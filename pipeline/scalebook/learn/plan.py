@@ -2,20 +2,21 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from scalebook.artifact.manifest import Dropped
 from scalebook.config import Config
 from scalebook.design.design import Factor
 from scalebook.design.levels import MISSING_LEVEL
-from scalebook.design.nodes import IsMissing, Value
+from scalebook.design.nodes import IsMissing, Value, columns_of
 from scalebook.errors import DataError
-from scalebook.learn.evidence import Evidence, Stream, TrainingSet
-from scalebook.learn.scan import check_features
-from scalebook.learn.steps import NUMERIC_STEPS, groups, interactions, levels
-from scalebook.learn.steps.column import NumericColumn, Term, dummies
+from scalebook.learn.sizes import check_features
+from scalebook.learn.steps import bands, clip, fill, function, groups, interactions, levels, spline
+from scalebook.learn.steps.column import QUARTILES, NumericColumn, Term, dummies
+from scalebook.learn.training_set import TrainingSet
 from scalebook.phrases import counted, listed, number_text
+from scalebook.statistics.asking import Asking, together
+from scalebook.statistics.quantiles import QuantilesOf
 
 
 @dataclass
@@ -27,87 +28,101 @@ class FeaturePlan:
     terms: list[Term] = field(default_factory=list)
     words: dict[str, tuple[str, ...]] = field(default_factory=dict)
     dropped: list[Dropped] = field(default_factory=list)
+    quartiles: dict[Term, list[float]] = field(default_factory=dict)  # of the terms with a robust scale
 
 
-def plans(evidence: Evidence, spellings: Mapping[str, Mapping[str, str]]) -> list[FeaturePlan]:
-    config = evidence.config
-    shares = {
-        name: [share for step in NUMERIC_STEPS for share in step.shares(config.steps_of(name))]
-        for name in config.columns.numeric
-    }
-    evidence.quantiles(
-        (one, Stream(Value(name)), share)
-        for one in evidence.sets
-        for name in shares
-        for share in shares[name]
-    )
-    return [_plan(training, spellings) for training in evidence.sets]
-
-
-def _plan(training: TrainingSet, spellings: Mapping[str, Mapping[str, str]]) -> FeaturePlan:
+def plan_features(training: TrainingSet) -> Asking[FeaturePlan]:
     config, plan = training.config, FeaturePlan(training)
     columns = config.columns
-    learned = {
-        name: levels.learn(name, spellings[name], training) for name in (*columns.categorical, *config.groups)
-    }
+    categories = {name: levels.learn(name, training) for name in (*columns.categorical, *config.groups)}
+    _keep_varying_numbers(plan)
+    numeric = yield from together(_numeric_steps(name, training, categories) for name in plan.numeric)
     parts: dict[str, tuple[Term, ...]] = {}  # what each column brings to an interaction
-    moments, varies = training.summary.moments, training.summary.moments.varies
-    for index, name in enumerate(columns.numeric):
-        steps, count = config.steps_of(name), moments.count[index]
-        gaps_vary = 0 < count < training.summary.rows and (
-            steps.flag_missing or isinstance(steps.missing, float)
-        )
-        if not varies[index] and not gaps_vary:
-            plan.dropped.append(Dropped(column=name, value=float(moments.minimum[index]) if count else None))
-            continue
-        column = NumericColumn(name, steps, name, Value(name))
-        for step in NUMERIC_STEPS:
-            column = step.learn(column, training)
-        parts[name] = column.terms
-        if steps.missing == "mean" and any(name in names for names in columns.interactions):
-            parts[name] = interactions.filled(column.terms, training)
-        if steps.by:
-            column = groups.learn(column, learned[steps.by].input, training)
-            plan.categories[steps.by] = learned[steps.by]
-        plan.numeric.append(name)
+    for column, for_interactions in numeric:
+        parts[column.name] = for_interactions
         plan.terms += column.terms
-        plan.factors += [column.factor] if column.factor else []
-        if steps.flag_missing:
-            plan.terms.append(
-                Term(f"missing({name})", IsMissing(Value(name)), name, config.scaling.dummies, is_dummy=True)
-            )
-            column = column.then(f"missing({name}) is 1 where the value was missing, and otherwise 0.")
-        plan.words[name] = column.words
+        plan.words[column.name] = column.words
+        if column.factor:
+            plan.factors.append(column.factor)
     for name in columns.categorical:
-        one = learned[name]
-        if len(one.factor.levels) < 2:
-            plan.dropped.append(
-                Dropped(column=name, value=next((x for x in one.factor.levels if x != MISSING_LEVEL), None))
-            )
+        factor = categories[name].factor
+        if len(factor.levels) < 2:
+            only_level = next((level for level in factor.levels if level != MISSING_LEVEL), None)
+            plan.dropped.append(Dropped(column=name, value=only_level))
             continue
-        parts[name] = dummies(one.factor, name, config)
-        plan.categories[name] = one
-        plan.factors.append(one.factor)
+        parts[name] = dummies(factor, name, config)
+        plan.factors.append(factor)
         plan.terms += parts[name]
-    plan.categories = {name: one for name, one in learned.items() if name in plan.categories}
-    plan.words |= {name: one.words for name, one in plan.categories.items()}
-    for names in (names for names in columns.interactions if parts.keys() >= set(names)):
-        check_features(
-            config, len(plan.terms) + math.prod(len(parts[name]) for name in names), len(training.folds)
-        )
+    used = {*parts, *(column.steps.by for column, _ in numeric)}
+    plan.categories = {name: column for name, column in categories.items() if name in used}
+    plan.words |= {name: column.words for name, column in plan.categories.items()}
+    _add_interactions(plan, parts)
+    if training.is_whole:
+        _check(plan, config)
+    robust = [term for term in plan.terms if term.method == "robust"]
+    quartiles = yield from together(_quartiles(term, plan) for term in robust)
+    plan.quartiles = dict(zip(robust, quartiles, strict=True))
+    return plan
+
+
+def _keep_varying_numbers(plan: FeaturePlan) -> None:
+    config, inputs = plan.training.config, plan.training.inputs
+    varies = inputs.moments.varies
+    for index, name in enumerate(config.columns.numeric):
+        steps, count = config.steps_of(name), inputs.moments.count[index]
+        shows_gaps = steps.flag_missing or isinstance(steps.missing, float)
+        if varies[index] or (shows_gaps and 0 < count < inputs.rows):
+            plan.numeric.append(name)
+        else:
+            only_value = float(inputs.moments.minimum[index]) if count else None
+            plan.dropped.append(Dropped(column=name, value=only_value))
+
+
+def _numeric_steps(
+    name: str, training: TrainingSet, categories: dict[str, levels.CategoricalColumn]
+) -> Asking[tuple[NumericColumn, tuple[Term, ...]]]:
+    """The column, and its terms for an interaction. A step that is not asked for changes nothing."""
+    config, steps = training.config, training.config.steps_of(name)
+    column = NumericColumn(name, steps, name, Value(name))
+    column = yield from fill.learn(column, training)
+    column = yield from clip.learn(column, training)
+    column = function.learn(column, training)
+    column = yield from bands.learn(column, training)
+    column = yield from spline.learn(column, training)
+    for_interactions = column.terms
+    if steps.missing == "mean" and any(name in names for names in config.columns.interactions):
+        for_interactions = yield from interactions.filled(column.terms, training)
+    if steps.by:
+        column = yield from groups.learn(column, categories[steps.by].input, training)
+    if steps.flag_missing:
+        flag = Term(f"missing({name})", IsMissing(Value(name)), name, config.scaling.dummies, is_dummy=True)
+        sentence = f"missing({name}) is 1 where the value was missing, and otherwise 0."
+        column = column.then(sentence, made=(*column.terms, flag))
+    return column, for_interactions
+
+
+def _add_interactions(plan: FeaturePlan, parts: dict[str, tuple[Term, ...]]) -> None:
+    config = plan.training.config
+    for names in config.columns.interactions:
+        if not parts.keys() >= set(names):
+            continue  # One of its columns was dropped.
+        products = math.prod(len(parts[name]) for name in names)
+        check_features(config, len(plan.terms) + products, len(plan.training.folds))
         plan.terms += interactions.terms_of([parts[name] for name in names])
         plan.words[":".join(names)] = (
             *plan.words.get(":".join(names), ()),  # A column may have that name.
             f"Each feature of {' is multiplied by each of '.join(names)}, after filling and before scaling.",
         )
-    if training.is_whole:
-        _check(plan, config)
-    return plan
+
+
+def _quartiles(term: Term, plan: FeaturePlan) -> Asking[list[float]]:
+    inputs = tuple(plan.categories[name].input for name in columns_of(term.value) if name in plan.categories)
+    return plan.training.quantiles(QuantilesOf(term.value, QUARTILES, inputs))
 
 
 def _check(plan: FeaturePlan, config: Config) -> None:
     if plan.dropped and (config.scaling.constant == "error" or not plan.terms):
-        raise _constant(plan.dropped, plan.training.summary.rows, config, others=bool(plan.terms))
+        raise _constant_columns(plan, config)
     check_features(config, len(plan.terms), len(plan.training.folds))
     names = Counter([*(term.name for term in plan.terms), config.columns.target])
     twice = [name for name, count in names.items() if count > 1]
@@ -115,18 +130,17 @@ def _check(plan: FeaturePlan, config: Config) -> None:
         raise DataError(f"two features would share the name {listed(twice)}", "Rename one of their columns.")
 
 
-def _constant(dropped: list[Dropped], rows: int, config: Config, others: bool) -> DataError:
-    shown = [
-        f"{one.column} "
-        f"({number_text(one.value) if isinstance(one.value, float) else one.value or 'always missing'})"
-        for one in dropped
-    ]
-    verb, pronoun = ("is", "it") if len(dropped) == 1 else ("are", "them")
-    kinds = {"numeric" if one.column in config.columns.numeric else "categorical" for one in dropped}
-    lists = " and ".join(f"columns.{kind}" for kind in sorted(kinds, reverse=True))
+def _constant_columns(plan: FeaturePlan, config: Config) -> DataError:
+    shown, kinds = [], set()
+    for dropped in plan.dropped:
+        value = number_text(dropped.value) if isinstance(dropped.value, float) else dropped.value
+        shown.append(f"{dropped.column} ({value or 'always missing'})")
+        kinds.add("columns.numeric" if dropped.column in config.columns.numeric else "columns.categorical")
+    verb, pronoun = ("is", "it") if len(shown) == 1 else ("are", "them")
+    lists = " and ".join(sorted(kinds, reverse=True))
     remedy = f'Remove {pronoun} from {lists}, or set scaling.constant = "drop".'
-    return DataError(
-        f"{counted(len(dropped), 'column')} {verb} constant in the {counted(rows, 'training row')}: "
-        f"{listed(shown)}",
-        f"A constant column has no scale. {remedy if others else 'List at least one column that varies.'}",
-    )
+    if not plan.terms:
+        remedy = "List at least one column that varies."
+    rows = counted(plan.training.inputs.rows, "training row")
+    problem = f"{counted(len(shown), 'column')} {verb} constant in the {rows}: {listed(shown)}"
+    return DataError(problem, f"A constant column has no scale. {remedy}")

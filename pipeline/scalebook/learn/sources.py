@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from scalebook.config import PARTITIONS, Config, Partition
+from scalebook.config import PARTITIONS, Config, Partition, Reading, Split
 from scalebook.design.checks import checked
 from scalebook.design.design import Response, target_use
 from scalebook.design.levels import Coded, LevelInput, named_level, read_levels
@@ -16,13 +16,14 @@ from scalebook.files.data_file import DataFile, unchanged
 from scalebook.parallel.threads import Execution
 from scalebook.phrases import listed, quoted
 from scalebook.sources import frames
+from scalebook.sources.batch import Batch
 from scalebook.sources.contract import Contract, Use
 from scalebook.sources.input import Input
-from scalebook.sources.passes import over_tasks
-from scalebook.sources.tasks import Inputs, Task, batches, task_rows
+from scalebook.sources.passes import over_batches
+from scalebook.sources.tasks import Inputs
 from scalebook.split.keys import refuse_mixed_spellings
 from scalebook.split.labels import PRODUCTION, VALIDATION, Hashes, Splitter, columns_used
-from scalebook.split.tagged import Tagged, shared_rows, strata_cuts
+from scalebook.split.tagged import TaggedHashes, shared_rows, strata_cuts
 
 
 def _uses(config: Config) -> tuple[tuple[str, Use], ...]:
@@ -31,13 +32,9 @@ def _uses(config: Config) -> tuple[tuple[str, Use], ...]:
     uses += [(name, "category") for name in (*columns.categorical, *config.groups)]
     if columns.target is not None:
         uses.append(target_use(columns.target, has_classes=columns.positive is not None))
-    uses += [
-        (name, "number") for name in (columns.weight, columns.exposure, columns.offset) if name is not None
-    ]
+    others = columns.weight, columns.exposure, columns.offset
+    uses += [(name, "number") for name in others if name is not None]
     return tuple(uses)
-
-
-Found = Mapping[str, list[DataFile]]  # the files of each key of [data]
 
 
 @dataclass(frozen=True)
@@ -50,16 +47,12 @@ class Sources:
     def open(
         cls,
         config: Config,
-        found: Found,
+        files: Mapping[str, list[DataFile]],
         frame: Any = None,
         assume_raw: bool = False,
         execution: Execution | None = None,
     ) -> "Sources":
-        def source(key: str, contract: Contract) -> Inputs:
-            files = found[key]
-            with unchanged(files):
-                return checked(Inputs.of_files(files, contract, config.data))
-
+        """`files` has those of each key of [data]."""
         data, columns, rule = config.data, config.columns, config.split
         folds: tuple[tuple[str, Use], ...] = ((config.fold_column, "category"),) if config.fold_column else ()
         raw = frozenset(() if assume_raw else (*columns.numeric, *filter(None, [columns.target])))
@@ -67,13 +60,13 @@ class Sources:
         if frame is not None:
             main = checked(Inputs.of_table(frames.as_table(frame, contract.names), contract, data))
         elif data.source:
-            main = source("source", contract)
+            main = _opened(files["source"], contract, data)
         else:
             raise ConfigError("the config names no data", "Set data.source or, in Python, pass data=frame.")
         # Which features these rows must have is known only once constant columns are dropped.
         keys: tuple[tuple[str, Use], ...] = tuple((name, "key") for name in rule.key)
         later = Contract((), (*_uses(config), *keys), columns.units, raw=raw)
-        apart = {role: source(role, later) for role in PARTITIONS[1:] if getattr(data, role)}
+        apart = {role: _opened(files[role], later, data) for role in PARTITIONS[1:] if getattr(data, role)}
         validation = apart.get("validation", Inputs([]))
         _refuse_overlap(main, validation)
         splitter = Splitter(rule)
@@ -81,11 +74,18 @@ class Sources:
             if rule.key_spelling == "canonical":
                 refuse_mixed_spellings([*main.inputs, *validation.inputs], rule.key)
             if rule.stratify is not None:
-                splitter = Splitter(rule, _cuts(splitter, main, execution or Execution()))
+                strata = over_batches(
+                    partial(_strata, splitter), main, _names(rule), execution or Execution()
+                )
+                with strata as keys_and_levels:
+                    splitter = Splitter(rule, strata_cuts(rule, keys_and_levels))
         contract = replace(contract, trains=splitter.trains)
-        return cls(
-            Inputs([Input(one.table, contract, data, one.file) for one in main.inputs]), apart, splitter
-        )
+        inputs = [Input(opened.table, contract, data, opened.file) for opened in main.inputs]
+        return cls(Inputs(inputs), apart, splitter)
+
+    @property
+    def validation(self) -> Inputs:
+        return self.apart.get("validation", Inputs([]))
 
     @cached_property
     def counts(self) -> dict[Partition, int]:
@@ -101,9 +101,9 @@ class Sources:
         if columns.target is None:
             return None
         is_binary = bool(config.model and config.model.family == "binomial")
-        classes = (
-            None if columns.positive is None else self._classes(columns.target, columns.positive, execution)
-        )
+        classes = None
+        if columns.positive is not None:
+            classes = self._classes(columns.target, columns.positive, execution)
         is_scaled = config.scaling.response != "unchanged"
         return Response(
             columns.target, is_scaled=is_scaled, is_binary=is_binary, classes=classes, weight=columns.weight
@@ -111,13 +111,11 @@ class Sources:
 
     def _classes(self, target: str, positive: str, execution: Execution) -> tuple[str, str]:
         """The first two levels in the training rows. The pass itself refuses any third."""
-        names = [target, *(name for name, _ in columns_used(self.splitter.rule))]
+        names = [target, *_names(self.splitter.rule)]
         wanted = LevelInput(target, (named_level(positive),), "keep", "error", "keep")
         seen = set[str]()
-        with over_tasks(
-            partial(_training_levels, self.splitter, target), self.main, names, task_rows(1), execution
-        ) as parts:
-            for levels in parts:
+        with over_batches(partial(_levels, self.splitter, target), self.main, names, execution) as by_batch:
+            for levels in by_batch:
                 seen |= levels
                 others = sorted(level for level in seen if wanted.code_of(level) < 0)
                 if others and len(others) < len(seen):
@@ -130,23 +128,29 @@ class Sources:
 
     def shared_keys(self, execution: Execution) -> int | None:
         """The validation rows whose key is in a training row too. None where that is not known."""
-        rule = self.splitter.rule
-        apart = self.apart.get("validation", Inputs([]))
-        if not rule.key or not all(name in one.schema for one in apart.inputs for name in rule.key):
+        rule, apart = self.splitter.rule, self.validation.inputs
+        if not rule.key or not all(name in opened.schema for opened in apart for name in rule.key):
             return None
-        if rule.method in ("key", "none") and not apart.inputs:
+        if rule.method in ("key", "none") and not apart:
             return 0
+        return shared_rows(self._keys_and_sides(execution))
 
-        def keys() -> Iterator[Tagged]:
-            for source, is_apart in ((self.main, False), (apart, True)):
-                names = list(rule.key) if is_apart else [name for name, _ in columns_used(rule)]
-                if source.inputs:
-                    with over_tasks(
-                        partial(_sides, self.splitter, is_apart), source, names, task_rows(1), execution
-                    ) as parts:
-                        yield from (pair for pairs in parts for pair in pairs)
+    def _keys_and_sides(self, execution: Execution) -> Iterator[TaggedHashes]:
+        splitter, rule = self.splitter, self.splitter.rule
+        with over_batches(partial(_sides, splitter), self.main, _names(rule), execution) as keys:
+            yield from keys
+        if self.validation.inputs:
+            with over_batches(splitter.hashes, self.validation, rule.key, execution) as by_batch:
+                yield from ((hashes, np.full(len(hashes), VALIDATION)) for hashes in by_batch)
 
-        return shared_rows(keys())
+
+def _opened(files: list[DataFile], contract: Contract, reading: Reading) -> Inputs:
+    with unchanged(files):
+        return checked(Inputs.of_files(files, contract, reading))
+
+
+def _names(rule: Split) -> list[str]:
+    return [name for name, _ in columns_used(rule)]
 
 
 def _refuse_overlap(main: Inputs, validation: Inputs) -> None:
@@ -159,28 +163,17 @@ def _refuse_overlap(main: Inputs, validation: Inputs) -> None:
             )
 
 
-def _cuts(splitter: Splitter, source: Inputs, execution: Execution) -> dict[str | None, int]:
-    names = [name for name, _ in columns_used(splitter.rule)]
-    with over_tasks(partial(_strata, splitter), source, names, task_rows(1), execution) as parts:
-        return strata_cuts(splitter.rule, (pair for pairs in parts for pair in pairs))
+def _strata(splitter: Splitter, batch: Batch) -> tuple[Hashes, Coded]:
+    hashes, levels = splitter.hashes(batch), read_levels(batch, str(splitter.rule.stratify))
+    batch.raise_faults()
+    return hashes, levels
 
 
-def _strata(splitter: Splitter, task: Task) -> list[tuple[Hashes, Coded]]:
-    found = []
-    for batch in batches(task):
-        found.append((splitter.hashes(batch), read_levels(batch, str(splitter.rule.stratify))))
-        batch.raise_faults()
-    return found
+def _levels(splitter: Splitter, column: str, batch: Batch) -> set[str]:
+    training = batch.pick(np.flatnonzero(splitter.trains(batch)))
+    return {level for level in read_levels(training, column).levels if level is not None}
 
 
-def _training_levels(splitter: Splitter, column: str, task: Task) -> set[str]:
-    picks = (batch.pick(np.flatnonzero(splitter.trains(batch))) for batch in batches(task))
-    return {level for batch in picks for level in read_levels(batch, column).levels if level is not None}
-
-
-def _sides(splitter: Splitter, is_apart: bool, task: Task) -> list[Tagged]:
-    found = []
-    for batch in batches(task):
-        sides = np.full(len(batch), VALIDATION) if is_apart else splitter.label(batch).partition
-        found.append((splitter.hashes(batch)[sides != PRODUCTION], sides[sides != PRODUCTION]))
-    return found
+def _sides(splitter: Splitter, batch: Batch) -> TaggedHashes:
+    sides = splitter.label(batch).partition
+    return splitter.hashes(batch)[sides != PRODUCTION], sides[sides != PRODUCTION]

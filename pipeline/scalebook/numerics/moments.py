@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from scalebook.numerics.arrays import Floats, Integers, Mask, cached_blocks
+from scalebook.numerics.arrays import Floats, Mask, cached_blocks
 
 
 @dataclass(frozen=True)
@@ -26,42 +26,36 @@ class Moments:
     squares: Floats  # sum of weight * (x - origin)^2
 
     @classmethod
-    def of(cls, matrix: Floats, weights: Floats | None = None, gaps: Mask | None = None) -> "Moments":
-        """`gaps` tells which rows of the matrix may hold NaN. Weights must be positive."""
-        fields = np.zeros((8, len(matrix)))
-        fields[3], fields[4] = np.inf, -np.inf
-        if matrix.shape[1]:
-            for block in cached_blocks(matrix):
-                _fill(fields[:, block], matrix[block], weights, gaps is None or bool(gaps[block].any()))
-        moments = cls(*fields)
-        return moments._about(moments.mean)
+    def empty(cls, columns: int) -> "Moments":
+        moments = cls(*np.zeros((8, columns)))
+        return replace(moments, minimum=np.full(columns, np.inf), maximum=np.full(columns, -np.inf))
 
     @classmethod
-    def by_group(cls, values: Floats, groups: Integers, count: int, weights: Floats | None) -> "Moments":
-        """An entry per group. A missing value, or a negative group, counts for nothing."""
-        seen = ~np.isnan(values) & (groups >= 0)
-        values, groups = values[seen], groups[seen]
-        weights = np.ones(len(values)) if weights is None else weights[seen]
+    def of(cls, matrix: Floats, weights: Floats | None, gaps: Mask) -> "Moments":
+        """For the batches that an artifact is applied to. Those of training rows come from Polars.
 
-        def sums(terms: Floats | None) -> Floats:
-            return np.bincount(groups, terms, count).astype(np.float64)
-
-        minimum = np.full(count, np.inf)
-        maximum = np.full(count, -np.inf)
-        np.minimum.at(minimum, groups, values)
-        np.maximum.at(maximum, groups, values)
-        origin = sums(weights * values) / _nonzero(sums(weights))
-        deviations = values - origin[groups]
-        spread = sums(weights * deviations), sums(weights * deviations**2)
-        moments = cls(sums(None), sums(weights), sums(weights**2), minimum, maximum, origin, *spread)
-        return moments._about(moments.mean)
+        `gaps` tells which rows of the matrix may hold NaN. Weights must be positive.
+        """
+        fields = cls.empty(len(matrix)).table()
+        if matrix.shape[1]:
+            for block in cached_blocks(matrix):
+                _fill(fields[:, block], matrix[block], weights, bool(gaps[block].any()))
+        return cls(*fields).centered()
 
     @classmethod
     def stacked(cls, parts: "Iterable[Moments]") -> "Moments":
-        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+        return cls(*np.hstack([part.table() for part in parts]))
 
-    def taken(self, index: Sequence[int]) -> "Moments":
-        return Moments(*(field[list(index)] for field in vars(self).values()))
+    def table(self) -> Floats:
+        """A row for each field."""
+        return np.array(list(vars(self).values()))
+
+    def taken(self, columns: Sequence[int]) -> "Moments":
+        return Moments(*(field[list(columns)] for field in vars(self).values()))
+
+    def centered(self) -> "Moments":
+        """With the origin at the mean."""
+        return self._about(self.mean)
 
     @property
     def varies(self) -> Mask:

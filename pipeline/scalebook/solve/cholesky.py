@@ -1,6 +1,4 @@
-"""Solve the linear systems of an active-set method, keeping a Cholesky factor from one active set to the
-next.
-"""
+"""Solve an active-set method's linear systems, keeping a Cholesky factor from one set to the next."""
 
 from contextlib import suppress
 
@@ -28,14 +26,14 @@ class ActiveSetCholesky:
         """
         # Damping lets a singular system give a direction. It moves no solution: that is where the step is 0.
         diagonal = l2 + 1e-13 * max(len(right), 10) * np.maximum(gram.diagonal(), 1e-3)
-        face = np.flatnonzero(active)
-        if len(face) > _SMALL:
+        positions = np.flatnonzero(active)
+        if len(positions) > _SMALL:
             with suppress(np.linalg.LinAlgError):
                 self._update(gram, diagonal, active, standing)
                 return self._order, self._divided(self._divided(right[self._order]), transposed=True)
-        system = gram.take(face, axis=0).take(face, axis=1)
-        system.flat[:: len(face) + 1] += diagonal[face]
-        return face, np.asarray(np.linalg.solve(system, right[face]), np.float64)
+        system = gram.take(positions, axis=0).take(positions, axis=1)
+        system.flat[:: len(positions) + 1] += diagonal[positions]
+        return positions, np.asarray(np.linalg.solve(system, right[positions]), np.float64)
 
     def _update(self, gram: Floats, diagonal: Floats, active: Mask, standing: Floats) -> None:
         """The factor's rows before the first that leaves still hold."""
@@ -53,9 +51,8 @@ class ActiveSetCholesky:
         rows = gram[new]
         below = self._divided(rows[:, self._order].T).T if kept else rows[:, :0]
         corner = rows[:, new] - below @ below.T + np.diag(diagonal[new])
-        self._factor[kept : kept + len(new), : kept + len(new)] = np.hstack(
-            [below, np.linalg.cholesky(corner)]
-        )
+        size = kept + len(new)
+        self._factor[kept:size, :size] = np.hstack([below, np.linalg.cholesky(corner)])
         self._order = np.concatenate([self._order, new])
 
     def _divided(self, right: Floats, transposed: bool = False) -> Floats:

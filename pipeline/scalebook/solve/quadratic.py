@@ -5,8 +5,9 @@ With an L1 term this is an active-set method, after the feature-sign search of L
 exact.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -14,11 +15,12 @@ from scalebook.errors import DataError
 from scalebook.numerics.arrays import Floats, Integers
 from scalebook.phrases import listed
 from scalebook.solve.cholesky import ActiveSetCholesky
+from scalebook.solve.penalty import Penalty
 
 CONDITION_LIMIT = 1e10
 KKT_LIMIT = 1e-9
 # Relative to the largest, an eigenvalue below this is rounding: some features are exactly dependent.
-_ROUNDING = 1e-14
+ROUNDING = 1e-14
 
 
 class UnsolvableError(DataError):
@@ -29,26 +31,28 @@ class UnsolvableError(DataError):
 class Quadratic:
     gram: Floats  # of about unit diagonal
     cross: Floats
-    factors: Floats  # on the penalty of each coefficient; 0 leaves it free
     deviation: float  # of the response, which the optimality residual is measured in
     names: Sequence[str]
     unit: float = 1.0  # The user's penalty is this many times the one that is solved for.
 
-    def weights(self, penalty: float, l1_ratio: float) -> tuple[Floats, Floats]:
-        return penalty * l1_ratio * self.factors, penalty * (1 - l1_ratio) * self.factors**2
+    def gradient(self, penalty: Penalty, theta: Floats) -> Floats:
+        """Downhill, and without the L1 term."""
+        return self.cross - self.gram @ theta - penalty.l2 * theta
 
-    def at_infinity(self) -> Floats:
+    def at_infinity(self, penalty: Penalty) -> Floats:
         """The solution where every penalised coefficient is 0."""
         theta = np.zeros(len(self.cross))
-        free = np.flatnonzero(self.factors == 0)
+        free = np.flatnonzero(penalty.factors == 0)
         if len(free):
             theta[free] = np.linalg.lstsq(self.gram[np.ix_(free, free)], self.cross[free])[0]
         return theta
 
-    def zeroing_penalty(self, l1_ratio: float) -> float:
-        penalised = self.factors > 0
-        gradient = self.cross - self.gram @ self.at_infinity()
-        return float((np.abs(gradient[penalised]) / self.factors[penalised]).max(initial=0)) / l1_ratio
+    def zeroing_strength(self, penalty: Penalty) -> float:
+        """The least at which the L1 term makes every penalised coefficient 0."""
+        penalised = penalty.factors > 0
+        gradient = self.cross - self.gram @ self.at_infinity(penalty)
+        steepest = (np.abs(gradient[penalised]) / penalty.factors[penalised]).max(initial=0)
+        return float(steepest) / penalty.l1_ratio
 
 
 @dataclass(frozen=True)
@@ -58,102 +62,52 @@ class Solution:
     unique: bool
 
 
-def solve(problem: Quadratic, penalty: float, l1_ratio: float, start: Floats | None = None) -> Solution:
-    (l1, l2) = problem.weights(penalty, l1_ratio)
-    theta = np.zeros(len(problem.cross))
-    unique = True
-    if l1.any():
-        theta = (
-            _lasso_path(problem, [penalty], l1_ratio)[0]
-            if start is None
-            else descend(problem, l1, l2, start, ActiveSetCholesky())
-        )
-    gradient = problem.cross - problem.gram @ theta - l2 * theta
+def solve(problem: Quadratic, penalty: Penalty, start: Floats | None = None) -> Solution:
+    l1 = penalty.l1
+    if not l1.any():
+        theta = np.zeros(len(problem.cross))
+    elif start is None:
+        (theta,) = descents(problem, penalty, [penalty.strength])
+    else:
+        theta = descend(problem, penalty, start, ActiveSetCholesky())
+    gradient = problem.gradient(penalty, theta)
     # Features whose gradient is at the bound: those in the model, and any that could stand in for them.
-    face = np.flatnonzero((theta != 0) | (np.abs(gradient) >= l1 * (1 - 1e-9)))
-    if len(face) and (theta.any() or not l1.all()):
-        signs = np.where(theta != 0, np.sign(theta), np.sign(gradient))[face]
-        bound = l1[face] > 0
-        exact, dependent = _on_face(problem, face, problem.cross[face] - l1[face] * signs, l2[face], penalty)
-        unique = bool(l2.any()) or not dependent
-        if (exact * signs > 0)[bound].all() and (dependent or theta[face][bound].all()):
+    active = np.flatnonzero((theta != 0) | (np.abs(gradient) >= l1 * (1 - 1e-9)))
+    unique = True
+    if len(active) and (theta.any() or not l1.all()):
+        signs = np.where(theta != 0, np.sign(theta), np.sign(gradient))[active]
+        has_l1 = l1[active] > 0
+        right = problem.cross[active] - l1[active] * signs
+        exact, are_dependent = _solve_active(problem, penalty, active, right)
+        unique = bool(penalty.l2.any()) or not are_dependent
+        keeps_signs = (exact * signs > 0)[has_l1].all()
+        if keeps_signs and (are_dependent or theta[active][has_l1].all()):
             theta = np.zeros(len(theta))
-            theta[face] = exact
-    return Solution(theta, checked_residual(problem, theta, penalty, l1_ratio, KKT_LIMIT), unique)
+            theta[active] = exact
+    return Solution(theta, checked_residual(problem, penalty, theta, KKT_LIMIT), unique)
 
 
-def path(problem: Quadratic, penalties: Floats, l1_ratio: float) -> Floats:
-    """A row for each penalty, largest first, as far down as they can be solved."""
-    positive, found = penalties[penalties > 0], list[Floats]()
-    if not len(problem.cross):
-        return np.zeros((len(penalties), 0))
-    factors = problem.factors[problem.factors > 0]
-    try:
-        if not l1_ratio and len(factors) and factors.max() <= 1e3 * factors.min():
-            found += list(_ridge_path(problem, positive))
-        else:
-            _lasso_path(problem, positive.tolist(), l1_ratio, found, check=True)
-        found += [solve(problem, 0.0, l1_ratio).theta] * (len(penalties) - len(positive))
-    except UnsolvableError:
-        if not found:
-            raise
-    return np.array(found)
-
-
-def _ridge_path(problem: Quadratic, penalties: Floats) -> Floats:
-    """One eigendecomposition serves every penalty, once the free coefficients are eliminated."""
-    free, gram = problem.factors == 0, problem.gram
-    factors = problem.factors[~free]
-    given = np.column_stack([gram[np.ix_(free, ~free)], problem.cross[free]])
-    by_free = np.linalg.lstsq(gram[np.ix_(free, free)], given)[0] if free.any() else given
-    reduced = (
-        np.column_stack([gram[np.ix_(~free, ~free)], problem.cross[~free]])
-        - gram[np.ix_(~free, free)] @ by_free
-    )
-    sizes, directions = np.linalg.eigh(reduced[:, :-1] / factors / factors[:, None])
-    real = sizes > _ROUNDING * sizes[-1]
-    along = (reduced[:, -1] / factors @ directions[:, real]) / (sizes[real] + penalties[:, None])
-    theta = np.zeros((len(penalties), len(free)))
-    theta[:, ~free] = along @ directions[:, real].T / factors
-    theta[:, free] = by_free[:, -1] - theta[:, ~free] @ by_free[:, :-1].T
-    return theta
-
-
-def _lasso_path(
-    problem: Quadratic,
-    penalties: Sequence[float],
-    l1_ratio: float,
-    found: list[Floats] | None = None,
-    check: bool = False,
-) -> list[Floats]:
-    """Solutions are added to `found` as they come, so those before a failure are kept."""
-    theta = problem.at_infinity()
-    faces = ActiveSetCholesky()
-    found = [] if found is None else found
-    reached = problem.zeroing_penalty(l1_ratio) if l1_ratio else 0.0
+def descents(problem: Quadratic, penalty: Penalty, strengths: Iterable[float]) -> Iterator[Floats]:
+    """A solution for each strength, largest first. Each starts from the one before."""
+    theta, cholesky = problem.at_infinity(penalty), ActiveSetCholesky()
+    reached = problem.zeroing_strength(penalty) if penalty.l1_ratio else 0.0
     floor = reached * 1e-12
-    for penalty in penalties:
+    for strength in strengths:
         # Short steps keep each change of the active set small.
-        while reached * 0.6 > max(penalty, floor):
+        while reached * 0.6 > max(strength, floor):
             reached *= 0.6
-            theta = descend(problem, *problem.weights(reached, l1_ratio), theta, faces)
-        theta = descend(problem, *problem.weights(penalty, l1_ratio), theta, faces)
-        reached = min(reached, penalty)
-        if check:
-            checked_residual(problem, theta, penalty, l1_ratio, 100 * KKT_LIMIT)
-        found.append(theta)
-    return found
+            theta = descend(problem, penalty.at(reached), theta, cholesky)
+        theta = descend(problem, penalty.at(strength), theta, cholesky)
+        reached = min(reached, strength)
+        yield theta
 
 
-def descend(problem: Quadratic, l1: Floats, l2: Floats, theta: Floats, faces: ActiveSetCholesky) -> Floats:
-    gram, cross, free = problem.gram, problem.cross, l1 == 0
-    largest, full_steps = np.abs(cross).max(initial=0), 0
-
-    def objective(point: Floats) -> float:
-        return float(point @ (gram @ point + l2 * point - 2 * cross) / 2 + l1 @ np.abs(point))
-
+def descend(problem: Quadratic, penalty: Penalty, theta: Floats, cholesky: ActiveSetCholesky) -> Floats:
+    gram, cross, l1 = problem.gram, problem.cross, penalty.l1
+    free, largest = l1 == 0, np.abs(cross).max(initial=0)
+    full_steps = 0
     for turn in range(200 + 20 * len(cross)):
-        gradient = cross - gram @ theta - l2 * theta
+        gradient = problem.gradient(penalty, theta)
         signs = np.where(free, 0, np.sign(theta))
         active = free | (theta != 0)
         tolerance = 1e-14 * (largest + np.abs(theta).sum())
@@ -162,85 +116,91 @@ def descend(problem: Quadratic, l1: Floats, l2: Floats, theta: Floats, faces: Ac
         if settled and not entering.any():
             break
         if settled or not turn:
-            signs[entering], full_steps = np.sign(gradient[entering]), 0
+            signs[entering] = np.sign(gradient[entering])
             active |= entering
+            full_steps = 0
         while True:
-            face, step = faces.solve(gram, l2, active, gradient - l1 * signs, np.abs(theta) + free)
+            order, step = cholesky.solve(
+                gram, penalty.l2, active, gradient - l1 * signs, np.abs(theta) + free
+            )
             # A newcomer that would move against its sign is not ready to enter.
-            shrinking = step * signs[face] < 0
-            unready = face[shrinking & (theta[face] == 0)]
+            shrinking = step * signs[order] < 0
+            unready = order[shrinking & (theta[order] == 0)]
             if not len(unready):
                 break
             signs[unready], active[unready] = 0, False
         if settled and not (active & entering).any():
             break
-        reach = np.full(len(face), np.inf)
-        reach[shrinking] = -theta[face][shrinking] / step[shrinking]
-        moved = _moved(theta, face, step, reach, 1.0)
+        reach = np.full(len(order), np.inf)
+        reach[shrinking] = -theta[order][shrinking] / step[shrinking]
+        moved = _moved(theta, order, step, reach, 1.0)
         first = reach.min(initial=np.inf)
         if first < 1:
             # Stopping at the first zero always descends. Dropping all that cross often descends further.
-            moved = min(_moved(theta, face, step, reach, first), moved, key=objective)
+            stopped = _moved(theta, order, step, reach, first)
+            moved = min(stopped, moved, key=partial(_objective, problem, penalty))
             full_steps = 0
-        theta, full_steps = moved, full_steps + 1
+        theta = moved
+        full_steps += 1
     return theta
 
 
-def _moved(theta: Floats, face: Integers, step: Floats, reach: Floats, length: float) -> Floats:
+def _objective(problem: Quadratic, penalty: Penalty, theta: Floats) -> float:
+    return float(theta @ (problem.gram @ theta / 2 - problem.cross)) + penalty.of(theta)
+
+
+def _moved(theta: Floats, order: Integers, step: Floats, reach: Floats, length: float) -> Floats:
     moved = theta.copy()
-    moved[face] = np.where(reach <= length, 0, theta[face] + length * step)
+    moved[order] = np.where(reach <= length, 0, theta[order] + length * step)
     return moved
 
 
-def _on_face(
-    problem: Quadratic, face: Integers, right: Floats, l2: Floats, penalty: float
+def _solve_active(
+    problem: Quadratic, penalty: Penalty, active: Integers, right: Floats
 ) -> tuple[Floats, bool]:
     """Solve for these features, and tell whether some of them are exactly dependent."""
-    gram = problem.gram[np.ix_(face, face)]
-    system = gram + np.diag(l2)
+    gram = problem.gram[np.ix_(active, active)]
+    system = gram + np.diag(penalty.l2[active])
     unit = np.sqrt(np.diag(system))
     correlation = system / unit / unit[:, None]
     sizes = np.linalg.eigvalsh(correlation)
     if sizes[0] * CONDITION_LIMIT > sizes[-1]:
         theta = np.linalg.solve(system, right)
         return theta + np.linalg.solve(system, right - system @ theta), False
-    free = face[problem.factors[face] == 0]
-    if penalty and 0 < len(free) < len(face):
-        _on_face(problem, free, problem.cross[free], np.zeros(len(free)), 0.0)
-    if penalty and len(free) < len(face):
+    free = active[penalty.factors[active] == 0]
+    if penalty.strength and len(free) < len(active):
+        if len(free):
+            # No penalty chooses among free features, so this refuses any that are dependent.
+            _solve_active(problem, penalty.at(0.0), free, problem.cross[free])
         # Among exactly dependent features, a penalty prefers the solution of least norm.
         sizes, directions = np.linalg.eigh(gram)
-        spanned = directions[:, sizes > _ROUNDING * sizes[-1]]
+        spanned = directions[:, sizes > ROUNDING * sizes[-1]]
         within = spanned.T @ system @ spanned
         if np.linalg.cond(within) < CONDITION_LIMIT:
             return spanned @ np.linalg.solve(within, right @ spanned), True
     sizes, directions = np.linalg.eigh(correlation)
-    share = np.square(
-        directions[:, sizes * CONDITION_LIMIT <= max(sizes[-1], sizes[0] * CONDITION_LIMIT)]
-    ).sum(axis=1)
-    names = [problem.names[index] for index in face[share > 1e-4 * share.max()]]
+    is_flat = sizes * CONDITION_LIMIT <= max(sizes[-1], sizes[0] * CONDITION_LIMIT)
+    share = np.square(directions[:, is_flat]).sum(axis=1)
+    names = [problem.names[index] for index in active[share > 1e-4 * share.max()]]
     remedy = "Remove the redundant ones, or raise model.penalty."
     if any(":" in name for name in names):
         remedy += " If a level never occurs with an interaction's reference level, choose another reference."
-    raise UnsolvableError(
-        f"the model cannot be solved accurately at penalty {penalty * problem.unit:g}: these features are "
-        f"collinear, or outnumber the rows (condition number above {CONDITION_LIMIT:.0e}): {listed(names)}",
-        remedy,
-    )
+    cause = f"are collinear, or outnumber the rows (condition number above {CONDITION_LIMIT:.0e})"
+    raise _inaccurate(problem, penalty, f"these features {cause}: {listed(names)}", remedy)
 
 
-def checked_residual(
-    problem: Quadratic, theta: Floats, penalty: float, l1_ratio: float, limit: float
-) -> float:
+def checked_residual(problem: Quadratic, penalty: Penalty, theta: Floats, limit: float) -> float:
     """The worst breach of the optimality conditions, as a share of the response's deviation."""
-    l1, l2 = problem.weights(penalty, l1_ratio)
-    gradient = problem.cross - problem.gram @ theta - l2 * theta
+    gradient, l1 = problem.gradient(penalty, theta), penalty.l1
     breach = np.where(theta == 0, np.abs(gradient) - l1, np.abs(gradient - l1 * np.sign(theta)))
     residual = float(breach.max(initial=0)) / (problem.deviation or 1)
     if not residual <= limit:
-        raise UnsolvableError(
-            f"the model cannot be solved accurately at penalty {penalty * problem.unit:g}: its optimality "
-            f"residual stays at {residual:.1e}, most of all for {problem.names[int(np.argmax(breach))]}",
-            "Remove nearly collinear features, or raise the penalty.",
-        )
+        worst = problem.names[int(np.argmax(breach))]
+        cause = f"its optimality residual stays at {residual:.1e}, most of all for {worst}"
+        raise _inaccurate(problem, penalty, cause, "Remove nearly collinear features, or raise the penalty.")
     return residual
+
+
+def _inaccurate(problem: Quadratic, penalty: Penalty, cause: str, remedy: str) -> UnsolvableError:
+    strength = penalty.strength * problem.unit
+    return UnsolvableError(f"the model cannot be solved accurately at penalty {strength:g}: {cause}", remedy)

@@ -18,11 +18,12 @@ from scalebook.files.data_file import DataFile
 from scalebook.files.locations import Location
 from scalebook.parallel.cluster import on_cluster
 from scalebook.parallel.threads import Execution, in_order
+from scalebook.sources.batch import Batch
 from scalebook.sources.contract import Contract
 from scalebook.sources.formats import open_table
 from scalebook.sources.input import Input
 from scalebook.sources.table import Selection
-from scalebook.sources.tasks import Inputs, Task, grouped, share
+from scalebook.sources.tasks import Inputs, Task, batches, grouped, share, task_rows
 
 Result = TypeVar("Result")
 Digests = Callable[[], dict[Location, str]]  # It waits for the files' digests.
@@ -46,6 +47,19 @@ def over_tasks(
     calls = cluster_tasks(function, source, columns, rows, execution.scheduler, keep_text)
     with on_cluster(call, calls, execution.scheduler) as lists:
         yield chain.from_iterable(lists)
+
+
+@contextmanager
+def over_batches(
+    function: Callable[[Batch], Result], source: Inputs, columns: Sequence[str], execution: Execution
+) -> Iterator[Iterator[Result]]:
+    """A pass over a few columns."""
+    with over_tasks(partial(_each_batch, function), source, columns, task_rows(1), execution) as by_task:
+        yield chain.from_iterable(by_task)
+
+
+def _each_batch(function: Callable[[Batch], Result], task: Task) -> list[Result]:
+    return [function(batch) for batch in batches(task)]
 
 
 def cluster_tasks(

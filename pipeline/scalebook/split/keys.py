@@ -80,6 +80,7 @@ class _FirstKeys:
 
 
 _SAMPLED_KEYS = 2**18  # over all files
+_PADDED = "^0[0-9]+$"
 _ISO_DAY, _PAST_12 = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(T|$)", "(1[3-9]|2[0-9]|3[01])"
 # Two spellings that may or may not name the same keys, so that no side can be chosen for them.
 _AMBIGUOUS = (
@@ -97,51 +98,64 @@ _AMBIGUOUS = (
 def refuse_mixed_spellings(inputs: Sequence[Input], names: Sequence[str]) -> None:
     """Compare the first keys of each file."""
     for name in names:
-        having = [one for one in inputs if name in one.schema]
-        dtypes = {one.schema[name] for one in having}
-        if (
-            len(having) < 2
-            or all(dtype.is_numeric() for dtype in dtypes)
-            or (len(dtypes) == 1 and pl.String() not in dtypes)
-        ):
+        with_key = [opened for opened in inputs if name in opened.schema]
+        dtypes = {opened.schema[name] for opened in with_key}
+        has_one_spelling = len(dtypes) == 1 and pl.String() not in dtypes
+        if len(with_key) < 2 or has_one_spelling or all(dtype.is_numeric() for dtype in dtypes):
             continue
-        samples = []
-        for one in having:
-            for chunk in one.chunks(Selection([name], 2**12)):
-                samples.append(_FirstKeys(one.table.name, key_text(joined([Piece(one, chunk, 0)]), name)))
-                break
-        padded = next(filter(None, (sample.first("^0[0-9]+$") for sample in samples)), "")
-        by_zeros = [("^0[0-9]+$", f"^[1-9][0-9]{{0,{len(padded) - 2}}}$")] if padded else []
-        for left, right in (*_AMBIGUOUS, *by_zeros):
-            a = next((sample for sample in samples if sample.first(left)), None)
-            b = a and next((one for one in samples if one.first(right) and not one.first(left)), None)
-            if a and b:
-                raise _two_spellings(name, (a.first(left), a.file), (b.first(right), b.file))
+        samples = [sample for opened in with_key if (sample := _first_keys(opened, name))]
         if samples:
+            _refuse_ambiguous(name, samples)
             _refuse_respelled(name, samples)
+
+
+def _first_keys(opened: Input, name: str) -> _FirstKeys | None:
+    chunk = next(iter(opened.chunks(Selection([name], 2**12))), None)
+    if chunk is None:
+        return None
+    return _FirstKeys(opened.table.name, key_text(joined([Piece(opened, chunk, 0)]), name))
+
+
+def _refuse_ambiguous(name: str, samples: Sequence[_FirstKeys]) -> None:
+    spellings = list(_AMBIGUOUS)
+    padded = next(filter(None, (sample.first(_PADDED) for sample in samples)), None)
+    if padded:
+        spellings.append((_PADDED, f"^[1-9][0-9]{{0,{len(padded) - 2}}}$"))
+    for left, right in spellings:
+        with_left = next((sample for sample in samples if sample.first(left)), None)
+        if with_left is None:
+            continue
+        for sample in samples:
+            if sample.first(right) and not sample.first(left):
+                raise _two_spellings(
+                    name, with_left.first(left), with_left.file, sample.first(right), sample.file
+                )
 
 
 def _refuse_respelled(name: str, samples: Sequence[_FirstKeys]) -> None:
     """Keys that differ between files, and never within one, only by case, padding, marks or quotes."""
     rows = max(_SAMPLED_KEYS // len(samples), 64)
     keys = pl.concat(
-        one.keys.head(rows).to_frame("key").with_columns(file=pl.lit(one.file)) for one in samples
+        sample.keys.head(rows).to_frame("key").with_columns(file=pl.lit(sample.file)) for sample in samples
     ).unique(maintain_order=True)
     key = pl.col("key")
     # In a file that mixes cases, the case may be part of a key.
     folded = pl.when((key == key.str.to_uppercase()).all().over("file")).then(key.str.to_lowercase())
     bare = folded.otherwise(key).str.replace_all(r'^="|"$|\.0+$|,', "").str.replace_all("[/.]", "-")
     groups = keys.group_by(bare.str.replace_all(r"\b0+([0-9])", "$1").alias("bare"), maintain_order=True)
-    found = groups.agg("key", "file").filter(pl.col("key").list.n_unique() > 1)
-    is_per_file = found["file"].list.n_unique() == found["file"].list.len()
-    if found.height > 2 and is_per_file.all():
-        first, second, *_ = dict(zip(found["key"][0], found["file"][0], strict=True)).items()
-        raise _two_spellings(name, first, second)
+    alike = groups.agg("key", "file").filter(pl.col("key").list.n_unique() > 1)
+    is_per_file = alike["file"].list.n_unique() == alike["file"].list.len()
+    if alike.height > 2 and is_per_file.all():
+        files = dict(zip(alike["key"][0], alike["file"][0], strict=True))
+        first, second, *_ = files
+        raise _two_spellings(name, first, files[first], second, files[second])
 
 
-def _two_spellings(name: str, a: tuple[str | None, str], b: tuple[str | None, str]) -> DataError:
+def _two_spellings(
+    name: str, key: str | None, file: str, other_key: str | None, other_file: str
+) -> DataError:
     return DataError(
-        f"the key {name} is spelled {quoted(a[0])} in {a[1]} but {quoted(b[0])} in {b[1]}, "
+        f"the key {name} is spelled {quoted(key)} in {file} but {quoted(other_key)} in {other_file}, "
         "so one key could fall on both sides of the split",
         "Export it in one form in every file.",
     )

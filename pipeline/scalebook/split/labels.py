@@ -49,7 +49,7 @@ class Splitter:
         rule = self.rule
         if rule.stratify is not None:
             hashes = self.hashes(batch)
-            (levels, codes) = read_levels(batch, rule.stratify)
+            levels, codes = read_levels(batch, rule.stratify)
             cuts = np.array([self.cuts.get(level, 0) for level in levels], np.uint64)
             return Labels((hashes < cuts[codes]).astype(np.int64), hashes)
         if rule.method in ("key", "random"):
@@ -57,18 +57,16 @@ class Splitter:
             return Labels(((hashes >> 32) / 2**32 < (rule.validation or 0)).astype(np.int64), hashes)
         if rule.method == "time":
             moments = _times(batch, rule)
-            starts = [
-                _position(one) for one in (rule.validation_from, rule.production_from) if one is not None
-            ]
-            return Labels(np.searchsorted(starts, moments, side="right"), time=moments)
+            starts = [start for start in (rule.validation_from, rule.production_from) if start is not None]
+            return Labels(np.searchsorted(list(map(_position, starts)), moments, side="right"), time=moments)
         if rule.column is None:
             return Labels(np.full(len(batch), TRAIN))
         levels, codes = read_levels(batch, rule.column)
         known: dict[str, int] = {name: index for index, name in enumerate(PARTITIONS)}
-        found = np.array([known.get(str(level).lower(), -1) for level in levels])[codes]
+        sides = np.array([known.get(str(level).lower(), -1) for level in levels])[codes]
         remedy = "Label every row with one of those three words."
-        batch.flag(rule.column, found < 0, "is not train, validation or production", remedy)
-        return Labels(np.where(found < 0, PRODUCTION, found))
+        batch.flag(rule.column, sides < 0, "is not train, validation or production", remedy)
+        return Labels(np.where(sides < 0, PRODUCTION, sides))
 
     def trains(self, batch: Batch) -> Mask:
         return np.asarray(self.label(batch).partition == TRAIN)

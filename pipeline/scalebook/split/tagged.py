@@ -1,6 +1,4 @@
-"""Work on all of a source's keys in flat memory: their hashes are spooled in ranges, and taken one range at a
-time.
-"""
+"""Work on all of a source's keys in flat memory. Their hashes are spooled, and taken a range at a time."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
@@ -17,13 +15,13 @@ from scalebook.phrases import quoted
 from scalebook.split.labels import Hashes
 
 _RANGE_BITS = 6
-Tagged = tuple[Hashes, Integers]  # a tag for each hash
+TaggedHashes = tuple[Hashes, Integers]  # a tag for each hash
 
 
 class _HashRanges(ExitStack):
     def __init__(self) -> None:
         super().__init__()
-        self._spools = [self.enter_context(Spool[Tagged](2**19)) for _ in range(2**_RANGE_BITS)]
+        self._spools = [self.enter_context(Spool[TaggedHashes](2**19)) for _ in range(2**_RANGE_BITS)]
 
     def add(self, hashes: Hashes, tags: Integers) -> None:
         ranges = (hashes >> (64 - _RANGE_BITS)).astype(np.uint8)
@@ -33,7 +31,7 @@ class _HashRanges(ExitStack):
             if len(rows):
                 spool.append((hashes[rows], tags[rows]))
 
-    def __iter__(self) -> Iterator[Tagged]:
+    def __iter__(self) -> Iterator[TaggedHashes]:
         """Each range's pairs, sorted by hash and then by tag."""
         for spool in filter(len, self._spools):
             hashes, tags = map(np.concatenate, zip(*spool, strict=True))
@@ -58,17 +56,19 @@ def strata_cuts(rule: Split, keys: Iterable[tuple[Hashes, Coded]]) -> dict[str |
         wanted = np.floor(counts * (rule.validation or 0) + 0.5).astype(np.int64)
         cuts = {}
         for pairs in ranges:
-            hashes, own = _distinct(rule, list(tags), *pairs)
-            here = np.bincount(own, minlength=len(tags))
-            for tag in np.flatnonzero((wanted > 0) & (wanted <= here)).tolist():
-                cuts[tag] = int(hashes[own == tag][wanted[tag] - 1]) + 1
-            wanted -= here
+            hashes, key_tags = _distinct(rule, list(tags), *pairs)
+            in_range = np.bincount(key_tags, minlength=len(tags))
+            for tag in np.flatnonzero((wanted > 0) & (wanted <= in_range)).tolist():
+                cuts[tag] = int(hashes[key_tags == tag][wanted[tag] - 1]) + 1
+            wanted -= in_range
     return {level: cuts.get(tag, 0) for level, tag in tags.items()}
 
 
-def _distinct(rule: Split, levels: list[str | None], hashes: Hashes, tags: Integers) -> Tagged:
+def _distinct(rule: Split, levels: list[str | None], hashes: Hashes, tags: Integers) -> TaggedHashes:
     repeated = hashes[1:] == hashes[:-1]
-    for at in np.flatnonzero(repeated & (tags[1:] != tags[:-1]))[:1]:
+    conflicts = np.flatnonzero(repeated & (tags[1:] != tags[:-1]))
+    if len(conflicts):
+        at = conflicts[0]
         raise DataError(
             f"one {' and '.join(rule.key)} has rows with both {quoted(levels[tags[at]])} and "
             f"{quoted(levels[tags[at + 1]])} under {rule.stratify}, so it belongs to no one stratum",
@@ -78,7 +78,7 @@ def _distinct(rule: Split, levels: list[str | None], hashes: Hashes, tags: Integ
     return hashes[first], tags[first]
 
 
-def shared_rows(keys: Iterable[Tagged]) -> int:
+def shared_rows(keys: Iterable[TaggedHashes]) -> int:
     """Of the rows tagged 1, how many have a key that a row tagged 0 has too."""
     with _HashRanges() as ranges:
         for hashes, tags in keys:

@@ -1,11 +1,11 @@
-"""The training rows as blocks of numbers and codes, for the passes after the first."""
+"""The training rows as blocks of numbers and codes, and the places that keep them between passes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -16,13 +16,12 @@ from scalebook.design.levels import Coded, LevelInput
 from scalebook.files.spool import Spool
 from scalebook.numerics.arrays import Floats, Mask, copied
 from scalebook.parallel.cluster import results
-from scalebook.parallel.threads import Execution, in_order
-from scalebook.sources.passes import over_tasks
-from scalebook.sources.tasks import Inputs, Task
+from scalebook.parallel.threads import in_order
+from scalebook.sources.tasks import Task
+from scalebook.statistics.folds import Fold
 
 MEMORY = 2**26  # bytes of rows that stay in memory
 RUN_ROWS = 2**14
-Fold = int | str
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -47,26 +46,26 @@ class TrainingBlock:
 
     def runs(self) -> Iterator["TrainingBlock"]:
         """Copies, of a size that stays in the processor's cache while the steps are evaluated."""
-        pieces = -(-len(self) // RUN_ROWS)
-        for start, stop in pairwise(len(self) * piece // pieces for piece in range(pieces + 1)):
+        count = -(-len(self) // RUN_ROWS)
+        for start, stop in pairwise(len(self) * run // count for run in range(count + 1)):
+            levels = {
+                name: Coded(coded.levels, coded.codes[start:stop].astype(np.int32))
+                for name, coded in self.levels.items()
+            }
             yield replace(
                 self,
                 numbers=copied(self.numbers[:, start:stop]),
-                levels={
-                    name: Coded(one.levels, one.codes[start:stop].astype(np.int32))
-                    for name, one in self.levels.items()
-                },
+                levels=levels,
                 weights=None if self.weights is None else self.weights[start:stop].copy(),
                 first_row=self.first_row + start,
             )
 
     def values(self, categories: Sequence[LevelInput] = ()) -> Values:
         codes = {}
-        for one in categories:
-            levels, rows = self.levels[one.column]
-            codes[one.column] = np.array([one.resolved(one.code_of(level)) for level in levels], np.int64)[
-                rows
-            ]
+        for category in categories:
+            coded = self.levels[category.column]
+            resolved = [category.resolved(category.code_of(level)) for level in coded.levels]
+            codes[category.column] = np.array(resolved, np.int64)[coded.codes]
         complete = {name for name, has_gaps in zip(self.columns, self.gaps, strict=True) if not has_gaps}
         return Values(len(self), dict(zip(self.columns, self.numbers, strict=True)), codes, complete)
 
@@ -77,7 +76,8 @@ class Blocks(ExitStack, ABC, Generic[Item]):
     workers: int | None = None
 
     @abstractmethod
-    def map(self, function: Callable[[Item], Result]) -> Iterator[Result]: ...
+    def map(self, function: Callable[[Item], Result]) -> Iterator[Result]:
+        """One pass."""
 
     def derived(self, function: Callable[[Item], Result]) -> "Blocks[Result]":
         """Keep what the function makes of each block."""
@@ -88,65 +88,61 @@ class Blocks(ExitStack, ABC, Generic[Item]):
 
 
 class SpooledBlocks(Blocks[Item]):
-    def __init__(self, workers: int | None, memory: int = MEMORY) -> None:
+    def __init__(self, workers: int | None, memory: int) -> None:
         super().__init__()
         self.spool = self.enter_context(Spool[Item](memory))
         self.workers = workers
 
     def map(self, function: Callable[[Item], Result]) -> Iterator[Result]:
-        with in_order(
-            lambda index: function(self.spool.get(index)), range(len(self.spool)), self.workers
-        ) as found:
-            yield from found
+        with in_order(partial(self._apply, function), range(len(self.spool)), self.workers) as outputs:
+            yield from outputs
 
-
-def _each(function: Callable[[Any], Any], nested: list[list[Any]]) -> list[list[Any]]:
-    with threadpool_limits(1, "blas"):
-        return [[function(item) for item in items] for items in nested]
+    def _apply(self, function: Callable[[Item], Result], index: int) -> Result:
+        return function(self.spool.get(index))
 
 
 class ClusterBlocks(Blocks[Item]):
     """They stay with the workers. Dask spills them to disk, and makes a lost worker's again."""
 
     def __init__(self, client: Any, futures: list[Any]) -> None:
+        """Each future holds the blocks of one or more tasks, as a list for each task."""
         super().__init__()
         self._client, self._futures = client, futures
 
-    def _submitted(self, function: Callable[[Item], Any]) -> Iterator[Any]:
-        return (self._client.submit(partial(_each, function), future, pure=False) for future in self._futures)
-
     def map(self, function: Callable[[Item], Result]) -> Iterator[Result]:
-        return (
-            item
-            for nested in results(self._client, self._submitted(function))
-            for items in nested
-            for item in items
-        )
+        for by_task in results(self._client, self._submitted(function)):
+            yield from chain.from_iterable(by_task)
 
     def derived(self, function: Callable[[Item], Result]) -> "Blocks[Result]":
         return ClusterBlocks(self._client, list(self._submitted(function)))
 
+    def _submitted(self, function: Callable[[Item], Any]) -> Iterator[Any]:
+        for future in self._futures:
+            yield self._client.submit(partial(_on_worker, function), future, pure=False)
 
-def _on_blocks(
-    function: Callable[[TrainingBlock], Result], blocks_of: Callable[[Task], list[TrainingBlock]], task: Task
-) -> list[Result]:
-    return list(map(function, blocks_of(task)))
+
+def _on_worker(function: Callable[[Item], Result], by_task: list[list[Item]]) -> list[list[Result]]:
+    with threadpool_limits(1, "blas"):
+        return [[function(block) for block in blocks] for blocks in by_task]
 
 
 class RereadBlocks(Blocks[TrainingBlock]):
-    """For a fit that was not expected to need its rows again."""
+    """For a fit that was not expected to need its rows again. Each pass reads the source."""
 
     def __init__(
         self,
+        over_tasks: Callable[[Callable[[Task], Any]], AbstractContextManager[Iterator[Any]]],
         blocks_of: Callable[[Task], list[TrainingBlock]],
-        source: Inputs,
-        columns: Sequence[str],
-        rows: int,
-        execution: Execution,
     ) -> None:
         super().__init__()
-        self._blocks_of, self._pass = blocks_of, (source, columns, rows, execution)
+        self._over_tasks, self._blocks_of = over_tasks, blocks_of
 
     def map(self, function: Callable[[TrainingBlock], Result]) -> Iterator[Result]:
-        with over_tasks(partial(_on_blocks, function, self._blocks_of), *self._pass) as lists:
-            yield from (item for items in lists for item in items)
+        with self._over_tasks(partial(_on_task, function, self._blocks_of)) as by_task:
+            yield from chain.from_iterable(by_task)
+
+
+def _on_task(
+    function: Callable[[Item], Result], blocks_of: Callable[[Task], list[Item]], task: Task
+) -> list[Result]:
+    return [function(block) for block in blocks_of(task)]

@@ -40,15 +40,11 @@ class CrossProducts:
         weights: Floats | None,
     ) -> "CrossProducts":
         gappy = np.flatnonzero(gaps)
-        keys = [ColumnKey(name) for name in names] + [
-            ColumnKey(names[index], observed=True) for index in gappy.tolist()
-        ]
-        keys += [
-            ColumnKey(node, level, level is None)
-            for node, coded in categories.items()
-            for level in coded.levels
-        ]
-        size, numbers = len(keys) + 1, len(names) + 1
+        keys = [ColumnKey(name) for name in names]
+        keys += [ColumnKey(names[index], observed=True) for index in gappy.tolist()]
+        for node, coded in categories.items():
+            keys += [ColumnKey(node, level, observed=level is None) for level in coded.levels]
+        size, after_numbers = len(keys) + 1, len(names) + 1
         matrix = np.zeros((size, size))
         # Narrow blocks stay in the cache. Wide ones need enough rows to be worth a matrix product.
         step = max(2**16 // size, min(4 * size, 2048))
@@ -56,21 +52,22 @@ class CrossProducts:
             rows = slice(start, start + step)
             block = np.empty((size, values[:, rows].shape[1]))
             block[0] = 1
-            np.subtract(values[:, rows], origin[:, None], out=block[1:numbers])
-            at = numbers + len(gappy)
+            np.subtract(values[:, rows], origin[:, None], out=block[1:after_numbers])
+            first_level = after_numbers + len(gappy)
             if len(gappy):
-                block[numbers:at] = seen = ~np.isnan(block[1 + gappy])
-                block[1 + gappy] = np.where(seen, block[1 + gappy], 0)
-            block[at:] = 0
+                is_observed = ~np.isnan(block[1 + gappy])
+                block[after_numbers:first_level] = is_observed
+                block[1 + gappy] = np.where(is_observed, block[1 + gappy], 0)
+            block[first_level:] = 0
             for levels, codes in categories.values():
-                block[at + codes[rows], np.arange(block.shape[1])] = 1
+                block[first_level + codes[rows], np.arange(block.shape[1])] = 1
                 if None in levels:
-                    block[at + levels.index(None)] = codes[rows] != levels.index(None)
-                at += len(levels)
+                    block[first_level + levels.index(None)] = codes[rows] != levels.index(None)
+                first_level += len(levels)
             if weights is not None:
                 block *= np.sqrt(weights[rows])
             matrix += block @ block.T
-        return cls(tuple(keys), np.concatenate([origin, np.zeros(size - numbers)]), matrix)
+        return cls(tuple(keys), np.concatenate([origin, np.zeros(size - after_numbers)]), matrix)
 
     def about(self, keys: Sequence[ColumnKey], origin: Floats) -> Floats:
         """The matrix for these keys and origins. A level that never occurred is a column of zeros."""
@@ -95,22 +92,11 @@ class CrossProducts:
         moved -= moved[:, :1] * step
         return moved
 
-    def renamed(self, names: Mapping[ColumnKey, ColumnKey]) -> "CrossProducts":
-        """With the columns of levels that now have one name added up."""
-        new = [names.get(key, key) for key in self.keys]
-        position = {key: index for index, key in enumerate(dict.fromkeys(new), 1)}
-        moved = np.array([0, *(position[key] for key in new)])
-        matrix = np.zeros((len(position) + 1, len(position) + 1))
-        origin = np.zeros(len(position))
-        np.add.at(matrix, np.ix_(moved, moved), self.matrix)
-        origin[moved[1:] - 1] = self.origin
-        return CrossProducts(tuple(position), origin, matrix)
-
     def merge(self, other: "CrossProducts", origin: Floats) -> "CrossProducts":
         """`origin` is for the numbers, which both sides list first."""
-        if self.keys == other.keys and not any(key.observed for key in self.keys):
-            origin = np.concatenate([origin, np.zeros(len(self.keys) - len(origin))])
-            return CrossProducts(self.keys, origin, self._shifted(origin) + other._shifted(origin))
-        keys = tuple(dict.fromkeys(self.keys + other.keys))
+        has_same_keys = self.keys == other.keys
+        keys = self.keys if has_same_keys else tuple(dict.fromkeys(self.keys + other.keys))
         origin = np.concatenate([origin, np.zeros(len(keys) - len(origin))])
+        if has_same_keys and not any(key.observed for key in keys):
+            return CrossProducts(keys, origin, self._shifted(origin) + other._shifted(origin))
         return CrossProducts(keys, origin, self.about(keys, origin) + other.about(keys, origin))

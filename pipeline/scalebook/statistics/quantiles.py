@@ -1,219 +1,237 @@
-"""Exact order statistics in flat memory, by narrowing brackets over a few passes.
+"""Exact quantiles in flat memory.
 
-A stream is a column of numbers that comes in parts, such as folds. A pass sorts each block. It counts the
-values below and at the ends of each bracket, and keeps every k-th value within it. From those a narrower
-bracket is chosen, until k is 1. The counts check each choice, so the sample affects only the number of
-passes.
+Where a number's values fit in memory, one pass collects them and Polars sorts them. Otherwise a pass keeps a
+sample, which puts each wanted rank within a bracket. The next pass counts the values below each bracket and
+keeps those within it, or a sample of them. The counts prove each result, so a poor sample only costs a pass.
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import polars as pl
 
+from scalebook.design import nodes
+from scalebook.design.evaluate import Values
+from scalebook.design.levels import LevelInput
 from scalebook.numerics.arrays import Floats, Integers
+from scalebook.numerics.sample import scrambled
+from scalebook.statistics.asking import Asking, together
+from scalebook.statistics.blocks import TrainingBlock
+from scalebook.statistics.folds import Folds, HeldOut
+from scalebook.statistics.questions import Question
 
-_KEPT_VALUES = 2**21  # over all brackets in one pass
-_FEWEST_KEPT = 2**10
-_FEW_BRACKETS = 4  # Up to this many, comparing with their ends is quicker than sorting a block.
+_KEPT_VALUES = 2**21  # in the first pass, over all numbers
+_FEWEST_KEPT, _MOST_KEPT = 2**10, 2**18  # of one number
 _THINNING = 7  # a prime, so that a period in the data seldom lines up with it
-Part = Any  # Hashable, as the name of a stream is.
-
-
-class Target(NamedTuple):
-    stream: Hashable
-    parts: tuple[Part, ...]
-    rank: int  # from 0, among the stream's values in those parts
+_RISING = (nodes.Value, nodes.Clip, nodes.Function, nodes.Hinge)
+Bracket = tuple[float, float]
+_EVERYTHING: Bracket = (-math.inf, math.inf)
 
 
 @dataclass(frozen=True)
-class Brackets:
-    """What a pass notes of one stream."""
+class QuantilesOf:
+    """Without weights, in the rows where `within` is 1. The answer is a list, of NaN if there is no value."""
 
-    ends: Floats  # low, high, low, high and so on, rising
-    strides: Mapping[Part, Integers]  # for each bracket
-
-    def note(self, values: Floats, part: Part, salt: int) -> "Noted":
-        """`salt` differs from block to block, so that the errors of their samples cancel."""
-        shift = salt * 0.6180339887498949 % 1
-        if _is_thinned(self.ends, self.strides[part][0]):
-            return self._skimmed(values, int(self.strides[part][0]), shift)
-        is_narrow = len(self.ends) <= 2 * _FEW_BRACKETS and self.strides[part].max() == 1
-        # NaN sorts last, beyond every end.
-        ordered, passed = self._within(values) if is_narrow else (np.sort(values), 0)
-        below = ordered.searchsorted(self.ends, "left")
-        up_to = ordered.searchsorted(self.ends, "right")
-        spans = zip(up_to[::2].tolist(), below[1::2].tolist(), self.strides[part].tolist(), strict=True)
-        kept = [
-            [ordered[start + int(shift * stride) : stop : stride].copy()] for start, stop, stride in spans
-        ]
-        return Noted(below + passed, up_to + passed, kept)
-
-    def _within(self, values: Floats) -> tuple[Floats, Integers]:
-        """The values in the brackets, in order; and for each end, how many of the others lie below it."""
-        lows, highs = self.ends[::2], self.ends[1::2]
-        below = values < lows[:, None]
-        within = (values <= highs[:, None]) ^ below
-        ordered = np.sort(values[within.any(axis=0)])
-        passed = np.array([np.count_nonzero(row) for row in below]) - ordered.searchsorted(lows, "left")
-        return ordered, passed.repeat(2)
-
-    def _skimmed(self, values: Floats, stride: int, shift: float) -> "Noted":
-        """A first look only has to come near, so it sorts a fraction of the block."""
-        ordered = np.sort(values[int(shift * 1e6) % _THINNING :: _THINNING])
-        places = np.arange(shift * stride, _THINNING * ordered.searchsorted(np.inf), stride) // _THINNING
-        counts = np.array([0, np.count_nonzero(values == values)])
-        return Noted(counts, counts, [[ordered[places.astype(np.int64)]]])
+    number: nodes.Number
+    shares: tuple[float, ...]
+    categories: tuple[LevelInput, ...] = ()
+    within: nodes.Indicator | None = None
 
 
-def _is_thinned(ends: Floats, stride: int) -> bool:
-    return stride >= 2 * _THINNING and ends[0] == -math.inf and ends[1] == math.inf
-
-
-@dataclass
-class Noted:
-    below: Integers  # each end
-    up_to: Integers
-    kept: list[list[Floats]]  # for each bracket, from each block
-
-    def add(self, other: "Noted") -> None:
-        self.below, self.up_to = self.below + other.below, self.up_to + other.up_to
-        for mine, theirs in zip(self.kept, other.kept, strict=True):
-            mine += theirs
-
-
-# Runs a pass, and gives each block's notes by stream and part.
-Pass = Callable[[Mapping[Any, Brackets]], Iterable[Mapping[tuple[Any, Part], Noted]]]
-
-
-@dataclass
-class _Search:
-    low: float = -math.inf
-    high: float = math.inf
-    expected: dict[Part, float] = field(default_factory=dict)  # the values between the two, at most
-
-
-def order_statistics(
-    targets: Iterable[Target], counts: Mapping[Any, Mapping[Part, int]], run: Pass
-) -> dict[Target, float]:
-    """`counts` has the number of values of each stream in each part."""
-    searches = {target: _Search(expected=dict(counts[target.stream])) for target in targets}
-    found: dict[Target, float] = {}
-    budget = _KEPT_VALUES
-    while searches:
-        brackets = _brackets(searches, budget)
-        notes: dict[tuple[Hashable, Part], Noted] = {}
-        for block in run(brackets):
-            for key, noted in block.items():
-                if notes.setdefault(key, noted) is not noted:
-                    notes[key].add(noted)
-        by_bracket: dict[tuple[Hashable, int], list[Target]] = {}
-        for target, search in searches.items():
-            index = int(np.searchsorted(brackets[target.stream].ends[::2], search.low, "right")) - 1
-            by_bracket.setdefault((target.stream, index), []).append(target)
-        for (stream, index), own in by_bracket.items():
-            by_part = {part: notes[stream, part] for part in counts[stream] if (stream, part) in notes}
-            sample = _Sample(brackets[stream], index, by_part)
-            for target in own:
-                outcome = sample.narrowed(target, counts[stream])
-                if isinstance(outcome, _Search):
-                    searches[target] = outcome
-                else:
-                    found[target] = outcome
-                    del searches[target]
-        budget *= 2  # Many brackets may chain into a wide one. A growing sample always ends that.
-    return found
-
-
-def _brackets(searches: Mapping[Target, _Search], budget: int) -> dict[Hashable, Brackets]:
-    joined: dict[Hashable, list[_Search]] = {}
-    for target, search in sorted(searches.items(), key=lambda pair: pair[1].low):
-        own = joined.setdefault(target.stream, [])
-        if not own or search.low > own[-1].high:
-            own.append(_Search(search.low, search.high, dict(search.expected)))
-        elif search.high > own[-1].high:
-            own[-1].high = search.high
-            own[-1].expected = {
-                part: count + search.expected[part] for part, count in own[-1].expected.items()
-            }
-    room = max(budget // sum(map(len, joined.values())), _FEWEST_KEPT * budget // _KEPT_VALUES)
+def find_quantiles(
+    requests: Sequence[tuple[HeldOut, QuantilesOf]], folds: Folds, rows: int
+) -> Asking[dict[tuple[HeldOut, Any], Any]]:
+    """It yields questions, and is sent each fold's answers."""
+    wanted: dict[_ValuesWithin, dict[HeldOut, set[float]]] = defaultdict(lambda: defaultdict(set))
+    for held_out, question in requests:
+        wanted[_all_values(question)][held_out].update(question.shares)
+    room = min(max(_KEPT_VALUES // max(len(wanted), 1), _FEWEST_KEPT), _MOST_KEPT)
+    searches = yield from together(_search(*pair, folds, rows, room) for pair in wanted.items())
+    by_values = dict(zip(wanted, searches, strict=True))
     return {
-        stream: Brackets(
-            np.array([end for one in own for end in (one.low, one.high)]),
-            {
-                part: np.array(
-                    [max(math.ceil(one.expected[part] * len(one.expected) / room), 1) for one in own]
-                )
-                for part in own[0].expected
-            },
-        )
-        for stream, own in joined.items()
+        (held_out, question): _interpolated(question, by_values[_all_values(question)][held_out])
+        for held_out, question in requests
     }
 
 
-class _Sample:
-    """What was kept within one bracket, in order."""
+@dataclass(frozen=True)
+class _BracketedValues:
+    count: int  # of all values
+    # For each bracket: the values below its low end, up to its low end, below its high end, and up to that.
+    ranks: Integers
+    kept: tuple[Floats, ...]  # from each block
 
-    def __init__(self, brackets: Brackets, index: int, notes: Mapping[Part, Noted]) -> None:
-        self._low, self._high = brackets.ends[2 * index : 2 * index + 2].tolist()
-        self._parts = list(notes)
-        low, high = 2 * index, 2 * index + 1
-        ends = [(one.below[low], one.up_to[low], one.below[high], one.up_to[high]) for one in notes.values()]
-        self._ends = np.array(ends)
-        self._strides = np.array([brackets.strides[part][index] for part in notes])
-        self._blocks = np.array([len(one.kept[index]) for one in notes.values()])
-        kept = [np.concatenate(one.kept[index]) for one in notes.values()]
-        self._values = np.sort(np.concatenate(kept))
-        self._owners = np.repeat(np.arange(len(kept)), list(map(len, kept)))
-        if len(kept) > 1:
-            self._owners = self._owners[np.argsort(np.concatenate(kept))]
-        self._ranks: dict[tuple[Part, ...], Integers] = {}  # of the values, among those of some parts
-
-    def narrowed(self, target: Target, counts: Mapping[Part, int]) -> float | _Search:
-        used = np.array([part in target.parts for part in self._parts])
-        below_low, up_to_low, below_high, up_to_high = self._ends[used].sum(axis=0).tolist()
-        if target.rank < below_low:
-            return _Search(-math.inf, self._low, dict(counts))
-        if target.rank >= up_to_high:
-            return _Search(self._high, math.inf, dict(counts))
-        if not up_to_low <= target.rank < below_high:
-            return float(self._low if target.rank < up_to_low else self._high)
-        if target.parts not in self._ranks:
-            self._ranks[target.parts] = up_to_low + np.cumsum((self._strides * used)[self._owners])
-        ranks = self._ranks[target.parts]
-        if self._strides[used].max() == 1:
-            return float(self._values[np.searchsorted(ranks, target.rank, "right")])
-        # A block's count is off by at most a stride, and those errors are independent.
-        errors = self._strides * (1.1 * np.sqrt(self._blocks) + 1)
-        # A thinned sample is off as a random one is: by half the root of its size, times the thinning.
-        thinned = [
-            _is_thinned(np.array([self._low, self._high]), stride) for stride in self._strides.tolist()
-        ]
-        errors = np.hypot(errors, 1.8 * np.sqrt(_THINNING * self._ends[:, 2]) * thinned)
-        margin = math.hypot(*errors[used])
-        first, last = np.searchsorted(ranks, [target.rank - margin, target.rank + margin]) + np.array([-1, 0])
-        low = float(self._values[first]) if first >= 0 else self._low
-        high = float(self._values[last]) if last < len(ranks) else self._high
-        within = slice(
-            np.searchsorted(self._values, low, "right"), np.searchsorted(self._values, high, "left")
-        )
-        sampled = np.bincount(self._owners[within], minlength=len(self._parts)) * self._strides + errors / 3
-        expected = np.minimum(sampled, self._ends[:, 2] - self._ends[:, 1])
-        return _Search(
-            low, high, dict.fromkeys(counts, 0.0) | dict(zip(self._parts, expected.tolist(), strict=True))
-        )
+    def merge(self, other: "_BracketedValues") -> "_BracketedValues":
+        return _BracketedValues(self.count + other.count, self.ranks + other.ranks, self.kept + other.kept)
 
 
-def ranks_around(count: int, share: float) -> tuple[int, int, float]:
-    """The two ranks that a quantile lies between, and how far it is from the first."""
-    position = (count - 1) * share
-    first = math.floor(position)
-    return first, min(first + (position > first), count - 1), position - first
+@dataclass(frozen=True)
+class _ValuesWithin(Question[_BracketedValues]):
+    """Values at a bracket's ends are only counted, so ties take no memory."""
+
+    number: nodes.Number
+    within: nodes.Indicator | None
+    brackets: tuple[Bracket, ...] = (_EVERYTHING,)
+    thinning: int = 1  # Every so many values are sorted,
+    step: int = 1  # and every so many of those are kept.
+
+    @property
+    def stride(self) -> int:
+        return self.thinning * self.step
+
+    def answer(self, block: TrainingBlock, values: Values) -> _BracketedValues:
+        column = values.number(self.number)
+        if self.within:
+            column = column[values.code(self.within.of) == self.within.code]
+        observed = pl.Series(column, nan_to_null=True).drop_nulls()
+        ranks, inside = zip(*(_bracketed(observed, bracket) for bracket in self.brackets), strict=True)
+        kept = np.concatenate(inside)
+        if self.stride > 1:
+            # Each block starts at another place, so that the errors of their samples cancel.
+            start = int(scrambled(np.array([block.first_row]))[0]) % self.stride
+            ordered = np.sort(kept[start % self.thinning :: self.thinning])
+            kept = ordered[start // self.thinning :: self.step].copy()
+        return _BracketedValues(len(observed), np.array(ranks), (kept,))
 
 
-def interpolated(pair: Sequence[float], fraction: float) -> float:
-    """To the bit as numpy.quantile does."""
-    low, high = pair
-    return float(low + (high - low) * fraction if fraction < 0.5 else high - (high - low) * (1 - fraction))
+def _bracketed(observed: pl.Series, bracket: Bracket) -> tuple[list[int], Floats]:
+    """The bracket's four ranks, and the values strictly within it."""
+    if bracket == _EVERYTHING:
+        return [0, 0, len(observed), len(observed)], observed.to_numpy()
+    low, high = bracket
+    is_from_low = observed >= low
+    closed = observed.filter(is_from_low & (observed <= high))
+    above_low = closed.filter(closed > low)
+    inside = above_low.filter(above_low < high)
+    below_low = len(observed) - int(is_from_low.sum())
+    up_to_low = below_low + len(closed) - len(above_low)
+    return [below_low, up_to_low, up_to_low + len(inside), below_low + len(closed)], inside.to_numpy()
+
+
+def _all_values(question: QuantilesOf) -> _ValuesWithin:
+    """A rising function's order statistics are that function of its input's, which all folds can share."""
+    number = question.number
+    if _is_rising(number):
+        number = nodes.Value(nodes.columns_of(number)[0])
+    return _ValuesWithin(number, question.within, categories=question.categories)
+
+
+def _is_rising(number: nodes.Number) -> bool:
+    return all(isinstance(node, _RISING) for node in nodes.walk(number))
+
+
+@dataclass
+class _OrderStatistics:
+    count: int
+    by_rank: dict[int, float]
+
+
+def _search(
+    question: _ValuesWithin, shares: Mapping[HeldOut, set[float]], folds: Folds, rows: int, room: int
+) -> Asking[dict[HeldOut, _OrderStatistics]]:
+    """For each training set, the values on both sides of each share. `room` is for the values of one pass."""
+    statistics: dict[HeldOut, _OrderStatistics] = {}
+    # A first look only has to come near, so on many rows it sorts a fraction of them.
+    thinning = _THINNING if rows >= 2 * _THINNING * room else 1
+    question = replace(question, thinning=thinning, step=math.ceil(rows / room / thinning))
+    while True:
+        (by_fold,) = yield [question]
+        narrower: set[Bracket] = set()
+        for held_out, answer in folds.merged(by_fold):
+            if held_out is None:
+                whole = answer
+            if held_out in shares:
+                known = statistics.setdefault(held_out, _OrderStatistics(answer.count, {}))
+                narrower |= _narrow(known, shares[held_out], question, answer)
+        if not narrower:
+            return statistics
+        brackets = _disjoint(narrower)
+        room *= 2  # Many brackets may chain into a wide one. A growing sample always ends that.
+        expected = _expected_values(brackets, question, whole)
+        question = replace(question, brackets=brackets, thinning=1, step=max(math.ceil(expected / room), 1))
+
+
+def _narrow(
+    known: _OrderStatistics, shares: Iterable[float], question: _ValuesWithin, answer: _BracketedValues
+) -> set[Bracket]:
+    """Note the order statistics that the answer proves, and give a bracket for each of the others."""
+    positions = [(answer.count - 1) * share for share in shares] if answer.count else []
+    ranks = {*map(math.floor, positions), *map(math.ceil, positions)} - known.by_rank.keys()
+    if not ranks:
+        return set()
+    ordered = pl.Series(np.concatenate(answer.kept)).sort().to_numpy()
+    brackets = set()
+    for rank in ranks:
+        outcome = _located(rank, ordered, question, answer)
+        if isinstance(outcome, float):
+            known.by_rank[rank] = outcome
+        else:
+            brackets.add(outcome)
+    return brackets
+
+
+def _located(
+    rank: int, ordered: Floats, question: _ValuesWithin, answer: _BracketedValues
+) -> float | Bracket:
+    """The value of this rank if the counts prove it, and else a bracket that is likely to hold it."""
+    below_low, up_to_low, below_high, up_to_high = answer.ranks.T
+    index = int(np.searchsorted(up_to_high, rank, "right"))
+    if index == len(question.brackets) or rank < below_low[index]:
+        return _EVERYTHING
+    low, high = question.brackets[index]
+    if rank < up_to_low[index]:
+        return low
+    if rank >= below_high[index]:
+        return high
+    place = int(rank - up_to_low[index] + (below_high - up_to_low)[:index].sum())  # among the values within
+    if question.stride == 1:
+        return float(ordered[place])
+    # Each block's count is off by under a stride, and those errors are independent.
+    by_stride = question.stride * (2 * math.sqrt(len(answer.kept)) + 1)
+    # A thinned sample is off as a random one is. This is four of its standard errors.
+    by_thinning = 2 * math.sqrt((question.thinning - 1) * answer.count)
+    margin = math.hypot(by_stride, by_thinning)
+    first = min(math.floor((place - margin) / question.stride), len(ordered) - 1)
+    last = math.ceil((place + margin) / question.stride)
+    ends = ordered[first] if first >= 0 else low, ordered[last] if last < len(ordered) else high
+    new_low, new_high = np.clip(ends, low, high).tolist()
+    return new_low, new_high
+
+
+def _disjoint(brackets: Iterable[Bracket]) -> tuple[Bracket, ...]:
+    """Those that only touch stay apart, since their common end may have many ties."""
+    joined: list[Bracket] = []
+    for low, high in sorted(brackets):
+        if joined and low < joined[-1][1]:
+            joined[-1] = joined[-1][0], max(high, joined[-1][1])
+        else:
+            joined.append((low, high))
+    return tuple(joined)
+
+
+def _expected_values(brackets: Sequence[Bracket], question: _ValuesWithin, whole: _BracketedValues) -> int:
+    """About how many values lie within these brackets, going by the last pass's sample."""
+    if _EVERYTHING in brackets:
+        return whole.count
+    sample = np.concatenate(whole.kept)
+    return question.stride * sum(int(((sample > low) & (sample < high)).sum()) for low, high in brackets)
+
+
+def _interpolated(question: QuantilesOf, known: _OrderStatistics) -> list[float]:
+    """To the bit as numpy.quantile does. Bands and knots are named by these digits."""
+    if not known.count:
+        return [math.nan] * len(question.shares)
+    quantiles = []
+    for share in question.shares:
+        position = (known.count - 1) * share
+        pair = np.array([known.by_rank[math.floor(position)], known.by_rank[math.ceil(position)]])
+        if _is_rising(question.number):
+            pair = Values(2, {nodes.columns_of(question.number)[0]: pair}, {}).number(question.number)
+        (low, high), fraction = pair.tolist(), position % 1
+        gap = high - low
+        quantiles.append(low + gap * fraction if fraction < 0.5 else high - gap * (1 - fraction))
+    return quantiles

@@ -1,110 +1,98 @@
-"""All that is kept of a set of training rows. Summaries merge; nothing is ever subtracted."""
+"""Level counts, and all that is kept of a set of training rows. They merge; nothing is ever subtracted."""
 
 import math
+import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from scalebook.design.levels import Coded
-from scalebook.design.nodes import Code, Number
-from scalebook.numerics.arrays import Floats, Mask
+from scalebook.numerics.arrays import Floats
 from scalebook.numerics.moments import Moments
+from scalebook.statistics.aggregates import code_counts, code_sums
 from scalebook.statistics.products import ColumnKey, CrossProducts
 
-# For each level, with None for missing: its rows, weight, sum of squared weights, and size.
-Tally = dict[str | None, Floats]
-ROWS, WEIGHT, SIZE = 0, 1, 3
+
+class LevelCount(NamedTuple):
+    rows: int = 0
+    weight: float = 0.0
+    weight_squares: float = 0.0
+    size: float = 0.0  # its exposure, or else its weight
 
 
-def tally_of(coded: Coded, weights: Floats | None, exposure: Floats | None) -> Tally:
-    """A level's size is its exposure, or else its weight."""
-    rows = np.bincount(coded.codes, minlength=len(coded.levels)).astype(np.float64)
-    sums = [
-        rows if weights is None else np.bincount(coded.codes, weights**power, len(rows)) for power in (1, 2)
-    ]
-    size = sums[0] if exposure is None else np.bincount(coded.codes, exposure, len(rows))
-    table = np.column_stack([rows, *sums, size])
-    return {coded.levels[index]: table[index] for index in np.flatnonzero(rows).tolist()}
+class LevelCounts(dict[str | None, LevelCount]):
+    """For each level that has rows. None stands for missing."""
 
+    @classmethod
+    def of(cls, coded: Coded, weights: Floats | None, exposure: Floats | None) -> "LevelCounts":
+        columns = {} if weights is None else {"weight": weights, "weight_squares": weights**2}
+        if exposure is not None:
+            columns["size"] = exposure
+        rows = code_counts(coded.codes, len(coded.levels))
+        sums = code_sums(coded.codes, len(coded.levels), columns) if columns else {}
+        weight = sums.get("weight", rows)
+        fields = rows, weight, sums.get("weight_squares", rows), sums.get("size", weight)
+        counts = map(LevelCount, *(field.tolist() for field in fields))
+        return cls({level: count for level, count in zip(coded.levels, counts, strict=True) if count.rows})
 
-def added(left: Tally, right: Tally) -> Tally:
-    return left | {level: left[level] + sums if level in left else sums for level, sums in right.items()}
+    def merge(self, other: "LevelCounts") -> "LevelCounts":
+        merged = LevelCounts(self)
+        for level, count in other.items():
+            merged._add(level, count)
+        return merged
+
+    def renamed(self, names: Mapping[str, str]) -> "LevelCounts":
+        """With some levels counted under other names."""
+        renamed = LevelCounts()
+        for level, count in self.items():
+            renamed._add(None if level is None else names.get(level, level), count)
+        return renamed
+
+    def _add(self, level: str | None, count: LevelCount) -> None:
+        self[level] = LevelCount(*map(operator.add, self[level], count)) if level in self else count
+
+    def dummy_moments(self, level: str) -> list[float]:
+        """The fields of Moments, for the level's 0/1 column in the rows that are not missing."""
+        rows, weight, weight_squares, _ = self._observed
+        own = self.get(level, LevelCount())
+        minimum, maximum = own.rows == rows, own.rows > 0
+        mean = own.weight / weight if weight else 0
+        squares = own.weight * (weight - own.weight) / weight if weight else 0
+        return [rows, weight, weight_squares, minimum, maximum, mean, 0, squares]
+
+    @cached_property
+    def _observed(self) -> list[float]:
+        counts = [count for level, count in self.items() if level is not None]
+        return [math.fsum(field) for field in zip(LevelCount(), *counts, strict=True)]
 
 
 @dataclass(frozen=True)
 class Summary:
     rows: int
     weight: float
-    numbers: tuple[Number, ...]
-    moments: Moments  # of the numbers
-    tallies: dict[Code, Tally]
+    positions: Mapping[object, int]  # of each number in the moments
+    moments: Moments
+    level_counts: Mapping[Any, LevelCounts]  # for each code
     products: CrossProducts | None
-
-    @classmethod
-    def of(
-        cls,
-        numbers: tuple[Number, ...],
-        values: Floats,
-        gaps: Mask,
-        codes: Mapping[Code, Coded],
-        weights: Floats | None,
-        exposure: Floats | None = None,
-        with_products: bool = False,
-    ) -> "Summary":
-        moments = Moments.of(values, weights, gaps)
-        rows = values.shape[1]
-        tallies = {code: tally_of(coded, weights, exposure) for code, coded in codes.items()}
-        products = (
-            CrossProducts.of(numbers, values, moments.origin, gaps, codes, weights) if with_products else None
-        )
-        return cls(
-            rows, float(rows if weights is None else weights.sum()), numbers, moments, tallies, products
-        )
 
     def merge(self, other: "Summary") -> "Summary":
         moments = self.moments.merge(other.moments)
-        tallies = {code: added(tally, other.tallies[code]) for code, tally in self.tallies.items()}
-        products = self.products and other.products and self.products.merge(other.products, moments.origin)
-        return Summary(
-            self.rows + other.rows, self.weight + other.weight, self.numbers, moments, tallies, products
-        )
-
-    def renamed(self, code: Code, names: Mapping[str, str]) -> "Summary":
-        """With some levels counted under other names."""
-        tally: Tally = {}
-        for level, sums in self.tallies[code].items():
-            name = None if level is None else names.get(level, level)
-            tally[name] = tally[name] + sums if name in tally else sums
-        keys = {ColumnKey(code, old): ColumnKey(code, new) for old, new in names.items()}
-        return replace(
-            self, tallies=self.tallies | {code: tally}, products=self.products and self.products.renamed(keys)
-        )
-
-    @cached_property
-    def position(self) -> dict[object, int]:
-        return {number: index for index, number in enumerate(self.numbers)}
-
-    def has(self, key: ColumnKey) -> bool:
-        return key.node in (self.position if key.level is None else self.tallies)
+        counts = {code: own.merge(other.level_counts[code]) for code, own in self.level_counts.items()}
+        products = None
+        if self.products and other.products:
+            products = self.products.merge(other.products, moments.origin)
+        rows, weight = self.rows + other.rows, self.weight + other.weight
+        return Summary(rows, weight, self.positions, moments, counts, products)
 
     def moments_of(self, keys: Sequence[ColumnKey]) -> Moments:
-        """Those of a dummy follow from its level's tally."""
-        table = np.column_stack(list(vars(self.moments).values()))
-        totals: dict[object, list[float]] = {
-            code: [
-                math.fsum(sums[field] for level, sums in tally.items() if level is not None)
-                for field in range(3)
-            ]
-            for code, tally in self.tallies.items()
-        }
-
-        def dummy(key: ColumnKey) -> list[float]:
-            rows, weight, squares = totals[key.node]
-            own_rows, own = self.tallies[key.node].get(key.level, (0, 0))[:2]  # type: ignore[index]
-            share, spread = (own / weight, own * (weight - own) / weight) if weight else (0, 0)
-            return [rows, weight, squares, own_rows == rows, own_rows > 0, share, 0, spread]
-
-        found = [table[self.position[key.node]] if key.level is None else dummy(key) for key in keys]
-        return Moments(*np.array(found, np.float64).reshape(-1, 8).T)
+        by_number = self.moments.table().T
+        entries = [
+            by_number[self.positions[key.node]]
+            if key.level is None
+            else self.level_counts[key.node].dummy_moments(key.level)
+            for key in keys
+        ]
+        return Moments(*np.array(entries, np.float64).reshape(-1, 8).T)

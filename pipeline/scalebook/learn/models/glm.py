@@ -1,185 +1,201 @@
-"""Fit a Poisson, gamma, Tweedie or binomial model, with its penalty chosen by cross-validation."""
+"""Solve Poisson, gamma, Tweedie and binomial models, advancing many folds and penalties in each pass.
+
+Gradients are exact, so a borrowed Hessian affects only the speed. Models share one until theirs converges
+slowly.
+"""
 
 import math
-from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import replace
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from scalebook.design.families import family_of, linked
+from scalebook.design.families import Family
 from scalebook.errors import DataError
-from scalebook.learn.basis import Basis, summaries
-from scalebook.learn.evidence import Evidence, TrainingSet
-from scalebook.learn.folds import FoldRule
-from scalebook.learn.models.cross_validation import ModelFit, chosen_fit, grid_of
 from scalebook.learn.models.divergence import refuse_divergence, refuse_lost_curvature
-from scalebook.learn.models.likelihood import ColumnLayout
-from scalebook.learn.models.newton import INFINITE_PENALTY, MOST_PASSES, GlmProblem, Iterate, NewtonSolver
-from scalebook.learn.scaling import scaled
+from scalebook.learn.models.likelihood import EncodedRows, LossSums
+from scalebook.learn.models.newton import INFINITE, GlmProblem, Iterate, evaluate
 from scalebook.numerics.arrays import Floats
-from scalebook.parallel.threads import Execution
-from scalebook.solve.quadratic import KKT_LIMIT, UnsolvableError, checked_residual, solve
+from scalebook.parallel.threads import in_order
+from scalebook.solve.paths import THREADED_WIDTH, default_grid
+from scalebook.solve.penalty import Penalty
+from scalebook.solve.quadratic import KKT_LIMIT, Solution, UnsolvableError, checked_residual, solve
 
+_MOST_PASSES = 100
 _STAGES = 8  # A path is followed in about this many stages, each a few penalties wide.
 _HESSIAN_CELLS = 2**24  # over the models of one stage
+_MANY_ROWS = 10**5
 
 
-def fit(bases: Sequence[Basis], evidence: Evidence, folds: FoldRule | None, execution: Execution) -> ModelFit:
-    model = evidence.config.model
-    assert model is not None
-    with ExitStack() as stack:
-        solver, nulls = _start(bases[0], evidence, execution, stack)
-        null = nulls[0]
-        if folds is None:
-            return _final(solver, null, null.at(float(model.penalty), model.l1_ratio))
-        grid = grid_of(model, null.quadratic(2 * null.loss), null.size)
-        (path, *others) = _paths(solver, nulls, grid, model.l1_ratio)
-        done = len(nulls)
-        for basis in bases[1:]:
-            execution.progress("Cross-validating", done, len(evidence.sets))
-            with ExitStack() as own:
-                others += _paths(*_start(basis, evidence, execution, own), grid, model.l1_ratio)
-            done += len(basis.plans)
+@dataclass
+class GlmPath:
+    """One problem along a grid."""
 
-        def fit_at(index: int) -> ModelFit:
-            start = replace(
-                null.at(float(grid[index]), model.l1_ratio), trial=path.thetas[index], loss=math.inf
+    held_out_weight: float
+    thetas: list[Floats] = field(default_factory=list)
+    deviances: list[float] = field(default_factory=list)  # on the held-out rows
+
+
+class GlmSolver:
+    """For problems on the same rows, each with its penalty. It starts from their models with no slopes."""
+
+    def __init__(
+        self,
+        family: Family,
+        rows: EncodedRows,
+        penalties: Mapping[GlmProblem, Penalty],
+        dense_columns: int,
+        workers: int | None,
+    ) -> None:
+        self._family, self._rows, self._penalties, self._workers = family, rows, penalties, workers
+        self.problems = list(penalties)
+        # A model whose step shrinks by less than this gets its own Hessian, which costs less if it is narrow.
+        self._least_progress = 0.15 if dense_columns <= 16 else 0.3
+        self._slow: set[GlmProblem] = set()
+        self._nulls = {problem: _null_model(problem, penalty) for problem, penalty in penalties.items()}
+        nulls = list(self._nulls.values())
+        # On many rows the folds are alike enough to start with one Hessian.
+        leaders = nulls[:1] if len(nulls) > 2 and nulls[-1].problem.rows > _MANY_ROWS else nulls
+        has_free_slopes = any((null.penalty.factors[1:] == 0).any() for null in nulls)
+        self._converge(nulls, 1e-9, leaders, may_diverge=has_free_slopes)
+        if not all(math.isfinite(null.loss) for null in nulls):
+            raise DataError(
+                "the model's mean overflows before any feature enters it",
+                "Check that the offset is on the link's scale: log exposure, not exposure.",
             )
-            return _final(solver, null, start)
+        for null in nulls:
+            refuse_lost_curvature(null)
+        self._slow.clear()
 
-        scores = [(np.array(one.deviances), one.weight) for one in others]
-        return chosen_fit(model, folds, grid, scores, np.array(path.thetas)[:, 1:], fit_at)
+    def default_grid(self, problem: GlmProblem) -> Floats:
+        null = self._nulls[problem]
+        quadratic, _ = null.quadratic(2 * null.loss)
+        return default_grid(quadratic, self._penalties[problem])
 
-
-def _start(
-    basis: Basis, evidence: Evidence, execution: Execution, stack: ExitStack
-) -> tuple[NewtonSolver, list[Iterate]]:
-    """The basis's rows, and each of its training sets' model at an infinite penalty."""
-    request = evidence.config.model
-    rounds = list(summaries(basis, evidence, with_products=False))
-    assert request is not None
-    _, summary, held_out = rounds[0]
-    # Any number may have gaps in rows that this summary does not cover.
-    covered = summary if held_out is None else summary.merge(held_out)
-    layout = ColumnLayout.of(basis, covered, evidence.sets[0].summary.rows)
-    family = family_of(request.family, request.power)
-    rows = stack.enter_context(evidence.rows.derived(layout.encode))
-    solver = NewtonSolver(family, rows, execution.workers, slow=0.15 if layout.dense_width <= 16 else 0.3)
-    nulls = []
-    for plan, summary, _ in rounds:
-        found = scaled(plan, summary)
-        theta = np.append(_first_intercept(plan.training, solver), np.zeros(len(found.terms)))
-        nulls.append(
-            Iterate(GlmProblem(found, layout.standardizer(found)), INFINITE_PENALTY, 1.0, theta, theta)
-        )
-    for one in nulls[1:] if len(nulls) > 2 and summary.rows > 10**5 else ():
-        one.wants_hessian = False
-    check = partial(refuse_divergence, solver) if request.unpenalised else None
-    solver.converge(nulls, 1e-9, [one for one in nulls if one.wants_hessian], check)
-    if not all(math.isfinite(one.loss) for one in nulls):
-        raise DataError(
-            "the model's mean overflows before any feature enters it",
-            "Check that the offset is on the link's scale: log exposure, not exposure.",
-        )
-    for one in nulls:
-        refuse_lost_curvature(one)
-        one.problem.needs_own_hessian = False
-    return solver, nulls
-
-
-def _first_intercept(training: TrainingSet, solver: NewtonSolver) -> float:
-    columns = training.config.columns
-    target = training.moments(str(columns.target))
-    rate = target.origin / training.moments(columns.exposure).origin if columns.exposure else target.origin
-    intercept = float(linked(rate, solver.family.link)[0])
-    if not math.isfinite(intercept):
-        rows = "training row" if training.is_whole else "row that one of the folds learns from"
-        raise DataError(
-            f"{columns.target} is {target.origin[0]:g} in every {rows}, so the model has no finite optimum",
-            "Check the target. For rare events, use fewer folds, or give model.penalty a number.",
-        )
-    return intercept - (float(training.moments(columns.offset).origin[0]) if columns.offset else 0)
-
-
-class _Path:
-    def __init__(self, null: Iterate) -> None:
-        self.last, self.weight = null, null.problem.held_out_weight
-        self.thetas, self.deviances = list[Floats](), list[float]()
-
-
-def _paths(solver: NewtonSolver, nulls: Sequence[Iterate], grid: Floats, l1_ratio: float) -> list[_Path]:
-    paths = [_Path(null) for null in nulls]
-    rows = nulls[0].problem.training.summary.rows
-    width = max(
-        min(math.ceil(len(grid) / _STAGES), _HESSIAN_CELLS // sum(len(null.theta) ** 2 for null in nulls)), 1
-    )
-    for start in range(0, len(grid), width):
-        stage = [
-            [path.last.at(penalty, l1_ratio) for penalty in grid[start : start + width].tolist()]
-            for path in paths
-        ]
-        models = [model for own in stage for model in own]
-        leaders = [own[len(own) // 2] for own in stage if own is stage[0] or own[0].problem.needs_own_hessian]
-        solver.propose(models)
+    def paths(self, grid: Floats) -> list[GlmPath]:
+        """One for each problem, as far down the grid as all can be solved."""
+        paths = [GlmPath(problem.held_out_weight) for problem in self.problems]
+        latest = list(self._nulls.values())
+        most_at_once = _HESSIAN_CELLS // sum(len(null.theta) ** 2 for null in latest)
+        width = max(min(math.ceil(len(grid) / _STAGES), most_at_once), 1)
         # The held-out deviance is less sensitive to the coefficients where there are many rows.
-        unsolved = solver.converge(models, 2e-5 if rows > 10**5 else 1e-7, leaders)
-        solved = min((own.index(model) for own in stage for model in own if model in unsolved), default=width)
-        if not start + solved:
-            raise _stuck(models[0])
-        for path, own in zip(paths, stage, strict=True):
-            path.thetas += [model.trial for model in own[:solved]]
-            path.deviances += [model.held_out_deviance for model in own[:solved]]
-            path.last = own[-1]
-        if unsolved:
-            break
-    return paths
+        tolerance = 2e-5 if latest[0].problem.rows > _MANY_ROWS else 1e-7
+        for start in range(0, len(grid), width):
+            stage = [self._run_from(iterate, grid[start : start + width]) for iterate in latest]
+            iterates = [iterate for run in stage for iterate in run]
+            leaders = [run[len(run) // 2] for run in stage if run is stage[0] or run[0].problem in self._slow]
+            self._propose(iterates)
+            unsolved = self._converge(iterates, tolerance, leaders)
+            solved = min((iterates.index(iterate) % len(stage[0]) for iterate in unsolved), default=width)
+            if not start + solved:
+                raise _stuck(iterates[0])
+            for path, run in zip(paths, stage, strict=True):
+                path.thetas += [iterate.trial for iterate in run[:solved]]
+                path.deviances += [iterate.held_out_deviance for iterate in run[:solved]]
+            latest = [run[-1] for run in stage]
+            if unsolved:
+                break
+        return paths
+
+    def _run_from(self, iterate: Iterate, strengths: Floats) -> list[Iterate]:
+        penalty = self._penalties[iterate.problem]
+        return [iterate.at(penalty.at(strength)) for strength in strengths.tolist()]
+
+    def solve(self, problem: GlmProblem, strength: float, start: Floats | None = None) -> Solution:
+        """With its own Hessian in every pass, until only rounding is left."""
+        null = self._nulls[problem]
+        iterate, null_deviance = null.at(self._penalties[problem].at(strength)), 2 * null.loss
+        if not strength:
+            solve(*iterate.quadratic(null_deviance))  # It refuses collinear features by name.
+        if start is None:
+            iterate.propose()
+        else:
+            iterate = replace(iterate, trial=start, loss=math.inf)
+        has_converged = self._polish(iterate, null_deviance)
+        refuse_lost_curvature(iterate)
+        if not has_converged:
+            raise _stuck(iterate)
+        quadratic, penalty = iterate.quadratic(max(null_deviance, 1e-8 * iterate.size))
+        residual = checked_residual(quadratic, penalty, iterate.theta, 10 * KKT_LIMIT)
+        return replace(solve(quadratic, penalty, iterate.theta), kkt_residual=residual)
+
+    def covariance(self, problem: GlmProblem, theta: Floats) -> Floats | None:
+        """Of the coefficients of an unpenalised fit."""
+        freedom = problem.rows - len(theta)
+        if self._family.has_dispersion and freedom < 1:
+            return None
+        iterate = replace(self._nulls[problem], trial=theta, wants_hessian=True)
+        sums = evaluate(self._family, self._rows, [iterate], expected=True)
+        dispersion = sums.pearson / freedom if self._family.has_dispersion else 1.0
+        return np.asarray(dispersion * np.linalg.inv(problem.hessian(sums, 0, 1.0)), np.float64)
+
+    def _polish(self, iterate: Iterate, null_deviance: float) -> bool:
+        last_size = math.inf
+        for _ in range(_MOST_PASSES):
+            iterate.wants_hessian = True
+            if not iterate.take(evaluate(self._family, self._rows, [iterate]), 0):
+                continue
+            iterate.propose()
+            refuse_divergence(self._family, self._rows, iterate)
+            size = iterate.step_size / math.sqrt(max(null_deviance, 1e-8 * iterate.size))
+            # A small step that no longer halves is made of rounding.
+            if size <= 1e-11 or last_size / 2 <= size <= 1e-8:
+                return True
+            last_size = size
+        return False
+
+    def _converge(
+        self, iterates: list[Iterate], tolerance: float, leaders: list[Iterate], may_diverge: bool = False
+    ) -> list[Iterate]:
+        """Gives those that did not. The first pass finds the leaders' Hessians, which the others borrow."""
+        active = list(iterates)
+        for iterate in active:
+            iterate.wants_hessian = iterate in leaders
+        for _ in range(_MOST_PASSES):
+            if not active:
+                break
+            sums = evaluate(self._family, self._rows, active)
+            last_sizes = {iterate: iterate.step_size for iterate in active}
+            moved = [iterate for index, iterate in enumerate(active) if iterate.take(sums, index)]
+            leaders = [leader for leader in leaders if leader in moved]
+            if leaders:
+                _share_hessians(moved, leaders, sums, active.index(leaders[0]))
+                leaders = []
+            self._propose(moved)
+            for iterate in moved:
+                if may_diverge:
+                    refuse_divergence(self._family, self._rows, iterate)
+                iterate.wants_hessian = iterate.step_size > self._least_progress * last_sizes[iterate]
+                if iterate.step_size <= tolerance * math.sqrt(2 * max(iterate.loss, 1e-8 * iterate.size)):
+                    active.remove(iterate)
+                elif iterate.wants_hessian:
+                    self._slow.add(iterate.problem)
+        return active
+
+    def _propose(self, iterates: Sequence[Iterate]) -> None:
+        is_wide = any(len(iterate.theta) > THREADED_WIDTH for iterate in iterates)
+        with in_order(Iterate.propose, iterates, self._workers if is_wide else 1) as proposals:
+            list(proposals)
 
 
-def _final(solver: NewtonSolver, null: Iterate, model: Iterate) -> ModelFit:
-    """With its own Hessian in every pass, until only rounding is left."""
-    deviance, before = 2 * null.loss, math.inf
-    if not model.penalty:
-        solve(null.quadratic(deviance), 0.0, 0.0)  # It refuses collinear features by name.
-    if math.isfinite(model.loss):
-        model.propose()
-    for _ in range(MOST_PASSES):
-        model.wants_hessian = True
-        if not model.take(solver.evaluate([model]), 0):
-            continue
-        model.propose()
-        refuse_divergence(solver, model)
-        size = model.step_size / math.sqrt(max(deviance, 1e-8 * model.size))
-        if size <= 1e-11 or before / 2 <= size <= 1e-8:
-            break
-        before = size
-    else:
-        refuse_lost_curvature(model)
-        raise _stuck(model)
-    refuse_lost_curvature(model)
-    quadratic = model.quadratic(max(deviance, 1e-8 * model.size))
-    penalty = model.penalty / model.size
-    residual = checked_residual(quadratic, model.theta, penalty, model.l1_ratio, 10 * KKT_LIMIT)
-    solution = solve(quadratic, penalty, model.l1_ratio, model.theta)
-    covariance = None if model.penalty else _covariance(solver, model)
-    theta = solution.theta
-    return ModelFit(
-        model.problem.scaled, float(theta[0]), theta[1:], model.penalty, residual, solution.unique, covariance
-    )
+def _null_model(problem: GlmProblem, penalty: Penalty) -> Iterate:
+    """An infinite L1 term keeps every penalised slope at exactly 0."""
+    theta = np.zeros(len(problem.names))
+    theta[0] = problem.first_intercept
+    return Iterate(problem, Penalty(INFINITE, 1.0, penalty.factors), theta, theta)
 
 
-def _covariance(solver: NewtonSolver, model: Iterate) -> Floats | None:
-    freedom = model.problem.training.summary.rows - len(model.theta)
-    sums = solver.evaluate([model], expected=True)
-    if solver.family.has_dispersion and freedom < 1:
-        return None
-    dispersion = sums.pearson / freedom if solver.family.has_dispersion else 1.0
-    return np.asarray(dispersion * np.linalg.inv(model.problem.hessian(sums.hessians[0])), np.float64)
+def _share_hessians(iterates: list[Iterate], leaders: list[Iterate], sums: LossSums, first: int) -> None:
+    """Each takes its own problem's leader's, or else that of the first leader, which is at `first`."""
+    hessians = {leader.problem: leader.hessian for leader in leaders}
+    for iterate in iterates:
+        if iterate.problem not in hessians:
+            hessians[iterate.problem] = iterate.problem.hessian(sums, first, leaders[0].problem.weight)
+        iterate.use_hessian(hessians[iterate.problem])
 
 
-def _stuck(model: Iterate) -> UnsolvableError:
+def _stuck(iterate: Iterate) -> UnsolvableError:
     return UnsolvableError(
-        f"the model did not converge at penalty {model.penalty:g} in {MOST_PASSES} passes",
+        f"the model did not converge at penalty {iterate.penalty.strength:g} in {_MOST_PASSES} passes",
         "Raise model.penalty, clip features that have extreme values, or remove nearly collinear ones.",
     )

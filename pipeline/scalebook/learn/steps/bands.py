@@ -5,37 +5,43 @@ from itertools import pairwise
 
 import numpy as np
 
-from scalebook.config import Steps
 from scalebook.design.design import Factor
 from scalebook.design.evaluate import FUNCTIONS
-from scalebook.design.nodes import DOMAINS, Band, Function, Number, Sum
-from scalebook.learn.evidence import TrainingSet
+from scalebook.design.nodes import DOMAINS, Band, Function, Number, Sum, unfilled
 from scalebook.learn.steps.column import NumericColumn, dummies, numbers_text, reference_of
+from scalebook.learn.training_set import TrainingSet
 from scalebook.limits import LARGEST_VALUE
 from scalebook.phrases import number_text
+from scalebook.statistics.asking import Asking
+from scalebook.statistics.quantiles import QuantilesOf
+from scalebook.statistics.questions import Grouping, LevelCountsOf, MomentsByGroup
+from scalebook.statistics.summary import LevelCounts
 
 
-def shares(steps: Steps) -> list[float]:
-    return [band / steps.bands for band in range(1, steps.bands)] if isinstance(steps.bands, int) else []
-
-
-def learn(column: NumericColumn, training: TrainingSet) -> NumericColumn:
+def learn(column: NumericColumn, training: TrainingSet) -> Asking[NumericColumn]:
     asked = column.steps.bands
     if asked is None:
         return column
-    edges = _of_equal_size(column, training) if isinstance(asked, int) else asked
-    # Without a dummy, an empty band would be priced as the reference, however far away that is.
-    if not isinstance(asked, int) and (training.config.scaling.constant == "drop" or not training.is_whole):
-        edges = _without_empty_bands(edges, column, training)
+    if isinstance(asked, int):
+        edges = yield from _of_equal_size(asked, column, training)
+        origin = f", the training quantiles for {asked} bands of equal size"
+    else:
+        edges, origin = asked, ""
+        # Without a dummy, an empty band would be priced as the reference, however far away that is.
+        if training.config.scaling.constant == "drop" or not training.is_whole:
+            edges = yield from _without_empty_bands(asked, column, training)
+        if unused := [edge for edge in asked if edge not in edges]:
+            origin = f", and not at {numbers_text(unused)}, which would leave a band without training rows"
     band, labels = _band(column.value, edges), _labels(edges)
-    factor = Factor(
-        column.name, band, labels, reference_of(column.name, labels, training.tally(band, labels), training)
-    )
-    origin = f", the training quantiles for {asked} bands of equal size" if isinstance(asked, int) else ""
-    if not isinstance(asked, int) and (unused := [edge for edge in asked if edge not in edges]):
-        origin = f", and not at {numbers_text(unused)}, which would leave a band without training rows"
+    counts = yield from _counts(band, labels, training)
+    factor = Factor(column.name, band, labels, reference_of(column.name, labels, counts, training))
     sentence = f"It is cut into bands at {numbers_text(edges)}{origin}. An edge is in the band above it."
     return column.then(sentence, factor=factor, made=dummies(factor, column.label, training.config))
+
+
+def _counts(band: Band, labels: tuple[str, ...], training: TrainingSet) -> Asking[LevelCounts]:
+    """A filled value counts in the band that it falls in."""
+    return training.ask(LevelCountsOf(Grouping(band, labels), training.config.columns.exposure))
 
 
 def _band(value: Number, edges: tuple[float, ...]) -> Band:
@@ -59,25 +65,30 @@ def _least_input(function: str, edge: float) -> float:
     return high
 
 
-def _of_equal_size(column: NumericColumn, training: TrainingSet) -> tuple[float, ...]:
+def _of_equal_size(count: int, column: NumericColumn, training: TrainingSet) -> Asking[tuple[float, ...]]:
     """Ties may leave fewer bands, but none is empty."""
     (lowest,) = column.at(*training.moments(column.name).minimum)
-    quantiles = training.quantiles(column.value, shares(column.steps))
+    shares = tuple(band / count for band in range(1, count))
+    quantiles = yield from training.quantiles(QuantilesOf(column.value, shares))
     edges = {edge for edge in quantiles if edge > lowest}
     if quantiles[0] <= lowest:
         # An edge at the lowest value would have nothing below it, so it moves up to the next value.
-        above = training.next_above(column.value, lowest)
-        edges |= {above} if above < min(edges, default=math.inf) else set()
-    return _without_empty_bands(tuple(sorted(edges)) or (lowest,), column, training)
+        observed = unfilled(column.value)
+        is_above = Band(observed, (math.nextafter(lowest, math.inf),))
+        moments = yield from training.ask(MomentsByGroup(observed, is_above, 2))
+        next_value = float(moments.minimum[1])
+        if next_value < min(edges, default=math.inf):
+            edges.add(next_value)
+    return (yield from _without_empty_bands(tuple(sorted(edges)) or (lowest,), column, training))
 
 
 def _without_empty_bands(
     edges: tuple[float, ...], column: NumericColumn, training: TrainingSet
-) -> tuple[float, ...]:
+) -> Asking[tuple[float, ...]]:
     """An empty band joins the one below it, and the lowest joins the one above."""
     labels = _labels(edges)
-    tally = training.tally(Band(column.value, edges), labels)
-    starts = [start for start, label in zip((-math.inf, *edges), labels, strict=True) if label in tally]
+    counts = yield from _counts(Band(column.value, edges), labels, training)
+    starts = [start for start, label in zip((-math.inf, *edges), labels, strict=True) if label in counts]
     return tuple(starts[1:]) or edges
 
 

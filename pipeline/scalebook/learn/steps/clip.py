@@ -1,27 +1,24 @@
 """Hold values within bounds."""
 
-from scalebook.config import Steps
 from scalebook.design.nodes import Clip
-from scalebook.learn.evidence import TrainingSet
 from scalebook.learn.steps.column import NumericColumn, numbers_text
+from scalebook.learn.training_set import TrainingSet
 from scalebook.phrases import number_text
+from scalebook.statistics.asking import Asking
+from scalebook.statistics.quantiles import QuantilesOf
 
 
-def shares(steps: Steps) -> tuple[float, ...]:
-    return steps.clip_quantiles or ()
-
-
-def learn(column: NumericColumn, training: TrainingSet) -> NumericColumn:
+def learn(column: NumericColumn, training: TrainingSet) -> Asking[NumericColumn]:
     steps = column.steps
-    if not steps.clip and not steps.clip_quantiles:
+    if steps.clip:
+        (low, high), origin = steps.clip, ""
+    elif steps.clip_quantiles:
+        low, high = yield from training.quantiles(QuantilesOf(column.value, steps.clip_quantiles))
+        origin = f", the training quantiles at {numbers_text(steps.clip_quantiles)}"
+    else:
         return column
-    low, high = steps.clip or training.quantiles(column.value, shares(steps))
-    bounds = [
-        f"{word} {number_text(bound)}"
-        for word, bound in (("at least", low), ("at most", high))
-        if bound is not None
-    ]
-    origin = f", the training quantiles at {numbers_text(shares(steps))}" if steps.clip_quantiles else ""
-    return column.then(
-        f"It is clipped to {' and '.join(bounds)}{origin}.", value=Clip(column.value, low, high)
+    bounds = {"at least": low, "at most": high}
+    limits = " and ".join(
+        f"{word} {number_text(bound)}" for word, bound in bounds.items() if bound is not None
     )
+    return column.then(f"It is clipped to {limits}{origin}.", value=Clip(column.value, low, high))

@@ -1,6 +1,6 @@
 """What steps hand to each other."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,10 +11,12 @@ from scalebook.design.design import Factor
 from scalebook.design.evaluate import Values
 from scalebook.design.levels import MISSING_LEVEL, OTHER_LEVEL, level_text
 from scalebook.errors import DataError
-from scalebook.learn.evidence import TrainingSet
+from scalebook.learn.training_set import TrainingSet
 from scalebook.phrases import listed, number_text, quoted
 from scalebook.statistics.products import ColumnKey
-from scalebook.statistics.summary import SIZE, Tally
+from scalebook.statistics.summary import LevelCount, LevelCounts
+
+QUARTILES = (0.25, 0.5, 0.75)
 
 
 @dataclass(frozen=True)
@@ -30,11 +32,18 @@ class Term:
 
     @property
     def key(self) -> ColumnKey:
-        return (
-            ColumnKey(self.value.of, self.level)
-            if self.level is not None and isinstance(self.value, nodes.Indicator)
-            else ColumnKey(self.value)
-        )
+        if self.level is not None and isinstance(self.value, nodes.Indicator):
+            return ColumnKey(self.value.of, self.level)
+        return ColumnKey(self.value)
+
+    @property
+    def observed(self) -> nodes.Number:
+        """A center and a scale come from observed values. A dummy counts filled rows where they fall."""
+        return self.value if self.is_dummy or self.method == "none" else nodes.unfilled(self.value)
+
+    @property
+    def observed_key(self) -> ColumnKey:
+        return self.key if self.is_dummy else ColumnKey(self.observed)
 
 
 @dataclass(frozen=True)
@@ -61,17 +70,8 @@ class NumericColumn:
 
     def at(self, *inputs: float) -> list[float]:
         """What it now is for these values of the input."""
-        found: list[float] = (
-            Values(len(inputs), {self.name: np.array(inputs)}, {}).number(self.value).tolist()
-        )
-        return found
-
-
-@dataclass(frozen=True)
-class Step:
-    # It gives the column back if its settings do not ask for it.
-    learn: Callable[[NumericColumn, TrainingSet], NumericColumn]
-    shares: Callable[[Steps], Iterable[float]] = lambda steps: ()  # of the quantiles that it will ask for
+        values = Values(len(inputs), {self.name: np.array(inputs)}, {})
+        return list(values.number(self.value).tolist())
 
 
 def numbers_text(values: Iterable[float]) -> str:
@@ -79,34 +79,29 @@ def numbers_text(values: Iterable[float]) -> str:
     return ", ".join(map(number_text, values))
 
 
-def reference_of(name: str, levels: Sequence[str], tally: Tally, training: TrainingSet) -> int:
+def reference_of(name: str, levels: Sequence[str], counts: LevelCounts, training: TrainingSet) -> int:
     wanted = training.config.columns.reference
-    present = [level for level in levels if level in tally]
-    ordinary = (
-        [level for level in present if level not in (MISSING_LEVEL, OTHER_LEVEL)] or present or list(levels)
-    )
+    present = [level for level in levels if level in counts]
+    ordinary = [level for level in present if level not in (MISSING_LEVEL, OTHER_LEVEL)]
+    candidates = ordinary or present or levels
     if wanted == "largest":
-        return levels.index(max(ordinary, key=lambda level: tally[level][SIZE] if level in tally else 0))
-    assert isinstance(wanted, Mapping)
-    level = level_text(wanted[name]) if name in wanted else ordinary[0]
-    level = next((one for one in present if one.lower() == level and level in ("true", "false")), level)
-    if level not in present and name in wanted and training.is_whole:
+        return levels.index(max(candidates, key=lambda level: counts.get(level, LevelCount()).size))
+    text = level_text(wanted[name]) if name in wanted else candidates[0]
+    if text in ("true", "false"):  # Tools differ in how they write a boolean.
+        text = next((level for level in present if level.lower() == text), text)
+    if text not in present and name in wanted and training.is_whole:
         raise DataError(
             f"the reference level {quoted(wanted[name])} of {name} is in no training row, or is pooled",
             f"Set columns.reference to one of: {listed(map(quoted, present))}.",
         )
-    return levels.index(level if level in present else ordinary[0])
+    return levels.index(text if text in present else candidates[0])
 
 
 def dummies(factor: Factor, label: str, config: Config) -> tuple[Term, ...]:
+    method = config.scaling.dummies
     return tuple(
         Term(
-            f"{label}={level}",
-            nodes.Indicator(factor.code, code),
-            factor.name,
-            config.scaling.dummies,
-            level,
-            True,
+            f"{label}={level}", nodes.Indicator(factor.code, code), factor.name, method, level, is_dummy=True
         )
         for code, level in enumerate(factor.levels)
         if code != factor.reference

@@ -7,8 +7,8 @@ import numpy as np
 from scalebook.design.evaluate import OUTSIDE_DOMAIN, outside
 from scalebook.design.nodes import Function
 from scalebook.errors import ConfigError, DataError
-from scalebook.learn.evidence import TrainingSet
 from scalebook.learn.steps.column import NumericColumn
+from scalebook.learn.training_set import TrainingSet
 from scalebook.phrases import number_text
 
 _WORDS = {
@@ -23,10 +23,12 @@ def learn(column: NumericColumn, training: TrainingSet) -> NumericColumn:
     if name is None:
         return column
     # A fold's design must also be able to predict the rows that it holds out.
-    lowest, place = training.evidence.lowest.get(column.name, (math.nan, ""))
-    at_lowest, at_missing = column.at(lowest, math.nan)
-    if place and outside(np.array(at_lowest), name):
-        raise DataError(place, OUTSIDE_DOMAIN)
+    candidates = [candidate for candidate in training.outside_domain if candidate.column == column.name]
+    if candidates:
+        lowest = min(candidates, key=lambda candidate: candidate.value)
+        if outside(np.array(column.at(lowest.value)), name).any():
+            raise DataError(lowest.place, OUTSIDE_DOMAIN)
+    (at_missing,) = column.at(math.nan)
     if outside(np.array(at_missing), name):
         raise ConfigError(
             f"features.{column.name} fills a missing value with {number_text(at_missing)}, "

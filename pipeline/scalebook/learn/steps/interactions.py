@@ -6,29 +6,30 @@ from functools import reduce
 from itertools import product
 
 from scalebook.design.nodes import Constant, Fill, Number, Product
-from scalebook.learn.evidence import TrainingSet
 from scalebook.learn.steps.column import Term
+from scalebook.learn.training_set import TrainingSet
+from scalebook.statistics.asking import Asking
+from scalebook.statistics.questions import MomentsOf
 
 
-def filled(terms: Sequence[Term], training: TrainingSet) -> tuple[Term, ...]:
+def filled(terms: Sequence[Term], training: TrainingSet) -> Asking[tuple[Term, ...]]:
     """A numeric column's features, each with its mean in its gaps.
 
     They are filled before they are multiplied. A product's own mean would give a row with a gap some of the
     effect of levels that it does not have.
     """
-    means = training.means(tuple(term.value for term in terms))
-    return tuple(
-        replace(term, value=Fill(term.value, Constant(mean))) for term, mean in zip(terms, means, strict=True)
-    )
+    moments = yield from training.ask(MomentsOf(tuple(term.value for term in terms)))
+    means = map(Constant, (moments.origin + 0.0).tolist())
+    return tuple(replace(term, value=Fill(term.value, mean)) for term, mean in zip(terms, means, strict=True))
 
 
 def terms_of(columns: Sequence[Sequence[Term]]) -> list[Term]:
-    found = []
+    terms = []
     for parts in product(*columns):
         value: Number = reduce(Product, (part.value for part in parts))
         # A product with a number in it is scaled as that number is.
         leader = next((part for part in parts if not part.is_dummy), parts[0])
         name = ":".join(part.name for part in parts)
         column = ":".join(part.column for part in parts)
-        found.append(Term(name, value, column, leader.method, is_dummy=leader.is_dummy))
-    return found
+        terms.append(Term(name, value, column, leader.method, is_dummy=leader.is_dummy))
+    return terms

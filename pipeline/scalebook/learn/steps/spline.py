@@ -9,37 +9,38 @@ import numpy as np
 from scalebook.config import Steps
 from scalebook.design.nodes import Clip, Hinge, Number, Sum
 from scalebook.errors import DataError
-from scalebook.learn.evidence import TrainingSet
 from scalebook.learn.steps.column import NumericColumn, numbers_text
+from scalebook.learn.training_set import TrainingSet
 from scalebook.phrases import number_text
+from scalebook.statistics.asking import Asking
+from scalebook.statistics.quantiles import QuantilesOf
 
 
-def shares(steps: Steps) -> list[float]:
+def _shares(steps: Steps, knots: int) -> tuple[float, ...]:
     """Evenly spaced. A cubic spline's outer knots are its boundary, so they stand nearer to the ends."""
-    if not isinstance(steps.knots, int):
-        return []
     if steps.spline == "cubic":
-        return [round(share, 12) for share in np.linspace(0.05, 0.95, steps.knots).tolist()]
-    return [knot / (steps.knots + 1) for knot in range(1, steps.knots + 1)]
+        return tuple(round(share, 12) for share in np.linspace(0.05, 0.95, knots).tolist())
+    return tuple(knot / (knots + 1) for knot in range(1, knots + 1))
 
 
-def learn(column: NumericColumn, training: TrainingSet) -> NumericColumn:
+def learn(column: NumericColumn, training: TrainingSet) -> Asking[NumericColumn]:
     steps, label = column.steps, column.label
     if steps.knots is None:
         return column
-    knots = _knots(column, training)
-    origin = f", the training quantiles at {numbers_text(shares(steps))}"
+    if isinstance(steps.knots, tuple):
+        knots, origin = list(steps.knots), ""
+    else:
+        shares = _shares(steps, steps.knots)
+        knots = yield from _knots_at(shares, column, training)
+        origin = f", the training quantiles at {numbers_text(shares)}"
     if len(knots) < (3 if steps.spline == "cubic" else 1) and training.is_whole:
         raise DataError(
             f"{column.name} has too few distinct training values for a {steps.spline} spline of "
             f"{steps.knots} knots",
             "Give the knots yourself, or use bands.",
         )
-    sentence = (
-        f"A {'natural ' if steps.spline == 'cubic' else ''}{steps.spline} spline has knots at "
-        f"{numbers_text(knots)}"
-    )
-    sentence += f"{origin}." if isinstance(steps.knots, int) else "."
+    kind = "natural cubic" if steps.spline == "cubic" else "linear"
+    sentence = f"A {kind} spline has knots at {numbers_text(knots)}{origin}."
     if steps.spline == "linear":
         bends = [column.term(f"max({label}{_less(knot)},0)", Hinge(column.value, knot)) for knot in knots]
     else:
@@ -55,15 +56,15 @@ def learn(column: NumericColumn, training: TrainingSet) -> NumericColumn:
     return column.then(sentence, made=(*column.terms, *bends))
 
 
-def _knots(column: NumericColumn, training: TrainingSet) -> list[float]:
-    knots = column.steps.knots
-    known = training.moments(column.name)
-    lowest, highest = column.at(*known.minimum, *known.maximum)
-    if isinstance(knots, tuple):
-        return list(knots)
-    found = sorted(set(training.quantiles(column.value, shares(column.steps))))
+def _knots_at(shares: tuple[float, ...], column: NumericColumn, training: TrainingSet) -> Asking[list[float]]:
+    quantiles = yield from training.quantiles(QuantilesOf(column.value, shares))
+    knots = sorted(set(quantiles))
+    if column.steps.spline == "cubic":
+        return knots
     # A hinge at either end of the values would repeat the column, or be 0.
-    return found if column.steps.spline == "cubic" else [knot for knot in found if lowest < knot < highest]
+    moments = training.moments(column.name)
+    lowest, highest = column.at(*moments.minimum, *moments.maximum)
+    return [knot for knot in knots if lowest < knot < highest]
 
 
 def _less(knot: float) -> str:
@@ -71,10 +72,7 @@ def _less(knot: float) -> str:
 
 
 def _natural(value: Number, knot: float, knots: list[float]) -> Number:
-    """Past the last knot the cubes would only cancel to a line, and lose digits.
-
-    So the line is written out.
-    """
+    """Past the last knot the cubes would cancel to a line and lose digits, so the line is written out."""
     before_last, last = knots[-2:]
     within, span = Clip(value, None, last), last - knots[0]
     weights = 1 / (last - knot) / span, -1 / (last - before_last) / span, 3 * (before_last - knot) / span
