@@ -13,13 +13,13 @@ from scalebook.learn.basis import Basis, bases_of
 from scalebook.learn.cross_validation import HeldOutErrors, ModelFit, chosen_fit, given_grid
 from scalebook.learn.folds import FoldRule
 from scalebook.learn.layout import ColumnLayout
-from scalebook.learn.models.glm import GlmSolver
-from scalebook.learn.models.newton import GlmProblem
 from scalebook.learn.plan import FeaturePlan
 from scalebook.learn.scaling import ScaledPlan, scaled_plan
 from scalebook.learn.training_set import TrainingSet
 from scalebook.numerics.arrays import Floats
 from scalebook.parallel.threads import Execution
+from scalebook.solve.glm import GlmSolver
+from scalebook.solve.newton import GlmProblem
 from scalebook.solve.penalty import Penalty
 from scalebook.statistics.engine import Engine
 

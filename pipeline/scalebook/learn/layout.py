@@ -13,9 +13,9 @@ from scipy import sparse
 from scalebook.config.sections import Columns
 from scalebook.design.nodes import Code, Indicator, Number
 from scalebook.learn.basis import Basis
-from scalebook.learn.models.likelihood import EncodedBlock
 from scalebook.learn.scaling import ScaledPlan
 from scalebook.numerics.arrays import Floats
+from scalebook.solve.likelihood import EncodedBlock
 from scalebook.statistics.blocks import TrainingBlock
 from scalebook.statistics.products import ColumnKey
 from scalebook.statistics.questions import SummaryOf

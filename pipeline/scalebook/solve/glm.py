@@ -12,11 +12,11 @@ import numpy as np
 
 from scalebook.design.families import Family
 from scalebook.errors import DataError
-from scalebook.learn.models.divergence import refuse_divergence, refuse_lost_curvature
-from scalebook.learn.models.likelihood import EncodedRows, LossSums
-from scalebook.learn.models.newton import INFINITE, GlmProblem, Iterate, evaluate
 from scalebook.numerics.arrays import Floats
 from scalebook.parallel.threads import in_order
+from scalebook.solve.divergence import refuse_divergence, refuse_lost_curvature
+from scalebook.solve.likelihood import EncodedRows, LossSums
+from scalebook.solve.newton import INFINITE, GlmProblem, Iterate, evaluate
 from scalebook.solve.paths import THREADED_WIDTH, default_grid
 from scalebook.solve.penalty import Penalty
 from scalebook.solve.quadratic import KKT_LIMIT, Solution, UnsolvableError, checked_residual, solve

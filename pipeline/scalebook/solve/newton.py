@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from scalebook.design.families import Family
-from scalebook.learn.models.likelihood import EncodedRows, LossRequest, LossSums, loss_sums
 from scalebook.numerics.arrays import Floats
 from scalebook.solve.cholesky import ActiveSetCholesky
+from scalebook.solve.likelihood import EncodedRows, LossRequest, LossSums, loss_sums
 from scalebook.solve.penalty import Penalty
 from scalebook.solve.quadratic import Quadratic, descend
 

@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from scalebook.design.families import Family
-from scalebook.learn.models.likelihood import EncodedBlock, EncodedRows
-from scalebook.learn.models.newton import GlmProblem, Iterate, evaluate
 from scalebook.numerics.arrays import Floats, Mask
 from scalebook.phrases import listed
+from scalebook.solve.likelihood import EncodedBlock, EncodedRows
+from scalebook.solve.newton import GlmProblem, Iterate, evaluate
 from scalebook.solve.quadratic import CONDITION_LIMIT, UnsolvableError
 
 _FAR = 1e6  # on the link's scale

@@ -1,1 +1,0 @@
-"""The solvers, which see the features standardized and know nothing of their steps."""
