@@ -69,7 +69,7 @@ def test_a_slow_consumer_lets_neither_tasks_nor_results_pile_up():
     with in_order(lambda task: noted(made), (noted(tasks) for _ in range(40)), 3) as results:
         peaks = [(time.sleep(0.005), len(tasks), len(made))[1:] for _ in results]
     assert len(peaks) == 40
-    assert max(tasks for tasks, _ in peaks) <= 2 * 3 + 1
+    assert max(tasks for tasks, _ in peaks) <= 3 + 1
     assert max(results for _, results in peaks) <= 3 + 1
 
 

@@ -46,6 +46,10 @@ class _PacedThreads(ThreadingBackend):  # type: ignore[misc]
         self.terminate = weakref.finalize(self, _join, self._get_pool())
         return workers
 
+    def start_call(self) -> None:
+        # joblib would draw a task for every thread at once. A task may hold its rows, so it draws one.
+        self.parallel._cached_effective_n_jobs = 1
+
     def submit(self, func: Any, callback: Any = None) -> Any:
         return super().submit(func), callback
 

@@ -1,12 +1,12 @@
 """The statistics of one batch, as Polars aggregations.
 
-Polars shares a long column's sum among its threads, and the last bits then vary from run to run. So each
-column or group becomes one cell that holds all of its values, which one thread adds up in a fixed order.
-A table of thousands of columns then needs no more calls than a table of one.
+A query shares a sum among Polars' threads, and its last bits then vary from run to run. A series of one
+chunk, or a cell that holds a list, is added up by one thread in a fixed order. So only those are summed here.
 """
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -14,57 +14,60 @@ import polars as pl
 from scalebook.numerics.arrays import Floats, Integers, Mask
 from scalebook.numerics.moments import Moments
 
+_MANY_COLUMNS = 128  # With more, Python's time for each column outweighs Polars' time for its rows.
 _CELLS_AT_ONCE = 2**19  # The deviations and their squares are copies, so this bounds their memory.
-_SHORT_COLUMN = 256
 
 
 def column_moments(matrix: Floats, weights: Floats | None, gaps: Mask) -> Moments:
     """An entry for each row of the matrix. `gaps` tells which may hold NaN. Weights must be positive."""
-    table = Moments.empty(len(matrix)).table()
-    step = max(_CELLS_AT_ONCE // matrix.shape[1], 1)
-    for start in range(0, len(matrix), step):
-        columns = slice(start, start + step)
-        table[:, columns] = _array_moments(matrix[columns], weights, bool(gaps[columns].any()))
-    return Moments(*table).centered()
+    table = np.zeros((8, len(matrix)))
+    if len(matrix) <= _MANY_COLUMNS:
+        for index, column in enumerate(matrix):
+            table[:, index] = _of_series(column, weights, gaps[index])
+    else:
+        step = max(_CELLS_AT_ONCE // matrix.shape[1], 1)
+        for start in range(0, len(matrix), step):
+            columns = slice(start, start + step)
+            table[:, columns] = _of_arrays(matrix[columns], weights, bool(gaps[columns].any()))
+    return _moments(table)
 
 
-def _array_moments(matrix: Floats, weights: Floats | None, has_gaps: bool) -> Floats:
-    arrays = _arrays(matrix, has_gaps)
-    counts = np.full(len(matrix), matrix.shape[1])
+def _of_series(column: Floats, weights: Floats | None, has_gaps: bool) -> list[Any]:
+    values, by_row = pl.Series(column), None if weights is None else pl.Series(weights)
     if has_gaps:
-        counts = pl.Series(~np.isnan(matrix)).arr.sum().to_numpy()
-    weight_arrays = None
+        is_observed = values.is_not_nan()
+        values, by_row = values.filter(is_observed), None if by_row is None else by_row.filter(is_observed)
+    if not len(values):
+        return [0] * 8
+    return _fields(values, by_row, len(values), values.min(), values.max(), pl.Series.sum)
+
+
+def _of_arrays(matrix: Floats, weights: Floats | None, has_gaps: bool) -> list[Any]:
+    """Each column is one cell of a series. NaN would spoil a sum, so it becomes null."""
+    values = pl.Series(matrix.ravel(), nan_to_null=has_gaps).reshape(matrix.shape)
+    count = pl.Series(~np.isnan(matrix)).arr.sum() if has_gaps else pl.Series([matrix.shape[1]] * len(matrix))
+    by_row = None
     if weights is not None:
-        # Without gaps, one row of weights serves every column.
-        observed_weights = np.where(np.isnan(matrix), np.nan, weights) if has_gaps else weights[None]
-        weight_arrays = _arrays(observed_weights, has_gaps)
-    extremes = arrays.arr.min(), arrays.arr.max()
-    return _moments(arrays, weight_arrays, counts, extremes, partial(_array_sums, counts))
+        # Without gaps, one cell of weights serves every column.
+        cells = np.where(np.isnan(matrix), np.nan, weights) if has_gaps else weights[None]
+        by_row = pl.Series(cells.ravel(), nan_to_null=has_gaps).reshape(cells.shape)
+    return _fields(values, by_row, count, values.arr.min(), values.arr.max(), partial(_array_sums, count))
 
 
-def _arrays(matrix: Floats, has_gaps: bool) -> pl.Series:
-    """A cell for each row of the matrix. NaN would spoil a sum, so it becomes null."""
-    return pl.Series(matrix.ravel(), nan_to_null=has_gaps).reshape(matrix.shape)
-
-
-def _array_sums(counts: Integers, arrays: pl.Series) -> Floats:
+def _array_sums(count: pl.Series, arrays: pl.Series) -> pl.Series:
     """`arr.sum` adds from left to right, and loses three digits on 100,000 values. `arr.mean` adds pairs."""
-    if counts.max() <= _SHORT_COLUMN:
-        return np.broadcast_to(arrays.arr.sum().to_numpy(), len(counts))
-    return np.where(counts > 0, arrays.arr.mean().to_numpy() * counts, 0)
+    return arrays.arr.mean() * count
 
 
 def group_moments(values: Floats, groups: Integers, count: int, weights: Floats | None) -> Moments:
     """An entry for each group. A missing value, or a negative group, counts for nothing."""
     columns = {"values": values} if weights is None else {"values": values, "weights": weights}
     grouped = _lists(np.where(np.isnan(values), -1, groups), columns)
-    lists = grouped["values"]
-    counts, extremes = lists.list.len().to_numpy(), (lists.list.min(), lists.list.max())
-    table = Moments.empty(count).table()
-    table[:, grouped["code"].to_numpy()] = _moments(
-        lists, grouped.get_column("weights", default=None), counts, extremes, _list_sums
-    )
-    return Moments(*table).centered()
+    lists, by_row = grouped["values"], grouped.get_column("weights", default=None)
+    fields = _fields(lists, by_row, lists.list.len(), lists.list.min(), lists.list.max(), _list_sums)
+    table = np.zeros((8, count))
+    table[:, grouped["code"].to_numpy()] = fields
+    return _moments(table)
 
 
 def _lists(codes: Integers, columns: Mapping[str, Floats]) -> pl.DataFrame:
@@ -72,27 +75,35 @@ def _lists(codes: Integers, columns: Mapping[str, Floats]) -> pl.DataFrame:
     return pl.DataFrame({"code": codes, **columns}).group_by("code").all().filter(pl.col("code") >= 0)
 
 
-def _list_sums(lists: pl.Series) -> Floats:
-    return lists.list.sum().to_numpy()
+def _list_sums(lists: pl.Series) -> pl.Series:
+    return lists.list.sum()
 
 
-def _moments(
-    values: pl.Series,
-    weights: pl.Series | None,
-    counts: Integers,
-    extremes: tuple[pl.Series, pl.Series],
-    sums_of: Callable[[pl.Series], Floats],
-) -> Floats:
-    """The fields of Moments. The sums are about a first mean: Polars' variance loses digits far from zero."""
-    minimum = np.where(counts > 0, extremes[0].to_numpy(), np.inf)
-    maximum = np.where(counts > 0, extremes[1].to_numpy(), -np.inf)
-    weight = counts if weights is None else sums_of(weights)
-    weight_squares = counts if weights is None else sums_of(weights * weights)
-    origin = sums_of(values if weights is None else values * weights) / np.where(counts > 0, weight, 1)
-    deviations = values - pl.Series(origin)
+def _fields(
+    values: pl.Series, weights: pl.Series | None, count: Any, low: Any, high: Any, sum_of: Callable[..., Any]
+) -> list[Any]:
+    """Those of Moments. The sums are about a first mean: Polars' own variance loses digits far from zero."""
+    weight = count if weights is None else sum_of(weights)
+    weight_squares = count if weights is None else sum_of(weights * weights)
+    origin = sum_of(values if weights is None else values * weights) / weight
+    deviations = values - origin
     weighted = deviations if weights is None else deviations * weights
-    total, squares = sums_of(weighted), sums_of(weighted * deviations)
-    return np.array([counts, weight, weight_squares, minimum, maximum, origin, total, squares])
+    fields = [
+        count,
+        weight,
+        weight_squares,
+        low,
+        high,
+        origin,
+        sum_of(weighted),
+        sum_of(weighted * deviations),
+    ]
+    return [field.to_numpy() if isinstance(field, pl.Series) else field for field in fields]
+
+
+def _moments(table: Floats) -> Moments:
+    has_values = table[0] > 0
+    return Moments(*np.where(has_values, table, Moments.empty(1).table())).centered()
 
 
 def code_counts(codes: Integers, size: int) -> Integers:
@@ -108,5 +119,5 @@ def code_sums(codes: Integers, size: int, columns: Mapping[str, Floats]) -> dict
     grouped = _lists(codes, columns)
     sums = {name: np.zeros(size) for name in columns}
     for name in columns:
-        sums[name][grouped["code"].to_numpy()] = _list_sums(grouped[name])
+        sums[name][grouped["code"].to_numpy()] = _list_sums(grouped[name]).to_numpy()
     return sums

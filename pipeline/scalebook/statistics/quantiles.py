@@ -87,29 +87,27 @@ class _ValuesWithin(Question[_BracketedValues]):
         column = values.number(self.number)
         if self.within:
             column = column[values.code(self.within.of) == self.within.code]
-        observed = pl.Series(column, nan_to_null=True).drop_nulls()
-        ranks, inside = zip(*(_bracketed(observed, bracket) for bracket in self.brackets), strict=True)
-        kept = np.concatenate(inside)
+        count = int(np.count_nonzero(~np.isnan(column)))
+        if self.brackets == (_EVERYTHING,) and count == len(column):
+            ranks, kept = np.array([[0, 0, count, count]]), column
+        else:
+            by_bracket, inside = zip(*(_bracketed(column, *ends) for ends in self.brackets), strict=True)
+            ranks, kept = np.array(by_bracket), np.concatenate(inside)
         if self.stride > 1:
             # Each block starts at another place, so that the errors of their samples cancel.
             start = int(scrambled(np.array([block.first_row]))[0]) % self.stride
             ordered = np.sort(kept[start % self.thinning :: self.thinning])
-            kept = ordered[start // self.thinning :: self.step].copy()
-        return _BracketedValues(len(observed), np.array(ranks), (kept,))
+            kept = ordered[start // self.thinning :: self.step]
+        return _BracketedValues(count, ranks, (kept.copy(),))  # A view would keep its block in memory.
 
 
-def _bracketed(observed: pl.Series, bracket: Bracket) -> tuple[list[int], Floats]:
+def _bracketed(column: Floats, low: float, high: float) -> tuple[Integers, Floats]:
     """The bracket's four ranks, and the values strictly within it."""
-    if bracket == _EVERYTHING:
-        return [0, 0, len(observed), len(observed)], observed.to_numpy()
-    low, high = bracket
-    is_from_low = observed >= low
-    closed = observed.filter(is_from_low & (observed <= high))
-    above_low = closed.filter(closed > low)
-    inside = above_low.filter(above_low < high)
-    below_low = len(observed) - int(is_from_low.sum())
-    up_to_low = below_low + len(closed) - len(above_low)
-    return [below_low, up_to_low, up_to_low + len(inside), below_low + len(closed)], inside.to_numpy()
+    is_below = column < low
+    closed = column[(column <= high) ^ is_below]
+    inside = closed[(closed > low) & (closed < high)]
+    at_low = np.count_nonzero(closed == low)
+    return np.count_nonzero(is_below) + np.array([0, at_low, at_low + len(inside), len(closed)]), inside
 
 
 def _all_values(question: QuantilesOf) -> _ValuesWithin:
