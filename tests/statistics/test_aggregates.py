@@ -10,20 +10,32 @@ import polars as pl
 import pytest
 
 from portfolios import claims
+from scalebook.statistics import aggregates
 from scalebook.statistics.aggregates import column_moments, group_moments
 from support import constants, fit
 
 
+@pytest.mark.parametrize("many_columns", [0, 9])
+@pytest.mark.parametrize("is_weighted", [False, True])
 @pytest.mark.parametrize("has_gaps", [False, True])
 @pytest.mark.parametrize("offset", [0, 1e15])
-def test_a_long_column_keeps_its_digits(offset, has_gaps):
-    values = offset + np.where(np.arange(2**17) % 3, 0.1, 3.3)
-    values[5] = np.nan if has_gaps else values[5]
-    moments = column_moments(values[None], None, np.array([has_gaps]))
-    observed = values[~np.isnan(values)] - offset
-    mean = math.fsum(observed) / len(observed)
-    assert moments.mean[0] == pytest.approx(offset + mean, rel=1e-15)
-    assert moments.sum_of_squares[0] == pytest.approx(math.fsum((observed - mean) ** 2), rel=2e-15)
+def test_long_columns_keep_their_digits(monkeypatch, offset, has_gaps, is_weighted, many_columns):
+    monkeypatch.setattr(aggregates, "_MANY_COLUMNS", many_columns)
+    rows = np.arange(2**17)
+    matrix = offset + np.array([np.where(rows % 3, 0.1, 3.3), rows % 5, rows % 2])
+    weights = np.where(rows % 4, 0.7, 2) if is_weighted else np.ones(len(rows))
+    if has_gaps:
+        matrix[0, ::11] = matrix[2] = np.nan
+    moments = column_moments(matrix, weights if is_weighted else None, np.isnan(matrix).any(axis=1))
+    assert moments.varies.tolist() == [True, True, not has_gaps]
+    assert moments.count.tolist() == (~np.isnan(matrix)).sum(axis=1).tolist()
+    for index, column in enumerate(matrix[:2]):
+        values, own = column[~np.isnan(column)] - offset, weights[~np.isnan(column)]
+        mean = math.fsum(values * own) / math.fsum(own)
+        assert moments.mean[index] == pytest.approx(offset + mean, rel=1e-15)
+        assert moments.sum_of_squares[index] == pytest.approx(
+            math.fsum(own * (values - mean) ** 2), rel=2e-15
+        )
 
 
 def test_a_short_column_of_round_numbers_has_round_sums():
@@ -43,8 +55,9 @@ def test_the_number_of_polars_threads_changes_no_bit():
     program = """
 from portfolios import EVERY_STEP, claims
 from support import fit
-for rows in (200, 40_000):
-    print(fit(claims(rows), weight="w", target="cost", model={"folds": 3}, **EVERY_STEP).id)
+from scalebook.statistics import aggregates
+for aggregates._MANY_COLUMNS in (0, 128):
+    print(fit(claims(40_000), weight="w", target="cost", model={"folds": 3}, **EVERY_STEP).id)
 """
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     ids = {
@@ -78,6 +91,9 @@ def learned():
 @pytest.mark.parametrize(
     ("owner", "method", "statistics"),
     [
+        (pl.Series, "sum", {"center"}),
+        (pl.Series, "min", {"minimum", "range"}),
+        (pl.Series, "max", {"range"}),
         (type(pl.Series().arr), "mean", {"center"}),
         (type(pl.Series().arr), "min", {"minimum", "range"}),
         (type(pl.Series().arr), "max", {"range"}),
@@ -87,6 +103,8 @@ def learned():
     ],
 )
 def test_an_artifacts_statistics_are_what_polars_says(monkeypatch, owner, method, statistics):
+    if owner is type(pl.Series().arr):
+        monkeypatch.setattr(aggregates, "_MANY_COLUMNS", 0)
     honest, aggregate = learned(), getattr(owner, method)
 
     def one_more(*arguments):

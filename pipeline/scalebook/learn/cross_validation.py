@@ -37,11 +37,12 @@ def chosen_fit(
     rule: FoldRule,
     grid: Floats,
     folds: Sequence[HeldOutErrors],
-    slopes: Floats,
-    fit_at: Callable[[int], ModelFit],
+    thetas: Floats,
+    slope_factors: Floats,
+    fit_at: Callable[[float, Floats], ModelFit],
 ) -> ModelFit:
-    """`slopes` are those on all training rows along the grid, for the artifact's features."""
-    count = min(len(slopes), *(len(fold.deviances) for fold in folds))
+    """`thetas` are the solutions on all training rows along the grid. Each ends with its slopes."""
+    count = min(len(thetas), *(len(fold.deviances) for fold in folds))
     errors = np.array([fold.deviances[:count] for fold in folds])
     weights = [fold.weight for fold in folds]
     mean = np.average(errors, axis=0, weights=weights)
@@ -53,7 +54,7 @@ def chosen_fit(
         if model.penalty == "cv-1se":
             chosen = int(np.argmax(mean <= mean[best] + standard_error[best]))
         try:
-            fit = fit_at(chosen)
+            fit = fit_at(float(grid[chosen]), thetas[chosen])
             break
         except UnsolvableError:
             # The final fit is held to a stricter limit than the path. The curve then ends before it.
@@ -67,7 +68,7 @@ def chosen_fit(
         deviance=mean[:count].tolist(),
         mse=mean[:count].tolist() if model.family == "gaussian" else None,
         se=standard_error[:count].tolist(),
-        path=slopes[:count].tolist(),
+        path=(thetas[:count, -len(slope_factors) :] * slope_factors).tolist(),
         best=grid[best],
         at_edge="largest" if best == 0 else "smallest" if best == count - 1 else None,
         unsolved=len(grid) - count,

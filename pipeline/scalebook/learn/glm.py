@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
@@ -40,11 +41,8 @@ def fit(
                 paths += fold_solver.paths(grid)
         thetas = np.array(paths[0].thetas)
         folds = [HeldOutErrors(np.array(path.deviances), path.held_out_weight) for path in paths[1:]]
-
-        def fit_at(index: int) -> ModelFit:
-            return _final_fit(solver, float(grid[index]), thetas[index])
-
-        return scaled, chosen_fit(model, rule, grid, folds, thetas[:, 1:] * scaled.slope_factors, fit_at)
+        fit_at = partial(_final_fit, solver)
+        return scaled, chosen_fit(model, rule, grid, folds, thetas, scaled.slope_factors, fit_at)
 
 
 def _final_fit(solver: GlmSolver, strength: float, start: Floats | None = None) -> ModelFit:

@@ -40,11 +40,7 @@ def fit(
             assert errors is not None
             folds.append(errors)
             execution.progress("Cross-validating", 1 + len(folds), len(plans))
-
-    def fit_at(index: int) -> ModelFit:
-        return whole.fit(float(grid[index]), slopes[index])
-
-    return whole.scaled, chosen_fit(model, rule, grid, folds, slopes * whole.scaled.slope_factors, fit_at)
+    return whole.scaled, chosen_fit(model, rule, grid, folds, slopes, whole.scaled.slope_factors, whole.fit)
 
 
 @dataclass(frozen=True)
