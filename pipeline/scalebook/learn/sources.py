@@ -10,6 +10,7 @@ import numpy as np
 from scalebook.config import PARTITIONS, Config, Partition, Reading, Split
 from scalebook.design.checks import checked
 from scalebook.design.design import Response, target_use
+from scalebook.design.float32 import configured_readings
 from scalebook.design.levels import Coded, LevelInput, named_level, read_levels
 from scalebook.errors import ConfigError, DataError
 from scalebook.files.data_file import DataFile, unchanged
@@ -51,6 +52,7 @@ class Sources:
         frame: Any = None,
         assume_raw: bool = False,
         execution: Execution | None = None,
+        only_widens: bool = False,  # Earlier releases did not read a Float32 cell as the edge of a band.
     ) -> "Sources":
         """`files` has those of each key of [data]."""
         data, columns, rule = config.data, config.columns, config.split
@@ -74,12 +76,9 @@ class Sources:
             if rule.key_spelling == "canonical":
                 refuse_mixed_spellings([*main.inputs, *validation.inputs], rule.key)
             if rule.stratify is not None:
-                strata = over_batches(
-                    partial(_strata, splitter), main, _names(rule), execution or Execution()
-                )
-                with strata as keys_and_levels:
-                    splitter = Splitter(rule, strata_cuts(rule, keys_and_levels))
-        contract = replace(contract, trains=splitter.trains)
+                splitter = _stratified(rule, main, execution or Execution())
+        readings = {} if only_widens else configured_readings(config)
+        contract = replace(contract, trains=splitter.trains, float32_readings=readings)
         inputs = [Input(opened.table, contract, data, opened.file) for opened in main.inputs]
         return cls(Inputs(inputs), apart, splitter)
 
@@ -161,6 +160,11 @@ def _refuse_overlap(main: Inputs, validation: Inputs) -> None:
                 f"{file.location} is in both data.source and data.validation",
                 "Validation rows must be apart from the training rows. Narrow one of the two.",
             )
+
+
+def _stratified(rule: Split, source: Inputs, execution: Execution) -> Splitter:
+    with over_batches(partial(_strata, Splitter(rule)), source, _names(rule), execution) as strata:
+        return Splitter(rule, strata_cuts(rule, strata))
 
 
 def _strata(splitter: Splitter, batch: Batch) -> tuple[Hashes, Coded]:

@@ -11,7 +11,7 @@ from scalebook.errors import ConfigError
 from scalebook.phrases import listed
 from scalebook.sinks.issued import Issued, IssuedFile, Maker
 from scalebook.sinks.sink import Sink
-from scalebook.sinks.steps import Order, Purpose, Step
+from scalebook.sinks.steps import Purpose, ReadOrder, Step
 from scalebook.sources.source import Part, Partition, Source
 
 COMPARED = 8  # of the files that share rows with a new one: those that share most
@@ -38,7 +38,7 @@ class Facts:
     delivered: list[Partition]
     versions: Callable[[], Mapping[Part, str]]
     has_artifact: Callable[[str], bool]
-    results: dict[Order, PartitionResult] = field(default_factory=dict)
+    results: dict[ReadOrder, PartitionResult] = field(default_factory=dict)
     sketches: dict[Part, list[Sketch]] = field(default_factory=dict)  # each part's own comes first
     _lost: dict[str, bool] = field(default_factory=dict)  # for the issued files that were asked about
     _applied: dict[tuple[Part, Maker], PartResult] = field(default_factory=dict)
@@ -57,8 +57,10 @@ class Facts:
             names_of: dict[tuple[str | None, str], list[str]] = {}
             for name, file in files.items():
                 names_of.setdefault((file.input_sha256, name.rpartition(".")[2]), []).append(name)
+            if not files:
+                continue
             # A part that has its old name chooses first, so that a copy of it is the new one.
-            for part in sorted(partition.parts, key=lambda part: part.name not in files) if files else ():
+            for part in sorted(partition.parts, key=lambda part: part.name not in files):
                 if names := names_of.get((self.versions()[part], part.name.rpartition(".")[2])):
                     kept[names.pop(names.index(part.name) if part.name in names else 0)] = part
         return kept
@@ -117,18 +119,27 @@ class Facts:
     def sketch_of_parts(self, parts: Iterable[Part]) -> Sketch:
         return Sketch.union(self.sketches[part][0] for part in parts)
 
-    def was_read(self, order: Order) -> bool:
+    def rows_not_yet_issued(self, step: Step) -> int:
+        """Of the step's new parts. If they have not been read, they count as a row each."""
+        if not self.are_sketched(step.new):
+            return len(step.new)
+        issued = Sketch.union(map(self.sketch_of, self.files_of.get(step.partition, ())))
+        return self.sketch_of_parts(step.new).without(issued).rows
+
+    def was_read(self, order: ReadOrder) -> bool:
         return order in self.results and not self.results[order].fault
 
-    def reread(self, partition: Partition, name: str, purpose: Purpose) -> Order:
+    def reread(self, partition: Partition, name: str, purpose: Purpose) -> ReadOrder:
         """The order to read an issued file's input as it was read then."""
-        return Order.of(
+        return ReadOrder.of(
             partition, [self.kept[name]], self.issued.files[name].maker(self.intent.maker), purpose
         )
 
     @property
     def remedy_for_moved_rows(self) -> str:
-        how = "resolve the other holds" if self.intent.prune else "pass --prune"
+        how = "pass --prune"
+        if self.intent.prune:
+            how = "resolve any other holds, and prune with a job that names both partitions"
         return f"To remove the output whose input has gone, {how}. To keep that as well, pass --accept."
 
     def accepts(self, step: Step) -> bool:
@@ -157,13 +168,13 @@ class Facts:
             "Deliver them apart again, or pass --backfill to give them this job's artifact.",
         )
 
-    def note(self, order: Order, result: PartitionResult) -> None:
+    def note(self, order: ReadOrder, result: PartitionResult) -> None:
         self.results[order] = result
-        for part, its in zip(order.partition.parts, result.parts, strict=False):
-            if its.sketches:
-                self.sketches[part] = its.sketches
+        for part, part_result in zip(order.partition.parts, result.parts, strict=False):
+            if part_result.sketches:
+                self.sketches[part] = part_result.sketches
             if order.purpose != "identify":
-                self._applied[part, order.maker] = its
+                self._applied[part, order.maker] = part_result
 
     def result_of(self, step: Step, part: Part) -> PartResult:
         return self._applied[part, step.order_of(part).maker]

@@ -8,6 +8,7 @@ import polars as pl
 import pyarrow as pa
 
 from scalebook.errors import ConfigError
+from scalebook.numerics.arrays import Integers
 from scalebook.sources.columnar import FrameTable, describe, from_arrow
 from scalebook.sources.names import bind, refuse_duplicates
 
@@ -15,7 +16,8 @@ NAME = "the frame"
 
 
 def is_null(value: object) -> bool:
-    return value is None or value is getattr(sys.modules.get("pandas"), "NA", None)
+    pandas = sys.modules.get("pandas")
+    return value is None or (pandas is not None and (value is pandas.NA or value is pandas.NaT))
 
 
 def _wrapped(frame: Any) -> Any:
@@ -50,19 +52,25 @@ def as_table(frame: Any, wanted: Collection[str], label: str = NAME) -> FrameTab
     if isinstance(frame, pl.LazyFrame):
         frame = frame.select(pl.selectors.by_name(used)).collect()
     if isinstance(frame, pl.DataFrame):
-        found = {name: frame.get_column(name) for name in used}
+        columns_used = {name: frame.get_column(name) for name in used}
     else:
         columns = {str(column.name): column.to_native() for column in _wrapped(frame).iter_columns()}
         arrow = pa.table({name: _arrow(columns[name]) for name in used})
         schema, offsets = describe(arrow.schema, NAME)
-        found = from_arrow(arrow.select([name for name in used if schema[name] != pl.Object])).to_dict()
-        found |= {
-            name: pl.Series([object()] * len(frame), dtype=pl.Object) for name in used if name not in found
+        columns_used = from_arrow(
+            arrow.select([name for name in used if schema[name] != pl.Object])
+        ).to_dict()
+        columns_used |= {
+            name: pl.Series([object()] * len(frame), dtype=pl.Object)
+            for name in used
+            if name not in columns_used
         }
     # A column of nothing but nulls has whatever type its reader fell back on.
     nulls = pl.Series(dtype=pl.Null).clear(len(frame))
-    found = {name: series for name, series in found.items() if not 0 < len(series) == series.null_count()}
-    table = FrameTable(pl.DataFrame({name: found.get(name, nulls) for name in names}), label)
+    columns_used = {
+        name: series for name, series in columns_used.items() if not 0 < len(series) == series.null_count()
+    }
+    table = FrameTable(pl.DataFrame({name: columns_used.get(name, nulls) for name in names}), label)
     table.offsets = offsets
     return table
 
@@ -81,10 +89,16 @@ def _arrow(column: Any) -> Any:
         return pa.array(column.astype("string"), from_pandas=True)
 
 
+def rows_at(frame: Any, positions: Integers) -> Any:
+    if isinstance(frame, pa.Table | pa.RecordBatch):
+        return frame.take(positions)
+    return _wrapped(frame)[positions].to_native()
+
+
 def joined(frame: Any, kept: list[int], added: pl.DataFrame) -> Any:
     """The frame's columns at the positions `kept`, then `added`."""
     if isinstance(frame, pl.DataFrame):
-        return pl.DataFrame({one.name: one for one in (*map(frame.to_series, kept), *added)})
+        return pl.DataFrame({column.name: column for column in (*map(frame.to_series, kept), *added)})
     import narwhals
 
     wrapped, staying = _wrapped(frame), set(kept)

@@ -28,7 +28,10 @@ class Misreading(NamedTuple):
 
 
 def marker_texts(reading: Reading) -> list[str]:
-    return [one.strip() if isinstance(one, str) else number_text(one) for one in reading.missing_values]
+    return [
+        marker.strip() if isinstance(marker, str) else number_text(marker)
+        for marker in reading.missing_values
+    ]
 
 
 def marker_numbers(reading: Reading) -> list[float]:
@@ -73,6 +76,7 @@ class Spelling:
     # Gives the numeric columns of the rows that may count as evidence, in runs of about this many cells.
     evidence: Callable[[int], Iterator[dict[str, pl.Series]]]
     point_is_decimal: bool
+    float32_readings: Mapping[str, Mapping[float, float]]
 
     @cached_property
     def markers(self) -> list[str]:

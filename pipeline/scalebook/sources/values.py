@@ -48,6 +48,9 @@ def _read(batch: Batch, name: str, values: Floats) -> None:
         # A Float32 column holds -999.9 to its own precision.
         stored = pl.Series(markers).cast(series.dtype if series.dtype.is_float() else pl.Float64)
         values[np.isin(values, stored.to_numpy())] = np.nan
+    if series.dtype == pl.Float32:
+        for widened, edge in batch.spelling.float32_readings.get(name, {}).items():
+            values[values == widened] = edge
 
 
 def number(batch: Batch, name: str) -> Floats:
@@ -108,7 +111,11 @@ def times(batch: Batch, name: str, in_utc: bool) -> Floats:
     if cells.dtype.is_temporal():
         moments = (cells.dt.replace_time_zone(None) if zoned and not in_utc else cells).dt.epoch("us")
         moments += (
-            0 if in_utc else sum(by for one, by in batch.table.offsets.items() if folded(one) == folded(name))
+            0
+            if in_utc
+            else sum(
+                offset for header, offset in batch.table.offsets.items() if folded(header) == folded(name)
+            )
         )
     else:
         day_first = partial(batch.is_day_first, name)

@@ -46,7 +46,7 @@ def best_header(rows: Sequence[Row], wanted: Collection[str]) -> Rank:
     widest = max((len(cells) for _, _, cells in used), default=0)
     best, above_is_data = Rank(), False
     for position, (index, row, cells) in enumerate(used):
-        matches, numbers = len(names.intersection(map(folded, cells))), sum(map(is_figure, cells))
+        matches, numbers = len(names.intersection(map(folded, row))), sum(map(is_figure, cells))
         below = [other for _, other, _ in used[position + 1 : position + 6]]
         fitting = sum(len(other) >= _width(row) and _width(other) <= len(row) for other in below)
         fits = 2 * fitting >= len(below)
@@ -68,14 +68,18 @@ def header_names(
     above: Sequence[Row], header: Row, below: Sequence[Row], wanted: Collection[str], name: str, place: str
 ) -> list[str]:
     """Empty cells at the end go. Any other empty or repeated cell is named for its position."""
-    names = [cell.strip() or f"column_{number}" for number, cell in enumerate(header[: _width(header)], 1)]
+    names = [cell.strip() for cell in header[: _width(header)]]
+    if "" not in wanted:
+        names = [name or f"column_{number}" for number, name in enumerate(names, 1)]
+    elif "" not in names and len(header) > len(names):
+        names.append("")
     if not names:
         raise DataError(f"{name} is empty: it has no header", "Check the export that should have filled it.")
     _refuse_data_above(above, len(names), below, f"{name}, {place}")
     counts, needed = Counter(names), set(map(folded, wanted))
-    for index, one in enumerate(names):
-        if counts[one] > 1 and folded(one) not in needed:
-            names[index] = f"{one} (column {index + 1})"
+    for index, text in enumerate(names):
+        if counts[text] > 1 and folded(text) not in needed:
+            names[index] = f"{text} (column {index + 1})"
     refuse_duplicates(names, f"{name}, {place}")
     return names
 
@@ -87,11 +91,11 @@ def _refuse_data_above(above: Sequence[Row], width: int, below: Sequence[Row], w
         return {at: is_figure(cell) for at, cell in enumerate(row) if cell.strip()}
 
     for row in above:
-        own = figures(row)
+        shape = figures(row)
         # A note such as "Rows,5" has the shape of data too.
-        if own == {0: False, 1: True} or not any(own.values()) or not width / 2 < len(own) <= width:
+        if shape == {0: False, 1: True} or not any(shape.values()) or not width / 2 < len(shape) <= width:
             continue
-        if not below or any(own | other == other | own for other in map(figures, below)):
+        if not below or any(shape | other == other | shape for other in map(figures, below)):
             raise DataError(
                 f"{where} is the header, but a row above it looks like data: {quoted(','.join(row))}",
                 "Move the header above all of the data, or delete the rows that are not data.",
