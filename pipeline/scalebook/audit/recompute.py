@@ -86,6 +86,19 @@ def _moved_steps(stored: Artifact, derived: Artifact, tolerance: float) -> list[
     return moved + [column for column in meanings[0] if meanings[0][column] != meanings[1].get(column)]
 
 
+def _same_coefficients(stored: Artifact, derived: Artifact) -> bool:
+    mine, theirs = (np.append(side.design.model.slopes, side.model.intercept) for side in (stored, derived))
+    room = _COEFFICIENT_TOLERANCE * (np.abs(theirs) + np.abs(theirs[:-1]).max())
+    # Where every slope is 0, a coefficient may be all rounding. It is then judged by its effect.
+    training, unit = derived.manifest.training, 1.0
+    if derived.design.model.link == "identity" and training and training.target_deviation:
+        unit = training.target_deviation / derived.design.response_constants[1]
+    features = derived.constants.filter(role="predictor")
+    ranges = ((features["maximum"] - features["minimum"]) / features["scale"]).to_numpy()
+    room += _CONSTANT_TOLERANCE * unit / np.append(ranges, 1)
+    return bool((np.abs(mine - theirs) <= room).all())
+
+
 def _compare(stored: Artifact, derived: Artifact) -> str:
     mine, theirs = stored.constants, derived.constants
     # An older format's id differs from today's, though its numbers may not.
@@ -104,12 +117,9 @@ def _compare(stored: Artifact, derived: Artifact) -> str:
             (mine["scale"] - theirs["scale"]).abs() > room
         )
         wrong = mine["feature"].filter(off).to_list() + _moved_steps(stored, derived, _CONSTANT_TOLERANCE)
-        if stored.manifest.model and stored.model.origin == "solved":
-            a, b = (np.append(one.design.model.slopes, one.model.intercept) for one in (stored, derived))
-            if not np.allclose(
-                a, b, rtol=_COEFFICIENT_TOLERANCE, atol=_COEFFICIENT_TOLERANCE * np.abs(b[:-1]).max()
-            ):
-                wrong.append("the coefficients")
+        is_solved = stored.manifest.model and stored.model.origin == "solved"
+        if is_solved and not _same_coefficients(stored, derived):
+            wrong.append("the coefficients")
     if wrong:
         raise IntegrityError(
             f"artifact {stored.id[:12]} does not follow from its sources: they give other values for "
