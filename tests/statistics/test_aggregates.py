@@ -15,12 +15,18 @@ from scalebook.statistics.aggregates import column_moments, group_moments
 from support import constants, fit
 
 
-@pytest.mark.parametrize("many_columns", [0, 9])
+def treat_as_wide(monkeypatch):
+    monkeypatch.setattr(aggregates, "_MANY_COLUMNS", 0)
+    monkeypatch.setattr(aggregates, "_ROWS_PER_COLUMN", 10**9)
+
+
+@pytest.mark.parametrize("as_arrays", [False, True])
 @pytest.mark.parametrize("is_weighted", [False, True])
 @pytest.mark.parametrize("has_gaps", [False, True])
 @pytest.mark.parametrize("offset", [0, 1e15])
-def test_long_columns_keep_their_digits(monkeypatch, offset, has_gaps, is_weighted, many_columns):
-    monkeypatch.setattr(aggregates, "_MANY_COLUMNS", many_columns)
+def test_long_columns_keep_their_digits(monkeypatch, offset, has_gaps, is_weighted, as_arrays):
+    if as_arrays:
+        treat_as_wide(monkeypatch)
     rows = np.arange(2**17)
     matrix = offset + np.array([np.where(rows % 3, 0.1, 3.3), rows % 5, rows % 2])
     weights = np.where(rows % 4, 0.7, 2) if is_weighted else np.ones(len(rows))
@@ -56,6 +62,7 @@ def test_the_number_of_polars_threads_changes_no_bit():
 from portfolios import EVERY_STEP, claims
 from support import fit
 from scalebook.statistics import aggregates
+aggregates._ROWS_PER_COLUMN = 10**9
 for aggregates._MANY_COLUMNS in (0, 128):
     print(fit(claims(40_000), weight="w", target="cost", model={"folds": 3}, **EVERY_STEP).id)
 """
@@ -104,7 +111,7 @@ def learned():
 )
 def test_an_artifacts_statistics_are_what_polars_says(monkeypatch, owner, method, statistics):
     if owner is type(pl.Series().arr):
-        monkeypatch.setattr(aggregates, "_MANY_COLUMNS", 0)
+        treat_as_wide(monkeypatch)
     honest, aggregate = learned(), getattr(owner, method)
 
     def one_more(*arguments):

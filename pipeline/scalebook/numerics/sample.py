@@ -39,9 +39,9 @@ class Sample:
         return int(self.ranks.max()) if len(self.ranks) == self.size else NO_BOUND
 
     def merge(self, other: "Sample") -> "Sample":
-        enters = other.ranks <= self.bound
+        enters = np.flatnonzero(other.ranks <= self.bound)
         ranks = np.concatenate([self.ranks, other.ranks[enters]])
-        values = np.hstack([self.values, other.values[:, enters]])
+        values = np.hstack([self.values, np.take(other.values, enters, axis=1)])
         return Sample(self.size, ranks, values)._lowest(len(ranks))
 
     def _lowest(self, most: int) -> "Sample":

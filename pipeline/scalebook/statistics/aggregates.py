@@ -14,14 +14,16 @@ import polars as pl
 from scalebook.numerics.arrays import Floats, Integers, Mask
 from scalebook.numerics.moments import Moments
 
-_MANY_COLUMNS = 128  # With more, Python's time for each column outweighs Polars' time for its rows.
+_MANY_COLUMNS = 16
+_ROWS_PER_COLUMN = 64
 _CELLS_AT_ONCE = 2**19  # The deviations and their squares are copies, so this bounds their memory.
 
 
 def column_moments(matrix: Floats, weights: Floats | None, gaps: Mask) -> Moments:
     """An entry for each row of the matrix. `gaps` tells which may hold NaN. Weights must be positive."""
     table = np.zeros((8, len(matrix)))
-    if len(matrix) <= _MANY_COLUMNS:
+    # A series for each column is quickest, unless the columns are many and short. Then Python's time counts.
+    if len(matrix) <= _MANY_COLUMNS or matrix.shape[1] >= _ROWS_PER_COLUMN * len(matrix):
         for index, column in enumerate(matrix):
             table[:, index] = _of_series(column, weights, gaps[index])
     else:
@@ -33,10 +35,12 @@ def column_moments(matrix: Floats, weights: Floats | None, gaps: Mask) -> Moment
 
 
 def _of_series(column: Floats, weights: Floats | None, has_gaps: bool) -> list[Any]:
-    values, by_row = pl.Series(column), None if weights is None else pl.Series(weights)
+    values = pl.Series(column)
+    by_row = None if weights is None else pl.Series(weights)
     if has_gaps:
-        is_observed = values.is_not_nan()
-        values, by_row = values.filter(is_observed), None if by_row is None else by_row.filter(is_observed)
+        is_observed = pl.Series(~np.isnan(column))
+        values = values.filter(is_observed)
+        by_row = None if by_row is None else by_row.filter(is_observed)
     if not len(values):
         return [0] * 8
     return _fields(values, by_row, len(values), values.min(), values.max(), pl.Series.sum)
@@ -62,7 +66,7 @@ def _array_sums(count: pl.Series, arrays: pl.Series) -> pl.Series:
 def group_moments(values: Floats, groups: Integers, count: int, weights: Floats | None) -> Moments:
     """An entry for each group. A missing value, or a negative group, counts for nothing."""
     columns = {"values": values} if weights is None else {"values": values, "weights": weights}
-    grouped = _lists(np.where(np.isnan(values), -1, groups), columns)
+    grouped = _lists(np.where(np.isnan(values), -1, groups), columns).filter(pl.col("code") >= 0)
     lists, by_row = grouped["values"], grouped.get_column("weights", default=None)
     fields = _fields(lists, by_row, lists.list.len(), lists.list.min(), lists.list.max(), _list_sums)
     table = np.zeros((8, count))
@@ -71,8 +75,8 @@ def group_moments(values: Floats, groups: Integers, count: int, weights: Floats 
 
 
 def _lists(codes: Integers, columns: Mapping[str, Floats]) -> pl.DataFrame:
-    """A row for each code from 0 that occurs, with its values in the order of their rows."""
-    return pl.DataFrame({"code": codes, **columns}).group_by("code").all().filter(pl.col("code") >= 0)
+    """A row for each code that occurs, with its values in the order of their rows."""
+    return pl.DataFrame({"code": codes, **columns}).group_by("code").all()
 
 
 def _list_sums(lists: pl.Series) -> pl.Series:
