@@ -9,7 +9,7 @@ import numpy as np
 
 from scalebook.artifact.artifact import Artifact
 from scalebook.artifact.conversion import with_equation
-from scalebook.artifact.manifest import Category, Rows, SourceFile, Training
+from scalebook.artifact.manifest import Category, RowCounts, SourceFile, Training
 from scalebook.artifact.storing import stored
 from scalebook.config import Reading
 from scalebook.design import nodes
@@ -57,7 +57,7 @@ def artifact_of(
     scaled: ScaledPlan,
     fit: ModelFit | None,
     scan: FirstPass,
-    rows: Rows,
+    rows: RowCounts,
     sources: tuple[SourceFile, ...],
 ) -> Artifact:
     plan = scaled.plan

@@ -8,7 +8,7 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from scalebook.artifact.artifact import Artifact
-from scalebook.artifact.manifest import Rows, SourceFile
+from scalebook.artifact.manifest import RowCounts, SourceFile
 from scalebook.config import PARTITIONS, Config
 from scalebook.errors import DataError
 from scalebook.files.data_file import DataFile, unchanged
@@ -93,13 +93,13 @@ def _fitted(
         return glm.fit(model, plans, engine, fold_rule, execution)
 
 
-def _row_counts(config: Config, sources: Sources, scan: FirstPass) -> Rows:
+def _row_counts(config: Config, sources: Sources, scan: FirstPass) -> RowCounts:
     if sources.counts.get("validation") == 0:
         raise DataError("data.validation has no rows", "Point it at the held-out rows, or remove the key.")
     from_split = zip(PARTITIONS, scan.notes.split_counts.tolist(), strict=True)
     counts = {role: count + sources.counts.get(role, 0) for role, count in from_split}
     used = sum(summary.rows for summary in scan.inputs.values())
-    rows, split = Rows(**counts, unused=counts["train"] - used), config.split
+    rows, split = RowCounts(**counts, unused=counts["train"] - used), config.split
     outcome = "the rows are " if split.method == "none" else f"the {split.method} split gave "
     outcome += ", ".join(f"{counts[role]:,} {role}" for role in PARTITIONS)
     if used < 2:

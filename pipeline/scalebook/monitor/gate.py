@@ -12,7 +12,7 @@ import numpy as np
 
 from scalebook.errors import DriftError
 from scalebook.monitor import guard
-from scalebook.monitor.baseline import Reference
+from scalebook.monitor.baseline import NumberBaseline
 from scalebook.monitor.profile import Extremes, Profile
 from scalebook.numerics.arrays import Floats
 from scalebook.phrases import counted, figure, listed, number_text
@@ -33,7 +33,7 @@ _NINES = re.compile(r"-99|-?9{3,}|-?9{2,}\.9+")
 class Finding:
     column: str
     problem: str
-    size: float | None = None  # If the fault is in their size: the mean of log|x| over the values at fault.
+    size: float | None = None  # the mean of log|x| over the values at fault, if their size is the problem
 
     def __str__(self) -> str:
         return f"{self.column} {self.problem}"
@@ -46,25 +46,31 @@ class Finding:
 
 @dataclass(frozen=True)
 class Gate:
-    numeric: Sequence[Reference]  # the features, then any other column that enters a prediction
+    numeric: Sequence[NumberBaseline]  # the features, then any other column that enters a prediction
     features: int  # how many of them are features
     missing_levels: Sequence[tuple[str, float]]  # each categorical column's missing share in training
     assume_raw: bool = False
 
     @cached_property
     def ranges(self) -> Floats:
-        return np.array([[one.minimum for one in self.numeric], [one.maximum for one in self.numeric]])
+        """The training minima, then the maxima."""
+        minima = [training.minimum for training in self.numeric]
+        maxima = [training.maximum for training in self.numeric]
+        return np.array([minima, maxima])
 
     @cached_property
     def _usual_sizes(self) -> Floats:
-        """A little narrower than the rule, so that rounding in the quick look hides nothing."""
+        """Bounds for `_suspects`, a little narrower than the rule so that rounding hides nothing."""
         room = 0.99 * math.log(_FACTOR)
-        return np.array(
-            [[one.size.low - room for one in self.numeric], [one.size.high + room for one in self.numeric]]
-        )
+        lows = [training.size.low - room for training in self.numeric]
+        highs = [training.size.high + room for training in self.numeric]
+        return np.array([lows, highs])
 
     def _suspects(self, profile: Profile) -> list[int]:
-        """A quick look at all columns at once. No rule can find fault with those that it clears."""
+        """The columns in which a rule might find a fault, from a quick look at all columns at once.
+
+        Without this look, a transform of 1,000 small files takes about twice as long.
+        """
         values = profile.sample.values
         outside = np.zeros(len(values), np.int64)
         beyond = np.flatnonzero(profile.lowest.count + profile.highest.count)
@@ -84,26 +90,28 @@ class Gate:
     ) -> list[Finding]:
         """What is broken. Input that is already scaled is refused outright, under its `name`.
 
-        `whole` is false for a selection of rows, such as a frame, which may all be alike in earnest.
+        `whole` is false for a selection of rows, such as a frame, whose rows may be alike for a good reason.
         """
         suspects = self._suspects(profile)
         scaled = [index for index in suspects if guard.look(self.numeric[index], profile, index) == "scaled"]
         if scaled and not self.assume_raw:
             features = self.numeric[: self.features]
             guard.refuse_scaled(features, guard.looks(features, profile), name)
-        # A few rows, or a selection, can be all alike by chance. Only what training never had stops them.
+        # A few rows, or a selection, can be all alike by chance. So they are refused only for something that
+        # the training rows never had.
         cautious = not whole or profile.rows < guard.FEWEST_ROWS
-        found: list[Finding] = []
+        findings: list[Finding] = []
         for index in suspects:
-            reference = self.numeric[index]
+            training = self.numeric[index]
             if index not in scaled:
-                found += islice(_findings(reference, profile, index, cautious), 1)
+                findings += islice(_findings(training, profile, index, cautious), 1)
             elif not self.assume_raw:
-                found.append(Finding(reference.column, "looks already scaled"))
+                findings.append(Finding(training.column, "looks already scaled"))
         for column, share in self.missing_levels:
-            if profile.missing_levels[column] == profile.rows and _expected(share, profile.rows, cautious):
-                found.append(Finding(column, _all_missing(profile.rows, share)))
-        return [finding for finding in found if finding.column not in ignored]
+            is_all_missing = profile.missing_levels[column] == profile.rows
+            if is_all_missing and _should_have_values(share, profile.rows, cautious):
+                findings.append(Finding(column, _all_missing(profile.rows, share)))
+        return [finding for finding in findings if finding.column not in ignored]
 
 
 def broken(name: str, findings: Sequence[Finding]) -> DriftError:
@@ -114,8 +122,7 @@ def broken(name: str, findings: Sequence[Finding]) -> DriftError:
     )
 
 
-def _expected(missing_share: float | None, rows: int, cautious: bool) -> bool:
-    """Should some of these rows have a value?"""
+def _should_have_values(missing_share: float | None, rows: int, cautious: bool) -> bool:
     if missing_share is None or rows < guard.FEWEST_ROWS:
         return False
     return missing_share <= (0 if cautious else _SELDOM_MISSING)
@@ -125,66 +132,67 @@ def _all_missing(rows: int, share: float | None) -> str:
     return f"is missing in all {rows:,} rows, and was in {share:.0%} of the training rows"
 
 
-def _findings(reference: Reference, profile: Profile, index: int, cautious: bool) -> Iterator[Finding]:
-    column = reference.column
+def _findings(training: NumberBaseline, profile: Profile, index: int, cautious: bool) -> Iterator[Finding]:
+    """What is wrong with one numeric column. Only the first finding is reported."""
+    column = training.column
     lowest, highest = profile.lowest.value[index], -profile.highest.value[index]
     values = profile.observed(index)
-    if lowest > highest:
-        if _expected(reference.missing_share, profile.rows, cautious):
-            yield Finding(column, _all_missing(profile.rows, reference.missing_share))
+    if lowest > highest:  # The column has no values, so these are still infinite.
+        if _should_have_values(training.missing_share, profile.rows, cautious):
+            yield Finding(column, _all_missing(profile.rows, training.missing_share))
         return
     if lowest == highest == 0:
-        possible = reference.minimum <= 0 <= reference.maximum
-        seldom = reference.zero_share <= _SELDOM_ZERO and not (cautious and possible)
+        possible = training.minimum <= 0 <= training.maximum
+        seldom = training.zero_share <= _SELDOM_ZERO and not (cautious and possible)
         if seldom and len(values) >= guard.FEWEST_ROWS:
             yield Finding(column, "is 0 in every row, which it seldom was in training")
         return
     if profile.rows < _FEWEST_VALUES:
         return
     for sign, extremes in ((1, profile.lowest), (-1, profile.highest)):
-        if _is_marker(reference, sign, extremes, index, values):
+        if _is_marker(training, sign, extremes, index, values):
             marker = number_text(sign * extremes.value[index])
             rows = counted(int(extremes.count[index]), "row")
             yield Finding(column, f"has {marker} in {rows}, which looks like a marker for missing")
     values = values[values != 0]
-    outside = (values < reference.minimum) | (values > reference.maximum)
-    if not cautious or (outside.all() and not 0 < reference.rows < guard.FEWEST_ROWS):
-        yield from _other_size(reference, values)
-    yield from _strays(reference, values[outside], len(values))
+    outside = (values < training.minimum) | (values > training.maximum)
+    if not cautious or (outside.all() and not 0 < training.rows < guard.FEWEST_ROWS):
+        yield from _other_size(training, values)
+    yield from _strays(training, values[outside], len(values))
 
 
-def _other_size(reference: Reference, values: Floats) -> Iterator[Finding]:
-    """The mean logarithm is the size that neither a long tail nor a trend moves far."""
+def _other_size(training: NumberBaseline, values: Floats) -> Iterator[Finding]:
+    """Find a change of units by the mean logarithm, which neither a long tail nor a trend moves far."""
     if len(values) < _FEWEST_VALUES:
         return
-    size = reference.size
+    size = training.size
     typical = float(np.log(np.abs(values)).mean())
     error = size.deviation * math.sqrt(1 / len(values) + 1 / size.count)
     allowed = math.log(_FACTOR) + _STANDARD_ERRORS * error
     if not size.low - allowed <= typical <= size.high + allowed:
-        yield Finding(reference.column, f"is {_compared(reference, typical)}", typical)
+        yield Finding(training.column, f"is {_compared(training, typical)}", typical)
 
 
-def _strays(reference: Reference, outside: Floats, values: int) -> Iterator[Finding]:
-    """Rows in other units among sound ones move the typical size too little, so they are judged apart."""
-    if reference.rows < guard.FEWEST_ROWS or len(outside) < max(_FEWEST_STRAYS, _STRAY_SHARE * values):
+def _strays(training: NumberBaseline, outside: Floats, nonzero: int) -> Iterator[Finding]:
+    """A few rows in other units barely move the typical size, so the values out of range are tested alone."""
+    if training.rows < guard.FEWEST_ROWS or len(outside) < max(_FEWEST_STRAYS, _STRAY_SHARE * nonzero):
         return
-    ends = sorted([abs(reference.minimum), abs(reference.maximum)])
-    smallest = 0 if reference.minimum <= 0 <= reference.maximum else ends[0]
+    ends = sorted([abs(training.minimum), abs(training.maximum)])
+    smallest = 0 if training.minimum <= 0 <= training.maximum else ends[0]
     typical = float(np.log(np.abs(outside)).mean())
     margin = math.log(_STRAY_FACTOR)
     factor = math.log(_FACTOR)
-    size = reference.size
+    size = training.size
     too_large = typical > max(math.log(ends[1]) + margin, size.high + factor)
     too_small = smallest > 0 and typical < min(math.log(smallest) - margin, size.low - factor)
     if too_large or too_small:
-        problem = f"is, in {len(outside) / values:.0%} of its values, {_compared(reference, typical)}"
-        yield Finding(reference.column, problem, typical)
+        problem = f"is, in {len(outside) / nonzero:.0%} of its values, {_compared(training, typical)}"
+        yield Finding(training.column, problem, typical)
 
 
-def _compared(reference: Reference, typical: float) -> str:
-    larger = typical > reference.size.high
-    usual = reference.size.high if larger else reference.size.low
+def _compared(training: NumberBaseline, typical: float) -> str:
+    larger = typical > training.size.high
+    usual = training.size.high if larger else training.size.low
     times = figure(math.exp(min(abs(typical - usual), 700)), 2)
     return (
         f"about {times} times {'larger' if larger else 'smaller'} than expected "
@@ -192,16 +200,19 @@ def _compared(reference: Reference, typical: float) -> str:
     )
 
 
-def _is_marker(reference: Reference, sign: int, extremes: Extremes, index: int, values: Floats) -> bool:
-    """Judges the lowest value. For the highest, `sign` is -1 and every figure is negated."""
+def _is_marker(training: NumberBaseline, sign: int, extremes: Extremes, index: int, values: Floats) -> bool:
+    """Whether the column's lowest value looks like a marker for missing, such as -999.
+
+    For the highest value, `sign` is -1 and every figure is negated.
+    """
     marker = float(extremes.value[index])
     count = extremes.count[index]
     if not count:
         return False
-    end = reference.minimum if sign > 0 else -reference.maximum
+    end = training.minimum if sign > 0 else -training.maximum
     # How far it lies beyond the training range, in lengths of the training values' tail on that side.
-    distance = (end - marker) / max(sign * reference.center - end, reference.scale)
-    other_sign = marker < 0 <= end and reference.rows >= guard.FEWEST_ROWS
+    distance = (end - marker) / max(sign * training.center - end, training.scale)
+    other_sign = marker < 0 <= end and training.rows >= guard.FEWEST_ROWS
     if _NINES.fullmatch(number_text(sign * marker)):
         return distance > 3 or other_sign
     # Any other marker must repeat, and stand alone with the rest of the batch far from it.
