@@ -1,0 +1,201 @@
+"""Solve Poisson, gamma, Tweedie and binomial models, advancing many folds and penalties in each pass.
+
+Gradients are exact, so a borrowed Hessian affects only the speed. Models share one until theirs converges
+slowly.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from scalebook.design.families import Family
+from scalebook.errors import DataError
+from scalebook.numerics.arrays import Floats
+from scalebook.parallel.threads import in_order
+from scalebook.solve.divergence import refuse_divergence, refuse_lost_curvature
+from scalebook.solve.likelihood import EncodedRows, LossSums
+from scalebook.solve.newton import INFINITE, GlmProblem, Iterate, evaluate
+from scalebook.solve.paths import THREADED_WIDTH, default_grid
+from scalebook.solve.penalty import Penalty
+from scalebook.solve.quadratic import KKT_LIMIT, Solution, UnsolvableError, checked_residual, solve
+
+_MOST_PASSES = 100
+_STAGES = 8  # A path is followed in about this many stages, each a few penalties wide.
+_HESSIAN_CELLS = 2**24  # over the models of one stage
+_MANY_ROWS = 10**5
+
+
+@dataclass
+class GlmPath:
+    """One problem along a grid."""
+
+    held_out_weight: float
+    thetas: list[Floats] = field(default_factory=list)
+    deviances: list[float] = field(default_factory=list)  # on the held-out rows
+
+
+class GlmSolver:
+    """For problems on the same rows, each with its penalty. It starts from their models with no slopes."""
+
+    def __init__(
+        self,
+        family: Family,
+        rows: EncodedRows,
+        penalties: Mapping[GlmProblem, Penalty],
+        dense_columns: int,
+        workers: int | None,
+    ) -> None:
+        self._family, self._rows, self._penalties, self._workers = family, rows, penalties, workers
+        self.problems = list(penalties)
+        # A model whose step shrinks by less than this gets its own Hessian, which costs less if it is narrow.
+        self._least_progress = 0.15 if dense_columns <= 16 else 0.3
+        self._slow: set[GlmProblem] = set()
+        self._nulls = {problem: _null_model(problem, penalty) for problem, penalty in penalties.items()}
+        nulls = list(self._nulls.values())
+        # On many rows the folds are alike enough to start with one Hessian.
+        leaders = nulls[:1] if len(nulls) > 2 and nulls[-1].problem.rows > _MANY_ROWS else nulls
+        has_free_slopes = any((null.penalty.factors[1:] == 0).any() for null in nulls)
+        self._converge(nulls, 1e-9, leaders, may_diverge=has_free_slopes)
+        if not all(math.isfinite(null.loss) for null in nulls):
+            raise DataError(
+                "the model's mean overflows before any feature enters it",
+                "Check that the offset is on the link's scale: log exposure, not exposure.",
+            )
+        for null in nulls:
+            refuse_lost_curvature(null)
+        self._slow.clear()
+
+    def default_grid(self, problem: GlmProblem) -> Floats:
+        null = self._nulls[problem]
+        quadratic, _ = null.quadratic(2 * null.loss)
+        return default_grid(quadratic, self._penalties[problem])
+
+    def paths(self, grid: Floats) -> list[GlmPath]:
+        """One for each problem, as far down the grid as all can be solved."""
+        paths = [GlmPath(problem.held_out_weight) for problem in self.problems]
+        latest = list(self._nulls.values())
+        most_at_once = _HESSIAN_CELLS // sum(len(null.theta) ** 2 for null in latest)
+        width = max(min(math.ceil(len(grid) / _STAGES), most_at_once), 1)
+        # The held-out deviance is less sensitive to the coefficients where there are many rows.
+        tolerance = 2e-5 if latest[0].problem.rows > _MANY_ROWS else 1e-7
+        for start in range(0, len(grid), width):
+            stage = [self._run_from(iterate, grid[start : start + width]) for iterate in latest]
+            iterates = [iterate for run in stage for iterate in run]
+            leaders = [run[len(run) // 2] for run in stage if run is stage[0] or run[0].problem in self._slow]
+            self._propose(iterates)
+            unsolved = self._converge(iterates, tolerance, leaders)
+            solved = min((iterates.index(iterate) % len(stage[0]) for iterate in unsolved), default=width)
+            if not start + solved:
+                raise _stuck(iterates[0])
+            for path, run in zip(paths, stage, strict=True):
+                path.thetas += [iterate.trial for iterate in run[:solved]]
+                path.deviances += [iterate.held_out_deviance for iterate in run[:solved]]
+            latest = [run[-1] for run in stage]
+            if unsolved:
+                break
+        return paths
+
+    def _run_from(self, iterate: Iterate, strengths: Floats) -> list[Iterate]:
+        penalty = self._penalties[iterate.problem]
+        return [iterate.at(penalty.at(strength)) for strength in strengths.tolist()]
+
+    def solve(self, problem: GlmProblem, strength: float, start: Floats | None = None) -> Solution:
+        """With its own Hessian in every pass, until only rounding is left."""
+        null = self._nulls[problem]
+        iterate, null_deviance = null.at(self._penalties[problem].at(strength)), 2 * null.loss
+        if not strength:
+            solve(*iterate.quadratic(null_deviance))  # It refuses collinear features by name.
+        if start is None:
+            iterate.propose()
+        else:
+            iterate = replace(iterate, trial=start, loss=math.inf)
+        has_converged = self._polish(iterate, null_deviance)
+        refuse_lost_curvature(iterate)
+        if not has_converged:
+            raise _stuck(iterate)
+        quadratic, penalty = iterate.quadratic(max(null_deviance, 1e-8 * iterate.size))
+        residual = checked_residual(quadratic, penalty, iterate.theta, 10 * KKT_LIMIT)
+        return replace(solve(quadratic, penalty, iterate.theta), kkt_residual=residual)
+
+    def covariance(self, problem: GlmProblem, theta: Floats) -> Floats | None:
+        """Of the coefficients of an unpenalised fit."""
+        freedom = problem.rows - len(theta)
+        if self._family.has_dispersion and freedom < 1:
+            return None
+        iterate = replace(self._nulls[problem], trial=theta, wants_hessian=True)
+        sums = evaluate(self._family, self._rows, [iterate], expected=True)
+        dispersion = sums.pearson / freedom if self._family.has_dispersion else 1.0
+        return np.asarray(dispersion * np.linalg.inv(problem.hessian(sums, 0, 1.0)), np.float64)
+
+    def _polish(self, iterate: Iterate, null_deviance: float) -> bool:
+        last_size = math.inf
+        for _ in range(_MOST_PASSES):
+            iterate.wants_hessian = True
+            if not iterate.take(evaluate(self._family, self._rows, [iterate]), 0):
+                continue
+            iterate.propose()
+            refuse_divergence(self._family, self._rows, iterate)
+            size = iterate.step_size / math.sqrt(max(null_deviance, 1e-8 * iterate.size))
+            # A small step that no longer halves is made of rounding.
+            if size <= 1e-11 or last_size / 2 <= size <= 1e-8:
+                return True
+            last_size = size
+        return False
+
+    def _converge(
+        self, iterates: list[Iterate], tolerance: float, leaders: list[Iterate], may_diverge: bool = False
+    ) -> list[Iterate]:
+        """Gives those that did not. The first pass finds the leaders' Hessians, which the others borrow."""
+        active = list(iterates)
+        for iterate in active:
+            iterate.wants_hessian = iterate in leaders
+        for _ in range(_MOST_PASSES):
+            if not active:
+                break
+            sums = evaluate(self._family, self._rows, active)
+            last_sizes = {iterate: iterate.step_size for iterate in active}
+            moved = [iterate for index, iterate in enumerate(active) if iterate.take(sums, index)]
+            leaders = [leader for leader in leaders if leader in moved]
+            if leaders:
+                _share_hessians(moved, leaders, sums, active.index(leaders[0]))
+                leaders = []
+            self._propose(moved)
+            for iterate in moved:
+                if may_diverge:
+                    refuse_divergence(self._family, self._rows, iterate)
+                iterate.wants_hessian = iterate.step_size > self._least_progress * last_sizes[iterate]
+                if iterate.step_size <= tolerance * math.sqrt(2 * max(iterate.loss, 1e-8 * iterate.size)):
+                    active.remove(iterate)
+                elif iterate.wants_hessian:
+                    self._slow.add(iterate.problem)
+        return active
+
+    def _propose(self, iterates: Sequence[Iterate]) -> None:
+        is_wide = any(len(iterate.theta) > THREADED_WIDTH for iterate in iterates)
+        with in_order(Iterate.propose, iterates, self._workers if is_wide else 1) as proposals:
+            list(proposals)
+
+
+def _null_model(problem: GlmProblem, penalty: Penalty) -> Iterate:
+    """An infinite L1 term keeps every penalised slope at exactly 0."""
+    theta = np.zeros(len(problem.names))
+    theta[0] = problem.first_intercept
+    return Iterate(problem, Penalty(INFINITE, 1.0, penalty.factors), theta, theta)
+
+
+def _share_hessians(iterates: list[Iterate], leaders: list[Iterate], sums: LossSums, first: int) -> None:
+    """Each takes its own problem's leader's, or else that of the first leader, which is at `first`."""
+    hessians = {leader.problem: leader.hessian for leader in leaders}
+    for iterate in iterates:
+        if iterate.problem not in hessians:
+            hessians[iterate.problem] = iterate.problem.hessian(sums, first, leaders[0].problem.weight)
+        iterate.use_hessian(hessians[iterate.problem])
+
+
+def _stuck(iterate: Iterate) -> UnsolvableError:
+    return UnsolvableError(
+        f"the model did not converge at penalty {iterate.penalty.strength:g} in {_MOST_PASSES} passes",
+        "Raise model.penalty, clip features that have extreme values, or remove nearly collinear ones.",
+    )
