@@ -10,23 +10,14 @@ import polars as pl
 import pytest
 
 from portfolios import claims
-from scalebook.statistics import aggregates
 from scalebook.statistics.aggregates import column_moments, group_moments
 from support import constants, fit
 
 
-def treat_as_wide(monkeypatch):
-    monkeypatch.setattr(aggregates, "_MANY_COLUMNS", 0)
-    monkeypatch.setattr(aggregates, "_ROWS_PER_COLUMN", 10**9)
-
-
-@pytest.mark.parametrize("as_arrays", [False, True])
 @pytest.mark.parametrize("is_weighted", [False, True])
 @pytest.mark.parametrize("has_gaps", [False, True])
 @pytest.mark.parametrize("offset", [0, 1e15])
-def test_long_columns_keep_their_digits(monkeypatch, offset, has_gaps, is_weighted, as_arrays):
-    if as_arrays:
-        treat_as_wide(monkeypatch)
+def test_long_columns_keep_their_digits(offset, has_gaps, is_weighted):
     rows = np.arange(2**17)
     matrix = offset + np.array([np.where(rows % 3, 0.1, 3.3), rows % 5, rows % 2])
     weights = np.where(rows % 4, 0.7, 2) if is_weighted else np.ones(len(rows))
@@ -61,10 +52,7 @@ def test_the_number_of_polars_threads_changes_no_bit():
     program = """
 from portfolios import EVERY_STEP, claims
 from support import fit
-from scalebook.statistics import aggregates
-aggregates._ROWS_PER_COLUMN = 10**9
-for aggregates._MANY_COLUMNS in (0, 128):
-    print(fit(claims(40_000), weight="w", target="cost", model={"folds": 3}, **EVERY_STEP).id)
+print(fit(claims(40_000), weight="w", target="cost", model={"folds": 3}, **EVERY_STEP).id)
 """
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     ids = {
@@ -98,20 +86,15 @@ def learned():
 @pytest.mark.parametrize(
     ("owner", "method", "statistics"),
     [
-        (pl.Series, "sum", {"center"}),
-        (pl.Series, "min", {"minimum", "range"}),
-        (pl.Series, "max", {"range"}),
-        (type(pl.Series().arr), "mean", {"center"}),
-        (type(pl.Series().arr), "min", {"minimum", "range"}),
-        (type(pl.Series().arr), "max", {"range"}),
+        (type(pl.col("x").arr), "mean", {"center"}),
+        (type(pl.col("x").arr), "min", {"minimum", "range"}),
+        (type(pl.col("x").arr), "max", {"range"}),
         (type(pl.Series().list), "sum", {"group centers", "level share"}),
         (pl.Series, "sort", {"median"}),
         (pl.Series, "value_counts", {"level counts", "bin counts", "training rows"}),
     ],
 )
 def test_an_artifacts_statistics_are_what_polars_says(monkeypatch, owner, method, statistics):
-    if owner is type(pl.Series().arr):
-        treat_as_wide(monkeypatch)
     honest, aggregate = learned(), getattr(owner, method)
 
     def one_more(*arguments):

@@ -5,13 +5,13 @@ first error in time, polls for results every 10 ms, and leaves its threads runni
 is joblib's way to change such things.
 """
 
-import weakref
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from joblib import Parallel, delayed
-from joblib.parallel import ThreadingBackend
+from joblib.parallel import ParallelBackendBase
 
 Result = TypeVar("Result")
 
@@ -35,31 +35,33 @@ class _AbandonedError(Exception):
     """No more results are wanted."""
 
 
-class _PacedThreads(ThreadingBackend):  # type: ignore[misc]
+class _PacedThreads(ParallelBackendBase):  # type: ignore[misc]
+    """joblib's own pool takes 2 ms to start and stop, and a Poisson fit makes hundreds of short passes."""
+
     # joblib then calls retrieve_result for each task in turn, on the consumer's thread.
     supports_retrieve_callback = False
     supports_return_generator = True
+    uses_threads = True
 
-    def configure(self, *arguments: Any, **options: Any) -> Any:
-        workers = super().configure(*arguments, **options)
-        # A finalizer also runs at the interpreter's exit, in case a pass was left unfinished.
-        self.terminate = weakref.finalize(self, _join, self._get_pool())
-        return workers
+    def effective_n_jobs(self, n_jobs: int) -> int:
+        return n_jobs
+
+    def configure(self, n_jobs: int, parallel: Any, **options: Any) -> int:
+        self.parallel, self._threads = parallel, ThreadPoolExecutor(n_jobs)
+        return n_jobs
 
     def start_call(self) -> None:
         # joblib would draw a task for every thread at once. A task may hold its rows, so it draws one.
         self.parallel._cached_effective_n_jobs = 1
 
     def submit(self, func: Any, callback: Any = None) -> Any:
-        return super().submit(func), callback
+        return self._threads.submit(func), callback
 
     def retrieve_result(self, out: Any, timeout: float | None = None) -> Any:
-        job, start_next_task = out
+        future, start_next_task = out
         start_next_task()
-        return self.retrieve_result_callback(job.get())
+        return future.result()
 
-
-def _join(pool: Any) -> None:
-    """Running tasks must end: a thread left inside Arrow or Polars can crash the interpreter's exit."""
-    pool.terminate()
-    pool.join()
+    def terminate(self) -> None:
+        """Running tasks must end: a thread left inside Arrow or Polars can crash the interpreter's exit."""
+        self._threads.shutdown(cancel_futures=True)

@@ -9,7 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -26,6 +26,7 @@ from scalebook.statistics.questions import Question
 
 _KEPT_VALUES = 2**21  # in the first pass, over all numbers
 _FEWEST_KEPT, _MOST_KEPT = 2**10, 2**18  # of one number
+_FEW_BRACKETS = 4  # Up to this many, comparing with their ends is quicker than sorting a block.
 _THINNING = 7  # a prime, so that a period in the data seldom lines up with it
 _RISING = (nodes.Value, nodes.Clip, nodes.Function, nodes.Hinge)
 Bracket = tuple[float, float]
@@ -91,8 +92,7 @@ class _ValuesWithin(Question[_BracketedValues]):
         if self.brackets == (_EVERYTHING,) and count == len(column):
             ranks, kept = np.array([[0, 0, count, count]]), column
         else:
-            by_bracket, inside = zip(*(_bracketed(column, *ends) for ends in self.brackets), strict=True)
-            ranks, kept = np.array(by_bracket), np.concatenate(inside)
+            ranks, kept = _bracketed(column, self.brackets)
         if self.stride > 1:
             # Each block starts at another place, so that the errors of their samples cancel.
             start = int(scrambled(np.array([block.first_row]))[0]) % self.stride
@@ -101,13 +101,24 @@ class _ValuesWithin(Question[_BracketedValues]):
         return _BracketedValues(count, ranks, (kept.copy(),))  # A view would keep its block in memory.
 
 
-def _bracketed(column: Floats, low: float, high: float) -> tuple[Integers, Floats]:
-    """The bracket's four ranks, and the values strictly within it."""
-    is_below = column < low
-    closed = column[(column <= high) ^ is_below]
-    inside = closed[(closed > low) & (closed < high)]
-    at_low = np.count_nonzero(closed == low)
-    return np.count_nonzero(is_below) + np.array([0, at_low, at_low + len(inside), len(closed)]), inside
+def _bracketed(column: Floats, brackets: Sequence[Bracket]) -> tuple[Integers, Floats]:
+    """Each bracket's four ranks, and the values strictly within the brackets."""
+    lows, highs = np.array(brackets).T
+    if len(brackets) > _FEW_BRACKETS:
+        ordered = np.sort(column)  # NaN sorts last, beyond every end.
+        left_out_below = np.zeros(len(brackets), np.int64)
+    else:
+        is_below = column < lows[:, None]
+        is_within = (column <= highs[:, None]) ^ is_below
+        ordered = np.sort(column[is_within.any(axis=0)])
+        left_out_below = np.array([np.count_nonzero(row) for row in is_below]) - ordered.searchsorted(lows)
+    sides: tuple[Literal["left", "right"], ...] = ("left", "right")
+    places = np.array([ordered.searchsorted(ends, side) for ends in (lows, highs) for side in sides]).T
+    inside = [ordered[after_low:before_high] for _, after_low, before_high, _ in places.tolist()]
+    ranks = places + left_out_below[:, None]
+    # In a bracket of one value, nothing lies between the ends.
+    ranks[:, 2] = np.maximum(ranks[:, 1], ranks[:, 2])
+    return ranks, np.concatenate(inside)
 
 
 def _all_values(question: QuantilesOf) -> _ValuesWithin:
