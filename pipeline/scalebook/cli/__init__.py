@@ -134,6 +134,8 @@ def _shorten_start_up() -> None:
         sys.meta_path.insert(0, _UnusedImportBlocker())
     # Jobs limit BLAS to one thread anyway, and starting its others adds 14% to a small job's processor time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Looking for Pydantic's plug-ins reads every installed package's metadata: 15 ms beside 150 packages.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     # Imports make many objects and little garbage. At the default threshold, `trace` takes 18% longer.
     gc.set_threshold(1_000_000)
 

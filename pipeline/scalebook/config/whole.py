@@ -119,14 +119,6 @@ class Config(Section):
         if twice := next((name for name, count in uses.items() if count > 1), None):
             places = [role for role, names in roles.items() for name in names if name == twice]
             raise ValueError(f"{twice} is listed under {' and '.join(places)}, but a column has one role")
-        if "" in (
-            columns.weight,
-            columns.exposure,
-            columns.offset,
-            self.fold_column,
-            *(steps.by for steps in self.features.values()),
-        ):
-            raise ValueError("a weight, an exposure, an offset, folds and by need a column that has a name")
         if split.method == "time" and split.column in (columns.target, columns.weight):
             raise ValueError(f"{split.column} is the time column, so it cannot be the target or the weight")
         if columns.target is None and (self.model or self.scaling.response != "unchanged"):

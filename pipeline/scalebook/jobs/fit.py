@@ -19,7 +19,6 @@ from scalebook.running.fitting import (
 )
 from scalebook.running.job import Job
 from scalebook.running.new_artifact import ArtifactCopy
-from scalebook.running.whole_run import run_config
 
 ConfigArgument = Annotated[Config | PathText, argument("CONFIG", "A TOML file.")]
 
@@ -61,6 +60,8 @@ def fit_into_store(
 @verb
 def run(config: ConfigArgument, **options: Unpack[RunOptions]) -> RunResult:
     """Split, fit, transform the training, validation and production rows, and report."""
+    from scalebook.running.whole_run import run_config  # A fit is spared the import of the sinks.
+
     with Job.of("run", options) as job:
         return run_config(job, as_config(config))
 

@@ -15,7 +15,7 @@ from scalebook.design.levels import MISSING_LEVEL, OTHER_LEVEL, Coded, read_leve
 from scalebook.learn.distribution import sample_size
 from scalebook.learn.folds import FoldRule
 from scalebook.numerics.arrays import Floats, Integers, Mask, new_matrix
-from scalebook.numerics.sample import Sample
+from scalebook.numerics.sample import NO_BOUND, Sample
 from scalebook.scoring.scores import flag_unfit_targets
 from scalebook.sources import values
 from scalebook.sources.batch import Batch, Fault
@@ -85,13 +85,13 @@ class BlockReader:
         return (*monitored, self.response.column) if self.response else monitored
 
     def blocks(self, task: Task) -> list[TrainingBlock]:
-        return self.for_later_passes(self.read(task)[1])
+        return self.for_later_passes(self.read(task, sample_bound=0)[1])
 
     def for_later_passes(self, blocks: list[TrainingBlock]) -> list[TrainingBlock]:
         """A model's passes are quickest on short runs of rows, and those for quantiles on long ones."""
         return [run for block in blocks for run in block.runs()] if self.config.model else blocks
 
-    def read(self, task: Task) -> tuple[ReadingNotes, list[TrainingBlock]]:
+    def read(self, task: Task, sample_bound: int = NO_BOUND) -> tuple[ReadingNotes, list[TrainingBlock]]:
         """A block for each fold that has rows."""
         split_counts, parts = np.zeros(len(PARTITIONS), np.int64), []
         for batch in batches(task):
@@ -128,7 +128,7 @@ class BlockReader:
             for fold, rows in _rows_by_fold(parts).items()
         ]
         monitored = matrix[: len(monitored_columns(self.config))]
-        sample = Sample.of(monitored, row_numbers, sample_size(len(monitored)))
+        sample = Sample.of(monitored, row_numbers, sample_size(len(monitored)), sample_bound)
         passed = tuple(passed for piece in task for passed in piece.chunk.passed)
         return ReadingNotes(split_counts, sample, passed, tuple(outside_domain)), blocks
 

@@ -12,6 +12,7 @@ from scalebook.design.nodes import Level, Value
 from scalebook.learn.block_reader import BlockReader, ReadingNotes, monitored_columns
 from scalebook.learn.sizes import check_inputs
 from scalebook.numerics.moments import Moments
+from scalebook.numerics.sample import NO_BOUND
 from scalebook.parallel.cluster import connected
 from scalebook.parallel.threads import Execution
 from scalebook.sources.passes import cluster_tasks, over_tasks
@@ -53,9 +54,11 @@ def first_pass(reader: BlockReader, source: Inputs, execution: Execution, stack:
 
     spooled = stack.enter_context(SpooledBlocks[TrainingBlock](execution.workers, MEMORY))
     notes, answers = ReadingNotes.empty(config), RoundAnswers()
-    with over_source(partial(_scan, reader, questions, keeps_here)) as scans:
+    scan = _TaskScan(reader, questions, keeps_here)
+    with over_source(scan) as scans:
         for task_notes, task_answers, task_blocks in scans:
             notes, answers = notes.merge(task_notes), answers.merge(task_answers)
+            scan.sample_bound = notes.sample.bound
             _check_sizes(config, answers.to(0))
             for block in task_blocks:
                 spooled.spool.append(block)
@@ -104,15 +107,23 @@ def _questions(reader: BlockReader, with_products: bool) -> list[Question[Any]]:
     return [summary, MomentsOf(numbers[: len(monitored_columns(config))], is_weighted=False)]
 
 
-def _scan(
-    reader: BlockReader, questions: Sequence[Question[Any]], keeps_blocks: bool, task: Task
-) -> tuple[ReadingNotes, RoundAnswers, list[TrainingBlock]]:
-    notes, blocks = reader.read(task)
-    answers = RoundAnswers()
-    for block in blocks:
-        check_inputs(reader.config, {name: coded.levels for name, coded in block.levels.items()}, len(blocks))
-        answers = answers.merge(RoundAnswers.of(questions, block))
-    return notes, answers, reader.for_later_passes(blocks) if keeps_blocks else []
+@dataclass
+class _TaskScan:
+    """What is done to each task."""
+
+    reader: BlockReader
+    questions: Sequence[Question[Any]]
+    keeps_blocks: bool
+    sample_bound: int = NO_BOUND  # It falls as the sample fills. That saves work, and changes no result.
+
+    def __call__(self, task: Task) -> tuple[ReadingNotes, RoundAnswers, list[TrainingBlock]]:
+        notes, blocks = self.reader.read(task, self.sample_bound)
+        answers = RoundAnswers()
+        for block in blocks:
+            levels = {name: coded.levels for name, coded in block.levels.items()}
+            check_inputs(self.reader.config, levels, len(blocks))
+            answers = answers.merge(RoundAnswers.of(self.questions, block))
+        return notes, answers, self.reader.for_later_passes(blocks) if self.keeps_blocks else []
 
 
 def _check_sizes(config: Config, inputs: dict[Fold, Summary]) -> None:

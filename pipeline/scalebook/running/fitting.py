@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from scalebook.config import Config
+from scalebook.errors import ConfigError
 from scalebook.files.locations import Location, PathText, locate
 from scalebook.learn.sources import Sources
 from scalebook.learn.training import Trained, train
@@ -54,6 +55,7 @@ def find_sources(job: Job, config: Config, data: Any, outputs: Sequence[Location
 def open_sources(
     job: Job, config: Config, sources_of: Mapping[str, FileSource], data: Any
 ) -> tuple[Sources, Digests]:
+    _refuse_nameless_roles(config)
     files_of = {
         key: [file.from_anywhere() if job.execution.scheduler else file for file in source.sound_files()]
         for key, source in sources_of.items()
@@ -63,6 +65,16 @@ def open_sources(
     sources = Sources.open(config, files_of, data, job.assumes_raw, job.execution)
     job.inputs = [input_file(file) for file in sources.files]
     return sources, digests
+
+
+def _refuse_nameless_roles(config: Config) -> None:
+    """The config itself allows them, since an artifact that an earlier release made must open."""
+    columns, groups = config.columns, [steps.by for steps in config.features.values()]
+    if "" in (columns.weight, columns.exposure, columns.offset, config.fold_column, *groups):
+        raise ConfigError(
+            "a weight, an exposure, an offset, folds and by need a column that has a name",
+            "Name the column in the data, and in the config.",
+        )
 
 
 def train_in_job(job: Job, config: Config, sources: Sources, digests: Digests) -> Trained:

@@ -47,9 +47,13 @@ def _fields(matrix: Floats, weights: Floats | None, has_gaps: bool) -> list[Floa
         with np.errstate(invalid="ignore"):  # A column may have no value at all.
             origin = sums(values * weights) / weight
     deviations = np.subtract(values, origin[:, None], out=values)
-    weighted = deviations if weights is None else deviations * weights
-    total = sums(weighted)
-    squares = sums(np.multiply(weighted, deviations, out=deviations))
+    if weights is None and values.shape[1] > _SHORT:
+        # Near zero the variance keeps its digits, and it spares a pass that squares the deviations.
+        mean, variance = _aggregated(deviations, has_gaps, _ARRAYS.mean(), _ARRAYS.var(ddof=0))
+        total, squares = mean * count, (variance + mean**2) * count
+    else:
+        weighted = deviations if weights is None else deviations * weights
+        total, squares = sums(weighted), sums(weighted * deviations)
     return [count, weight, weight_squares, low, high, origin, total, squares]
 
 

@@ -47,7 +47,7 @@ class CrossProducts:
         size, after_numbers = len(keys) + 1, len(names) + 1
         matrix = np.zeros((size, size))
         # Narrow blocks stay in the cache. Wide ones need enough rows to be worth a matrix product.
-        step = max(2**16 // size, min(4 * size, 2048))
+        step = max(2**18 // size, min(4 * size, 2048))
         for start in range(0, values.shape[1], step):
             rows = slice(start, start + step)
             block = np.empty((size, values[:, rows].shape[1]))
