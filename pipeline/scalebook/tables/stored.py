@@ -1,0 +1,84 @@
+"""What scalebook needs of a table, whichever library keeps it.
+
+A partition is known by its name, such as `day=2027-01-02/region=north`. A table without keys has one, whose
+name is empty. Every error is a ScalebookError, and has no credential in it.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+Schema = Any  # a pyarrow.Schema
+Rows = Any  # a pyarrow.Table
+
+
+class Snapshot(ABC):
+    """A table at one moment. Any thread may use it, one at a time."""
+
+    schema: Schema  # of the rows that `read` gives
+    keys: tuple[str, ...]  # Those that the table derives, as the day of a timestamp, are not in the schema.
+    version: int | None = None  # of a Delta table, or the id of an Iceberg snapshot
+
+    @abstractmethod
+    def fingerprints(self) -> dict[str, str]:
+        """For each partition that has rows, a text that changes when they do, as a file's time does.
+
+        It may change at other times too. No row leaves the table for it.
+        """
+
+    @abstractmethod
+    def read(
+        self, partitions: Collection[str] | None, order_by: Sequence[str] = ()
+    ) -> Iterator[tuple[str, Rows]]:
+        """Runs of rows, each with its partition's name, in one pass and in flat memory. None is for all.
+
+        A lake's snapshot always gives a partition's rows in the same order, and ignores `order_by`. A database
+        sorts them by those columns and then by all others, or else gives them as it stores them.
+        """
+
+
+@dataclass(frozen=True)
+class Change:
+    """Delete some partitions and add rows. Either the rows are all in those partitions, or none is deleted."""
+
+    schema: Schema  # The rows have exactly this, which is the table's own if it exists.
+    keys: tuple[str, ...]
+    deleted: Collection[str]
+    added_to: Collection[str]  # the partitions that the rows are in
+    rows: Iterator[Rows]
+    artifact: str  # for a table that keeps notes on its commits
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A change that no reader sees yet."""
+
+    version: int | None  # that the table will have
+    commit: Callable[[], dict[str, str]]  # It gives the new fingerprints of the partitions that gained rows.
+
+
+class StoredTable(ABC):
+    """It holds no connection of its own."""
+
+    address: str  # in full and in one spelling, without credentials
+    has_own_partitions: bool  # If not, a partition is a value of the columns that a job names.
+
+    @abstractmethod
+    def snapshot(
+        self, partition_by: Sequence[str] = (), version: int | None = None
+    ) -> AbstractContextManager[Snapshot | None]:
+        """None if there is no such table. One that has its own partitions ignores `partition_by`."""
+
+    @abstractmethod
+    def schema_for(self, wanted: Schema) -> Schema:
+        """What `read` would give of a table that was created for such rows."""
+
+    @abstractmethod
+    def prepare(self, base: Snapshot | None, change: Change) -> AbstractContextManager[Prepared]:
+        """Create the table if `base` is None. Leaving the block without a commit leaves it as it was.
+
+        `base` is still open, and `change.rows` no longer reads from it. If another writer has changed one of
+        these partitions since, this raises InputOutputError.
+        """
