@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 import scalebook as sb
 from scalebook.config import Reading
 from scalebook.design.checks import checked
-from scalebook.files.data_file import DataFile
 from scalebook.sources import values
 from scalebook.sources.contract import Contract
+from scalebook.sources.file_source import FileSource
 from scalebook.sources.tasks import Inputs, batches
 from support import constants, fit, write
 
@@ -23,7 +23,7 @@ BY_PART = {"method": "column", "column": "part"}
 def read(path, keep_text=False, rows=1000, **units):
     """The numbers in x, the texts in c, and each row's line."""
     contract = Contract((("x", "number"),), (("c", "category"),), units)
-    source, found = checked(Inputs.of_files([DataFile(path, str(path))], contract, Reading())), []
+    source, found = checked(Inputs.of_parts(FileSource([str(path)]).sound_parts(), contract, Reading())), []
     for task in source.tasks(None, rows, keep_text=keep_text, workers=2):
         for batch in batches(task):
             numbers = pl.Series(values.number(batch, "x"), nan_to_null=True)

@@ -69,13 +69,13 @@ class TaskWork:
 
     def _apply(self, route: str, batch: Batch, frames: dict[str, list[pl.DataFrame]]) -> BatchResult:
         operation = self.routes[route]
-        batch = batch.apart()  # One route's faults are not another's.
+        batch = batch.without_faults()  # One route's faults are not another's.
         applied = operation(batch)
         if batch.faults and REJECTS in self.encoders:
             bad = np.unique(np.concatenate([fault.rows for fault in batch.faults]))
             frames.setdefault(REJECTS, []).append(self._rejects(batch, bad.tolist()))
             rejections = _rejections(batch)
-            batch = replace(batch.apart(), picked=np.setdiff1d(batch.positions(), bad))
+            batch = replace(batch.without_faults(), picked=np.setdiff1d(batch.positions(), bad))
             applied = operation(batch)
             applied = replace(applied, outcomes=list(map(Outcome.merge, applied.outcomes, rejections)))
         if route in self.encoders:
@@ -92,7 +92,7 @@ class TaskWork:
             REJECT_SOURCE: pl.Series([f"{batch.table_at(row).name}, {batch.place(row)}" for row in bad]),
             REJECT_REASON: pl.Series(["; ".join(reasons[row]) for row in bad]),
         }
-        return self.encoders[REJECTS].rows_of(replace(batch.apart(), picked=np.array(bad)), columns)
+        return self.encoders[REJECTS].rows_of(replace(batch.without_faults(), picked=np.array(bad)), columns)
 
     def _sketches(self, batch: Batch, labels: list[str]) -> list[tuple[str, list[Sketch]]]:
         """For each file: one without its partition's keys, then one for each other layout."""

@@ -28,7 +28,6 @@ from scalebook.sources.source import Part, Partition, unchanged
 from scalebook.sources.tasks import Inputs, task_rows
 
 TRAIN = "train"  # Rows on this route are what the others are compared with, so they are not judged.
-_OPENED_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -133,7 +132,8 @@ def apply_separately(
 
     `is_shared` says that a cluster's workers can write to the destinations.
     """
-    if execution.scheduler and is_shared:
+    is_portable = all(part.is_portable for partition, _, _ in jobs for part in partition.parts)
+    if execution.scheduler and is_shared and is_portable:
         calls = [
             partial(_alone, partition.for_worker(), recipe, destination, Execution(1))
             for partition, recipe, destination in jobs
@@ -174,10 +174,8 @@ def _read(
         recipe, routes={route: copy.copy(operation) for route, operation in recipe.routes.items()}
     )
     operation, contract = recipe.operation, recipe.contract or recipe.operation.contract
-    threads = _OPENED_AT_ONCE if len(parts) > 1 and parts[0].is_slow_to_open else 1
     readable = [part.for_worker() for part in parts] if execution.scheduler else parts
-    with in_order(lambda part: part.open(contract, recipe.reading), readable, threads) as opened:
-        inputs = checked(Inputs(list(opened)))
+    inputs = checked(Inputs.of_parts(readable, contract, recipe.reading))
     no_rows = [Sketch.union([])] * len(recipe.layouts) if recipe.sketch_size else []
     results = {part.label: PartResult(sketches=no_rows) for part in parts}
     finished, rows_done = 0, 0

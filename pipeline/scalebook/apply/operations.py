@@ -113,10 +113,10 @@ class Operation(ABC):
         """A row of weight 0 counts for nothing, so nothing in its target is a fault."""
         response = self.design.response
         assert response is not None
-        look = batch.apart()
+        look = batch.without_faults()
         target = read_target(response, look)
         has_weights = response.weight is not None and response.weight in batch
-        weights = cell_values.number(batch.apart(), str(response.weight)) if has_weights else None
+        weights = cell_values.number(batch.without_faults(), str(response.weight)) if has_weights else None
         if look.faults:
             read_target(response, batch if weights is None else batch.pick(np.flatnonzero(weights != 0)))
         return target, weights

@@ -209,7 +209,7 @@ def row_hashes(
     for name in (name for name in batch.frame.columns if folded(name) not in never):
         cells = batch.column(name)
         if name in numeric and (cells.dtype == pl.String or batch.spelling.marker_numbers):
-            words = number_words(values.number(batch.apart(), name))
+            words = number_words(values.number(batch.without_faults(), name))
         else:
             words = cell_words(cells)
         if folded(name) in optional:

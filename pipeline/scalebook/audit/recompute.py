@@ -1,5 +1,6 @@
 """Derive an artifact's constants again from its recorded sources."""
 
+from contextlib import ExitStack
 from dataclasses import asdict
 from typing import Any
 
@@ -13,7 +14,7 @@ from scalebook.learn.sources import Sources
 from scalebook.learn.training import train
 from scalebook.parallel.threads import Execution
 from scalebook.phrases import listed
-from scalebook.running.recorded import config_folders, fitted_ancestor, recorded_files, unrecorded_folders
+from scalebook.running.recorded import config_folders, fitted_ancestor, recorded_parts, unrecorded_folders
 from scalebook.sources.passes import digests_of
 from scalebook.store.archive import Archive
 
@@ -59,9 +60,10 @@ def _checked(artifact: Artifact, fitted: Artifact, folders: list[Location], exec
 
 
 def _derived(fitted: Artifact, folders: list[Location], execution: Execution, only_widens: bool) -> Artifact:
-    files = recorded_files(fitted, folders)
-    sources = Sources.open(fitted.config, files, None, True, execution, only_widens)
-    with digests_of(sources.files, execution) as digests:
+    with ExitStack() as stack:
+        parts = recorded_parts(fitted, folders, stack)
+        sources = Sources.open(fitted.config, parts, None, True, execution, only_widens)
+        digests = stack.enter_context(digests_of(sources.parts, execution))
         return train(fitted.config, sources, execution, digests).artifact
 
 

@@ -49,11 +49,11 @@ def count(
             batch.raise_faults()
             rows += np.bincount(labels, minlength=len(PARTITIONS))
             training = labels == TRAIN
-            used = training & _has_value(batch.apart(), target) if target else training
+            used = training & _has_value(batch.without_faults(), target) if target else training
             used_values = np.empty((len(columns), int(used.sum())))
             for column, row in zip(columns, used_values, strict=True):
                 count_column = _count_numbers if column.kind == "number" else _count_levels
-                row[:] = count_column(batch.apart(), column, used, training)[used]
+                row[:] = count_column(batch.without_faults(), column, used, training)[used]
             sample = sample.merge(Sample.of(used_values, batch.row_numbers()[used], size, sample.bound))
     for column, row in zip(columns, sample.values, strict=True):
         column.sample = row

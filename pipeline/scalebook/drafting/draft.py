@@ -16,10 +16,10 @@ from scalebook.design.checks import checked
 from scalebook.drafting import advice, census, survey
 from scalebook.drafting.survey import SurveyedColumn
 from scalebook.errors import DataError
-from scalebook.files.data_file import DataFile
 from scalebook.phrases import listed, number_text
 from scalebook.sources.contract import Contract, Use
 from scalebook.sources.input import joined
+from scalebook.sources.source import Part
 from scalebook.sources.spelling import USUAL_MARKERS
 from scalebook.sources.tasks import Inputs, task_rows
 from scalebook.split.labels import columns_used
@@ -54,13 +54,13 @@ def varies(column: SurveyedColumn) -> bool:
     return column.training_range[0] < column.training_range[1] or len(column.training_levels) > 1
 
 
-def draft_for(files: list[DataFile], name: str, target: str | None, reading: Reading) -> Draft:
-    draft = _surveyed(files, target, reading)
+def draft_for(parts: list[Part], name: str, target: str | None, reading: Reading) -> Draft:
+    draft = _surveyed(parts, target, reading)
     markers = _markers(draft)
     if markers:  # They change what is missing, so the file is counted again with them declared.
         declared = [float(text) if text[-1].isdigit() else text for text in markers]
         reading = reading.overridden(missing_values=[*reading.missing_values, *declared])
-        draft = _surveyed(files, target, reading)
+        draft = _surveyed(parts, target, reading)
         draft.markers = markers
     _leave_out_unusable(draft, name)
     if draft.target and draft.target.kind != "number" and len(set(draft.target.levels) - {None}) != 2:
@@ -128,16 +128,16 @@ def _classified(source: Inputs, target: str | None) -> list[SurveyedColumn]:
     first_task = next(source.tasks(shared, task_rows(len(shared)), keep_text=True), [])
     piece = max(first_task, key=lambda piece: len(piece.chunk.places), default=None)
     if piece is None or not len(piece.chunk.places):
-        problem = f"{source.files[0].location} has a header but no rows"
+        problem = f"{source.parts[0].label} has a header but no rows"
         raise DataError(problem, "Check the export that should have filled it.")
     batch = joined([piece])
     return [survey.classify(batch, name, name in piece.input.cells, name == target) for name in shared]
 
 
-def _surveyed(files: list[DataFile], target: str | None, reading: Reading) -> Draft:
+def _surveyed(parts: list[Part], target: str | None, reading: Reading) -> Draft:
     # A category may be of any type, so this only asks that the target exists.
     needed = Contract(() if target is None else ((target, "category"),))
-    source = checked(Inputs.of_files(files, needed, reading))
+    source = checked(Inputs.of_parts(parts, needed, reading))
     columns = _classified(source, target)
     dates = [column.name for column in columns if column.is_readable_date][:2]
     by_time = [rule for name in dates for rule in _by_time(name, census.rows_by_day(source, name))]
@@ -149,7 +149,7 @@ def _surveyed(files: list[DataFile], target: str | None, reading: Reading) -> Dr
         target_column = fresh.get(target or "")
         try:
             contract = Contract(uses + columns_used(rule), units=units)
-            source = checked(Inputs.of_files(files, contract, reading))
+            source = checked(Inputs.of_parts(parts, contract, reading))
             rows = census.count(source, list(fresh.values()), rule, target_column)
         except DataError:
             if rule.method in ("random", "none"):

@@ -65,7 +65,7 @@ def classify(batch: Batch, name: str, parsed: bool, is_target: bool) -> Surveyed
     dtype = cells.dtype
     if not dtype.is_numeric() and dtype not in _OTHER_USABLE_TYPES:
         return SurveyedColumn(name, "other", f"its type is {dtype}")
-    lenient = batch.apart()  # A cell that cannot be read in this copy is no fault of the batch.
+    lenient = batch.without_faults()  # A cell that cannot be read in this copy is no fault of the batch.
     text = cells.cast(pl.String).str.strip_chars()
     text = text.filter(~text.str.to_lowercase().is_in(USUAL_MARKERS) & ~text.str.contains(MARKER))
     distinct = text.n_unique()

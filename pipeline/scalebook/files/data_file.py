@@ -1,8 +1,6 @@
 """A data file, with the columns that its path or its table's log gives it."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +8,7 @@ from urllib.parse import unquote
 
 import polars as pl
 
-from scalebook.errors import InputOutputError, file_access
+from scalebook.errors import file_access
 from scalebook.files.locations import Location, state_of
 
 Keys = dict[str, str | None]
@@ -45,25 +43,6 @@ class DataFile:
         if isinstance(self.path, Path):
             return replace(self, path=self.path.absolute())
         return replace(self, path=replace(self.path, by_ranges=True))
-
-
-def check_unchanged(files: Iterable[DataFile]) -> None:
-    for file in files:
-        if state_of(file.path) != file.state:
-            raise InputOutputError(
-                f"{file.location} changed while it was being read", "Wait for its writer, then try again."
-            )
-
-
-@contextmanager
-def unchanged(files: Sequence[DataFile]) -> Iterator[None]:
-    """Read these files in the block. If one changes meanwhile, that is the error, whatever it caused."""
-    try:
-        yield
-    except Exception:
-        check_unchanged(files)
-        raise
-    check_unchanged(files)
 
 
 def is_hidden(name: str) -> bool:

@@ -4,7 +4,6 @@ import os
 from typing import Annotated, Unpack
 
 from scalebook.design.families import Link
-from scalebook.files import digest
 from scalebook.files.locations import locate
 from scalebook.options import AttachOptions, Flag, PathText, argument, verb
 from scalebook.results import ArtifactResult
@@ -53,9 +52,7 @@ def attach(
             source, table = FileSource([os.fspath(data)]), job.inputs
             job.reading_flags = {}  # They were for the table of coefficients.
             child = child.checked(scores_on(job, source, child), source.label, accept)
-            job.inputs = table + [
-                input_file(file, digest.of_file(file.path), "data") for file in source.files
-            ]
+            job.inputs = table + [input_file(part, part.digest(), "data") for part in source.sound_parts()]
         accepted = []
         if child.model.scores and child.model.scores["accepted"]:
             digests = tuple(sorted(str(file.sha256) for file in job.inputs))

@@ -13,7 +13,7 @@ from scalebook.files.staging import write_file
 from scalebook.options import ApplyOptions, Flag, ReadingOptions, argument, output_flag, verb
 from scalebook.results import InitResult
 from scalebook.running.job import Job
-from scalebook.sources.file_source import find_files
+from scalebook.sources.file_source import FileSource
 
 
 @verb
@@ -38,8 +38,8 @@ def init(
             source = os.path.abspath(where)
             if path:
                 source = Path(os.path.relpath(source, path.resolve().parent)).as_posix()
-        files = find_files([os.fspath(data)], Path())
-        draft = draft_for(files, os.fspath(data), target, job.reading())
+        parts = FileSource([os.fspath(data)]).sound_parts()
+        draft = draft_for(parts, os.fspath(data), target, job.reading())
         name = re.sub(r"\W+", "-", where.name.partition(".")[0]).strip("-").lower() or "data"
         text = config_text(draft, name, source)
         for warning in draft.warnings:

@@ -137,7 +137,7 @@ class BlockReader:
         columns, response = self.config.columns, self.response
         batch = batch.pick(np.flatnonzero(labels.partition == TRAIN))
         if columns.weight is not None:
-            batch = batch.pick(np.flatnonzero(values.number(batch.apart(), columns.weight) != 0))
+            batch = batch.pick(np.flatnonzero(values.number(batch.without_faults(), columns.weight) != 0))
         if response and self.config.scaling.missing_target == "skip":
             batch = batch.pick(np.flatnonzero(~np.isnan(read_target(response, batch))))
         if columns.exposure is not None:

@@ -93,7 +93,7 @@ def _has_plain_features(config: Config) -> bool:
 def _bytes_of(source: Inputs, columns: int) -> int:
     """About what its numbers take in memory."""
     if source.height is None:
-        return sum(file.state[0] for file in source.files)
+        return sum(part.state[0] for part in source.parts)
     return 8 * columns * source.height
 
 

@@ -13,14 +13,13 @@ from scalebook.design.design import Response, target_use
 from scalebook.design.float32 import configured_readings
 from scalebook.design.levels import Coded, LevelInput, named_level, read_levels
 from scalebook.errors import ConfigError, DataError
-from scalebook.files.data_file import DataFile, unchanged
 from scalebook.parallel.threads import Execution
 from scalebook.phrases import listed, quoted
 from scalebook.sources import frames
 from scalebook.sources.batch import Batch
 from scalebook.sources.contract import Contract, Use
-from scalebook.sources.input import Input
 from scalebook.sources.passes import over_batches
+from scalebook.sources.source import Part, unchanged
 from scalebook.sources.tasks import Inputs
 from scalebook.split.keys import refuse_mixed_spellings
 from scalebook.split.labels import PRODUCTION, VALIDATION, Hashes, Splitter, columns_used
@@ -48,13 +47,13 @@ class Sources:
     def open(
         cls,
         config: Config,
-        files: Mapping[str, list[DataFile]],
+        parts: Mapping[str, list[Part]],
         frame: Any = None,
         assume_raw: bool = False,
         execution: Execution | None = None,
         only_widens: bool = False,  # Earlier releases did not read a Float32 cell as the edge of a band.
     ) -> "Sources":
-        """`files` has those of each key of [data]."""
+        """`parts` has those of each key of [data]."""
         data, columns, rule = config.data, config.columns, config.split
         folds: tuple[tuple[str, Use], ...] = ((config.fold_column, "category"),) if config.fold_column else ()
         raw = frozenset(() if assume_raw else (*columns.numeric, *filter(None, [columns.target])))
@@ -62,25 +61,25 @@ class Sources:
         if frame is not None:
             main = checked(Inputs.of_table(frames.as_table(frame, contract.names), contract, data))
         elif data.source:
-            main = _opened(files["source"], contract, data)
+            main = _opened(parts["source"], contract, data)
         else:
             raise ConfigError("the config names no data", "Set data.source or, in Python, pass data=frame.")
         # Which features these rows must have is known only once constant columns are dropped.
         keys: tuple[tuple[str, Use], ...] = tuple((name, "key") for name in rule.key)
         later = Contract((), (*_uses(config), *keys), columns.units, raw=raw)
-        apart = {role: _opened(files[role], later, data) for role in PARTITIONS[1:] if getattr(data, role)}
+        apart = {role: _opened(parts[role], later, data) for role in PARTITIONS[1:] if getattr(data, role)}
         validation = apart.get("validation", Inputs([]))
         _refuse_overlap(main, validation)
         splitter = Splitter(rule)
-        with unchanged([*main.files, *validation.files]):
+        with unchanged([*main.parts, *validation.parts]):
             if rule.key_spelling == "canonical":
                 refuse_mixed_spellings([*main.inputs, *validation.inputs], rule.key)
             if rule.stratify is not None:
                 splitter = _stratified(rule, main, execution or Execution())
         readings = {} if only_widens else configured_readings(config)
         contract = replace(contract, trains=splitter.trains, float32_readings=readings)
-        inputs = [Input(opened.table, contract, data, opened.file) for opened in main.inputs]
-        return cls(Inputs(inputs), apart, splitter)
+        inputs = [opened.under(contract) for opened in main.inputs]
+        return cls(Inputs(inputs, main.parts), apart, splitter)
 
     @property
     def validation(self) -> Inputs:
@@ -92,8 +91,8 @@ class Sources:
         return {role: source.count() for role, source in self.apart.items()}
 
     @property
-    def files(self) -> list[DataFile]:
-        return [file for source in (self.main, *self.apart.values()) for file in source.files]
+    def parts(self) -> list[Part]:
+        return [part for source in (self.main, *self.apart.values()) for part in source.parts]
 
     def response(self, config: Config, execution: Execution) -> Response | None:
         columns = config.columns
@@ -143,9 +142,9 @@ class Sources:
                 yield from ((hashes, np.full(len(hashes), VALIDATION)) for hashes in by_batch)
 
 
-def _opened(files: list[DataFile], contract: Contract, reading: Reading) -> Inputs:
-    with unchanged(files):
-        return checked(Inputs.of_files(files, contract, reading))
+def _opened(parts: list[Part], contract: Contract, reading: Reading) -> Inputs:
+    with unchanged(parts):
+        return checked(Inputs.of_parts(parts, contract, reading))
 
 
 def _names(rule: Split) -> list[str]:
@@ -153,11 +152,11 @@ def _names(rule: Split) -> list[str]:
 
 
 def _refuse_overlap(main: Inputs, validation: Inputs) -> None:
-    training = {file.real for file in main.files} if validation.files else set()
-    for file in validation.files:
-        if file.real in training:
+    training = {part.origin for part in main.parts}
+    for part in validation.parts:
+        if part.origin in training:
             raise ConfigError(
-                f"{file.location} is in both data.source and data.validation",
+                f"{part.label} is in both data.source and data.validation",
                 "Validation rows must be apart from the training rows. Narrow one of the two.",
             )
 

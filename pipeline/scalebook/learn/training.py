@@ -11,8 +11,6 @@ from scalebook.artifact.artifact import Artifact
 from scalebook.artifact.manifest import RowCounts, SourceFile
 from scalebook.config import PARTITIONS, Config
 from scalebook.errors import DataError
-from scalebook.files.data_file import DataFile, unchanged
-from scalebook.files.locations import Location, version_of
 from scalebook.learn import least_squares
 from scalebook.learn.basis import bases_of
 from scalebook.learn.block_reader import BlockReader
@@ -27,6 +25,7 @@ from scalebook.learn.training_set import training_sets
 from scalebook.parallel.threads import Execution
 from scalebook.phrases import counted
 from scalebook.sources.passes import Digests
+from scalebook.sources.source import Part, unchanged
 from scalebook.sources.table import mentions
 from scalebook.sources.tasks import Inputs
 from scalebook.statistics.asking import together
@@ -45,7 +44,7 @@ class Trained:
 
 def train(config: Config, sources: Sources, execution: Execution, digests: Digests) -> Trained:
     # One BLAS thread per task: more would oversubscribe the cores, and make the bits depend on their number.
-    with unchanged(sources.files), threadpool_limits(1, "blas"), ExitStack() as stack:
+    with unchanged(sources.parts), threadpool_limits(1, "blas"), ExitStack() as stack:
         fold_rule = fold_rule_of(config, sources.main, execution)
         reader = BlockReader(config, sources.splitter, fold_rule, sources.response(config, execution))
         scan = first_pass(reader, sources.main, execution, stack)
@@ -119,34 +118,28 @@ def _row_counts(config: Config, sources: Sources, scan: FirstPass) -> RowCounts:
     return rows
 
 
-def _lineage(config: Config, sources: Sources, digests: Mapping[Location, str]) -> tuple[SourceFile, ...]:
+def _lineage(config: Config, sources: Sources, digests: Mapping[Part, str]) -> tuple[SourceFile, ...]:
     _refuse_copies(config, sources, digests)
     roles: dict[Any, Inputs] = {"source": sources.main, **sources.apart}
     files = tuple(
-        SourceFile(
-            role=role,
-            location=file.location,
-            sha256=digests[file.path],
-            delta_version=file.delta_version,
-            version=version_of(file.path),
-        )
+        SourceFile(role=role, location=part.label, sha256=digests[part], **part.own_version())
         for role, source in roles.items()
-        for file in source.files
+        for part in source.parts
     )
-    return files if sources.main.files else (SourceFile(role="source", location="a frame"), *files)
+    return files if sources.main.parts else (SourceFile(role="source", location="a frame"), *files)
 
 
-def _refuse_copies(config: Config, sources: Sources, digests: Mapping[Location, str]) -> None:
-    originals: dict[str, DataFile] = {}
-    for file in sources.main.files:
-        originals.setdefault(digests[file.path], file)
+def _refuse_copies(config: Config, sources: Sources, digests: Mapping[Part, str]) -> None:
+    originals: dict[str, Part] = {}
+    for part in sources.main.parts:
+        originals.setdefault(digests[part], part)
     for role, source in (("source", sources.main), ("validation file", sources.validation)):
-        for opened, file in zip(source.inputs, source.files, strict=False):
-            original = originals.get(digests[file.path], file)
+        for opened, part in zip(source.inputs, source.parts, strict=False):
+            original = originals.get(digests[part], part)
             # Partitions may have the same rows in earnest, unless the split could put them on both sides.
-            may_repeat = role == "source" and file.keys != original.keys and config.split.method == "none"
-            if original is not file and not may_repeat and Inputs([opened]).count():
+            may_repeat = role == "source" and part.keys != original.keys and config.split.method == "none"
+            if original is not part and not may_repeat and Inputs([opened]).count():
                 raise DataError(
-                    f"the {role} {file.location} is a copy of the source {original.location}",
+                    f"the {role} {part.label} is a copy of the source {original.label}",
                     "Its rows would count twice, or be on both sides of the split. Remove one of the two.",
                 )

@@ -88,7 +88,7 @@ def _varied(batch: Batch, column: str, constant: float | str | None) -> tuple[in
     dtype = batch.frame.schema.get(column)
     if dtype is None or not has_text(dtype) or constant == OTHER_LEVEL:
         return 0, 0
-    lenient = batch.apart()
+    lenient = batch.without_faults()
     if not isinstance(constant, str) and (dtype.is_numeric() or dtype in (pl.String, pl.Boolean)):
         numbers = values.number(lenient, column)
         unread = sum(len(fault.rows) for fault in lenient.faults)

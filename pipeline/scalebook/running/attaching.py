@@ -21,8 +21,9 @@ from scalebook.running.named_numbers import named_numbers
 from scalebook.scoring.scores import Scorer
 from scalebook.sources.batch import Batch
 from scalebook.sources.contract import Contract
-from scalebook.sources.file_source import as_one_partition, find_files
+from scalebook.sources.file_source import FileSource
 from scalebook.sources.names import bind, folded
+from scalebook.sources.source import as_one_partition
 from scalebook.sources.tasks import Inputs
 
 # What R, broom, glmnet and pandas call the two columns. An empty header is named for its position.
@@ -33,7 +34,7 @@ _ESTIMATE_HEADERS = ("estimate", "coef", "coef.", "coefficient", "s0", "s1", "x"
 def estimates_in(job: Job, parent: Artifact, path: str, reading: Reading) -> dict[str, float]:
     reading = reading.overridden(totals_row="keep")  # A feature may well be called "total".
     contract = Contract((), tuple((name, "category") for name in (*_TERM_HEADERS, *_ESTIMATE_HEADERS)))
-    (opened,) = Inputs.of_files(find_files([path], Path())[:1], contract, reading).inputs
+    (opened,) = Inputs.of_parts(FileSource([path]).sound_parts()[:1], contract, reading).inputs
     headers = set(map(folded, opened.schema))
     key = next((name for name in _TERM_HEADERS if folded(name) in headers), "term")
     column = next((name for name in _ESTIMATE_HEADERS if folded(name) in headers), "estimate")
@@ -76,7 +77,7 @@ def checked_on_training_rows(
 
     recipe = Recipe({"": operation}, fitted.config.data, divide=training_rows, contract=contract)
     with Scorer(child.design) as scorer:
-        partition, destination = as_one_partition(sources.main.files), Destination(Writers(scorer=scorer))
+        partition, destination = as_one_partition(sources.main.parts), Destination(Writers(scorer=scorer))
         ((_, result),) = apply_and_judge([partition], recipe, destination, job.execution)
         scores = result.outcomes[""].scores(scorer)
     return child.checked(scores, "the training rows", accept, is_training=True)
@@ -94,5 +95,7 @@ def _training_sources(job: Job, fitted: Artifact, named_as: ArtifactLike) -> Sou
     folders += recorded.unrecorded_folders(fitted, nearby)
     with suppress(IntegrityError):
         if folders:
-            return Sources.open(fitted.config, recorded.recorded_files(fitted, folders), assume_raw=True)
+            return Sources.open(
+                fitted.config, recorded.recorded_parts(fitted, folders, job.resources), assume_raw=True
+            )
     return None

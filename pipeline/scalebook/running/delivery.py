@@ -23,7 +23,7 @@ from scalebook.errors import DriftError, ScalebookError
 from scalebook.files.data_file import keys_in
 from scalebook.monitor.drift import DriftReport
 from scalebook.phrases import counted, listed, without_cells
-from scalebook.running.job import Job
+from scalebook.running.job import Job, input_file
 from scalebook.running.tally import Tally, for_ledger
 from scalebook.sinks.changes import hashes_kept
 from scalebook.sinks.facts import Facts, Intent
@@ -31,7 +31,7 @@ from scalebook.sinks.issued import Issued, Maker
 from scalebook.sinks.plan import Plan, plan
 from scalebook.sinks.sink import Sink
 from scalebook.sinks.steps import OTHER_SETTINGS, ReadOrder
-from scalebook.sources.source import Part, Partition, Source
+from scalebook.sources.source import Part, Partition, Source, versions_of
 from scalebook.sources.table import mentions
 from scalebook.store.events import Acceptance, Hold, InputFile
 
@@ -72,7 +72,7 @@ class Delivery:
         thread = job.resources.enter_context(ThreadPoolExecutor(1))
         job.resources.callback(sink.digests.stop.set)
         sink.digests.workers = job.execution.workers if sink.data_set else 1
-        versions = thread.submit(source.versions, self._parts if sink.needs_versions else (), sink.digests)
+        versions = thread.submit(versions_of, self._parts if sink.needs_versions else (), sink.digests)
         self.facts = Facts(
             intent, source, sink, Issued(files={}), self._partitions, versions.result, cache(has_artifact)
         )
@@ -120,6 +120,9 @@ class Delivery:
         return issued.model_copy(update={"files": files})
 
     def _read(self, orders: Sequence[ReadOrder]) -> None:
+        for order in orders:
+            for part in order.partition.parts:
+                part.expect()
         pooled = False
         with closing(self._results(orders)) as results:
             for order, result in results:
@@ -184,9 +187,7 @@ class Delivery:
 
     def _inputs(self, orders: Sequence[ReadOrder], versions: Mapping[Part, str]) -> list[InputFile]:
         parts = (part for order in orders if order.purpose != "identify" for part in order.partition.parts)
-        return [
-            InputFile(path=part.origin, sha256=versions.get(part), **part.own_version()) for part in parts
-        ]
+        return [input_file(part, versions.get(part)) for part in parts]
 
     def planned(self) -> list[dict[str, Any]]:
         return [step.as_json() for step in self.plan.steps]

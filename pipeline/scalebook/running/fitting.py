@@ -15,6 +15,7 @@ from scalebook.running.lineage import Flow
 from scalebook.running.new_artifact import check_destination, publish_artifact
 from scalebook.sources.file_source import FileSource
 from scalebook.sources.passes import Digests, digests_of
+from scalebook.sources.source import Source
 from scalebook.store.archive import Archive
 from scalebook.store.events import Made
 
@@ -41,29 +42,29 @@ def use_configs_store(job: Job, config: Config, outputs: Sequence[Location]) -> 
         )
 
 
-def find_sources(job: Job, config: Config, data: Any, outputs: Sequence[Location]) -> dict[str, FileSource]:
+def find_sources(job: Job, config: Config, data: Any, outputs: Sequence[Location]) -> dict[str, Source]:
     """By the keys under [data]. `data` is a frame in the place of the source, or None."""
     job.name = config.name
     job.begin(Flow(source_places(config) if data is None else [], {output: {} for output in outputs}))
     keys = ("source", "validation", "production") if data is None else ("validation", "production")
-    sources = {key: FileSource(getattr(config.data, key), config.folder) for key in keys}
+    sources: dict[str, Source] = {key: FileSource(getattr(config.data, key), config.folder) for key in keys}
     for warning in (warning for source in sources.values() for warning in source.warnings):
         job.warn(warning)
     return sources
 
 
 def open_sources(
-    job: Job, config: Config, sources_of: Mapping[str, FileSource], data: Any
+    job: Job, config: Config, sources_of: Mapping[str, Source], data: Any
 ) -> tuple[Sources, Digests]:
     _refuse_nameless_roles(config)
-    files_of = {
-        key: [file.from_anywhere() if job.execution.scheduler else file for file in source.sound_files()]
+    parts_of = {
+        key: [part.for_worker() if job.execution.scheduler else part for part in source.sound_parts()]
         for key, source in sources_of.items()
     }
-    every_file = [file for files in files_of.values() for file in files]
-    digests = job.resources.enter_context(digests_of(every_file, job.execution))
-    sources = Sources.open(config, files_of, data, job.assumes_raw, job.execution)
-    job.inputs = [input_file(file) for file in sources.files]
+    every_part = [part for parts in parts_of.values() for part in parts]
+    digests = job.resources.enter_context(digests_of(every_part, job.execution))
+    sources = Sources.open(config, parts_of, data, job.assumes_raw, job.execution)
+    job.inputs = [input_file(part) for part in sources.parts]
     return sources, digests
 
 
@@ -83,8 +84,8 @@ def train_in_job(job: Job, config: Config, sources: Sources, digests: Digests) -
     for warning in trained.warnings:
         job.warn(warning)
     from_files = [source for source in job.artifact.manifest.sources if source.sha256]
-    pairs = zip(sources.files, from_files, strict=True)
-    job.inputs = [input_file(file, source.sha256, source.role) for file, source in pairs]
+    pairs = zip(sources.parts, from_files, strict=True)
+    job.inputs = [input_file(part, source.sha256, source.role) for part, source in pairs]
     return trained
 
 
@@ -92,7 +93,7 @@ def fit_and_publish(job: Job, config: Config, data: Any, output: PathText | None
     target = locate(output) if output else None
     files = find_sources(job, config, data, [target] if target else [])
     sources, digests = open_sources(job, config, files, data)
-    check_destination(job, target, [file.path for file in sources.files])
+    check_destination(job, target, [part.origin for part in sources.parts])
     trained = train_in_job(job, config, sources, digests)
     event = Made(config_folders=job.config_folders(config.folder), shared_keys=trained.shared_keys)
     result = publish_artifact(job, trained.artifact, target, event)

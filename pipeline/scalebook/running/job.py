@@ -12,8 +12,7 @@ from typing import Annotated, Any, Self, TypeVar, cast
 from scalebook.artifact.artifact import Artifact
 from scalebook.config import Reading
 from scalebook.errors import InputOutputError, ScalebookError
-from scalebook.files.data_file import DataFile
-from scalebook.files.locations import Location, PathText, locate, version_of
+from scalebook.files.locations import Location, PathText, locate
 from scalebook.files.remote import downloads
 from scalebook.files.staging import Staging, uninterrupted
 from scalebook.options import ApplyOptions, ReadingOptions, argument
@@ -21,6 +20,7 @@ from scalebook.parallel.threads import Execution
 from scalebook.phrases import without_cells
 from scalebook.results import JobResult
 from scalebook.running import lineage
+from scalebook.sources.source import Part
 from scalebook.store.archive import Archive, is_reference, load_from
 from scalebook.store.events import Applied, Heading, InputFile, Made, Outcome, Promoted, Stopped
 
@@ -37,9 +37,8 @@ def full_path(location: Location) -> str:
     return str(location.resolve())
 
 
-def input_file(file: DataFile, sha256: str | None = None, role: str | None = None) -> InputFile:
-    versions: dict[str, Any] = {"delta_version": file.delta_version, "version": version_of(file.path)}
-    return InputFile(path=str(file.real), sha256=sha256, role=role, **versions)
+def input_file(part: Part, sha256: str | None = None, role: str | None = None) -> InputFile:
+    return InputFile(path=part.origin, sha256=sha256, role=role, **part.own_version())
 
 
 def artifact_files(artifact: ArtifactLike) -> list[Location]:

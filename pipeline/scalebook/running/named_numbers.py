@@ -2,22 +2,20 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from scalebook.config import Reading
 from scalebook.design.checks import checked
 from scalebook.errors import DataError
-from scalebook.files import digest
-from scalebook.files.data_file import unchanged
 from scalebook.limits import FEATURES
 from scalebook.numerics.arrays import Floats
 from scalebook.phrases import listed
 from scalebook.running.job import Job, input_file
 from scalebook.sources import values
 from scalebook.sources.contract import Contract, Use
-from scalebook.sources.file_source import find_files
+from scalebook.sources.file_source import FileSource
+from scalebook.sources.source import unchanged
 from scalebook.sources.table import mentions
 from scalebook.sources.tasks import Inputs, batches
 
@@ -27,12 +25,12 @@ def named_numbers(
 ) -> tuple[list[str], Floats]:
     """A number that is missing is NaN."""
     uses: list[tuple[str, Use]] = [(key, "category"), *((column, "number") for column in columns)]
-    files = find_files([path], Path())
+    files = FileSource([path]).sound_parts()
     names = list[str]()
     parts = [np.empty((len(columns), 0))]
     with unchanged(files):
-        job.inputs = [input_file(file, digest.of_file(file.path)) for file in files]
-        source = checked(Inputs.of_files(files, Contract(tuple(uses)), reading))
+        job.inputs = [input_file(file, file.digest()) for file in files]
+        source = checked(Inputs.of_parts(files, Contract(tuple(uses)), reading))
         for batch in (batch for task in source.tasks(None, FEATURES) for batch in batches(task)):
             text = batch.column(key).cast(str).str.strip_chars()
             batch.flag(key, text.is_null(), "is empty", "Name every row.")

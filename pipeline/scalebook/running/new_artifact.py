@@ -18,7 +18,7 @@ from scalebook.store.events import Made, OutputFile
 ArtifactCopy = Annotated[PathText | None, output_flag("FILE", "Write the artifact here too.")]
 
 
-def check_destination(job: Job, output: Location | None, inputs: Iterable[Location]) -> None:
+def check_destination(job: Job, output: Location | None, inputs: Iterable[Location | str]) -> None:
     if output is None and job.archive is None:
         raise ConfigError("the new artifact has nowhere to go", "Give -o FILE, or a store with --store.")
     if output is not None:

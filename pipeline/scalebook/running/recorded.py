@@ -1,20 +1,21 @@
 """Find the sources that an artifact was fitted on, and check that they are still the recorded bytes."""
 
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from scalebook.artifact.artifact import Artifact
+from scalebook.artifact.manifest import SourceFile
 from scalebook.errors import ConfigError, DataError, InputOutputError, IntegrityError
-from scalebook.files import digest
-from scalebook.files.data_file import DataFile
 from scalebook.files.locations import Location, locate
-from scalebook.sources.file_source import find_files
+from scalebook.files.remote import Remote
+from scalebook.sources.file_source import FilePart, FileSource
+from scalebook.sources.source import Part, Source
 from scalebook.store.archive import Archive
 from scalebook.store.events import Made
 
-Recorded = dict[str, list[DataFile]]  # by the key of [data]
+Recorded = dict[str, list[Part]]  # by the key of [data]
 
 
 def config_folders(archive: Archive | None) -> dict[str | None, list[Location]]:
@@ -43,38 +44,56 @@ def unrecorded_folders(artifact: Artifact, candidates: Iterable[Location] = (Pat
     return [folder for folder in candidates if all((folder / str(path)).is_file() for path in relative)]
 
 
-def recorded_files(artifact: Artifact, folders: list[Location]) -> Recorded:
+def recorded_parts(artifact: Artifact, folders: list[Location], stack: ExitStack) -> Recorded:
     """Each fit that gave this id had the same sources, so any of their folders will do."""
     first, *others = dict.fromkeys(folders)
     for folder in others:
         with suppress(IntegrityError):
-            return _files_in(artifact, folder)
-    return _files_in(artifact, first)
+            return _parts_in(artifact, folder, stack)
+    return _parts_in(artifact, first, stack)
 
 
-def _files_in(artifact: Artifact, folder: Location) -> Recorded:
-    config = artifact.config
-    files_of: dict[str, list[DataFile]] = {}
-    searched: dict[tuple[str, int | None], dict[str, DataFile]] = {}
-    remedy = (
-        "Put the original back. To check one artifact alone, name it: scalebook verify ARTIFACT --recompute."
-    )
+def _parts_in(artifact: Artifact, folder: Location, stack: ExitStack) -> Recorded:
+    searched: dict[tuple[str, int | None], dict[str, Part]] = {}
+    pairs: list[tuple[SourceFile, Part]] = []
     for source in artifact.manifest.sources:
-        where = f"the source {source.location} of artifact {artifact.id[:12]}"
-        if (key := (source.role, source.delta_version)) not in searched:
-            try:
-                files = find_files(getattr(config.data, source.role), folder, source.delta_version)
-            except (InputOutputError, DataError) as error:
-                raise IntegrityError(f"{where} is gone: {error.problem}", remedy) from None
-            searched[key] = {file.location: file for file in files}
-        # Files that have joined the folder since are left out.
-        if (file := searched[key].get(source.location)) is None:
-            raise IntegrityError(f"{where} is gone from {folder}", remedy)
-        if source.version and not isinstance(file.path, Path):
-            recorded = replace(file, path=file.path.at_version(source.version))
-            with suppress(InputOutputError):  # That version may have expired.
-                file = recorded if digest.of_file(recorded.path) == source.sha256 else file
-        if digest.of_file(file.path) != source.sha256:
-            raise IntegrityError(f"{where} has changed since the fit: {file.path}", remedy)
-        files_of.setdefault(source.role, []).append(file)
-    return files_of
+        key = source.role, source.delta_version
+        try:
+            if key not in searched:
+                parts = _as_it_was(artifact, source, folder, stack).sound_parts()
+                searched[key] = {part.label: part for part in parts}
+        except (InputOutputError, DataError) as error:
+            raise _not_the_original(artifact, source, f"is gone: {error.problem}") from None
+        # Files and partitions that have joined since are left out.
+        if (part := searched[key].get(source.location)) is None:
+            raise _not_the_original(artifact, source, f"is gone from {folder}")
+        part.expect()
+        pairs.append((source, _at_recorded_version(part, source)))
+    parts_of: Recorded = {}
+    for source, part in pairs:
+        if part.digest() != source.sha256:
+            raise _not_the_original(artifact, source, f"has changed since the fit: {part.origin}")
+        parts_of.setdefault(source.role, []).append(part)
+    return parts_of
+
+
+def _as_it_was(artifact: Artifact, source: SourceFile, folder: Location, stack: ExitStack) -> Source:
+    return FileSource(getattr(artifact.config.data, source.role), folder, source.delta_version)
+
+
+def _at_recorded_version(part: Part, source: SourceFile) -> Part:
+    """For an object in a bucket that keeps versions."""
+    if not (source.version and isinstance(part, FilePart) and isinstance(part.file.path, Remote)):
+        return part
+    recorded = replace(part, file=replace(part.file, path=part.file.path.at_version(source.version)))
+    with suppress(InputOutputError):  # That version may have expired.
+        if recorded.digest() == source.sha256:
+            return recorded
+    return part
+
+
+def _not_the_original(artifact: Artifact, source: SourceFile, why: str) -> IntegrityError:
+    return IntegrityError(
+        f"the source {source.location} of artifact {artifact.id[:12]} {why}",
+        "Put the original back. To check one artifact alone, name it: scalebook verify ARTIFACT --recompute.",
+    )

@@ -23,7 +23,7 @@ from scalebook.running.request import intent_of, policy_of
 from scalebook.scoring.scores import Scorer
 from scalebook.sinks.file import FileSink
 from scalebook.sources.batch import Batch
-from scalebook.sources.file_source import FileSource
+from scalebook.sources.source import Source
 from scalebook.split.labels import Splitter
 
 
@@ -48,7 +48,7 @@ class SplitRows:
             self._artifact.preparation, assume_raw, route != TRAIN, score, ranks=route == "validation"
         )
 
-    def write(self, sources_of: Mapping[str, FileSource], folder: Location) -> None:
+    def write(self, sources_of: Mapping[str, Source], folder: Location) -> None:
         main, config = self._sources.main.inputs, self._artifact.config
         for route in self.routes:
             inputs = (main if route in self._from_split else []) + (
@@ -77,7 +77,7 @@ class SplitRows:
                 sources_of[route], Recipe({route: operation}, config.data, self._policy, contract=contract)
             )
 
-    def _deliver(self, source: FileSource, recipe: Recipe) -> None:
+    def _deliver(self, source: Source, recipe: Recipe) -> None:
         intent = intent_of(self._job, self._artifact, recipe.reading)
         self.deliveries.append(Delivery(self._job, source, self._sink, recipe, intent))
         self.deliveries[-1].settle_all()

@@ -11,7 +11,6 @@ from scalebook.artifact.artifact import Artifact
 from scalebook.config import Config
 from scalebook.errors import ConfigError
 from scalebook.files import digest
-from scalebook.files.data_file import check_unchanged
 from scalebook.files.locations import Location, is_within, locate
 from scalebook.files.staging import Staging
 from scalebook.phrases import counted
@@ -32,6 +31,7 @@ from scalebook.running.tally import for_ledger
 from scalebook.sinks import places
 from scalebook.sinks.file import FileSink
 from scalebook.sinks.run_folder import RunFolder
+from scalebook.sources.source import unchanged
 from scalebook.store.events import Made, OutputFile
 
 
@@ -42,7 +42,7 @@ def run_config(job: Job, config: Config) -> RunResult:
     assert job.archive is not None
     sources_of = find_sources(job, config, None, [folder])
     sources, digests = open_sources(job, config, sources_of, None)
-    staging = job.resources.enter_context(Staging(file.path for file in sources.files))
+    staging = job.resources.enter_context(Staging(part.origin for part in sources.parts))
     run_folder = RunFolder(folder, staging)
     _check_places(config, [folder, job.archive.folder], rejects, staging)
     sink = FileSink(
@@ -52,11 +52,11 @@ def run_config(job: Job, config: Config) -> RunResult:
     trained = train_in_job(job, config, sources, digests)
     artifact, inputs = trained.artifact, job.inputs
     job.flow = replace(job.flow, outputs={folder: Transform(artifact.preparation).made_from()})
-    for file, recorded in zip(sources.files, inputs, strict=True):
-        sink.digests.note(recorded.path, file.state, str(recorded.sha256))
+    for part, recorded in zip(sources.parts, inputs, strict=True):
+        sink.digests.note(part.origin, part.state, str(recorded.sha256))
     rows = SplitRows(job, artifact, sources, sink)
-    rows.write(sources_of, folder)
-    check_unchanged(sources.files)
+    with unchanged(sources.parts):
+        rows.write(sources_of, folder)
     job.inputs = inputs
     for caution in facts.cautions(artifact):
         job.warn(caution)

@@ -54,7 +54,7 @@ class Batch:
         """A view of some rows that shares this batch's faults."""
         return replace(self, picked=rows if self.picked is None else self.picked[rows])
 
-    def apart(self) -> "Batch":
+    def without_faults(self) -> "Batch":
         """The same rows with no faults, for a look whose findings must not count against the job."""
         return replace(self, faults=[])
 

@@ -1,16 +1,16 @@
 """Files as a source: one file, a folder, a glob or a Delta table, here or in a bucket."""
 
-from collections.abc import Callable, Collection, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from scalebook.config import Reading
 from scalebook.errors import InputOutputError, ScalebookError, file_access
-from scalebook.files.data_file import DataFile, check_unchanged, keys_in, partition_of
-from scalebook.files.digest import Digests
-from scalebook.files.locations import Location, drop_copy, is_there, locate, version_of
-from scalebook.parallel.threads import in_order
+from scalebook.files import digest
+from scalebook.files.data_file import DataFile, keys_in, partition_of
+from scalebook.files.locations import Location, drop_copy, is_there, locate, state_of, version_of
 from scalebook.phrases import listed
 from scalebook.sources.contract import Contract
 from scalebook.sources.formats import open_table
@@ -28,8 +28,16 @@ class FilePart(Part):
         return cls(name or file.location, file.location, str(file.real), file)
 
     @property
-    def keys(self) -> Collection[str]:
+    def keys(self) -> Mapping[str, str | None]:
         return self.file.outer_keys | self.file.keys
+
+    @property
+    def state(self) -> tuple[int, ...]:
+        return self.file.state
+
+    @property
+    def is_portable(self) -> bool:
+        return True
 
     @property
     def is_slow_to_open(self) -> bool:
@@ -38,6 +46,9 @@ class FilePart(Part):
     def open(self, contract: Contract, reading: Reading) -> Input:
         return Input(open_table(self.file, contract, reading), contract, reading, self.file)
 
+    def digest(self, stop: threading.Event | None = None) -> str:
+        return digest.of_file(self.file.path, stop)
+
     def own_version(self) -> dict[str, Any]:
         return {"delta_version": self.file.delta_version, "version": version_of(self.file.path)}
 
@@ -45,7 +56,10 @@ class FilePart(Part):
         return replace(self, file=self.file.from_anywhere())
 
     def check_unchanged(self) -> None:
-        check_unchanged([self.file])
+        if state_of(self.file.path) != self.file.state:
+            raise InputOutputError(
+                f"{self.label} changed while it was being read", "Wait for its writer, then try again."
+            )
 
     def release(self) -> None:
         drop_copy(self.file.path)
@@ -72,14 +86,13 @@ class FileSource(Source):
         if hidden := [searched.prefix + name for searched in self.scans for name in searched.hidden]:
             self.warnings = [f"names that start with _ or . are not data, so this skipped {listed(hidden)}"]
 
-    def sound_files(self) -> list[DataFile]:
-        """For work that needs all of the rows, and so cannot hold some back."""
+    def sound_parts(self) -> list[Part]:
         for searched in self.scans:
             for trouble in (*searched.troubles.values(), *searched.unfinished.values()):
                 raise trouble
             if not searched.files:
                 raise self.emptiness()
-        return self.files
+        return list(map(FilePart.of, self.files))
 
     def emptiness(self) -> ScalebookError:
         where = next(searched.where for searched in self.scans if not searched.files)
@@ -117,16 +130,6 @@ class FileSource(Source):
                 partitions[name] = replace(partitions[name], is_whole=True)
         return [replace(partition, parts=tuple(parts[name])) for name, partition in partitions.items()]
 
-    def versions(self, parts: Sequence[Part], digests: Digests) -> dict[Part, str]:
-        files = {part: part.file for part in parts if isinstance(part, FilePart)}
-        known = {part: digests.recall(part.origin, file.state) for part, file in files.items()}
-        unknown = [part for part, sha256 in known.items() if sha256 is None]
-        with in_order(
-            lambda part: digests.of(part.file.path, part.origin, part.file.state), unknown, digests.workers
-        ) as results:
-            known |= zip(unknown, results, strict=True)
-        return {part: str(sha256) for part, sha256 in known.items()}
-
     def covers(self, origin: str) -> bool:
         return any(not searched.is_glob or searched.matches(origin) for searched in self.scans)
 
@@ -134,14 +137,3 @@ class FileSource(Source):
         # A Delta table keeps the files that it no longer lists.
         was_searched_for = any(searched.matches(origin) for searched in self.scans)
         return was_searched_for or not is_there(locate(origin), as_folder=False)
-
-
-def as_one_partition(files: Sequence[DataFile]) -> Partition:
-    parts = tuple(map(FilePart.of, files))
-    return Partition(parts[0].name, parts[0].label, parts[0].origin, parts)
-
-
-def find_files(
-    patterns: Sequence[str], folder: Location = Path(), delta_version: int | None = None
-) -> list[DataFile]:
-    return FileSource(patterns, folder, delta_version).sound_files()

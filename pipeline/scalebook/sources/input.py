@@ -75,6 +75,10 @@ class Input:
         if contract.trains:
             self.spelling = replace(self._any_rows, evidence=partial(self._evidence, True))
 
+    def under(self, contract: Contract) -> "Input":
+        """The same rows, for a contract with the same columns."""
+        return Input(self.table, contract, self.reading, self.file)
+
     @cached_property
     def _numeric(self) -> list[str]:
         return [name for name in self.contract.numeric if name in self.schema]

@@ -1,7 +1,6 @@
 """Map a function over a source's tasks, on threads or on a cluster. The tasks are the same either way."""
 
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -12,21 +11,18 @@ from typing import TypeVar
 from threadpoolctl import threadpool_limits
 
 from scalebook.config import Reading
-from scalebook.errors import ConfigError
 from scalebook.files import digest
-from scalebook.files.data_file import DataFile
-from scalebook.files.locations import Location
 from scalebook.parallel.cluster import on_cluster
 from scalebook.parallel.threads import Execution, in_order
 from scalebook.sources.batch import Batch
 from scalebook.sources.contract import Contract
-from scalebook.sources.formats import open_table
-from scalebook.sources.input import Input
-from scalebook.sources.table import Selection
+from scalebook.sources.input import Input, Piece
+from scalebook.sources.source import Part, versions_of
+from scalebook.sources.table import Selection, loaded
 from scalebook.sources.tasks import Inputs, Task, batches, grouped, share, task_rows
 
 Result = TypeVar("Result")
-Digests = Callable[[], dict[Location, str]]  # It waits for the files' digests.
+Digests = Callable[[], dict[Part, str]]  # It waits for the parts' digests.
 _SMALL_BYTES = 2**24  # Digesting so many takes less time than importing joblib.
 
 
@@ -69,25 +65,34 @@ def cluster_tasks(
     rows: int,
     scheduler: str,
     keep_text: bool = False,
-) -> list[Callable[[], list[Result]]]:
-    """Calls that a worker can make, since each opens its own files."""
-    if not source.files:
-        raise ConfigError(
-            "a cluster's workers read files, and this data is a frame", "Write it to Parquet first."
-        )
+) -> Iterable[Callable[[], list[Result]]]:
+    """Calls that a worker can make. It opens its own files, and is sent any other rows."""
+    if not (source.parts and all(part.is_portable for part in source.parts)):
+        tasks = source.tasks(columns, rows, keep_text=keep_text)
+        return (partial(_run, function, [list(map(_loaded, task))]) for task in tasks)
     reader = _Reader(source.inputs[0].contract, source.inputs[0].reading, columns, rows, keep_text)
     return [partial(reader.run, function, work) for work in _assignments(source, reader, scheduler)]
 
 
+def _loaded(piece: Piece) -> Piece:
+    chunk = piece.chunk
+    return replace(piece, chunk=loaded(chunk.load(), chunk.places, whole=chunk.whole, passed=chunk.passed))
+
+
+def _run(function: Callable[[Task], Result], tasks: Iterable[Task]) -> list[Result]:
+    with threadpool_limits(1, "blas"):
+        return [function(task) for task in tasks]
+
+
 @contextmanager
-def digests_of(files: Sequence[DataFile], execution: Execution) -> Iterator[Digests]:
+def digests_of(parts: Sequence[Part], execution: Execution) -> Iterator[Digests]:
     """Large files are digested beside the caller's work. Leaving abandons that, so refusals stay quick."""
-    if execution.scheduler:
-        yield partial(_digests_from_cluster, files, execution.scheduler)
+    if execution.scheduler and all(part.is_portable for part in parts):
+        yield partial(_digests_from_cluster, parts, execution.scheduler)
         return
-    stop = threading.Event()
-    digest_all = partial(_digests, files, stop)
-    if sum(file.state[0] for file in files) < _SMALL_BYTES:
+    known = digest.Digests()
+    digest_all = partial(versions_of, parts, known)
+    if sum(part.state[0] for part in parts) < _SMALL_BYTES:
         yield digest_all
         return
     from scalebook.parallel.pool import on_threads
@@ -97,23 +102,19 @@ def digests_of(files: Sequence[DataFile], execution: Execution) -> Iterator[Dige
         try:
             yield cache(partial(next, results))
         finally:
-            stop.set()
+            known.stop.set()
 
 
-def _digests(files: Sequence[DataFile], stop: threading.Event) -> dict[Location, str]:
-    return {file.path: digest.of_file(file.path, stop) for file in files}
-
-
-def _digests_from_cluster(files: Sequence[DataFile], scheduler: str) -> dict[Location, str]:
-    with on_cluster(digest.of_file, [file.from_anywhere().path for file in files], scheduler) as digests:
-        return dict(zip([file.path for file in files], digests, strict=True))
+def _digests_from_cluster(parts: Sequence[Part], scheduler: str) -> dict[Part, str]:
+    with on_cluster(call, [part.for_worker().digest for part in parts], scheduler) as digests:
+        return dict(zip(parts, digests, strict=True))
 
 
 @dataclass(frozen=True)
 class _Assignment:
     """Tasks that one worker cuts from the files for itself."""
 
-    files: list[DataFile]
+    parts: list[Part]
     first_row: int
     only_task: int | None = None
 
@@ -126,43 +127,39 @@ class _Reader:
     rows: int
     keep_text: bool
 
-    def _open(self, file: DataFile) -> Input:
-        return Input(open_table(file, self.contract, self.reading), self.contract, self.reading, file)
-
-    def sizes(self, source: Input | DataFile) -> list[tuple[int, int]]:
+    def sizes(self, source: Input | Part) -> list[tuple[int, int]]:
         """Each chunk's rows, and its share of a task."""
-        opened = source if isinstance(source, Input) else self._open(source)
+        opened = source if isinstance(source, Input) else source.open(self.contract, self.reading)
         chunks = opened.chunks(Selection(self.columns, self.rows))
         return [(len(chunk.places), share(opened.table, chunk, self.rows)) for chunk in chunks]
 
     def run(self, function: Callable[[Task], Result], assignment: _Assignment) -> list[Result]:
-        inputs = Inputs([self._open(file) for file in assignment.files])
+        inputs = Inputs([part.open(self.contract, self.reading) for part in assignment.parts])
         tasks = inputs.tasks(self.columns, self.rows, assignment.first_row, self.keep_text)
         if assignment.only_task is not None:
             tasks = islice(tasks, assignment.only_task, assignment.only_task + 1)
-        with threadpool_limits(1, "blas"):
-            return [function(task) for task in tasks]
+        return _run(function, tasks)
 
 
 def _assignments(source: Inputs, reader: _Reader, scheduler: str) -> list[_Assignment]:
-    files = [file.from_anywhere() for file in source.files]
+    parts = [part.for_worker() for part in source.parts]
     seekable = [opened.table.seeks(reader.rows) for opened in source.inputs]
     # Row numbers run over all files, so workers first count the rows of those whose footer does not tell.
-    streamed = [file for file, can_seek in zip(files, seekable, strict=True) if not can_seek]
+    streamed = [part for part, can_seek in zip(parts, seekable, strict=True) if not can_seek]
     streamed_sizes: list[list[tuple[int, int]]] = []
     if streamed:
         with on_cluster(reader.sizes, streamed, scheduler) as results:
             streamed_sizes = list(results)
     shares: list[tuple[_Assignment, int]] = []
     first_row = 0
-    for opened, file, can_seek in zip(source.inputs, files, seekable, strict=True):
+    for opened, part, can_seek in zip(source.inputs, parts, seekable, strict=True):
         sizes = reader.sizes(opened) if can_seek else streamed_sizes.pop(0)
         if can_seek and len(sizes) > 1:
-            shares += [(_Assignment([file], first_row, index), reader.rows) for index in range(len(sizes))]
+            shares += [(_Assignment([part], first_row, index), reader.rows) for index in range(len(sizes))]
         elif sizes:
-            shares.append((_Assignment([file], first_row), sum(taken for _, taken in sizes)))
+            shares.append((_Assignment([part], first_row), sum(taken for _, taken in sizes)))
         first_row += sum(rows for rows, _ in sizes)
     return [
-        replace(group[0], files=[assignment.files[0] for assignment in group])
+        replace(group[0], parts=[assignment.parts[0] for assignment in group])
         for group in grouped(shares, reader.rows)
     ]

@@ -1,14 +1,17 @@
 """What a job needs of the place that its rows come from."""
 
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from scalebook.config import Reading
 from scalebook.errors import ScalebookError
+from scalebook.files.data_file import DataFile
 from scalebook.files.digest import Digests
+from scalebook.parallel.threads import in_order
 from scalebook.sources.contract import Contract
 from scalebook.sources.input import Input
 from scalebook.sources.table import Table
@@ -23,9 +26,19 @@ class Part(ABC):
     origin: str  # its full address
 
     @property
-    def keys(self) -> Collection[str]:
+    def keys(self) -> Mapping[str, str | None]:
         """The columns whose values are in its address."""
-        return ()
+        return {}
+
+    @property
+    def state(self) -> tuple[int, ...]:
+        """Its size in bytes where that is known, then whatever else changes when its rows do."""
+        raise NotImplementedError
+
+    @property
+    def is_portable(self) -> bool:
+        """Can a cluster's worker open it? If not, this process reads it and sends the rows."""
+        return False
 
     @property
     def is_slow_to_open(self) -> bool:
@@ -33,6 +46,13 @@ class Part(ABC):
 
     @abstractmethod
     def open(self, contract: Contract, reading: Reading) -> Input: ...
+
+    def digest(self, stop: threading.Event | None = None) -> str:
+        """A SHA-256 that changes when its rows do. Once `stop` is set, it need not be right."""
+        raise NotImplementedError
+
+    def expect(self) -> None:  # noqa: B027
+        """It will be read soon. A table fetches all of the partitions that it expects in one query."""
 
     def own_version(self) -> dict[str, Any]:
         """For the ledger: the version that its table or its bucket gives it."""
@@ -87,14 +107,18 @@ class Partition:
 class Source(ABC):
     label: str  # as the user wrote it
     warnings: Sequence[str] = ()
+    files: Sequence[DataFile] = ()  # the plain files that it reads
 
     @abstractmethod
     def partitions(self, rename: Callable[[str], str] | None = None) -> list[Partition]:
         """`rename` gives a part's name in the data set that it goes to, from its name in this one."""
 
-    @abstractmethod
-    def versions(self, parts: Sequence[Part], digests: Digests) -> dict[Part, str]:
-        """For each part, a SHA-256 that changes when its rows do."""
+    def sound_parts(self) -> list[Part]:
+        """For work that needs all of the rows, and so cannot hold some back."""
+        parts = [part for partition in self.partitions() for part in partition.parts]
+        if not parts:
+            raise self.emptiness()
+        return sorted(parts, key=lambda part: part.label)
 
     @abstractmethod
     def covers(self, origin: str) -> bool:
@@ -107,6 +131,23 @@ class Source(ABC):
     @abstractmethod
     def emptiness(self) -> ScalebookError:
         """What to say if it has no parts at all."""
+
+
+def versions_of(parts: Sequence[Part], digests: Digests) -> dict[Part, str]:
+    """Each part's digest. Only those that are not remembered are read."""
+    known = {part: digests.recall(part.origin, part.state) for part in parts}
+    unknown = [part for part, sha256 in known.items() if sha256 is None]
+    for part in unknown:
+        part.expect()
+    with in_order(lambda part: part.digest(digests.stop), unknown, digests.workers) as results:
+        for part, sha256 in zip(unknown, results, strict=True):
+            digests.note(part.origin, part.state, sha256)
+            known[part] = sha256
+    return {part: str(sha256) for part, sha256 in known.items()}
+
+
+def as_one_partition(parts: Sequence[Part]) -> Partition:
+    return Partition(parts[0].name, parts[0].label, parts[0].origin, tuple(parts))
 
 
 @contextmanager

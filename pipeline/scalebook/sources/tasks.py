@@ -4,24 +4,22 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
-from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
 from scalebook.config import Reading
-from scalebook.files.data_file import DataFile
 from scalebook.parallel.threads import in_order
 from scalebook.sources.batch import Batch
 from scalebook.sources.contract import Contract
-from scalebook.sources.formats import open_table
 from scalebook.sources.input import Input, Piece, joined
+from scalebook.sources.source import Part
 from scalebook.sources.table import Chunk, Selection, Table
 
 # About 64 MB of Float64 per task: large enough to hide Python's overhead, small enough for flat memory.
 _TASK_CELLS = 2**23
 _TASK_ROWS = 2**17
-_DOWNLOADS_AT_ONCE = 8
+_OPENED_AT_ONCE = 8
 Task = list[Piece]
 Item = TypeVar("Item")
 
@@ -64,23 +62,17 @@ def grouped(items: Iterable[tuple[Item, int]], room: int) -> Iterator[list[Item]
 @dataclass(frozen=True)
 class Inputs:
     inputs: list[Input]
+    parts: Sequence[Part] = ()  # that the inputs were opened from. A frame has none.
 
     @classmethod
-    def of_files(cls, files: Sequence[DataFile], contract: Contract, reading: Reading) -> "Inputs":
-        def opened(file: DataFile) -> Input:
-            return Input(open_table(file, contract, reading), contract, reading, file)
-
-        is_remote = len(files) > 1 and not isinstance(files[0].path, Path)
-        with in_order(opened, files, _DOWNLOADS_AT_ONCE if is_remote else 1) as inputs:
-            return cls(list(inputs))
+    def of_parts(cls, parts: Sequence[Part], contract: Contract, reading: Reading) -> "Inputs":
+        threads = _OPENED_AT_ONCE if len(parts) > 1 and parts[0].is_slow_to_open else 1
+        with in_order(lambda part: part.open(contract, reading), parts, threads) as inputs:
+            return cls(list(inputs), parts)
 
     @classmethod
     def of_table(cls, table: Table, contract: Contract, reading: Reading) -> "Inputs":
         return cls([Input(table, contract, reading)])
-
-    @property
-    def files(self) -> list[DataFile]:
-        return [opened.file for opened in self.inputs if opened.file]
 
     @cached_property
     def height(self) -> int | None:

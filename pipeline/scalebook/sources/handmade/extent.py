@@ -58,7 +58,7 @@ def first_note(batch: Batch, empty: Mask, numeric: Sequence[str]) -> int:
         # A record may lack its numbers too, so the first note must stand out from the cells above it.
         above, words = batch.column(name).head(row).cast(pl.String), len(text.split())
         announced = bool(re.match(_NOTE, text)) and not above.str.contains(_NOTE).any()
-        if not np.isnan(numbers(batch.pick(np.array([row])).apart(), numeric)[0]).all():
+        if not np.isnan(numbers(batch.pick(np.array([row])).without_faults(), numeric)[0]).all():
             if not (is_sure and announced):
                 break
             raise DataError(
@@ -93,7 +93,7 @@ def is_units_row(top: Batch, numeric: Sequence[str], reading: Reading) -> bool:
     first = int(top.positions()[0])
     if len(top) < 2 or any(str(cell).strip()[:1].isdigit() for cell in top.frame.row(first)):
         return False
-    top = top.apart()
+    top = top.without_faults()
     values = numbers(top, numeric)[0]
     words = [fault.column for fault in top.faults if list(fault.rows) == [first]]
     if not words or not np.isnan(values[:, 0]).all():

@@ -88,7 +88,7 @@ def may_have_totals(batch: Batch, numeric: Sequence[str], first: bool, last: boo
 
     def columns_led(rows: Integers) -> int:
         """In how many columns the first of these rows has the largest number."""
-        sizes = np.nan_to_num(np.abs(numbers(batch.pick(rows).apart(), numeric)[0]))
+        sizes = np.nan_to_num(np.abs(numbers(batch.pick(rows).without_faults(), numeric)[0]))
         return int((sizes[:, 0] > sizes[:, 1:].max(axis=1)).sum())
 
     top = np.arange(min(len(batch), 200))
