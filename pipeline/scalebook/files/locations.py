@@ -19,7 +19,12 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 Location = Path | Remote
+_TABLE_PREFIXES = ("delta:", "iceberg:", "postgresql://", "postgres://", "duckdb:")
 FilesByPath = Mapping[str, Location]  # files, by their paths within a folder
+
+
+def is_table_address(text: object) -> bool:
+    return isinstance(text, str) and text.startswith(_TABLE_PREFIXES)
 
 
 def locate(text: PathText | Remote, folder: Location = Path()) -> Location:
@@ -28,8 +33,14 @@ def locate(text: PathText | Remote, folder: Location = Path()) -> Location:
     if not isinstance(text, str | os.PathLike):
         raise ConfigError(
             f"expected a path, not {type(text).__name__}",
-            "Jobs work on files. For a frame, use the artifact's own methods, "
+            "Only a job's input can be a frame. To get a frame back, use the artifact's own methods, "
             "such as artifact.predict(frame).",
+        )
+    if is_table_address(text):
+        # The address is not repeated, since it may hold a password.
+        raise ConfigError(
+            f"this needs a file or a folder, and was given a {str(text).partition(':')[0]} table",
+            "Only a job's rows can come from a table, or go to one with transform and predict.",
         )
     scheme, is_url, key = os.fspath(text).partition("://")
     if is_url:
@@ -43,12 +54,6 @@ def locate(text: PathText | Remote, folder: Location = Path()) -> Location:
             )
         return _remote(folder.scheme, posixpath.normpath(f"{folder.bucket}/{joined}"))
     return local_path(text, folder if isinstance(folder, Path) else Path())
-
-
-def path_text(text: PathText) -> str:
-    """As it was written, once it is known to be a path or an address."""
-    locate(text)
-    return os.fspath(text)
 
 
 def _remote(scheme: str, address: str) -> Remote:

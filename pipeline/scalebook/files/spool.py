@@ -41,7 +41,13 @@ class Spool(Generic[Item]):
     def __iter__(self) -> Iterator[Item]:
         return map(self.get, range(len(self)))
 
-    def append(self, item: Item) -> None:
+    def append(self, item: Item) -> int:
+        """Gives the item's index. This is safe to call from any thread."""
+        with self._lock:
+            self._keep(item)
+            return len(self) - 1
+
+    def _keep(self, item: Item) -> None:
         buffers: list[pickle.PickleBuffer] = []
         pickled = pickle.dumps(item, protocol=5, buffer_callback=buffers.append)
         sizes = [buffer.raw().nbytes for buffer in buffers]
@@ -68,9 +74,8 @@ class Spool(Generic[Item]):
         assert self._file is not None
         pickled, start, sizes = self._spilled[index - len(self._kept)]
         buffers = [pa.allocate_buffer(size) for size in sizes]
-        with self._lock:
-            self._file.seek(start)
-            for buffer in buffers:
-                self._file.readinto(buffer)  # type: ignore[attr-defined]
+        for buffer in buffers:
+            # Reading at an offset needs no lock, so threads do not wait for each other.
+            start += os.preadv(self._file.fileno(), [buffer], start)
         item: Item = pickle.loads(pickled, buffers=buffers)
         return item

@@ -10,7 +10,7 @@ from scalebook.config import Reading
 from scalebook.errors import InputOutputError, ScalebookError, file_access
 from scalebook.files import digest
 from scalebook.files.data_file import DataFile, keys_in, partition_of
-from scalebook.files.locations import Location, drop_copy, is_there, locate, state_of, version_of
+from scalebook.files.locations import Location, drop_copy, is_table_address, is_there, locate, state_of, version_of
 from scalebook.phrases import listed
 from scalebook.sources.contract import Contract
 from scalebook.sources.formats import open_table
@@ -83,6 +83,9 @@ class FileSource(Source):
             # A file counts once, unless links put it in two partitions.
             distinct.setdefault((file.real, *(file.keys.values() if is_link else ())), file)
         self.files = sorted(distinct.values(), key=lambda file: file.location)
+        if len(self.scans) == 1:
+            self.place, self.outer_keys = self.scans[0].where, self.scans[0].outer_keys
+            self.is_one_file = any(file.inner is None for file in self.files)
         if hidden := [searched.prefix + name for searched in self.scans for name in searched.hidden]:
             self.warnings = [f"names that start with _ or . are not data, so this skipped {listed(hidden)}"]
 
@@ -120,8 +123,9 @@ class FileSource(Source):
         for searched in self.scans:
             for file in sorted(searched.files, key=lambda file: file.location):
                 if id(file) in distinct:
-                    part = FilePart.of(file, rename(str(file.inner)) if rename else "")
-                    parts[partition_for(searched, file.inner or "", part.origin)].append(part)
+                    inner = file.inner or (file.path.name if rename else "")
+                    part = FilePart.of(file, rename(inner) if rename else "")
+                    parts[partition_for(searched, inner, part.origin)].append(part)
             for inner, trouble in searched.troubles.items():
                 name = partition_for(searched, inner, f"{searched.real_root}/{inner}")
                 partitions[name] = replace(partitions[name], trouble=trouble)
@@ -136,4 +140,9 @@ class FileSource(Source):
     def has_lost(self, origin: str) -> bool:
         # A Delta table keeps the files that it no longer lists.
         was_searched_for = any(searched.matches(origin) for searched in self.scans)
-        return was_searched_for or not is_there(locate(origin), as_folder=False)
+        return was_searched_for or is_gone(origin)
+
+
+def is_gone(origin: str) -> bool:
+    """Of a part that another source delivered. No table is asked, so its rows count as still there."""
+    return not is_table_address(origin) and not is_there(locate(origin), as_folder=False)

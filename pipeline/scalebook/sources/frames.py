@@ -20,6 +20,12 @@ def is_null(value: object) -> bool:
     return value is None or (pandas is not None and (value is pandas.NA or value is pandas.NaT))
 
 
+def is_frame(data: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    kinds = (pl.DataFrame, pl.LazyFrame, pa.Table, pa.RecordBatch, *([pandas.DataFrame] if pandas else []))
+    return isinstance(data, kinds)
+
+
 def _wrapped(frame: Any) -> Any:
     import narwhals
 

@@ -54,6 +54,7 @@ class Input:
         self.schema = dict(zip(self.name_of.values(), headers.values(), strict=True))
         self.constants = {self.name_of[header]: value for header, value in implied.items()}
         self.from_path = [self.name_of[header] for header in implied if header in keys]
+        self.from_path += [self.name_of[header] for header in table.keys]
         # Text that may be parsed as numbers. In a typed format, text where a number belongs is a mistake.
         self.cells = {
             name
@@ -78,6 +79,13 @@ class Input:
     def under(self, contract: Contract) -> "Input":
         """The same rows, for a contract with the same columns."""
         return Input(self.table, contract, self.reading, self.file)
+
+    def some_rows(self, table: Table, label: str) -> "Input":
+        """`table` has some of these records. Their cells are read as they are among all of the rows."""
+        some = Input(table, self.contract, self.reading)
+        some.label, some.cells, some.spelling, some.layout = label, self.cells, self.spelling, some
+        some.is_day_first = self.is_day_first  # type: ignore[method-assign]
+        return some
 
     @cached_property
     def _numeric(self) -> list[str]:

@@ -28,6 +28,12 @@ _HIVE = re.compile(r"(^|/)((delete_)?delta_[0-9]+_[0-9]+|base_[0-9]{7,})(_v?[0-9
 _TABLE_MARK = re.compile(rf"(^|/)(_delta_log|\.hoodie|_spark_metadata|metadata)/|{_HIVE.pattern}")
 
 
+class NotJustFilesError(DataError):
+    """A Delta table whose rows cannot be read from its files alone."""
+
+    table: Location
+
+
 class DeltaFile(NamedTuple):
     path: Location
     name: str  # under its partition's key=value folders, wherever it is stored
@@ -57,6 +63,8 @@ def refuse_tables(folder: Location, names: Iterable[str]) -> None:
                 "whose files may include stale or deleted rows",
                 "Name the table's own folder."
                 if kinds[0] == "Delta"
+                else "Name it by its catalog, as iceberg:CATALOG/NAMESPACE.TABLE."
+                if kinds[0] == "Iceberg"
                 else "Export it as Parquet, or as a Delta table.",
             )
 
@@ -114,11 +122,13 @@ def delta_files(folder: Location, version: int | None) -> Iterator[DeltaFile]:
         problem = f"{folder} is not a readable Delta table: {str(error).splitlines()[0]}"
         raise DataError(problem, "Repair its log, or export it as Parquet.") from None
     if renamed or masked:
-        raise DataError(
+        refusal = NotJustFilesError(
             f"{folder} uses Delta's {'column mapping' if renamed else 'deletion vectors'}, "
             "so its files alone are not the table",
-            "Rewrite the table without that feature, or export it as Parquet.",
+            f"Name the whole table, as delta:{folder}, and choose its rows with where.",
         )
+        refusal.table = folder
+        raise refusal
     nulls = {name: pl.Series(name, [None], dtype) for name, dtype in columns.items()}
     for row, name in enumerate(map(unquote, actions["path"])):
         values = {

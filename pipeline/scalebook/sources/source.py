@@ -11,6 +11,7 @@ from scalebook.config import Reading
 from scalebook.errors import ScalebookError
 from scalebook.files.data_file import DataFile
 from scalebook.files.digest import Digests
+from scalebook.files.locations import Location
 from scalebook.parallel.threads import in_order
 from scalebook.sources.contract import Contract
 from scalebook.sources.input import Input
@@ -108,6 +109,9 @@ class Source(ABC):
     label: str  # as the user wrote it
     warnings: Sequence[str] = ()
     files: Sequence[DataFile] = ()  # the plain files that it reads
+    place: Location | None = None  # the file, folder or glob that holds its rows
+    outer_keys: Mapping[str, str | None] = {}  # those in its own address, as in `in/day=1`
+    is_one_file = False
 
     @abstractmethod
     def partitions(self, rename: Callable[[str], str] | None = None) -> list[Partition]:

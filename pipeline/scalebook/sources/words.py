@@ -4,6 +4,7 @@ The lists beside outputs keep hashes that are made of these words, so nothing he
 """
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -85,9 +86,14 @@ def _text_words(cells: pl.Series) -> Words:
 
 def sha256_of(texts: pl.Series) -> NDArray[np.uint8]:
     """A row of 32 bytes for each text."""
-    keys = stringzilla.Strs(texts.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest()), view=True)
-    digests = np.empty((len(texts), 32), np.uint8)
-    for start in range(0, len(texts), _TEXTS_AT_ONCE):
+    return sha256_of_cells(texts.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest()))
+
+
+def sha256_of_cells(cells: Any) -> NDArray[np.uint8]:
+    """The same for an Arrow array of texts or of bytes."""
+    keys = stringzilla.Strs(cells, view=True)
+    digests = np.empty((len(cells), 32), np.uint8)
+    for start in range(0, len(cells), _TEXTS_AT_ONCE):
         some = keys[start : start + _TEXTS_AT_ONCE]
         stringzilla.Sha256s(len(some)).update(some).digest(out=digests[start : start + len(some)])
     return digests

@@ -1,0 +1,72 @@
+"""Choose the source for an address, or for a frame."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from scalebook.config import Reading
+from scalebook.errors import ConfigError, InputOutputError
+from scalebook.files.locations import Location, is_table_address, locate
+from scalebook.sources import frames, lakes
+from scalebook.sources.contract import Contract
+from scalebook.sources.file_source import FileSource
+from scalebook.sources.source import Source
+from scalebook.tables.addresses import table_at
+
+
+@dataclass(frozen=True)
+class Opener:
+    stack: ExitStack  # A table stays open, and its rows are kept, until this closes.
+    folder: Location = Path()  # where relative paths start
+    partition_by: Sequence[str] = ()
+    order_by: Sequence[str] = ()  # for a database
+    workers: int | None = None
+
+    def addresses(self, addresses: Sequence[str], version: int | None = None) -> Source:
+        """Files, folders and globs, or one table. `version` is that of a table in a lake."""
+        if not any(map(is_table_address, addresses)):
+            try:
+                return FileSource(addresses, self.folder, version)
+            except lakes.NotJustFilesError as refusal:
+                if len(addresses) > 1 or locate(addresses[0], self.folder).resolve() != refusal.table:
+                    raise
+                addresses = [f"delta:{addresses[0]}"]
+        if len(addresses) > 1:
+            raise ConfigError(
+                "a table is a source by itself, and cannot be listed with others",
+                "Name one table. In a database, a view can join several.",
+            )
+        return self._table(addresses[0], version)
+
+    def _table(self, address: str, version: int | None) -> Source:
+        from scalebook.sources.table_source import TableSource
+
+        table = table_at(address, self.folder)
+        snapshot = self.stack.enter_context(table.snapshot(self.partition_by, version))
+        if snapshot is None:
+            raise InputOutputError(f"there is no table at {address}", "Check the address, or wait for the data.")
+        source = TableSource(snapshot, address, table.address, self.stack, self.order_by, self.workers)
+        source.place = table.place
+        return source
+
+    def frame(self, data: Any) -> Source:
+        from scalebook.sources.streams import StreamSnapshot
+        from scalebook.sources.table_source import TableSource
+
+        return TableSource(StreamSnapshot(data), frames.NAME, frames.NAME, self.stack, workers=self.workers)
+
+    def job_input(self, given: Any, contract: Contract, reading: Reading) -> Source:
+        """A path, an address or a frame, with the partitions that the job asks for."""
+        is_address = isinstance(given, str | os.PathLike)
+        source = self.addresses([os.fspath(given)]) if is_address else self.frame(given)
+        if not self.partition_by:
+            return source
+        wanted = set(self.partition_by)
+        if all(partition.keys.keys() == wanted for partition in source.partitions()):
+            return source
+        from scalebook.sources.regrouped import RegroupedSource
+
+        return RegroupedSource(source, self.partition_by, contract, reading, self.stack)

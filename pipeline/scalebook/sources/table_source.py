@@ -1,0 +1,140 @@
+"""A table in a lake or a database as a source. Each of its partitions is one part.
+
+A partition is fetched at most once, into a spool. So every pass sees the same rows in the same order, and the
+table is spared all passes but one.
+"""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from scalebook.config import Reading
+from scalebook.errors import InputOutputError, ScalebookError
+from scalebook.files import digest
+from scalebook.files.data_file import keys_in, partition_of
+from scalebook.files.spool import Spool
+from scalebook.parallel.threads import in_order
+from scalebook.sources.contract import Contract
+from scalebook.sources.file_source import is_gone
+from scalebook.sources.input import Input
+from scalebook.sources.row_digest import RowTotal, hashes_of
+from scalebook.sources.source import Part, Partition, Source
+from scalebook.sources.spooled import MEMORY, PackedRun, SpooledRows, SpooledTable
+from scalebook.tables.partitions import keys_of, partition_address
+from scalebook.tables.stored import Rows, Snapshot
+
+_FILE_NAME = "part-0.parquet"  # of a partition's rows, in a folder
+
+
+class _Fetcher:
+    def __init__(self, snapshot: Snapshot, order_by: Sequence[str], workers: int | None, spool: Spool[Any]) -> None:
+        self.snapshot, self._order_by, self._workers, self._spool = snapshot, order_by, workers, spool
+        self.fingerprints = snapshot.fingerprints()
+        self.expected: set[str] = set()
+        self._fetched: dict[str, tuple[SpooledRows, RowTotal]] = {}
+        self._failure: ScalebookError | None = None
+        self._lock = threading.Lock()
+
+    def fetched(self, partition: str, stop: threading.Event | None = None) -> tuple[SpooledRows, RowTotal]:
+        if partition not in self._fetched:
+            with self._lock:
+                if self._failure:
+                    raise self._failure
+                try:
+                    if partition not in self._fetched:
+                        self._fetch({partition, *self.expected.copy()} - self._fetched.keys(), stop)
+                except ScalebookError as error:
+                    self._failure = error
+                    raise
+        return self._fetched[partition]
+
+    def _fetch(self, partitions: set[str], stop: threading.Event | None) -> None:
+        rows = {partition: SpooledRows(self._spool) for partition in partitions}
+        totals: dict[str, RowTotal] = defaultdict(RowTotal)
+        wanted = None if partitions == self.fingerprints.keys() else partitions
+        with in_order(_packed_and_totalled, self.snapshot.read(wanted, self._order_by), self._workers) as runs:
+            for partition, packed, total in runs:
+                if stop and stop.is_set():
+                    raise InputOutputError("the job ended while a table was being read")
+                rows[partition].extend(packed)
+                totals[partition] = totals[partition].merge(total)
+        self._fetched |= {partition: (rows[partition], totals[partition]) for partition in partitions}
+
+
+def _packed_and_totalled(run: tuple[str, Rows]) -> tuple[str, list[PackedRun], RowTotal]:
+    partition, rows = run
+    return partition, PackedRun.all_of(rows), RowTotal.of(hashes_of(rows))
+
+
+@dataclass(frozen=True, eq=False)
+class PartitionPart(Part):
+    partition: str  # its name in the table
+    fetcher: _Fetcher
+
+    @property
+    def keys(self) -> Mapping[str, str | None]:
+        return keys_of(self.partition)
+
+    @property
+    def state(self) -> tuple[int, ...]:
+        return 0, int(digest.of_value(self.fetcher.fingerprints[self.partition])[:32], 16)
+
+    def expect(self) -> None:
+        self.fetcher.expected.add(self.partition)
+
+    def open(self, contract: Contract, reading: Reading) -> Input:
+        self.expect()
+        table = SpooledTable(self.label, self.fetcher.snapshot.schema, list(self.keys), self.rows)
+        return Input(table, contract, reading)
+
+    def rows(self) -> SpooledRows:
+        return self.fetcher.fetched(self.partition)[0]
+
+    def digest(self, stop: threading.Event | None = None) -> str:
+        return self.fetcher.fetched(self.partition, stop)[1].sha256
+
+    def own_version(self) -> dict[str, Any]:
+        version = self.fetcher.snapshot.version
+        return {} if version is None else {"version": str(version)}
+
+
+class TableSource(Source):
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        label: str,
+        address: str,
+        stack: ExitStack,
+        order_by: Sequence[str] = (),
+        workers: int | None = None,
+    ) -> None:
+        """Its rows stay until the stack closes."""
+        self.label, self._address = label, address
+        self._fetcher = _Fetcher(snapshot, order_by, workers, stack.enter_context(Spool[Any](MEMORY)))
+
+    def partitions(self, rename: Callable[[str], str] | None = None) -> list[Partition]:
+        return list(map(partial(self._partition, rename), sorted(self._fetcher.fingerprints)))
+
+    def _partition(self, rename: Callable[[str], str] | None, partition: str) -> Partition:
+        label, origin = partition_address(self.label, partition), partition_address(self._address, partition)
+        inner = f"{partition}/{_FILE_NAME}".removeprefix("/")
+        name = rename(inner) if rename else inner
+        part = PartitionPart(name if rename else label, label, origin, partition, self._fetcher)
+        return Partition(
+            partition_of(name) if rename else label, label, origin, (part,), keys_in(name), is_whole=True
+        )
+
+    def covers(self, origin: str) -> bool:
+        return True
+
+    def has_lost(self, origin: str) -> bool:
+        if origin == self._address or origin.startswith(f"{self._address}#"):
+            return True
+        return is_gone(origin)
+
+    def emptiness(self) -> ScalebookError:
+        return InputOutputError(f"{self.label} has no rows", "Check the address, or wait for the data.")
