@@ -1,21 +1,19 @@
 """The programs that run what scalebook exports: four SQL engines and a spreadsheet."""
 
-import glob
 import io
 import os
-import shutil
 import sqlite3
 import subprocess
 import tempfile
 from contextlib import closing
-from pathlib import Path
 
 import duckdb
 import openpyxl
 import polars as pl
 
 from scalebook.reports.files import render
-from support import free_port, package, program, require, write
+from support import package, program, write
+from warehouses import postgres_connection, postgres_server
 
 
 def inserted(database, frame, placeholder):
@@ -55,38 +53,8 @@ def sqlite_engine():
 
 
 def postgres_engine():
-    package("psycopg")
-    import psycopg
-
-    programs = Path(
-        require(
-            max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=shutil.which("initdb")), "PostgreSQL"
-        )
-    ).parent
-    # PostgreSQL will not run as root.
-    owner, port = "postgres" if os.geteuid() == 0 else None, free_port()
-    with tempfile.TemporaryDirectory() as folder:
-        if owner:
-            shutil.chown(folder, owner)
-
-        def run(name, *arguments):
-            subprocess.run(
-                [programs / name, "-D", "data", *arguments],
-                user=owner,
-                cwd=folder,
-                check=True,
-                stdout=subprocess.DEVNULL,
-            )
-
-        run("initdb", "-U", "test", "-A", "trust", "-E", "UTF8", "--no-sync", "--no-locale")
-        run("pg_ctl", "-w", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k ''", "start")
-        try:
-            with psycopg.connect(
-                host="127.0.0.1", port=port, user="test", dbname="postgres", autocommit=True
-            ) as database:
-                yield lambda frame, sql: inserted(database, frame, "%s") or database.execute(sql).fetchall()
-        finally:
-            run("pg_ctl", "-w", "-m", "immediate", "stop")
+    with postgres_server() as port, postgres_connection(port) as database:
+        yield lambda frame, sql: inserted(database, frame, "%s") or database.execute(sql).fetchall()
 
 
 def spark_engine():

@@ -74,8 +74,11 @@ _EXTRAS = {
     "aws": "boto3",
     "dask": '"dask[distributed]"',
     "delta": "deltalake",
+    "duckdb": "duckdb",
     "feast": "feast",
+    "iceberg": '"pyiceberg[pyarrow,pyiceberg-core]"',
     "openlineage": "openlineage-python",
+    "postgres": "adbc-driver-postgresql",
     "sklearn": "scikit-learn",
 }
 

@@ -10,8 +10,12 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
+from scalebook.files.locations import Location
+
 Schema = Any  # a pyarrow.Schema
 Rows = Any  # a pyarrow.Table
+
+RUN_ROWS = 2**17  # the most that `read` gives at a time
 
 
 class Snapshot(ABC):
@@ -34,14 +38,15 @@ class Snapshot(ABC):
     ) -> Iterator[tuple[str, Rows]]:
         """Runs of rows, each with its partition's name, in one pass and in flat memory. None is for all.
 
-        A lake's snapshot always gives a partition's rows in the same order, and ignores `order_by`. A database
-        sorts them by those columns and then by all others, or else gives them as it stores them.
+        A lake's snapshot always gives a partition's rows in the same order, and ignores `order_by`. A
+        database sorts them by those columns and then by all others, or else gives them as it stores them.
+        Asking a database's snapshot for anything else ends a read that is under way.
         """
 
 
 @dataclass(frozen=True)
 class Change:
-    """Delete some partitions and add rows. Either the rows are all in those partitions, or none is deleted."""
+    """Delete some partitions and add rows. The rows are all in those partitions, unless none is deleted."""
 
     schema: Schema  # The rows have exactly this, which is the table's own if it exists.
     keys: tuple[str, ...]
@@ -64,6 +69,7 @@ class StoredTable(ABC):
 
     address: str  # in full and in one spelling, without credentials
     has_own_partitions: bool  # If not, a partition is a value of the columns that a job names.
+    place: Location | None = None  # a Delta table's folder, or a DuckDB file
 
     @abstractmethod
     def snapshot(
