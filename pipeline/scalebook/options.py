@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ParamSpec, TypedDict, TypeVar, get_args, get_type_hints
 
 PathText = str | os.PathLike[str]
+# A job's rows: a path or a table's address, or else any frame or Arrow stream.
+JobInput = PathText | Any
 Parameters = ParamSpec("Parameters")
 Returned = TypeVar("Returned")
 
@@ -96,7 +98,14 @@ class GateOptions(ThresholdOptions, total=False):
     ]
 
 
-class FitOptions(StoreOptions, EntryOptions, ClusterOptions, RawOptions): ...
+class KeyOptions(TypedDict, total=False):
+    partition_by: Annotated[
+        Sequence[str] | str | None,
+        Flag("A partition is each value of this column. Repeat for more.", "COL", panel=_PARTITIONS),
+    ]
+
+
+class FitOptions(StoreOptions, EntryOptions, ClusterOptions, RawOptions, KeyOptions): ...
 
 
 class ImportOptions(StoreOptions, EntryOptions, ReadingOptions): ...
@@ -105,10 +114,10 @@ class ImportOptions(StoreOptions, EntryOptions, ReadingOptions): ...
 class AttachOptions(ImportOptions, AcceptOptions): ...
 
 
-class DriftOptions(StoreOptions, ThreadOptions, ThresholdOptions, ReadingOptions): ...
+class DriftOptions(StoreOptions, ThreadOptions, ThresholdOptions, ReadingOptions, KeyOptions): ...
 
 
-class DiffOptions(ThreadOptions, GateOptions, ReadingOptions): ...
+class DiffOptions(ThreadOptions, GateOptions, ReadingOptions, KeyOptions): ...
 
 
 class EvaluateOptions(StoreOptions, DiffOptions): ...

@@ -1,7 +1,8 @@
 """One schema for an output whose inputs differ."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
+from operator import itemgetter
 
 import polars as pl
 
@@ -11,13 +12,17 @@ from scalebook.sources.table import has_text
 
 
 def common_schema(inputs: Sequence[Input]) -> dict[str, pl.DataType]:
-    """Every column of any input, in a type that loses nothing where the inputs differ."""
-    # For each column and each of its types, the first input that has it so.
+    return common_of((opened.table.name, opened.schema) for opened in inputs)
+
+
+def common_of(schemas: Iterable[tuple[str, Mapping[str, pl.DataType]]]) -> dict[str, pl.DataType]:
+    """Every column of any schema, in a type that loses nothing where they differ. Each comes with a name."""
+    # For each column and each of its types, the first schema that has it so.
     first_with: dict[str, dict[pl.DataType, str]] = {}
-    for schema, alike in groupby(inputs, lambda opened: opened.schema):
-        first = next(alike)
+    for schema, alike in groupby(schemas, itemgetter(1)):
+        first, _ = next(alike)
         for name, dtype in schema.items():
-            first_with.setdefault(name, {}).setdefault(dtype, first.table.name)
+            first_with.setdefault(name, {}).setdefault(dtype, first)
     return {name: _common_type(name, dtypes) for name, dtypes in first_with.items()}
 
 

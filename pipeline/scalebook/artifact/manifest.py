@@ -30,7 +30,7 @@ class SourceFile(ManifestRecord):
     location: str
     sha256: str | None = None  # A frame has none.
     delta_version: int | None = None
-    version: str | None = None  # of an object, in a bucket that keeps versions
+    version: str | None = None  # of a table in a lake, or of an object in a bucket that keeps versions
 
 
 class Category(ManifestRecord):

@@ -1,6 +1,7 @@
 """Find the job, the constants and the training data behind a file, by the file's digest."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -10,7 +11,7 @@ from scalebook.design.checks import stamp_of
 from scalebook.errors import ConfigError, DataError, IntegrityError
 from scalebook.files import digest
 from scalebook.files.data_file import DataFile
-from scalebook.files.locations import Location, PathText, locate
+from scalebook.files.locations import Location, PathText, is_table_address, locate
 from scalebook.reports import facts
 from scalebook.results import Json, TraceResult
 from scalebook.running.job import Job, full_path
@@ -23,12 +24,9 @@ from scalebook.store.outputs import RecordedOutput, outputs_with
 _MOST_LISTED = 100  # of the jobs that wrote the same bytes, and of promotions
 
 
-def trace(job: Job, file: PathText) -> TraceResult:
+def trace(job: Job, file: PathText, partition: Sequence[str]) -> TraceResult:
     assert job.archive is not None
-    where = locate(file)
-    if isinstance(where, Path) and where.is_dir():
-        raise ConfigError(f"{where} is a folder", "Name one of its files.")
-    sha256 = digest.of_file(where)
+    where, sha256 = _address_and_digest(job.archive, file, partition)
     writes = (recorded for recorded in outputs_with(job.archive, [sha256]) if recorded.was_written)
     matches = list(islice(writes, _MOST_LISTED)) or _as_stored_artifact(job.archive, sha256)
     if not matches:
@@ -55,6 +53,21 @@ def trace(job: Job, file: PathText) -> TraceResult:
             **{key: described[key] for key in ("name", "rows", "sources", "parent", "constants")},
         },
     )
+
+
+def _address_and_digest(archive: Archive, file: PathText, partition: Sequence[str]) -> tuple[Location | str, str]:
+    if is_table_address(file):
+        from scalebook.audit.tables import digest_of_partition
+
+        return digest_of_partition(archive, str(file), partition)
+    where = locate(file)
+    if isinstance(where, Path) and where.is_dir():
+        is_delta = (where / "_delta_log").is_dir()
+        remedy = f"Name the table as delta:{where}." if is_delta else "Name one of its files."
+        raise ConfigError(f"{where} is a folder", remedy)
+    if partition:
+        raise ConfigError(f"--partition is for a table, and {where} is a file", "Leave it out.")
+    return where, digest.of_file(where)
 
 
 def _job_behind(match: RecordedOutput) -> Json:
@@ -107,14 +120,14 @@ def _superseded(archive: Archive, match: RecordedOutput) -> Json | None:
     return None
 
 
-def _unknown_file(archive: Archive, where: Location) -> IntegrityError:
+def _unknown_file(archive: Archive, where: Location | str) -> IntegrityError:
     claim = ""
-    if where.suffix.lower() in PARQUET + IPC:
+    if not isinstance(where, str) and where.suffix.lower() in PARQUET + IPC:
         with suppress(DataError):
             stamp = stamp_of(open_table(DataFile(where, str(where)), Contract(()), Reading()))
             claim = f", though its footer names artifact {stamp['artifact'][:12]}" if stamp else ""
     return IntegrityError(
-        f"no job in {archive.folder} wrote a file with the contents of {where}{claim}",
+        f"no job in {archive.folder} wrote {'rows' if isinstance(where, str) else 'a file'} with the contents of {where}{claim}",
         "It has been changed or rewritten since, or its job used another store or none. "
         "What `report` writes is not recorded.",
     )

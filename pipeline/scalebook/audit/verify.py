@@ -1,15 +1,18 @@
 """Check a store's ledger and artifacts, and on request its outputs and constants."""
 
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from scalebook.artifact.identity import RESTORE
 from scalebook.errors import ConfigError, IntegrityError, file_access
 from scalebook.files import digest
-from scalebook.files.locations import Location, PathText, is_within, locate
+from scalebook.files.locations import Location, PathText, is_table_address, is_within, locate
+from scalebook.tables.addresses import table_at
+from scalebook.tables.partitions import partition_address, split_partition
 from scalebook.parallel.threads import in_order
 from scalebook.phrases import listed
 from scalebook.results import Json, VerifyResult
@@ -43,8 +46,7 @@ def verify(
                 f"before the last one's {entry['after']}"
             )
         if outputs:
-            folder = locate(under) if under else None
-            result["outputs"] = _check_outputs(job.archive, folder, job.execution.workers)
+            result["outputs"] = _check_outputs(job.archive, under, job.execution.workers)
     if recompute:
         # This imports the code that fits, which no other check needs.
         from scalebook.audit import recompute as recomputing
@@ -120,19 +122,20 @@ def _check_store(archive: Archive, head: str | None, trust: Trust | None) -> Jso
     }
 
 
-def _check_outputs(archive: Archive, under: Location | None, workers: int | None) -> int:
+def _check_outputs(archive: Archive, under: PathText | None, workers: int | None) -> int:
     """Check that every output that was not replaced or removed is in its place. Gives their number."""
     recorded = current_outputs(archive)
-    paths = sorted(path for path in recorded if under is None or is_within(locate(path), under))
+    paths = sorted(filter(_lies_under(under), recorded) if under else recorded)
     if not paths:
         problem = f"the ledger lists no outputs{f' under {under}' if under else ''}, so none was checked"
         raise ConfigError(problem, "Check the store, and the path. `scalebook log --json` lists the outputs.")
 
+    in_tables = _digests_in_tables(list(filter(is_table_address, paths)), workers)
+
     def fault(path: str) -> str | None:
-        location, versions = locate(path), recorded[path]
+        versions = recorded[path]
         newest = versions[0].entry
-        with file_access("read", path):
-            sha256 = digest.of_file(location) if location.is_file() else None
+        sha256 = in_tables.get(path) if is_table_address(path) else _digest_of_file(locate(path))
         if sha256 in [version.output.sha256 for version in versions]:
             return None
         # A job that was killed while it published may not have reached this file.
@@ -145,7 +148,42 @@ def _check_outputs(archive: Archive, under: Location | None, workers: int | None
     if faults:
         raise IntegrityError(
             f"{len(faults):,} of {len(paths):,} outputs are not as they were issued: {listed(faults, 5)}",
-            "Find out who changed them. A folder job writes a partition again while its input is there, and "
+            "Find out who changed them. A job writes a partition again while its input is there, and "
             "with --prune records that it has gone. --under PATH checks only the outputs there.",
         )
     return len(paths)
+
+
+def _lies_under(under: PathText) -> Callable[[str], bool]:
+    """For a folder, that includes the tables whose files are in it."""
+    if is_table_address(under):
+        address = table_at(str(under), Path()).address
+        return lambda path: split_partition(path)[0] == address
+    folder = locate(under)
+
+    def is_in_folder(path: str) -> bool:
+        place = table_at(split_partition(path)[0], Path()).place if is_table_address(path) else locate(path)
+        return place is not None and is_within(place, folder)
+
+    return is_in_folder
+
+
+def _digest_of_file(location: Location) -> str | None:
+    with file_access("read", location):
+        return digest.of_file(location) if location.is_file() else None
+
+
+def _digests_in_tables(paths: Sequence[str], workers: int | None) -> dict[str, str]:
+    """By the partitions' addresses. Each table is read once."""
+    if not paths:
+        return {}
+    from scalebook.audit.tables import digests_in
+
+    partitions_of: dict[str, list[str]] = defaultdict(list)
+    for table, partition in map(split_partition, paths):
+        partitions_of[table].append(partition)
+    return {
+        partition_address(table, partition): sha256
+        for table, partitions in partitions_of.items()
+        for partition, sha256 in digests_in(table, partitions, workers).items()
+    }

@@ -8,7 +8,8 @@ from typing import Annotated, Any, TypeVar, get_args
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from scalebook.errors import ConfigError
-from scalebook.files.locations import locate
+from scalebook.files.locations import is_table_address, locate
+from scalebook.tables.addresses import refuse_credentials
 from scalebook.phrases import nearest
 
 
@@ -32,7 +33,10 @@ def one_or_many(value: object) -> object:
 def _address(text: str) -> str:
     """The config goes into the artifact, so an address with a password in it stops here."""
     try:
-        locate(text)
+        if is_table_address(text):
+            refuse_credentials(text)
+        else:
+            locate(text)
     except ConfigError as error:
         raise ValueError(f"{error.problem}. {error.remedy}") from None
     return text

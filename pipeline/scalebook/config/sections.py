@@ -60,6 +60,7 @@ class Data(Reading):
     source: Addresses = ()
     validation: Addresses = ()
     production: Addresses = ()
+    partition_by: Texts = ()  # for a source in a database
     similar_levels: Literal["error", "merge", "keep"] = "error"
 
 

@@ -16,6 +16,7 @@ from scalebook.sources.table import Selection, Table, unnamed
 from scalebook.sources.tasks import Inputs
 
 FOOTER_KEY = b"scalebook.output"
+ARTIFACT_COLUMN = "scalebook_artifact"  # A table has no footer, so each of its rows names its artifact.
 
 # A folder's files mostly have one layout, and Pandera takes 10 ms to check each.
 _PASSED: deque[tuple[object, ...]] = deque(maxlen=8)

@@ -6,12 +6,12 @@ from scalebook.apply.driver import Writers
 from scalebook.apply.operations import PREDICTION, Measure
 from scalebook.artifact.artifact import Artifact
 from scalebook.errors import DataError, DriftError
-from scalebook.files.locations import path_text
 from scalebook.options import (
     ApplyOptions,
     DriftOptions,
     EvaluateOptions,
     Flag,
+    JobInput,
     PathText,
     PredictionName,
     argument,
@@ -21,12 +21,11 @@ from scalebook.options import (
 from scalebook.results import ApplyResult, DriftResult, EvaluateResult
 from scalebook.running.issuing import issue
 from scalebook.running.job import ArtifactArgument, Job
-from scalebook.running.request import look_at, scores_on
-from scalebook.sources.file_source import FileSource
+from scalebook.running.request import look_at, scores_on, source_of
 
-Input = Annotated[PathText, argument("INPUT", "A file, folder, glob or s3:// address.")]
+Input = Annotated[JobInput, argument("INPUT", "A file, folder, glob, s3:// address or table.")]
 Output = Annotated[
-    PathText, output_flag("OUT", "A .parquet, .csv or .arrow file; or, for a folder, a folder.")
+    PathText, output_flag("OUT", "A .parquet, .csv or .arrow file; a folder of partitions; or a table.")
 ]
 
 
@@ -68,8 +67,8 @@ def predict(
 def evaluate(artifact: ArtifactArgument, source: Input, **options: Unpack[EvaluateOptions]) -> EvaluateResult:
     """Score a model on raw rows whose outcomes are known. Nothing is written or recorded."""
     with Job.of("evaluate", options, records=False) as job:
-        pattern, loaded = path_text(source), job.load(artifact)
-        scores = scores_on(job, FileSource([pattern]), loaded)
+        loaded = job.load(artifact)
+        scores, _ = scores_on(job, source, loaded)
         for totals in scores["by_level"]:
             totals["factor"] = loaded.design.label_of(totals["factor"])
         return job.result(EvaluateResult, {"artifact": loaded.id, "family": loaded.model.family, **scores})
@@ -79,14 +78,14 @@ def evaluate(artifact: ArtifactArgument, source: Input, **options: Unpack[Evalua
 def drift(artifact: ArtifactArgument, source: Input, **options: Unpack[DriftOptions]) -> DriftResult:
     """Compare files with the training rows. Nothing is written or recorded; see `severe` in the result."""
     with Job.of("drift", options, records=False) as job:
-        pattern, loaded = path_text(source), job.load(artifact)
-        delivery = look_at(
-            job, FileSource([pattern]), loaded, Measure(loaded.preparation, job.assumes_raw), Writers()
-        )
+        loaded = job.load(artifact)
+        operation = Measure(loaded.preparation, job.assumes_raw)
+        rows = source_of(job, source, operation)
+        delivery = look_at(job, rows, loaded, operation, Writers())
         delivery.settle_all(passes=DriftError)  # What the gate finds is this verb's result.
         report = delivery.drift()
         if report is None:
-            problem = f"{pattern} has no rows to compare with the training rows"
+            problem = f"{rows.label} has no rows to compare with the training rows"
             raise DataError(problem, "Check the export that made it.")
         facts = {"artifact": loaded.id, **report.as_json(), "reasons": report.reasons()}
         return job.result(DriftResult, facts | {"effect_unit": _effect_unit(loaded)})

@@ -5,14 +5,14 @@ from typing import Annotated, Unpack
 
 from scalebook.design.families import Link
 from scalebook.files.locations import locate
-from scalebook.options import AttachOptions, Flag, PathText, argument, verb
+from scalebook.options import AttachOptions, Flag, JobInput, PathText, argument, verb
 from scalebook.results import ArtifactResult
 from scalebook.running.attaching import checked_on_training_rows, estimates_in
 from scalebook.running.job import ArtifactArgument, Job, artifact_files, input_file
 from scalebook.running.lineage import Flow
 from scalebook.running.new_artifact import ArtifactCopy, check_destination, publish_artifact
 from scalebook.running.request import scores_on
-from scalebook.sources.file_source import FileSource
+from scalebook.sources.opening import files_among
 from scalebook.store.events import Acceptance, Made
 
 
@@ -28,7 +28,7 @@ def attach(
     offset: Annotated[str | None, Flag("The offset's column, on the link's scale.", "COL")] = None,
     absent_as_zero: Annotated[bool, Flag("A feature that is not listed has slope 0.")] = False,
     data: Annotated[
-        PathText | None, Flag("Check them on these rows, not on the training rows.", "INPUT")
+        JobInput | None, Flag("Check them on these rows, not on the training rows.", "INPUT")
     ] = None,
     **options: Unpack[AttachOptions],
 ) -> ArtifactResult:
@@ -41,7 +41,7 @@ def attach(
         parent, accept = job.load(artifact), options.get("accept", False)
         target = locate(output) if output else None
         check_destination(
-            job, target, [*artifact_files(artifact), *map(locate, filter(None, [coefficients, data]))]
+            job, target, [*artifact_files(artifact), locate(coefficients), *files_among([data])]
         )
         job.begin(Flow([locate(coefficients)], {target: {}} if target else {}))
         estimates = estimates_in(job, parent, os.fspath(coefficients), job.reading())
@@ -49,9 +49,10 @@ def attach(
         if data is None:
             child = checked_on_training_rows(job, child, parent, artifact, accept)
         else:
-            source, table = FileSource([os.fspath(data)]), job.inputs
+            table = job.inputs
             job.reading_flags = {}  # They were for the table of coefficients.
-            child = child.checked(scores_on(job, source, child), source.label, accept)
+            scores, source = scores_on(job, data, child)
+            child = child.checked(scores, source.label, accept)
             job.inputs = table + [input_file(part, part.digest(), "data") for part in source.sound_parts()]
         accepted = []
         if child.model.scores and child.model.scores["accepted"]:

@@ -10,13 +10,12 @@ from scalebook.audit.promote import promote
 from scalebook.audit.trace import trace
 from scalebook.audit.verify import verify
 from scalebook.errors import ConfigError
-from scalebook.files.locations import PathText, locate, path_text
-from scalebook.options import ClusterOptions, DiffOptions, EntryOptions, Flag, argument, verb
+from scalebook.files.locations import PathText, locate
+from scalebook.options import ClusterOptions, DiffOptions, EntryOptions, Flag, JobInput, argument, verb
 from scalebook.reports.difference import difference
 from scalebook.results import DiffResult, LogResult, PromoteResult, TraceResult, VerifyResult
 from scalebook.running.job import ArtifactArgument, ArtifactLike, Job
 from scalebook.running.movement import movement
-from scalebook.sources.file_source import FileSource
 from scalebook.store.archive import Archive
 
 
@@ -76,10 +75,17 @@ class Store:
             return log(job, name, artifact, run_id, since, until, limit)
 
     @verb
-    def trace(self, file: Annotated[PathText, argument("FILE", "An output, under any name.")]) -> TraceResult:
-        """The job, the constants and the training data behind a file, which is found by its digest."""
+    def trace(
+        self,
+        file: Annotated[PathText, argument("FILE", "An output, under any name; or a table.")],
+        *,
+        partition: Annotated[
+            Sequence[str] | str, Flag("Of a table, such as day=2027-01-02. Repeat for more keys.", "KEY=VALUE")
+        ] = (),
+    ) -> TraceResult:
+        """The job, the constants and the training data behind an output, which is found by its digest."""
         with self._job("trace", {}) as job:
-            return trace(job, file)
+            return trace(job, file, [partition] if isinstance(partition, str) else partition)
 
     @verb
     def diff(
@@ -87,15 +93,15 @@ class Store:
         a: Annotated[ArtifactLike, argument("A", "The older artifact.")],
         b: Annotated[ArtifactLike, argument("B", "The newer one.")],
         *,
-        data: Annotated[PathText | None, Flag("Also show how these rows' predictions move.", "INPUT")] = None,
+        data: Annotated[JobInput | None, Flag("Also show how these rows' predictions move.", "INPUT")] = None,
         **options: Unpack[DiffOptions],
     ) -> DiffResult:
         """Which constants, coefficients and settings moved; and with `data`, which predictions."""
         with self._job("diff", options, needs_entries=False) as job:
             old, new = job.load(a), job.load(b)
             changes = difference(old, new)
-            if data:
-                changes["predictions"] = movement(job, FileSource([path_text(data)]), old, new)
+            if data is not None:
+                changes["predictions"] = movement(job, data, old, new)
             return job.result(DiffResult, changes)
 
     @verb

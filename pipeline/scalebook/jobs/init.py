@@ -8,7 +8,9 @@ from typing import Annotated, Unpack, cast
 from scalebook.drafting.draft import draft_for
 from scalebook.drafting.text import config_text
 from scalebook.errors import ConfigError
-from scalebook.files.locations import PathText, local_path, locate
+from scalebook.files.locations import PathText, is_table_address, local_path, locate
+from scalebook.tables.addresses import table_at
+from urllib.parse import unquote
 from scalebook.files.staging import write_file
 from scalebook.options import ApplyOptions, Flag, ReadingOptions, argument, output_flag, verb
 from scalebook.results import InitResult
@@ -18,32 +20,40 @@ from scalebook.sources.file_source import FileSource
 
 @verb
 def init(
-    data: Annotated[PathText, argument("DATA", "A file, folder or glob.")],
+    data: Annotated[PathText, argument("DATA", "A file, folder, glob or table.")],
     *,
     target: Annotated[str | None, Flag("The column to predict.", "COL")] = None,
     output: Annotated[PathText | None, output_flag("FILE", "Write it to a new file.")] = None,
     **options: Unpack[ReadingOptions],
 ) -> InitResult:
-    """Draft a commented config from a file, a folder or a glob. Its text is the result's `config`."""
+    """Draft a commented config from a file, a folder, a glob or a table. Its text is the result's `config`."""
     with Job("init", options=cast(ApplyOptions, options), records=False) as job:
-        where = locate(data)
         path = local_path(output) if output else None
         if path and path.exists():
             raise ConfigError(
                 f"{path} exists, and may hold your edits", "Delete it first, or name another file."
             )
-        source = str(where)
-        if isinstance(where, Path):
-            # A config's paths are relative to its own folder, which is not known when it is only printed.
-            source = os.path.abspath(where)
-            if path:
-                source = Path(os.path.relpath(source, path.resolve().parent)).as_posix()
-        parts = FileSource([os.fspath(data)]).sound_parts()
+        parts = job.opener().addresses([os.fspath(data)]).sound_parts()
         draft = draft_for(parts, os.fspath(data), target, job.reading())
-        name = re.sub(r"\W+", "-", where.name.partition(".")[0]).strip("-").lower() or "data"
+        name, source = _name_and_source(os.fspath(data), path)
         text = config_text(draft, name, source)
         for warning in draft.warnings:
             job.warn(warning)
         if path:
             write_file(path, text.encode())
         return job.result(InitResult, {"config": text})
+
+
+def _name_and_source(data: str, config: Path | None) -> tuple[str, str]:
+    """A config's paths are relative to its own folder, which is not known when it is only printed."""
+    if is_table_address(data):
+        source = table_at(data, Path()).address
+        stem = re.split(r"[/.=]", unquote(source.partition("&")[0]))[-1]
+    else:
+        where = locate(data)
+        source, stem = str(where), where.name.partition(".")[0]
+        if isinstance(where, Path):
+            source = os.path.abspath(where)
+            if config:
+                source = Path(os.path.relpath(source, config.resolve().parent)).as_posix()
+    return re.sub(r"\W+", "-", stem).strip("-").lower() or "data", source

@@ -20,6 +20,7 @@ from scalebook.sources.batch import Batch
 from scalebook.sources.contract import Contract, Use
 from scalebook.sources.passes import over_batches
 from scalebook.sources.source import Part, unchanged
+from scalebook.sources.table import Table
 from scalebook.sources.tasks import Inputs
 from scalebook.split.keys import refuse_mixed_spellings
 from scalebook.split.labels import PRODUCTION, VALIDATION, Hashes, Splitter, columns_used
@@ -59,7 +60,8 @@ class Sources:
         raw = frozenset(() if assume_raw else (*columns.numeric, *filter(None, [columns.target])))
         contract = Contract((*_uses(config), *folds, *columns_used(rule)), units=columns.units, raw=raw)
         if frame is not None:
-            main = checked(Inputs.of_table(frames.as_table(frame, contract.names), contract, data))
+            table = frame if isinstance(frame, Table) else frames.as_table(frame, contract.names)
+            main = checked(Inputs.of_table(table, contract, data))
         elif data.source:
             main = _opened(parts["source"], contract, data)
         else:

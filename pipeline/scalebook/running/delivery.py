@@ -79,6 +79,10 @@ class Delivery:
         self._issued: Issued | None = None
         self.plan = Plan([], ())
 
+    @property
+    def has_parts(self) -> bool:
+        return bool(self._parts)
+
     def settle(self) -> Plan:
         """Carry out the plan as far as the drafts. Call it again if what is issued may have changed."""
         issued = self._sink.issued()

@@ -14,6 +14,9 @@ from scalebook.running.job import Job, input_file
 from scalebook.running.lineage import Flow
 from scalebook.running.new_artifact import check_destination, publish_artifact
 from scalebook.sources.file_source import FileSource
+from scalebook.sources.opening import Opener, data_sets_among, files_among
+from scalebook.sources import frames
+from scalebook.sources.contract import Contract
 from scalebook.sources.passes import Digests, digests_of
 from scalebook.sources.source import Source
 from scalebook.store.archive import Archive
@@ -24,9 +27,13 @@ def as_config(config: Config | PathText) -> Config:
     return config if isinstance(config, Config) else Config.load(config)
 
 
+def source_addresses(config: Config) -> list[str]:
+    return [*config.data.source, *config.data.validation, *config.data.production]
+
+
 def source_places(config: Config) -> list[Location]:
-    data = config.data
-    return [locate(pattern, config.folder) for pattern in (*data.source, *data.validation, *data.production)]
+    """Of those that are files."""
+    return files_among(source_addresses(config), config.folder)
 
 
 def use_configs_store(job: Job, config: Config, outputs: Sequence[Location]) -> None:
@@ -45,9 +52,13 @@ def use_configs_store(job: Job, config: Config, outputs: Sequence[Location]) -> 
 def find_sources(job: Job, config: Config, data: Any, outputs: Sequence[Location]) -> dict[str, Source]:
     """By the keys under [data]. `data` is a frame in the place of the source, or None."""
     job.name = config.name
-    job.begin(Flow(source_places(config) if data is None else [], {output: {} for output in outputs}))
+    inputs = data_sets_among(source_addresses(config), config.folder) if data is None else []
+    job.begin(Flow(inputs, {output: {} for output in outputs}))
     keys = ("source", "validation", "production") if data is None else ("validation", "production")
-    sources: dict[str, Source] = {key: FileSource(getattr(config.data, key), config.folder) for key in keys}
+    # A database has no order of its own. Sorted by their key, its rows give the same bits every time.
+    partition_by = job.partition_by or config.data.partition_by
+    opener = Opener(job.resources, config.folder, partition_by, config.split.key, job.execution.workers)
+    sources = {key: opener.addresses(getattr(config.data, key)) for key in keys}
     for warning in (warning for source in sources.values() for warning in source.warnings):
         job.warn(warning)
     return sources
@@ -63,6 +74,9 @@ def open_sources(
     }
     every_part = [part for parts in parts_of.values() for part in parts]
     digests = job.resources.enter_context(digests_of(every_part, job.execution))
+    if data is not None and not frames.is_frame(data) and hasattr(data, "__arrow_c_stream__"):
+        (part,) = job.opener().frame(data).sound_parts()
+        data = part.open(Contract(()), config.data).table
     sources = Sources.open(config, parts_of, data, job.assumes_raw, job.execution)
     job.inputs = [input_file(part) for part in sources.parts]
     return sources, digests

@@ -17,8 +17,11 @@ from scalebook.phrases import counted, without_cells
 from scalebook.results import ApplyResult
 from scalebook.running.delivery import Delivery
 from scalebook.running.job import ArtifactLike, Job, artifact_files, reference_text
-from scalebook.running.lineage import Flow
-from scalebook.running.request import intent_of, loosened, policy_of, recipe_of
+from scalebook.running.lineage import DataSet, Flow
+from scalebook.running.outputs import open_sink
+from scalebook.options import JobInput
+from scalebook.sources.opening import data_sets_among
+from scalebook.running.request import intent_of, loosened, policy_of, recipe_of, source_of
 from scalebook.running.scaled_by import refuse_other_constants
 from scalebook.running.tally import for_ledger
 from scalebook.sinks import places
@@ -29,26 +32,26 @@ from scalebook.sinks.issued import Maker
 from scalebook.sinks.plan import Plan
 from scalebook.sinks.sink import Commit, Sink
 from scalebook.sources.file_source import FileSource
-from scalebook.sources.source import unchanged
+from scalebook.sources.source import Source, unchanged
 from scalebook.store.events import Applied
 
 _RECORDED_HOLDS = 8  # A held partition is tried again each night, and the entry should stay small.
 
 
 def issue(
-    job: Job, reference: ArtifactLike, pattern: PathText, output: PathText, column: str = PREDICTION
+    job: Job, reference: ArtifactLike, given: JobInput, output: PathText, column: str = PREDICTION
 ) -> ApplyResult:
     action, archive = job.action, job.archive
-    where, target = locate(pattern), locate(output)
+    (target,) = data_sets_among([output]) or [locate(output)]
     # A backfill is a decision, and not a retry: it takes the artifact that the command names now.
     artifact = job.load(reference, target, is_retry=not job.options.get("backfill"))
     operation = _operation(job, artifact, column)
     recipe = recipe_of(job, artifact, operation)
-    job.begin(Flow([where], {target: operation.made_from()}))
-    source = FileSource([os.fspath(pattern)])
+    job.begin(Flow(data_sets_among([given]), {target: operation.made_from()}))
+    source = source_of(job, given, operation)
     if action == "inverse":
         _check_inverse(job, artifact, source)
-    sink = _open_sink(job, reference, source, os.fspath(output))
+    sink = open_sink(job, reference, source, os.fspath(output))
 
     def operation_of(maker: Maker) -> Operation:
         maker_artifact = (
@@ -58,16 +61,10 @@ def issue(
 
     intent = intent_of(job, artifact, recipe.reading, column)
     delivery = Delivery(job, source, sink, recipe, intent, operation_of)
-    # A job on one partition may be there to prune it, or to close its hold.
-    may_be_empty = (
-        (job.options.get("prune") or job.options.get("accept"))
-        and "=" in where.name
-        and where.name == target.name
-    )
     with sink.turn():  # It may finish the work of a job that was killed.
         pass
     plan = delivery.settle()
-    if not source.files and not plan.held and not (may_be_empty and is_there(where.parent, as_folder=True)):
+    if not delivery.has_parts and not plan.held and not _may_be_empty(job, source, target):
         raise source.emptiness()
     if not job.records:
         delivery.warn()
@@ -92,7 +89,7 @@ def _operation(job: Job, artifact: Artifact, column: str) -> Operation:
     return Transform(artifact.preparation, job.assumes_raw, measure=True)
 
 
-def _check_inverse(job: Job, artifact: Artifact, source: FileSource) -> None:
+def _check_inverse(job: Job, artifact: Artifact, source: Source) -> None:
     if job.options.get("gate") or job.options.get("threshold"):
         raise ConfigError(
             "drift is measured on raw rows, not by --inverse", "Leave out --gate and --threshold."
@@ -100,37 +97,15 @@ def _check_inverse(job: Job, artifact: Artifact, source: FileSource) -> None:
     for loss in losses(artifact.design):
         job.warn(loss)
     if not job.assumes_raw:
-        refuse_other_constants(source.files, artifact, job.archive)
+        refuse_other_constants(source, artifact, job.archive)
 
 
-def _open_sink(job: Job, reference: ArtifactLike, source: FileSource, output: str) -> Sink:
-    assert job.artifact is not None
-    (searched,) = source.scans
-    target, rejects = locate(output), job.rejects
-    is_folder = not any(file.inner is None for file in source.files) and _names_a_folder(output, target)
-    inputs = [*artifact_files(reference), *(str(file.real) for file in source.files)]
-    staging = job.resources.enter_context(Journal(inputs) if is_folder else Staging(inputs))
-    if is_folder:
-        places.check_folder(target, searched.where, source.files, rejects, job.artifact)
-    elif job.options.get("prune") or job.options.get("keep_issued"):
-        raise ConfigError(
-            f"--prune and --keep-issued are for a folder of partitions, and {target} is one file",
-            "Leave them out, or give a folder as the input and as -o.",
-        )
-    for file in filter(None, [None if is_folder else target, rejects]):
-        format_of(file)
-        staging.check(file)
-        places.check_outside_input(file, searched.where)
-        places.check_file(file, job.artifact)
-    if isinstance(staging, Journal):
-        return FolderSink(target, rejects, staging, job.archive, job.token if job.records else None, job.warn)
-    return FileSink(target, rejects, staging, job.resources, job.archive, not job.records)
-
-
-def _names_a_folder(written: str, output: Location) -> bool:
-    if written.endswith("/") or not output.suffix:
-        return True
-    return output.suffix.lower() not in FORMATS and ("=" in output.name or is_there(output, as_folder=True))
+def _may_be_empty(job: Job, source: Source, target: DataSet) -> bool:
+    """A job on one partition may be there to prune it, or to close its hold."""
+    place = source.place
+    if not (job.options.get("prune") or job.options.get("accept")) or place is None or "=" not in place.name:
+        return False
+    return (isinstance(target, str) or place.name == target.name) and is_there(place.parent, as_folder=True)
 
 
 def _publish(job: Job, delivery: Delivery, sink: Sink, reference: ArtifactLike) -> ApplyResult:

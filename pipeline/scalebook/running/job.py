@@ -20,6 +20,7 @@ from scalebook.parallel.threads import Execution
 from scalebook.phrases import without_cells
 from scalebook.results import JobResult
 from scalebook.running import lineage
+from scalebook.sources.opening import Opener
 from scalebook.sources.source import Part
 from scalebook.store.archive import Archive, is_reference, load_from
 from scalebook.store.events import Applied, Heading, InputFile, Made, Outcome, Promoted, Stopped
@@ -33,8 +34,8 @@ Result = TypeVar("Result", bound=JobResult)
 _LOG = logging.getLogger("scalebook")
 
 
-def full_path(location: Location) -> str:
-    return str(location.resolve())
+def full_path(location: lineage.DataSet) -> str:
+    return location if isinstance(location, str) else str(location.resolve())
 
 
 def input_file(part: Part, sha256: str | None = None, role: str | None = None) -> InputFile:
@@ -89,6 +90,14 @@ class Job:
         }
         self.assumes_raw = self.options.get("assume_raw", False)  # or scaled, for the inverse
         self.rejects = locate(rejects) if (rejects := self.options.get("rejects")) else None
+
+    @property
+    def partition_by(self) -> tuple[str, ...]:
+        given = self.options.get("partition_by") or ()
+        return (given,) if isinstance(given, str) else tuple(dict.fromkeys(given))
+
+    def opener(self) -> Opener:
+        return Opener(self.resources, partition_by=self.partition_by, workers=self.execution.workers)
 
     def reading(self, stored: Reading | None = None) -> Reading:
         return (stored or Reading()).overridden(**self.reading_flags)
@@ -151,7 +160,7 @@ class Job:
                 return self.archive.ledger.head()
         return self._head
 
-    def load(self, artifact: ArtifactLike, output: Location | None = None, is_retry: bool = True) -> Artifact:
+    def load(self, artifact: ArtifactLike, output: lineage.DataSet | None = None, is_retry: bool = True) -> Artifact:
         """An alias is resolved once, so a move during the job is ignored.
 
         So is a move before a retry, which is a job with the same run id and the same output.
@@ -166,7 +175,7 @@ class Job:
         self.artifact = load_from(self.archive, artifact)
         return self.artifact
 
-    def _as_first_resolved(self, archive: Archive, alias: str, output: Location | None) -> str:
+    def _as_first_resolved(self, archive: Archive, alias: str, output: lineage.DataSet | None) -> str:
         run = [self.action, alias, str(self.run_id), *([full_path(output)] if output else [])]
         first = archive.resolve_for_run(alias, run, remember=self.records)
         if first != archive.ledger.aliases().targets.get(alias):

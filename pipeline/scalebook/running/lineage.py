@@ -12,10 +12,12 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from scalebook.errors import ConfigError, extra
-from scalebook.files.locations import Location, split_glob
+from scalebook.files.locations import Location, locate, split_glob
 
+DataSet = Location | str  # Text is a table's full address.
 _SECONDS_TO_WAIT = 5
 _THREAD = "scalebook-lineage"
 
@@ -27,8 +29,8 @@ class Flow:
     Each output has its new columns, with the inputs that each is made from.
     """
 
-    inputs: Sequence[Location] = ()
-    outputs: Mapping[Location, Mapping[str, Sequence[str]]] = field(default_factory=dict)
+    inputs: Sequence[DataSet] = ()
+    outputs: Mapping[DataSet, Mapping[str, Sequence[str]]] = field(default_factory=dict)
 
 
 def is_configured() -> bool:
@@ -145,8 +147,10 @@ def _parent_facet(producer: str) -> dict[str, Any]:
     return {"parent": facet}
 
 
-def _data_set(location: Location) -> tuple[str, str]:
+def _data_set(location: DataSet) -> tuple[str, str]:
     """Its namespace and its name, by OpenLineage's conventions. A glob is named by its folder."""
+    if isinstance(location, str):
+        return _table(location)
     location = split_glob(location)[0].resolve()
     if isinstance(location, Path):
         return "file", location.as_posix()
@@ -157,7 +161,22 @@ def _data_set(location: Location) -> tuple[str, str]:
     return namespace, location.key or "/"
 
 
-def _column_lineage(columns: Mapping[str, Sequence[str]], inputs: Sequence[Location], producer: str) -> Any:
+def _table(address: str) -> tuple[str, str]:
+    kind, _, rest = address.partition(":")
+    if kind == "delta":
+        return _data_set(locate(rest))
+    if kind == "iceberg":
+        catalog, _, name = rest.partition("/")
+        return f"iceberg://{catalog}", name
+    place, _, query = rest.rpartition("?table=")
+    name = unquote(query.partition("&")[0])
+    if kind == "duckdb":
+        return f"duckdb://{place}", name
+    server = urlsplit(place)
+    return f"postgres://{server.netloc.rpartition('@')[2]}", f"{unquote(server.path[1:])}.{name}"
+
+
+def _column_lineage(columns: Mapping[str, Sequence[str]], inputs: Sequence[DataSet], producer: str) -> Any:
     from openlineage.client.facet_v2 import column_lineage_dataset as facet
 
     sources = list(map(_data_set, inputs))

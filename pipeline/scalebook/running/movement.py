@@ -20,7 +20,8 @@ from scalebook.errors import DataError
 from scalebook.files.spool import Spool
 from scalebook.numerics.arrays import Floats
 from scalebook.running.job import Job
-from scalebook.running.request import look_at
+from scalebook.running.request import look_at, source_of
+from scalebook.options import JobInput
 from scalebook.sources.source import Source
 
 _CHANGES = (-0.5, -0.25, -0.1, -0.05, -0.02, 0.02, 0.05, 0.1, 0.25, 0.5)
@@ -31,7 +32,7 @@ class _PredictWithLevels(Predict):
         return {str(at): pl.Series(values.code(factor.code)) for at, factor in enumerate(self.design.factors)}
 
 
-def _price(job: Job, source: Source, artifact: Artifact, take: Callable[[pl.DataFrame], None]) -> None:
+def _price(job: Job, source: Source, artifact: Artifact, take: Callable[[pl.DataFrame], object]) -> None:
     """`take` is given the predictions in order, and after them each factor's codes."""
     schema = {PREDICTION: pl.Float64(), **{str(at): pl.Int64() for at in range(len(artifact.design.factors))}}
     operation = _PredictWithLevels(artifact.preparation, job.assumes_raw, measure=True)
@@ -39,12 +40,13 @@ def _price(job: Job, source: Source, artifact: Artifact, take: Callable[[pl.Data
     look_at(job, source, artifact, operation, writers).settle_all()
 
 
-def movement(job: Job, source: Source, old: Artifact, new: Artifact) -> dict[str, Any]:
+def movement(job: Job, given: JobInput, old: Artifact, new: Artifact) -> dict[str, Any]:
     """Each artifact reads the rows in its own way, so A's predictions wait in a spool for B's."""
     factors = new.design.factors
     bins = np.zeros((3, len(_CHANGES) + 1))
     by_level = [np.zeros((3, len(factor.levels) + 1)) for factor in factors]
     waiting = np.empty(0)
+    source = source_of(job, given, Predict(new.preparation))
 
     def compare(rows: pl.DataFrame) -> None:
         nonlocal waiting

@@ -7,11 +7,14 @@ from pathlib import Path
 
 from scalebook.artifact.artifact import Artifact
 from scalebook.artifact.manifest import SourceFile
-from scalebook.errors import ConfigError, DataError, InputOutputError, IntegrityError
-from scalebook.files.locations import Location, locate
+from scalebook.errors import ConfigError, DataError, InputOutputError, IntegrityError, ScalebookError
+from scalebook.files.locations import Location, is_table_address, locate
 from scalebook.files.remote import Remote
 from scalebook.sources.file_source import FilePart, FileSource
-from scalebook.sources.source import Part, Source
+from scalebook.sources.source import Part, Source, versions_of
+from scalebook.sources.opening import Opener, files_among
+from scalebook.tables.partitions import keys_of, split_partition
+from scalebook.files.digest import Digests
 from scalebook.store.archive import Archive
 from scalebook.store.events import Made
 
@@ -39,7 +42,7 @@ def fitted_ancestor(archive: Archive | None, artifact: Artifact) -> Artifact:
 
 def unrecorded_folders(artifact: Artifact, candidates: Iterable[Location] = (Path(),)) -> list[Location]:
     """Without a ledger, a folder will do if every source has a full address, or is found from there."""
-    sources = [locate(source.location) for source in artifact.manifest.sources]
+    sources = files_among([source.location for source in artifact.manifest.sources])
     relative = [path for path in sources if isinstance(path, Path) and not path.is_absolute()]
     return [folder for folder in candidates if all((folder / str(path)).is_file() for path in relative)]
 
@@ -78,7 +81,24 @@ def _parts_in(artifact: Artifact, folder: Location, stack: ExitStack) -> Recorde
 
 
 def _as_it_was(artifact: Artifact, source: SourceFile, folder: Location, stack: ExitStack) -> Source:
-    return FileSource(getattr(artifact.config.data, source.role), folder, source.delta_version)
+    config = artifact.config
+    addresses = getattr(config.data, source.role)
+    if not is_table_address(source.location):
+        return FileSource(addresses, folder, source.delta_version)
+    partition_by = list(keys_of(split_partition(source.location)[1]))
+    opener = Opener(stack, folder, partition_by, config.split.key)
+    addresses = [split_partition(source.location)[0]]
+    if source.version:
+        with suppress(ScalebookError):  # That version may have expired, and the rows be there still.
+            return _fetched(opener.addresses(addresses, int(source.version)), artifact)
+    return opener.addresses(addresses)
+
+
+def _fetched(source: Source, artifact: Artifact) -> Source:
+    """A lake's log may list a version whose files have been vacuumed."""
+    recorded = {source.location for source in artifact.manifest.sources}
+    versions_of([part for part in source.sound_parts() if part.label in recorded], Digests())
+    return source
 
 
 def _at_recorded_version(part: Part, source: SourceFile) -> Part:

@@ -7,6 +7,7 @@ from scalebook.apply.operations import PREDICTION, Evaluate, Operation
 from scalebook.apply.verdict import MAX_REJECTS, Policy
 from scalebook.artifact.artifact import Artifact
 from scalebook.config import Drift, Reading
+from scalebook.options import JobInput
 from scalebook.running.delivery import Delivery
 from scalebook.running.job import Job
 from scalebook.scoring.scores import Scorer
@@ -36,18 +37,23 @@ def intent_of(job: Job, artifact: Artifact, reading: Reading, column: str = PRED
     return Intent(Maker(job.action, artifact.id, reading, column), job.reading_flags, **flags)
 
 
+def source_of(job: Job, given: JobInput, operation: Operation) -> Source:
+    return job.opener().job_input(given, operation.contract, job.reading(operation.reading))
+
+
 def look_at(job: Job, source: Source, artifact: Artifact, operation: Operation, writers: Writers) -> Delivery:
     """For a verb that writes no file. It judges the rows as one that does."""
     recipe = recipe_of(job, artifact, operation)
     return Delivery(job, source, Sink(writers), recipe, intent_of(job, artifact, recipe.reading))
 
 
-def scores_on(job: Job, source: Source, artifact: Artifact) -> dict[str, Any]:
+def scores_on(job: Job, given: JobInput, artifact: Artifact) -> tuple[dict[str, Any], Source]:
     operation = Evaluate(artifact.preparation, job.assumes_raw, measure=True)
+    source = source_of(job, given, operation)
     with Scorer(artifact.design) as scorer:
         delivery = look_at(job, source, artifact, operation, Writers(scorer=scorer))
         delivery.settle_all()
-        return delivery.counts().scores(scorer)
+        return delivery.counts().scores(scorer), source
 
 
 def loosened(job: Job, stored: Drift) -> dict[str, Change]:

@@ -1,8 +1,14 @@
-"""CSV has no footer to say which constants scaled it. The ledger, or its folder's list, may know."""
+"""Which constants scaled rows that have no footer. A table has a column for it, and a CSV file is looked up."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from scalebook.artifact.artifact import Artifact
+from scalebook.config import Reading
+from scalebook.design.checks import ARTIFACT_COLUMN
+from scalebook.sources.contract import Contract
+from scalebook.sources.input import joined
+from scalebook.sources.source import Source
+from scalebook.sources.tasks import Inputs, task_rows
 from scalebook.errors import DataError
 from scalebook.files import digest
 from scalebook.files.data_file import DataFile
@@ -12,26 +18,37 @@ from scalebook.store.archive import Archive
 from scalebook.store.outputs import outputs_with
 
 
-def refuse_other_constants(files: Sequence[DataFile], artifact: Artifact, archive: Archive | None) -> None:
-    texts = [file for file in files if file.path.suffix.lower() == ".csv"]
-    listed = _listed_makers(texts)
-    if not archive and not listed:
-        return
-    by_digest = {digest.of_file(file.path): file for file in texts}
-    makers = listed | (_recorded_makers(archive, by_digest) if archive and by_digest else {})
+def refuse_other_constants(source: Source, artifact: Artifact, archive: Archive | None) -> None:
     alike = {artifact.id, artifact.manifest.parent}
-    for sha256, file in by_digest.items():
-        maker = makers.get(sha256, artifact.id)
+    for label, maker in _named_makers(source) if source.address else _makers_of_texts(source.files, archive):
         if maker in alike:
             continue
         other = archive.load(maker) if archive and archive.has(maker) else None
         if other is None or other.preparation.scaling_id != artifact.preparation.scaling_id:
             raise DataError(
-                f"{file.location} was scaled by artifact {maker[:12]}, not by {artifact.id[:12]}",
+                f"{label} was scaled by artifact {maker[:12]}, not by {artifact.id[:12]}",
                 "Invert it with the artifact that scaled it or, if the two have the same constants, "
                 "pass --assume-scaled.",
             )
         alike.add(maker)
+
+
+def _named_makers(source: Source) -> Iterator[tuple[str, str]]:
+    inputs = Inputs.of_parts(source.sound_parts(), Contract((), ((ARTIFACT_COLUMN, "category"),)), Reading())
+    if ARTIFACT_COLUMN in inputs.inputs[0].schema:
+        for task in inputs.tasks([ARTIFACT_COLUMN], task_rows(1)):
+            for piece in task:
+                makers = joined([piece]).column(ARTIFACT_COLUMN).drop_nulls().unique(maintain_order=True)
+                yield from ((piece.input.label, str(maker)) for maker in makers)
+
+
+def _makers_of_texts(files: Sequence[DataFile], archive: Archive | None) -> Iterator[tuple[str, str]]:
+    texts = [file for file in files if file.path.suffix.lower() == ".csv"]
+    listed = _listed_makers(texts)
+    if archive or listed:
+        by_digest = {digest.of_file(file.path): file for file in texts}
+        makers = listed | (_recorded_makers(archive, by_digest) if archive and by_digest else {})
+        yield from ((file.location, makers[sha256]) for sha256, file in by_digest.items() if sha256 in makers)
 
 
 def _listed_makers(files: Sequence[DataFile]) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """Write each part's rows to a file of its own, where they wait for the commit."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,14 +37,7 @@ class PartDrafts(Destination):
         (opened,) = inputs
         draft = self.drafts[opened.label]
         in_path = [name for name in opened.from_path if folded(name) in map(folded, draft.keys)]
-        # Readers would take the path's value over the file's.
-        if clashes := [
-            name for name in operation.changes(opened.schema)[1] if name in (*in_path, *draft.keys)
-        ]:
-            raise DataError(
-                f"the column {clashes[0]} is in the path of {opened.label}, where it cannot be scaled",
-                "Write one file instead of a folder, or list the column under columns.categorical.",
-            )
+        refuse_scaled_keys([*in_path, *draft.keys], opened, operation)
         with ExitStack() as stack:
             encoder = Encoder.for_output(format_of(draft.target), operation, inputs, omit=in_path)
             writers = {"": stack.enter_context(Writer(draft.target, draft.path, encoder))}
@@ -54,3 +47,12 @@ class PartDrafts(Destination):
             yield Writers(writers, finish=writers[""].close)
             if draft.sets_rows_aside and writers[REJECTS].rows:
                 writers[REJECTS].close()
+
+
+def refuse_scaled_keys(keys: Collection[str], opened: Input, operation: Operation) -> None:
+    """A partition is known by its keys' raw values. In a folder, readers take those over the file's own."""
+    if clashes := [name for name in operation.changes(opened.schema)[1] if name in keys]:
+        raise DataError(
+            f"the column {clashes[0]} is in the path of {opened.label}, where it cannot be scaled",
+            "Write one file instead, or list the column under columns.categorical.",
+        )

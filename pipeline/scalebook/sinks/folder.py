@@ -26,7 +26,7 @@ from scalebook.sinks.drafts import PartDraft, PartDrafts
 from scalebook.sinks.issued import Issued, IssuedFile, Maker
 from scalebook.sinks.listing import Listing, Pending, from_ledger, listing_bytes, parse_listing
 from scalebook.sinks.places import data_set_around, marker_of
-from scalebook.sinks.rejects import FolderRejects
+from scalebook.sinks.rejects import PartitionRejects
 from scalebook.sinks.sink import Changes, Commit, Sink
 from scalebook.sinks.steps import ReadOrder
 from scalebook.sources.file_source import FilePart
@@ -244,7 +244,15 @@ class FolderSink(Sink):
             for name, (partition, reason) in sorted(removed.items())
         ]
         drafts = {name: self._drafts[part, order.maker] for name, (order, part) in changes.written.items()}
-        rejects = FolderRejects(self._top, self._stored, self._rejects, journal, self._warn)
+        rejects = PartitionRejects(
+            self._stored,
+            self._stored.rejects,
+            self._top.parent,
+            lambda name, target: relative(self._top / name, target.parent),
+            self._rejects,
+            journal,
+            self._warn,
+        )
         rejects.update(changes, removed, {name: draft.rejects for name, draft in drafts.items()})
         pending = Pending(
             shelf=relative(self._shelf, self._top.parent),

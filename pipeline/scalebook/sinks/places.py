@@ -7,7 +7,9 @@ from scalebook.artifact.artifact import Artifact
 from scalebook.errors import ConfigError
 from scalebook.files import digest
 from scalebook.files.data_file import DataFile, is_hidden
-from scalebook.files.locations import Location, ancestors, is_there, is_within, locate
+from scalebook.files.locations import Location, ancestors, is_table_address, is_there, is_within, locate
+from scalebook.sources.source import Source
+from scalebook.tables.stored import StoredTable
 
 
 def marker_of(folder: Location) -> Location:
@@ -34,8 +36,7 @@ def data_set_around(folder: Location) -> tuple[Location, str]:
 
 def check_folder(
     folder: Location,
-    source: Location,
-    files: Sequence[DataFile],
+    source: Source,
     rejects: Location | None,
     artifact: Artifact,
 ) -> None:
@@ -48,8 +49,7 @@ def check_folder(
     if isinstance(real, Path) and real.is_file():
         problem = f"the output {folder} is a file, not a folder"
         raise ConfigError(problem, "End a file's name in .parquet, .csv or .arrow.")
-    has_input = is_within(source, real) or any(str(file.real).startswith(f"{real}/") for file in files)
-    if has_input or is_within(real, source):
+    if _overlap(real, source):
         raise ConfigError(
             f"the output folder {folder} and the input overlap", "Write to a folder apart from the input."
         )
@@ -64,6 +64,21 @@ def check_folder(
     if rejects and is_within(rejects, top) and not is_hidden(rejects.name):
         problem = f"{rejects} is inside the output {top}, so it would be read as a partition"
         raise ConfigError(problem, "Write the rejects beside that folder.")
+
+
+def _overlap(output: Location, source: Source) -> bool:
+    if source.place and (is_within(source.place, output) or is_within(output, source.place)):
+        return True
+    return any(str(file.real).startswith(f"{output}/") for file in source.files)
+
+
+def check_table(table: StoredTable, source: Source) -> None:
+    # Two tables may share a database's file, but a folder is one table's alone.
+    shares_a_folder = table.has_own_partitions and table.place and _overlap(table.place, source)
+    if shares_a_folder or table.address == source.address:
+        raise ConfigError(f"the output {table.address} and the input overlap", "Write to another table.")
+    if table.place and not source.address:
+        check_outside_input(table.place, source.place)
 
 
 def check_file(target: Location, artifact: Artifact | None = None) -> None:
@@ -85,7 +100,7 @@ def check_place(target: Location) -> None:
         if is_there(folder / "_delta_log", as_folder=True):
             raise ConfigError(
                 f"the output {target} is in the Delta table {folder}, whose log would not list it",
-                "Write to a plain folder, and load the table from there.",
+                f"To add to that table, name it as delta:{folder}.",
             )
 
 
@@ -102,7 +117,9 @@ def check_not_trained_on(target: Location, artifact: Artifact) -> None:
 
 
 def _sources(artifact: Artifact) -> Iterator[tuple[str, str]]:
-    return ((source.location, source.sha256) for source in artifact.manifest.sources if source.sha256)
+    for source in artifact.manifest.sources:
+        if source.sha256 and not is_table_address(source.location):
+            yield source.location, source.sha256
 
 
 def _trained_on(target: Location, artifact: Artifact) -> ConfigError:
@@ -112,8 +129,8 @@ def _trained_on(target: Location, artifact: Artifact) -> ConfigError:
     )
 
 
-def check_outside_input(target: Location, source: Location) -> None:
-    if is_within(target, source):
+def check_outside_input(target: Location, source: Location | None) -> None:
+    if source and is_within(target, source):
         raise ConfigError(
             f"{target} is inside the input {source}, so the next job would read it as data",
             "Write it outside that folder.",

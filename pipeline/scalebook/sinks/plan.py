@@ -194,11 +194,11 @@ def _refuse_a_mixture(facts: Facts, steps: list[Step]) -> None:
     staying = [file for name, file in files.items() if name not in removed]
     if other := next((file.action for file in staying if file.action not in (None, maker.action)), None):
         problem = f"{place} holds the output of {other}, which {maker.action} would be mixed with"
-        raise ConfigError(problem, "Write to another folder.")
+        raise ConfigError(problem, "Write to another folder or table.")
     if staying and all(file.column != maker.column for file in files.values()):
         raise ConfigError(
             f"{place} has its predictions under the name {staying[0].column}, not {maker.column}",
-            "Pass that name with --as, or write to a new folder. --backfill renames the column if every "
+            "Pass that name with --as, or write to a new place. --backfill renames the column if every "
             "partition can be written again.",
         )
     others = [file.artifact[:12] for file in staying if file.artifact != maker.artifact]
@@ -207,6 +207,6 @@ def _refuse_a_mixture(facts: Facts, steps: list[Step]) -> None:
             f"{place} has {counted(len(others), 'file')} scaled by artifact "
             f"{listed(sorted(set(others)), 3)}, not by {maker.artifact[:12]}, "
             "and one data set should have one set of constants",
-            "Write to a new folder; or pass --backfill to scale it all again, or --keep-issued to add only "
+            "Write to a new place; or pass --backfill to scale it all again, or --keep-issued to add only "
             "new partitions.",
         )

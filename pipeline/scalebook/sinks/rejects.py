@@ -1,6 +1,6 @@
-"""A folder job's files of rejects. Each row names the output that it was left out of, and goes with that."""
+"""The rejects of jobs on partitions. Each row names the output that it was left out of, and goes with it."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,7 +14,8 @@ from scalebook.files import digest
 from scalebook.files.locations import Location, is_there, locate, read_bytes, relative
 from scalebook.files.staging import Staging
 from scalebook.phrases import listed
-from scalebook.sinks.listing import Listing, RejectsFile
+from scalebook.sinks.issued import Issued
+from scalebook.sinks.listing import RejectsFile
 from scalebook.sinks.sink import Changes
 from scalebook.sources.columnar import IpcTable, readable
 from scalebook.store.events import OutputFile
@@ -42,19 +43,24 @@ def existing_rejects(target: Location) -> pl.LazyFrame | None:
     )
 
 
-class FolderRejects:
+class PartitionRejects:
     def __init__(
         self,
-        top: Location,
-        before: Listing,
+        before: Issued,
+        earlier: Sequence[RejectsFile],
+        base: Location,
+        owner: Callable[[str, Location], str],
         named: Location | None,
         staging: Staging,
         warn: Callable[[str], None],
     ) -> None:
-        """`named` is the job's --rejects. The listing has those that earlier jobs named."""
-        self._top, self._before, self._staging, self._warn = top, before, staging, warn
+        """`named` is the job's --rejects, and the paths of those that `earlier` jobs named start at `base`.
+
+        `owner` says what a file of rejects at some place calls an issued file.
+        """
+        self._before, self._base, self._owner, self._staging, self._warn = before, base, owner, staging, warn
         self._named = named.resolve() if named else None
-        self._records = {locate(record.path, top.parent).resolve(): record for record in before.rejects}
+        self._records = {locate(record.path, base).resolve(): record for record in earlier}
         self.drafts: dict[str, Path] = {}  # by their paths as the listing has them
         self.outputs: list[OutputFile] = []
 
@@ -89,15 +95,15 @@ class FolderRejects:
         self, target: Location, dropped: Collection[str], fresh: Mapping[str, Path], artifact: str
     ) -> None:
         def owner(name: str) -> str:
-            return relative(self._top / name, target.parent)
+            return self._owner(name, target)
 
         parts = [pl.LazyFrame(schema=dict.fromkeys(REJECT_COLUMNS, pl.String))]
         if (earlier := existing_rejects(target)) is not None:
             if REJECT_OUTPUT not in earlier.collect_schema():
                 earlier = earlier.with_columns(self._counted_owners(target, owner).alias(REJECT_OUTPUT))
-            parts.append(
-                earlier.filter(~pl.col(REJECT_OUTPUT).is_in(list(map(owner, dropped))).fill_null(False))
-            )
+            # A job that was killed before its commit may have left rejects of the fresh files.
+            stale = list(map(owner, [*dropped, *fresh]))
+            parts.append(earlier.filter(~pl.col(REJECT_OUTPUT).is_in(stale).fill_null(False)))
         for name, path in fresh.items():
             parts.append(pl.scan_ipc(path, glob=False).with_columns(pl.lit(owner(name)).alias(REJECT_OUTPUT)))
         rows = pl.concat(parts, how="diagonal_relaxed")
@@ -110,7 +116,7 @@ class FolderRejects:
         stamp = {"artifact": artifact, "action": "reject", "scaled": scaled, "scalings": []}
         encoder, listed_path = (
             Encoder.for_file(format_of(target), schema, stamp),
-            relative(target, self._top.parent),
+            relative(target, self._base),
         )
         self.drafts[listed_path] = self._staging.scratch(target)
         with Writer(target, self.drafts[listed_path], encoder) as writer:

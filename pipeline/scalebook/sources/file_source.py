@@ -10,7 +10,15 @@ from scalebook.config import Reading
 from scalebook.errors import InputOutputError, ScalebookError, file_access
 from scalebook.files import digest
 from scalebook.files.data_file import DataFile, keys_in, partition_of
-from scalebook.files.locations import Location, drop_copy, is_table_address, is_there, locate, state_of, version_of
+from scalebook.files.locations import (
+    Location,
+    drop_copy,
+    is_table_address,
+    is_there,
+    locate,
+    state_of,
+    version_of,
+)
 from scalebook.phrases import listed
 from scalebook.sources.contract import Contract
 from scalebook.sources.formats import open_table

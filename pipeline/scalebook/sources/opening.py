@@ -1,7 +1,7 @@
 """Choose the source for an address, or for a frame."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,7 +47,9 @@ class Opener:
         table = table_at(address, self.folder)
         snapshot = self.stack.enter_context(table.snapshot(self.partition_by, version))
         if snapshot is None:
-            raise InputOutputError(f"there is no table at {address}", "Check the address, or wait for the data.")
+            raise InputOutputError(
+                f"there is no table at {address}", "Check the address, or wait for the data."
+            )
         source = TableSource(snapshot, address, table.address, self.stack, self.order_by, self.workers)
         source.place = table.place
         return source
@@ -70,3 +72,15 @@ class Opener:
         from scalebook.sources.regrouped import RegroupedSource
 
         return RegroupedSource(source, self.partition_by, contract, reading, self.stack)
+
+
+def files_among(inputs: Iterable[Any], folder: Location = Path()) -> list[Location]:
+    """Those that are neither tables nor frames."""
+    paths = [given for given in inputs if isinstance(given, str | os.PathLike)]
+    return [locate(path, folder) for path in paths if not is_table_address(path)]
+
+
+def data_sets_among(inputs: Sequence[Any], folder: Location = Path()) -> list[Location | str]:
+    """For lineage: the places of files, and the full addresses of tables."""
+    tables = [table_at(given, folder).address for given in inputs if is_table_address(given)]
+    return [*files_among(inputs, folder), *tables]

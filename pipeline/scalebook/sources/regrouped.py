@@ -21,9 +21,9 @@ from scalebook.sources.input import Input
 from scalebook.sources.row_digest import RowTotal, hashes_of
 from scalebook.sources.source import Part, Partition, Source, unchanged
 from scalebook.sources.spooled import MEMORY, PackedRun, SpooledRows, SpooledTable
-from scalebook.sources.table import Chunk, Selection, mentions
+from scalebook.sources.table import Chunk, mentions
 from scalebook.sources.tasks import Inputs, batches, task_rows
-from scalebook.tables.partitions import by_partition, keys_of, partition_address
+from scalebook.tables.partitions import by_partition, keys_of, partition_address, split_partition
 from scalebook.tables.stored import Rows, Schema
 
 _PLACE = "scalebook place"  # a column for each row's line or row number in the part that it came from
@@ -82,9 +82,10 @@ class RegroupedSource(Source):
     def __init__(
         self, source: Source, keys: Sequence[str], contract: Contract, reading: Reading, stack: ExitStack
     ) -> None:
-        self.label, self.files, self.place = source.label, source.files, source.place
+        self.label, self.files = source.label, source.files
+        self.place, self.address = source.place, source.address
         self._source, self._keys, self._spool = source, keys, stack.enter_context(Spool[Any](MEMORY))
-        self.warnings = list(source.warnings)
+        self.warnings = source.warnings
         parts = source.sound_parts()
         for part in parts:
             part.expect()
@@ -103,7 +104,7 @@ class RegroupedSource(Source):
         shares: dict[str, _Share] = {}
         tasks = Inputs([opened]).tasks(None, task_rows(len(opened.schema)), keep_text=True)
         for batch in (batch for task in tasks for batch in batches(task)):
-            self.warnings += mentions(batch.passed)
+            self.warnings = [*self.warnings, *mentions(batch.passed)]
             columns = {name: batch.column(name) for name in opened.schema}
             table = pl.DataFrame(columns | {_PLACE: batch.places_in_files()}).to_arrow()
             for partition, rows in by_partition(table, self._keys):
@@ -125,7 +126,9 @@ class RegroupedSource(Source):
             )
             parts[partition_of(name)].append(_SharePart(name, label, origin, share, opened_wholes))
         return [
-            Partition(name, partition_address(self.label, name), own[0].origin, tuple(own), keys_in(own[0].name))
+            Partition(
+                name, partition_address(self.label, name), own[0].origin, tuple(own), keys_in(own[0].name)
+            )
             for name, own in sorted(parts.items())
         ]
 
@@ -140,7 +143,7 @@ class RegroupedSource(Source):
 
 
 def _whole_of(origin: str) -> str:
-    return origin.rpartition("#")[0] or origin
+    return split_partition(origin)[0]
 
 
 def _file_name(whole: Part) -> str:

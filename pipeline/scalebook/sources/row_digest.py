@@ -1,7 +1,7 @@
 """A digest of rows that does not depend on their order, or on the files that hold them.
 
-Each cell becomes eight bytes, and each row the SHA-256 of its cells. The rows' hashes are added up. The ledger
-keeps these digests, so nothing here may change.
+Each cell becomes eight bytes, and each row the SHA-256 of its cells. The rows' hashes are added up. The
+ledger keeps these digests, so nothing here may change.
 """
 
 import json
@@ -88,7 +88,11 @@ def _whole_numbers(column: Any) -> Cells:
 
 def _as_texts(column: Any) -> Any:
     try:
-        return column.cast(pa.large_string()) if pa.types.is_decimal(column.type) else column.cast(pa.large_binary())
+        return (
+            column.cast(pa.large_string())
+            if pa.types.is_decimal(column.type)
+            else column.cast(pa.large_binary())
+        )
     except pa.ArrowException:  # Lists, structs and the like have no bytes of their own.
         texts = [json.dumps(cell, default=str) for cell in column.to_pylist()]
         return pa.chunked_array([texts], pa.large_string())

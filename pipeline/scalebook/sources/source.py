@@ -110,6 +110,7 @@ class Source(ABC):
     warnings: Sequence[str] = ()
     files: Sequence[DataFile] = ()  # the plain files that it reads
     place: Location | None = None  # the file, folder or glob that holds its rows
+    address: str | None = None  # of a table, in full
     outer_keys: Mapping[str, str | None] = {}  # those in its own address, as in `in/day=1`
     is_one_file = False
 

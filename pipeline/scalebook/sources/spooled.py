@@ -65,7 +65,7 @@ class SpooledRows:
         return pa.ipc.open_stream(self.spool.get(place)).read_all()
 
     def cut(self, rows: int) -> Iterator[tuple[int, Callable[[], Rows]]]:
-        """Pieces of so many rows, and a last one with the rest. Each has its size, and a call that loads it."""
+        """Pieces of so many rows, and a last one with the rest. Each has its size, and a call to load it."""
         slices: list[tuple[int, int, int]] = []
         room = rows
         for place, size in self.runs:
@@ -87,7 +87,9 @@ class SpooledRows:
 class SpooledTable(Table):
     """Its rows are fetched when they are first needed."""
 
-    def __init__(self, name: str, schema: Schema, keys: Sequence[str], rows: Callable[[], SpooledRows]) -> None:
+    def __init__(
+        self, name: str, schema: Schema, keys: Sequence[str], rows: Callable[[], SpooledRows]
+    ) -> None:
         self.name, self._rows = name, rows
         self.schema, self.offsets = describe(schema, name)
         self.keys = [key for key in keys if key in self.schema]

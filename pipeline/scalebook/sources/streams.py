@@ -28,7 +28,9 @@ class StreamSnapshot(Snapshot):
     def fingerprints(self) -> dict[str, str]:
         return {"": secrets.token_hex()}  # Nothing tells that two frames are alike, short of their rows.
 
-    def read(self, partitions: Collection[str] | None, order_by: Sequence[str] = ()) -> Iterator[tuple[str, Rows]]:
+    def read(
+        self, partitions: Collection[str] | None, order_by: Sequence[str] = ()
+    ) -> Iterator[tuple[str, Rows]]:
         return (("", rows) for rows in chain([self._first], self._runs))
 
 

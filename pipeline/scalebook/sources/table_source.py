@@ -24,14 +24,16 @@ from scalebook.sources.input import Input
 from scalebook.sources.row_digest import RowTotal, hashes_of
 from scalebook.sources.source import Part, Partition, Source
 from scalebook.sources.spooled import MEMORY, PackedRun, SpooledRows, SpooledTable
-from scalebook.tables.partitions import keys_of, partition_address
+from scalebook.tables.partitions import keys_of, partition_address, split_partition
 from scalebook.tables.stored import Rows, Snapshot
 
 _FILE_NAME = "part-0.parquet"  # of a partition's rows, in a folder
 
 
 class _Fetcher:
-    def __init__(self, snapshot: Snapshot, order_by: Sequence[str], workers: int | None, spool: Spool[Any]) -> None:
+    def __init__(
+        self, snapshot: Snapshot, order_by: Sequence[str], workers: int | None, spool: Spool[Any]
+    ) -> None:
         self.snapshot, self._order_by, self._workers, self._spool = snapshot, order_by, workers, spool
         self.fingerprints = snapshot.fingerprints()
         self.expected: set[str] = set()
@@ -56,7 +58,9 @@ class _Fetcher:
         rows = {partition: SpooledRows(self._spool) for partition in partitions}
         totals: dict[str, RowTotal] = defaultdict(RowTotal)
         wanted = None if partitions == self.fingerprints.keys() else partitions
-        with in_order(_packed_and_totalled, self.snapshot.read(wanted, self._order_by), self._workers) as runs:
+        with in_order(
+            _packed_and_totalled, self.snapshot.read(wanted, self._order_by), self._workers
+        ) as runs:
             for partition, packed, total in runs:
                 if stop and stop.is_set():
                     raise InputOutputError("the job ended while a table was being read")
@@ -103,6 +107,8 @@ class PartitionPart(Part):
 
 
 class TableSource(Source):
+    address: str
+
     def __init__(
         self,
         snapshot: Snapshot,
@@ -113,14 +119,14 @@ class TableSource(Source):
         workers: int | None = None,
     ) -> None:
         """Its rows stay until the stack closes."""
-        self.label, self._address = label, address
+        self.label, self.address = label, address
         self._fetcher = _Fetcher(snapshot, order_by, workers, stack.enter_context(Spool[Any](MEMORY)))
 
     def partitions(self, rename: Callable[[str], str] | None = None) -> list[Partition]:
         return list(map(partial(self._partition, rename), sorted(self._fetcher.fingerprints)))
 
     def _partition(self, rename: Callable[[str], str] | None, partition: str) -> Partition:
-        label, origin = partition_address(self.label, partition), partition_address(self._address, partition)
+        label, origin = partition_address(self.label, partition), partition_address(self.address, partition)
         inner = f"{partition}/{_FILE_NAME}".removeprefix("/")
         name = rename(inner) if rename else inner
         part = PartitionPart(name if rename else label, label, origin, partition, self._fetcher)
@@ -132,7 +138,7 @@ class TableSource(Source):
         return True
 
     def has_lost(self, origin: str) -> bool:
-        if origin == self._address or origin.startswith(f"{self._address}#"):
+        if split_partition(origin)[0] == self.address:
             return True
         return is_gone(origin)
 

@@ -20,7 +20,7 @@ class InputFile(Record):
     sha256: str | None  # None if the job stopped before it had read the file
     role: str | None = None
     delta_version: int | None = None
-    version: str | None = None  # of an object, in a bucket that keeps versions
+    version: str | None = None  # of a table in a lake, or of an object in a bucket that keeps versions
 
 
 class OutputFile(Record):
@@ -34,6 +34,7 @@ class OutputFile(Record):
     input: str | None = None
     input_sha256: str | None = None
     artifact: str | None = None  # where it is not the job's own, as when an older partition is restored
+    version: str | None = None  # of a table in a lake, after the job's commit
 
 
 class Removal(Record):

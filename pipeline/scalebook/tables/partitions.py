@@ -1,5 +1,6 @@
 """A partition's name, from the values of its keys and back. It is spelled as a Hive folder is."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from urllib.parse import quote, unquote
 
@@ -22,6 +23,17 @@ def _spelled(text: str | None) -> str:
     if text == _NULL:  # This text must not share a partition with the nulls.
         return text.replace("_", "%5F")
     return _NULL if text is None else quote(text, "")
+
+
+def partition_address(table: str, partition: str) -> str:
+    """A name has no # in it, since that is quoted."""
+    return f"{table}#{partition}" if partition else table
+
+
+def split_partition(address: str) -> tuple[str, str]:
+    """The table and the partition of a `partition_address`."""
+    match = re.fullmatch(r"(?s)(.*)#([\w.~%-]*=[\w.~%-]*(/[\w.~%-]*=[\w.~%-]*)*)", address)
+    return (match[1], match[2]) if match else (address, "")
 
 
 def keys_of(partition: str) -> Keys:
