@@ -12,7 +12,7 @@ import re
 import secrets
 from collections import Counter, defaultdict
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import polars as pl
@@ -25,7 +25,8 @@ import scalebook as sb
 from scalebook.files.locations import files_under, locate
 from scalebook.files.remote import Remote
 from scalebook.files.staging import write_file
-from support import fit, policies
+from scalebook.sinks.table_change import TableChange
+from support import fit, policies, require_everything
 
 ROWS = 20
 PICK = st.integers(0, 99)
@@ -67,6 +68,7 @@ def kill_at(patch, step):
     ):
         for name in names:
             patch.setattr(owner, name, mortal(getattr(owner, name)))
+    patch.setattr(TableChange, "commit", mortal(TableChange.commit))
 
 
 class Nights(RuleBasedStateMachine):
@@ -219,9 +221,7 @@ class Nights(RuleBasedStateMachine):
 
     @rule(step=st.integers(1, 16), number=PICK, expires=st.booleans())
     def kill(self, step, number, expires):
-        with pytest.MonkeyPatch.context() as patch, suppress(Killed):
-            kill_at(patch, step)
-            self.job()
+        self.killed_job(step)
         if expires and len(self.inputs) > 2:
             self.remove(self.pick(number))
         self.check(self.job(), None)
@@ -246,8 +246,16 @@ class Nights(RuleBasedStateMachine):
             path.unlink()
         assert self.job(source="snapshots", output="priced")["partitions"]["written"] == 1
 
+    def killed_job(self, step):
+        with pytest.MonkeyPatch.context() as patch, suppress(Killed):
+            kill_at(patch, step)
+            self.job()
+
+    def output(self, name, scope):
+        return str(self.top / name / scope)
+
     def job(self, scope="", source="in", output="out", **flags):
-        paths = str(self.top / source / scope), str(self.top / output / scope)
+        paths = str(self.top / source / scope), self.output(output, scope)
         try:
             return sb.predict("scalebook@production", *paths, store=self.store, **flags)
         except sb.ScalebookError as error:
@@ -259,29 +267,35 @@ class Nights(RuleBasedStateMachine):
         files = files_under(self.top / "out")
         return {name: files[name].read_bytes() for name in files if name not in self.users_files}
 
-    def check(self, result, flag):
-        held = {hold["partition"] for hold in result["held"]}
-        outputs = self.outputs()
-        after = {}
-        for name, content in outputs.items():
+    def issued_rows(self, delivered):
+        for name, content in self.outputs().items():
             rows = (pl.read_csv if name.endswith("csv") else pl.read_parquet)(content)
             for row in rows.cast({"id": int, "cost": float}).iter_rows(named=True):
-                assert row["id"] not in after, "rule 2: no row is issued twice"
-                after[row["id"]] = self.partition(name), (row["age"], row["cost"]), row["prediction"]
+                yield self.partition(name), row
+
+    def check_outputs(self, result):
+        assert all((self.top / "out" / path).read_bytes() == MINE for path in self.users_files), "rule 6"
+        for output in result["outputs"][:2]:
+            traced = self.store.trace(output["path"])
+            assert traced["file"]["sha256"] == hashlib.sha256(locate(output["path"]).read_bytes()).hexdigest()
+            assert traced["superseded"] is None
+
+    def check(self, result, flag):
+        held = {hold["partition"] for hold in result["held"]}
         delivered = {
             row["id"]: (self.partition(path), (row["age"], row["cost"]))
             for path, rows in self.inputs.items()
             for row in rows.iter_rows(named=True)
             if self.partition(path) not in held
         }
+        after = {}
+        for partition, row in self.issued_rows(delivered):
+            assert row["id"] not in after, "rule 2: no row is issued twice"
+            after[row["id"]] = partition, (row["age"], row["cost"]), row["prediction"]
         self.check_nothing_is_lost(after, flag)
         self.check_values(after, delivered, flag)
         self.check_holds({hold["partition"]: hold["status"] for hold in result["held"]}, after, delivered)
-        assert all((self.top / "out" / path).read_bytes() == MINE for path in self.users_files), "rule 6"
-        for output in result["outputs"][:2]:
-            traced = self.store.trace(output["path"])
-            assert traced["file"]["sha256"] == hashlib.sha256(locate(output["path"]).read_bytes()).hexdigest()
-            assert traced["superseded"] is None
+        self.check_outputs(result)
         self.seen.update(hold["status"] for hold in result["held"])
         self.seen.update(key for key, count in result["partitions"].items() if count)
         self.published, self.held = after, held
@@ -333,18 +347,95 @@ class Nights(RuleBasedStateMachine):
         self.broken = (self.broken - present) | {hold for hold in broken & held if statuses[hold] == 5}
 
 
+class TableNights(Nights):
+    """The same histories, with a table as the output. Its own library reads it."""
+
+    def __init__(self, top, has_keys, seen, warehouse):
+        self.warehouse, self.suffix = warehouse, secrets.token_hex(4)
+        self.table = f"out_{self.suffix}"
+        super().__init__(top, has_keys, seen)
+
+    def output(self, name, scope):
+        return self.warehouse.address(f"{name}_{self.suffix}")
+
+    def partition(self, path):
+        return path.partition("/")[0] if self.has_keys else path
+
+    def rows(self):
+        return self.warehouse.read(self.table).sort("id")
+
+    def issued_rows(self, delivered):
+        by_id = {artifact.id: artifact for artifact in artifacts()}
+        for row in self.rows().iter_rows(named=True):
+            assert by_id[row["scalebook_artifact"]].predict_record({"age": row["age"]}) == row["prediction"]
+            # Without keys, a table does not say which file a row came from.
+            known = delivered.get(row["id"]) or self.published.get(row["id"]) or [f"0-{row['id']}"]
+            yield f"day={row['day']}" if self.has_keys else known[0], row
+
+    def check_outputs(self, result):
+        for output in result["outputs"][:1]:
+            traced = self.store.trace(self.output("out", ""), partition=output.get("partition", ()))
+            assert (traced["file"]["sha256"], traced["superseded"]) == (output["sha256"], None)
+
+    def killed_job(self, step):
+        before = self.rows()
+        super().killed_job(step)
+        after_the_kill = self.rows()
+        self.job()
+        assert after_the_kill.equals(before) or after_the_kill.equals(self.rows()), "wholly old or wholly new"
+
+    @rule()
+    def put_a_users_file_in_the_way(self):
+        self.warehouse.append(self.table, self.rows().head(1).with_columns(pl.col("id") * 0 - 1))
+        before = self.rows()
+        with pytest.raises(sb.ConfigError, match="no job of this store is known to have written"):
+            self.job()
+        assert self.rows().equals(before), "rule 6"
+        self.warehouse.delete(self.table, "id = -1")
+
+    @rule(number=PICK, deletes=st.booleans())
+    def damage_an_output(self, number, deletes):
+        path = self.pick(number)
+        id = self.inputs[path]["id"][0]
+        is_issued = id in self.published and self.published[id][0] == self.partition(path)
+        if is_issued and self.partition(path) not in self.unsettled | self.held:
+            if deletes:
+                self.warehouse.delete(self.table, f"id = {id}")
+            else:
+                self.warehouse.update(self.table, "prediction", 0.5, f"id = {id}")
+            self.night(None)
+
+    @rule()
+    def compact_and_verify(self):
+        self.warehouse.compact(self.table)
+        assert self.store.verify(outputs=True)["outputs"]
+
+
+def run_nights(machine, examples, steps=40):
+    examples *= int(
+        os.environ.get("SCALEBOOK_TEST_NIGHTS", 3 if os.environ.get("SCALEBOOK_TEST_EVERYTHING") else 1)
+    )
+    seen = Counter()
+    run_state_machine_as_test(
+        lambda: machine(seen=seen),
+        settings=settings(max_examples=examples, stateful_step_count=steps, phases=[Phase.generate]),
+    )
+    return seen
+
+
 @pytest.mark.parametrize("has_keys", [True, False], ids=["keys", "flat"])
 @pytest.mark.parametrize("place", ["folder", "s3"])
 def test_the_six_rules_hold(place, has_keys, request):
     if place == "s3":
         request.getfixturevalue("s3")
     top, examples = (locate("s3://lake"), 2) if place == "s3" else (Path.cwd().resolve(), 8)
-    examples *= int(
-        os.environ.get("SCALEBOOK_TEST_NIGHTS", 3 if os.environ.get("SCALEBOOK_TEST_EVERYTHING") else 1)
-    )
-    seen = Counter()
-    run_state_machine_as_test(
-        lambda: Nights(top, has_keys, seen),
-        settings=settings(max_examples=examples, stateful_step_count=40, phases=[Phase.generate]),
-    )
+    seen = run_nights(partial(Nights, top, has_keys), examples)
     assert place == "s3" or seen.keys() >= {2, 5, "written", "held", "expired"}
+
+
+@pytest.mark.parametrize("has_keys", [True, False], ids=["keys", "flat"])
+def test_the_six_rules_hold_in_a_table(warehouse, has_keys):
+    if warehouse.kind != "duckdb" or not has_keys:
+        require_everything()
+    seen = run_nights(partial(TableNights, Path.cwd().resolve(), has_keys, warehouse=warehouse), 2)
+    assert seen.keys() >= {"written", "held"}

@@ -55,7 +55,9 @@ def trace(job: Job, file: PathText, partition: Sequence[str]) -> TraceResult:
     )
 
 
-def _address_and_digest(archive: Archive, file: PathText, partition: Sequence[str]) -> tuple[Location | str, str]:
+def _address_and_digest(
+    archive: Archive, file: PathText, partition: Sequence[str]
+) -> tuple[Location | str, str]:
     if is_table_address(file):
         from scalebook.audit.tables import digest_of_partition
 
@@ -126,8 +128,9 @@ def _unknown_file(archive: Archive, where: Location | str) -> IntegrityError:
         with suppress(DataError):
             stamp = stamp_of(open_table(DataFile(where, str(where)), Contract(()), Reading()))
             claim = f", though its footer names artifact {stamp['artifact'][:12]}" if stamp else ""
+    what = "rows" if isinstance(where, str) else "a file"
     return IntegrityError(
-        f"no job in {archive.folder} wrote {'rows' if isinstance(where, str) else 'a file'} with the contents of {where}{claim}",
+        f"no job in {archive.folder} wrote {what} with the contents of {where}{claim}",
         "It has been changed or rewritten since, or its job used another store or none. "
         "What `report` writes is not recorded.",
     )

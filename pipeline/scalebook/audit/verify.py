@@ -3,16 +3,14 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from dataclasses import dataclass, field
 from datetime import datetime
+from pathlib import Path
 
 from scalebook.artifact.identity import RESTORE
 from scalebook.errors import ConfigError, IntegrityError, file_access
 from scalebook.files import digest
 from scalebook.files.locations import Location, PathText, is_table_address, is_within, locate
-from scalebook.tables.addresses import table_at
-from scalebook.tables.partitions import partition_address, split_partition
 from scalebook.parallel.threads import in_order
 from scalebook.phrases import listed
 from scalebook.results import Json, VerifyResult
@@ -21,6 +19,8 @@ from scalebook.store.archive import Archive
 from scalebook.store.events import Entry, Made
 from scalebook.store.outputs import current_outputs
 from scalebook.store.signatures import Trust
+from scalebook.tables.addresses import table_at
+from scalebook.tables.partitions import partition_address, split_partition
 
 
 def verify(

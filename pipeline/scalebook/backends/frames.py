@@ -35,7 +35,7 @@ class Collector:
     """Takes an operation's new columns, in the place of a file."""
 
     encoder: Encoder
-    take: Callable[[pl.DataFrame], None]
+    take: Callable[[pl.DataFrame], object]
 
     def write(self, encoded: pl.DataFrame, rows: int) -> None:
         self.take(encoded)

@@ -9,8 +9,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from scalebook.errors import ConfigError
 from scalebook.files.locations import is_table_address, locate
-from scalebook.tables.addresses import refuse_credentials
 from scalebook.phrases import nearest
+from scalebook.tables.addresses import refuse_credentials
 
 
 def _path_text(value: object) -> object:

@@ -80,7 +80,8 @@ class Store:
         file: Annotated[PathText, argument("FILE", "An output, under any name; or a table.")],
         *,
         partition: Annotated[
-            Sequence[str] | str, Flag("Of a table, such as day=2027-01-02. Repeat for more keys.", "KEY=VALUE")
+            Sequence[str] | str,
+            Flag("Of a table, such as day=2027-01-02. Repeat for more keys.", "KEY=VALUE"),
         ] = (),
     ) -> TraceResult:
         """The job, the constants and the training data behind an output, which is found by its digest."""

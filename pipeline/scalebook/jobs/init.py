@@ -4,18 +4,17 @@ import os
 import re
 from pathlib import Path
 from typing import Annotated, Unpack, cast
+from urllib.parse import unquote
 
 from scalebook.drafting.draft import draft_for
 from scalebook.drafting.text import config_text
 from scalebook.errors import ConfigError
 from scalebook.files.locations import PathText, is_table_address, local_path, locate
-from scalebook.tables.addresses import table_at
-from urllib.parse import unquote
 from scalebook.files.staging import write_file
 from scalebook.options import ApplyOptions, Flag, ReadingOptions, argument, output_flag, verb
 from scalebook.results import InitResult
 from scalebook.running.job import Job
-from scalebook.sources.file_source import FileSource
+from scalebook.tables.addresses import table_at
 
 
 @verb
@@ -26,7 +25,7 @@ def init(
     output: Annotated[PathText | None, output_flag("FILE", "Write it to a new file.")] = None,
     **options: Unpack[ReadingOptions],
 ) -> InitResult:
-    """Draft a commented config from a file, a folder, a glob or a table. Its text is the result's `config`."""
+    """Draft a commented config from a file, folder, glob or table. Its text is the result's `config`."""
     with Job("init", options=cast(ApplyOptions, options), records=False) as job:
         path = local_path(output) if output else None
         if path and path.exists():

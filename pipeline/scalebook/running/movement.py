@@ -19,9 +19,9 @@ from scalebook.design.levels import MISSING_LEVEL
 from scalebook.errors import DataError
 from scalebook.files.spool import Spool
 from scalebook.numerics.arrays import Floats
+from scalebook.options import JobInput
 from scalebook.running.job import Job
 from scalebook.running.request import look_at, source_of
-from scalebook.options import JobInput
 from scalebook.sources.source import Source
 
 _CHANGES = (-0.5, -0.25, -0.1, -0.05, -0.02, 0.02, 0.05, 0.1, 0.25, 0.5)

@@ -24,7 +24,9 @@ def open_sink(job: Job, reference: ArtifactLike, source: Source, output: str) ->
         journal = job.resources.enter_context(Journal(inputs))
         places.check_folder(target, source, job.rejects, job.artifact)
         _check_files(job, [job.rejects], source, journal)
-        return FolderSink(target, job.rejects, journal, job.archive, job.token if job.records else None, job.warn)
+        return FolderSink(
+            target, job.rejects, journal, job.archive, job.token if job.records else None, job.warn
+        )
     if job.options.get("prune") or job.options.get("keep_issued"):
         raise ConfigError(
             f"--prune and --keep-issued are for a folder of partitions, and {target} is one file",

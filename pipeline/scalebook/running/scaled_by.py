@@ -1,19 +1,19 @@
-"""Which constants scaled rows that have no footer. A table has a column for it, and a CSV file is looked up."""
+"""Which constants scaled rows that have no footer. A table says so in a column, and CSV is looked up."""
 
 from collections.abc import Collection, Iterator, Sequence
 
 from scalebook.artifact.artifact import Artifact
 from scalebook.config import Reading
 from scalebook.design.checks import ARTIFACT_COLUMN
-from scalebook.sources.contract import Contract
-from scalebook.sources.input import joined
-from scalebook.sources.source import Source
-from scalebook.sources.tasks import Inputs, task_rows
 from scalebook.errors import DataError
 from scalebook.files import digest
 from scalebook.files.data_file import DataFile
 from scalebook.sinks.listing import listing_bytes, parse_listing
 from scalebook.sinks.places import enclosing_data_set, marker_of
+from scalebook.sources.contract import Contract
+from scalebook.sources.input import joined
+from scalebook.sources.source import Source
+from scalebook.sources.tasks import Inputs, task_rows
 from scalebook.store.archive import Archive
 from scalebook.store.outputs import outputs_with
 

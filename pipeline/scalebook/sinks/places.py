@@ -1,12 +1,12 @@
 """Places where no output may go, since it would destroy data or be read as part of something else."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from scalebook.artifact.artifact import Artifact
 from scalebook.errors import ConfigError
 from scalebook.files import digest
-from scalebook.files.data_file import DataFile, is_hidden
+from scalebook.files.data_file import is_hidden
 from scalebook.files.locations import Location, ancestors, is_table_address, is_there, is_within, locate
 from scalebook.sources.source import Source
 from scalebook.tables.stored import StoredTable

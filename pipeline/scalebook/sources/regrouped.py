@@ -49,7 +49,7 @@ class _ShareTable(SpooledTable):
 @dataclass(frozen=True, eq=False)
 class _SharePart(Part):
     share: _Share
-    opened_wholes: dict[tuple[str, Contract, Reading], Input]  # All shares of a source have this in common.
+    opened_wholes: dict[tuple[str, str, Reading], Input]  # All shares of a source have this in common.
 
     @property
     def keys(self) -> Mapping[str, str | None]:
@@ -66,7 +66,7 @@ class _SharePart(Part):
         return self.share.whole.own_version()
 
     def open(self, contract: Contract, reading: Reading) -> Input:
-        share, key = self.share, (self.share.whole.origin, contract, reading)
+        share, key = self.share, (self.share.whole.origin, repr(contract), reading)
         if key not in self.opened_wholes:
             self.opened_wholes[key] = share.whole.open(contract, reading)
         whole = self.opened_wholes[key]
@@ -117,7 +117,7 @@ class RegroupedSource(Source):
 
     def partitions(self, rename: Callable[[str], str] | None = None) -> list[Partition]:
         parts: dict[str, list[Part]] = defaultdict(list)
-        opened_wholes: dict[tuple[str, Contract, Reading], Input] = {}
+        opened_wholes: dict[tuple[str, str, Reading], Input] = {}
         for share in self._shares:
             inner = f"{share.partition}/{_file_name(share.whole)}"
             name = rename(inner) if rename else inner

@@ -21,7 +21,7 @@ _CONVERSIONS = {
     "integer": {"float", "decimal", "text"},
     "float": {"integer", "decimal"},
     "decimal": {"integer", "float"},
-    "text": {"integer", "decimal", "boolean", "date", "timestamp", "zoned timestamp"},
+    "text": {"integer", "float", "decimal", "boolean", "date", "timestamp", "zoned timestamp"},
     "date": {"timestamp", "text"},
     "timestamp": {"date"},
 }
@@ -111,13 +111,21 @@ def _held(column: Column, field: Field) -> Column | None:
         if source.type not in (field.type, pa.null()):
             converted.validate(full=True)  # A cast can give a decimal more digits than its type has.
             restored = _cast(converted, source.type)
-            if not pl.Series(restored).equals(pl.Series(source)):
+            spelling = _digits if source.type == TEXT and pa.types.is_floating(field.type) else pl.Series
+            if not spelling(restored).equals(spelling(source)):
                 return None
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
         return None
     if converted.null_count and not field.nullable:
         return None
     return converted if is_in_calendar(converted) and _is_within_limits(converted, field) else None
+
+
+def _digits(texts: Column) -> pl.Series:
+    """A float holds 1.50 and 15e-1 alike. It does not hold the zeros of a code such as 007."""
+    numbers = pl.Series(texts).str.to_lowercase().str.strip_chars_start("+-")
+    digits = numbers.str.replace(r"e.*", "").str.replace(".", "", literal=True).str.strip_chars("0")
+    return numbers.zip_with(numbers.str.contains("^0[0-9]").fill_null(False), digits)
 
 
 def _cast(column: Column, target_type: ArrowType) -> Column:
