@@ -1,69 +1,24 @@
 """What every kind of table promises, as one table of cases."""
 
-from contextlib import ExitStack, contextmanager, suppress
+import subprocess
+import sys
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pytest
+from driving import DAYS, assert_same_rows, change_for, fingerprints, prepared, put, read, rows_in, table_in
 from polars.testing import assert_frame_equal
 
 from scalebook.errors import ConfigError, DataError, InputOutputError
 from scalebook.tables.addresses import table_at
-from scalebook.tables.casting import conformed
 from scalebook.tables.partitions import by_partition
-from scalebook.tables.stored import Change
-
-DAYS = pl.DataFrame({"day": [1, 1, 2, 2, 3], "id": [1, 2, 3, 4, 5], "x": [0.0, 1.5, 2.5, None, 4.5]})
-
-
-def table_in(warehouse, name="t"):
-    return table_at(warehouse.address(name), Path())
-
-
-def change_for(table, base, frame, keys=(), deleted=()):
-    wanted = frame.to_arrow()
-    schema = base.schema if base else table.schema_for(wanted.schema)
-    rows = conformed(wanted, schema, table.address)
-    added_to = [name for name, _ in by_partition(rows, keys)]
-    return Change(schema, tuple(keys), deleted, added_to, iter([rows[:2], rows[2:]]), "abc123")
-
-
-@contextmanager
-def prepared(table, frame, keys=(), deleted=()):
-    with (
-        table.snapshot(keys) as base,
-        table.prepare(base, change_for(table, base, frame, keys, deleted)) as change,
-    ):
-        yield change
-
-
-def put(table, frame, keys=(), deleted=()):
-    with prepared(table, frame, keys, deleted) as change:
-        return change.commit()
-
-
-def rows_in(snapshot, partitions=None, order_by=()):
-    runs = [rows for _, rows in snapshot.read(partitions, order_by)]
-    assert all(rows.schema == snapshot.schema for rows in runs)
-    return pl.DataFrame(pa.concat_tables([snapshot.schema.empty_table(), *runs]))
-
-
-def read(table, keys=(), partitions=None, order_by=()):
-    with table.snapshot(keys) as snapshot:
-        return rows_in(snapshot, partitions, order_by)
-
-
-def fingerprints(table, keys=()):
-    with table.snapshot(keys) as snapshot:
-        return snapshot.fingerprints()
-
-
-def assert_same_rows(left, right):
-    assert_frame_equal(left, right, check_row_order=False, check_exact=True)
+from scalebook.tables.stored import RUN_ROWS, Change
 
 
 def test_an_absent_table_has_no_snapshot_and_leaves_no_file(warehouse):
@@ -307,3 +262,71 @@ def test_rows_of_other_types_are_never_written(warehouse):
 def test_a_float_is_no_key(warehouse):
     with pytest.raises(ConfigError, match="cannot be partitioned by x"):
         put(table_in(warehouse), DAYS, ["x"])
+
+
+def test_a_fingerprint_notices_a_renamed_column(warehouse):
+    warehouse.write("t", DAYS)
+    before = fingerprints(table_in(warehouse))
+    if warehouse.kind == "iceberg":
+        warehouse.table("t").update_schema().rename_column("x", "y").commit()
+    elif warehouse.kind == "delta":
+        warehouse.write("t", DAYS.rename({"x": "y"}))
+    else:
+        warehouse.sql(f"ALTER TABLE {warehouse.name_of('t')} RENAME x TO y")
+    assert fingerprints(table_in(warehouse)) != before
+    assert_frame_equal(read(table_in(warehouse)), DAYS.rename({"x": "y"}))
+
+
+def test_nested_values_are_kept_or_refused(warehouse):
+    frame = pl.DataFrame(
+        {"list": [[1.5, None], [], None], "struct": [{"a": 1, "b": ["x"]}, None, {"a": 2, "b": []}]}
+    )
+    frame, table = frame.with_columns(array=pl.lit([1, 2], pl.Array(pl.UInt8, 2))), table_in(warehouse)
+    if warehouse.kind == "postgres":
+        with pytest.raises(DataError, match="has no type for the column list"):
+            put(table, frame)
+        return
+    put(table, frame)
+    put(table, frame, deleted=[""])
+    assert read(table).rows() == warehouse.read("t").rows() == frame.rows()
+
+
+def test_names_that_the_table_would_change_are_refused(warehouse):
+    names = {"postgres": ["é" * 32], "iceberg": ["a b", "a_x20b"]}.get(warehouse.kind, ["Age", "age"])
+    with pytest.raises(DataError, match="cannot have columns whose names"):
+        put(table_in(warehouse), pl.DataFrame({name: [1] for name in names}))
+
+
+def test_long_tables_come_in_long_runs_and_in_order(warehouse, monkeypatch):
+    monkeypatch.setattr("scalebook.tables.lakes._ROUND_BYTES", 2**16)
+    rows, table = pa.table({"id": np.arange(300_000)}), table_in(warehouse)
+    runs = [rows[start : start + 1000] for start in range(0, 100_000, 1000)] + [rows[100_000:]]
+    with table.prepare(None, Change(rows.schema, (), [], [""], iter(runs), "abc123")) as change:
+        change.commit()
+    with table.snapshot() as snapshot:
+        next(snapshot.read(None))  # A read that is abandoned does not spoil the next.
+        assert 60_000 < max(len(run) for _, run in snapshot.read(None)) <= RUN_ROWS
+        assert rows_in(snapshot)["id"].to_list() == list(range(300_000))
+
+
+def test_a_killed_writer_leaves_the_table_as_it_was_and_needs_no_pandas(warehouse):
+    warehouse.write("t", DAYS, ["day"])
+    script = f"""
+import os, sys
+class NoPandas:
+    def find_spec(self, name, *rest):
+        if name == "pandas":
+            raise ModuleNotFoundError(name, name=name)
+sys.meta_path.insert(0, NoPandas())
+sys.path.insert(0, {str(Path(__file__).parent)!r})
+from driving import *
+table = table_at({warehouse.address("t")!r}, Path())
+put(table, read(table, ["day"], ["day=3"]), ["day"])
+with prepared(table, DAYS[:1], ["day"], ["day=1", "day=2"]):
+    os._exit(9)
+"""
+    killed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
+    assert killed.returncode == 9, killed.stderr
+    assert_same_rows(warehouse.read("t"), pl.concat([DAYS, DAYS[4:]]))
+    put(table_in(warehouse), DAYS[4:], ["day"], ["day=3"])
+    assert_same_rows(warehouse.read("t"), DAYS)

@@ -36,8 +36,12 @@ def refuse_credentials(address: str) -> None:
         )
 
 
-def table_at(address: str, folder: Location) -> StoredTable:
-    """A relative path starts at `folder`. Nothing is opened yet."""
+def table_at(address: str, folder: Location, only_reads: bool = False) -> StoredTable:
+    """A relative path starts at `folder`. Nothing is opened yet.
+
+    `only_reads` promises that the job writes no table in the same DuckDB file. Other processes can then
+    read that file meanwhile.
+    """
     refuse_credentials(address)
     if address.startswith(_POSTGRES):
         return _postgres(address)
@@ -47,7 +51,7 @@ def table_at(address: str, folder: Location) -> StoredTable:
     if kind == "iceberg":
         return _iceberg(rest)
     if kind == "duckdb":
-        return _duckdb(rest, folder)
+        return _duckdb(rest, folder, only_reads)
     raise ConfigError("an address is not that of a table", f"Write one of: {', '.join(_FORMS.values())}")
 
 
@@ -69,7 +73,7 @@ def _iceberg(text: str) -> StoredTable:
     return Iceberg(catalog, identifier)
 
 
-def _duckdb(text: str, folder: Location) -> StoredTable:
+def _duckdb(text: str, folder: Location, only_reads: bool) -> StoredTable:
     path, _, query = text.rpartition("?")
     parameters = _parameters(query)
     if not path or list(parameters) != ["table"]:
@@ -83,7 +87,7 @@ def _duckdb(text: str, folder: Location) -> StoredTable:
     folded = [part.encode().lower().decode() for part in parts]
     with extra("duckdb", "a DuckDB table"):
         from scalebook.tables.duckdb import DuckDB
-    return DuckDB(f"duckdb:{file}?table={_spelled(folded)}", file, schema, name)
+    return DuckDB(f"duckdb:{file}?table={_spelled(folded)}", file, schema, name, only_reads)
 
 
 def _postgres(address: str) -> StoredTable:
@@ -135,4 +139,4 @@ def _spelled(parts: list[str]) -> str:
 
 def _malformed(kind: str, fault: str) -> ConfigError:
     """The address is not repeated, since a password in it may have been overlooked."""
-    return ConfigError(f"the address of a {kind} table {fault}", f"Write it as {_FORMS[kind]}")
+    return ConfigError(f"a table's address {fault}", f"Write it as {_FORMS[kind]}")

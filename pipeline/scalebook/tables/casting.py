@@ -71,6 +71,8 @@ def conformed(rows: Rows, schema: Schema, address: str) -> Rows:
 
 def is_in_calendar(column: Column) -> bool:
     """False for dates beyond the years 1 to 9999, which is how a database's infinite dates arrive."""
+    if pa.types.is_time64(column.type):  # A database has the time 24:00 too.
+        return (pc.max(column.cast(pa.int64())).as_py() or 0) < _TICKS_A_DAY[column.type.unit]
     if pa.types.is_timestamp(column.type):
         ticks, ticks_a_day = column.cast(pa.int64()), _TICKS_A_DAY[column.type.unit]
     elif pa.types.is_date32(column.type):
@@ -138,7 +140,7 @@ def _is_within_limits(column: Column, field: Field) -> bool:
         matches = pl.Series(column).str.contains(pattern.decode())
         if not matches.all():
             return False
-    if tick := limits.get(b"tick"):  # the microseconds that a time is rounded to
+    if tick := limits.get(b"tick"):  # what a time is rounded to, in the unit of its type
         return (pl.Series(column.cast(pa.int64())) % int(tick) == 0).all()
     if longest := limits.get(b"longest"):
         return (pc.max(pc.utf8_length(column)).as_py() or 0) <= int(longest)

@@ -137,6 +137,9 @@ class DatabaseSnapshot(Snapshot):
                 f"Choose among: {listed(self.columns, 20)}",
             )
         wanted = None if partitions is None else set(partitions)
+        if wanted is not None and self._totals is not None:
+            # Where every partition is wanted, the server is spared a long condition.
+            wanted = None if wanted >= self._totals.keys() else wanted & self._totals.keys()
         selected = _numbered(column.value for column in self.columns.values())
         sql = f"SELECT {selected} FROM {self._name} AS t WHERE {self._roughly_in(wanted)}"
         if order_by:

@@ -39,7 +39,7 @@ from scalebook.tables.stored import RUN_ROWS, Rows, Schema
 _SHARED_TYPES = {
     *("boolean", "tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger", "ubigint"),
     *("float", "double", "decimal", "varchar", "blob", "date", "time"),
-    *("timestamp", "timestamp_s", "timestamp_ms", "timestamp_ns", "timestamp with time zone"),
+    *("timestamp", "timestamp_ms", "timestamp_ns", "timestamp with time zone"),
 }
 # One process writes a file at a time, so this orders all of scalebook's commits to it.
 _COMMITTING = threading.Lock()
@@ -48,9 +48,9 @@ _COMMITTING = threading.Lock()
 class DuckDB(DatabaseTable):
     place: Path
 
-    def __init__(self, address: str, file: Path, schema_name: str, name: str) -> None:
+    def __init__(self, address: str, file: Path, schema_name: str, name: str, only_reads: bool) -> None:
         super().__init__(address, schema_name, name)
-        self.place = file
+        self.place, self._only_reads = file, only_reads
 
     def schema_for(self, wanted: Schema) -> Schema:
         refuse_names_alike(wanted, self.address)
@@ -70,13 +70,13 @@ class DuckDB(DatabaseTable):
             yield _DuckDBTransaction(self, connection)
 
     def _connect(self, writes: bool) -> Any:
-        """A process has a file open in one mode, and a job may write where it reads. So it asks to write."""
-        try:
+        """A process has a file open in one mode. So a job that may write there reads in that mode too."""
+        if writes:
             return duckdb.connect(self.place)
+        try:
+            return duckdb.connect(self.place, read_only=self._only_reads)
         except (duckdb.IOException, duckdb.ConnectionException, duckdb.PermissionException):
-            if writes:
-                raise
-            return duckdb.connect(self.place, read_only=True)
+            return duckdb.connect(self.place, read_only=not self._only_reads)
 
     def _configure(self, connection: Any) -> None:
         # Given a CSV or Parquet file, DuckDB opens a database in memory, whose tables would be lost.
@@ -152,7 +152,9 @@ class _DuckDBTransaction(Transaction):
 
     def insert(self, rows: Rows, columns: Sequence[Column]) -> None:
         with _failures(self.table.address):
-            self._connection.register("scalebook_rows", rows)
+            # DuckDB holds what was registered until the commit. A spent stream no longer holds its rows.
+            stream = pa.RecordBatchReader.from_batches(rows.schema, iter(rows.to_batches()))
+            self._connection.register("scalebook_rows", stream)
             self._connection.execute(f"INSERT INTO {self.quoted_name} FROM temp.main.scalebook_rows")
             self._connection.unregister("scalebook_rows")
 
@@ -171,8 +173,15 @@ def _column(field: Field, duckdb_type: Any, nullable: bool) -> Column:
     name, declared = f"t.{identifier(field.name)}", str(duckdb_type)
     if duckdb_type.id in ("hugeint", "uhugeint"):  # as a sum in a view is
         read, value = pa.field(field.name, pa.decimal128(38, 0)), f"CAST({name} AS DECIMAL(38, 0))"
+    elif duckdb_type.id == "timestamp_s":
+        read, value = (
+            pa.field(field.name, plain(field.type), metadata={"declared": declared, "tick": "1000"}),
+            name,
+        )
     elif _is_shared(duckdb_type):
         read, value = pa.field(field.name, plain(field.type)), name
+    elif declared == "JSON":  # A cast alone leaves it JSON, which takes no collation.
+        read, value = pa.field(field.name, TEXT), f"(CAST({name} AS VARCHAR) || '')"
     else:
         pattern = UUID_PATTERN if duckdb_type.id == "uuid" else None
         if duckdb_type.id == "enum":
@@ -186,7 +195,7 @@ def _is_shared(duckdb_type: Any) -> bool:
         return all(_is_shared(child) for _, child in duckdb_type.children)
     if duckdb_type.id == "array":
         return _is_shared(duckdb_type.children[0][1])
-    return duckdb_type.id in _SHARED_TYPES
+    return duckdb_type.id in _SHARED_TYPES and str(duckdb_type) != "JSON"
 
 
 @contextmanager

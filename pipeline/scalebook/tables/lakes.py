@@ -72,7 +72,7 @@ def open_parquet(source: Any) -> Any:
 def runs_of(parquet: Any) -> Iterator[Any]:
     """Record batches, which are shorter where the rows are wide."""
     row_bytes = 8 * max(parquet.metadata.num_columns, 1)
-    return iter(parquet.iter_batches(min(RUN_ROWS, _RUN_BYTES // row_bytes)))
+    yield from parquet.iter_batches(min(RUN_ROWS, _RUN_BYTES // row_bytes))
 
 
 def rounds_of_files(change: Change) -> Iterator[dict[str, Rows]]:

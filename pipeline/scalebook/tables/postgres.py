@@ -57,18 +57,19 @@ _TEXT_PATTERNS = {
     "uuid": UUID_PATTERN,
 }
 _LONGEST_NAME = 63  # in bytes; PostgreSQL cuts a longer one short
-_USUAL_SCALE = 18
+_USUAL_SCALE = 18  # of a NUMERIC that declares none
+_TABLES = ("r", "p")  # pg_class's kinds for a plain table and a partitioned one
 _LOCK_WAIT = "5s"  # Autovacuum gives up its lock after a second.
 _SETTINGS = {
+    "application_name": "scalebook",
     "client_encoding": "UTF8",
     "standard_conforming_strings": "on",
     "TimeZone": "UTC",
     "DateStyle": "ISO, YMD",
     "IntervalStyle": "iso_8601",
     "extra_float_digits": "3",
-    # Either would give the rows in another order than they are stored in. Indexes still serve bitmap scans.
+    # Otherwise a scan may join another one in the middle of the table.
     "synchronize_seqscans": "off",
-    "enable_indexscan": "off",
     # A snapshot waits for as long as its job runs.
     "idle_in_transaction_session_timeout": "0",
     # Compiling an expression of many columns takes longer than it saves.
@@ -114,11 +115,7 @@ class Postgres(DatabaseTable):
             connection = dbapi.connect(self._uri, autocommit=True)
         transaction = _PostgresTransaction(self, connection)
         try:
-            # A writer must see what was committed while it waited for its lock.
-            level = "READ COMMITTED" if writes else "REPEATABLE READ, READ ONLY"
-            transaction.execute(f"BEGIN ISOLATION LEVEL {level}")
-            for name, value in (_SETTINGS | {"lock_timeout": _LOCK_WAIT}).items():
-                transaction.execute(f"SET LOCAL {name} = {literal(value)}")
+            transaction.begin(writes)
             yield transaction
         finally:
             with suppress(AdbcError):
@@ -132,6 +129,20 @@ class _PostgresTransaction(Transaction):
         self._connection = connection
         self.cursor = connection.cursor()
 
+    def begin(self, writes: bool) -> None:
+        kind = self._kind()
+        # A writer must see what was committed while it waited for its lock.
+        self.execute(f"BEGIN ISOLATION LEVEL {'READ COMMITTED' if writes else 'REPEATABLE READ, READ ONLY'}")
+        for name, value in (_SETTINGS | {"lock_timeout": _LOCK_WAIT}).items():
+            self.execute(f"SET LOCAL {name} = {literal(value)}")
+        if kind in _TABLES:
+            # An index scan has an order of its own. Indexes still serve bitmap scans, which do not.
+            self.execute("SET LOCAL enable_indexscan = off")
+        if kind in (*_TABLES, "v"):
+            # The first query fixes the snapshot. A table that was truncated and filled after that would
+            # look empty, so the lock comes first.
+            self.execute(f"LOCK TABLE {self.quoted_name} IN ACCESS SHARE MODE")
+
     def _new_cursor(self) -> Any:
         """Closing the last one ends its read, if that was left unfinished."""
         self.cursor.close()
@@ -143,12 +154,15 @@ class _PostgresTransaction(Transaction):
             self._new_cursor().executescript(sql)
 
     def query(self, sql: str, in_order: bool = False) -> Iterator[Rows]:
-        self.execute(f"SET LOCAL max_parallel_workers_per_gather TO {'0' if in_order else 'DEFAULT'}")
+        if in_order:  # Parallel workers give their rows as they come.
+            self.execute("SET LOCAL max_parallel_workers_per_gather = 0")
         with _failures(self.table.address):
             cursor = self._new_cursor()
             cursor.execute(sql)
             for batch in cursor.fetch_record_batch():
                 yield pa.Table.from_batches([batch])
+        if in_order:
+            self.execute("SET LOCAL max_parallel_workers_per_gather TO DEFAULT")
 
     def _fetch(self, sql: str) -> list[tuple[Any, ...]]:
         columns = [[column.to_pylist() for column in rows.columns] for rows in self.query(sql)]
@@ -167,8 +181,6 @@ class _PostgresTransaction(Transaction):
     def columns(self) -> list[Column] | None:
         if self._kind() is None:
             return None
-        # This takes the lock that keeps the table from being truncated or altered under the snapshot.
-        self.execute(f"SELECT FROM {self.quoted_name} LIMIT 0")
         described = self._fetch(_COLUMNS.format(table=literal(self.quoted_name)))
         columns = []
         for name, nullable, declared, labels in described:
@@ -231,7 +243,6 @@ class _PostgresTransaction(Transaction):
         self.execute(f"LOCK TABLE {self.quoted_name} IN SHARE ROW EXCLUSIVE MODE")
 
     def commit(self, base: DatabaseSnapshot | None, partitions: Collection[str]) -> None:
-        self.execute("SET CONSTRAINTS ALL IMMEDIATE")  # It fails where COMMIT would roll back in silence.
         self.execute("COMMIT")
 
 
