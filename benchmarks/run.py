@@ -4,6 +4,7 @@ This process imports nothing heavy, since a child's peak memory starts from its 
 """
 
 import argparse
+import json
 import os
 import shutil
 import statistics
@@ -11,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -202,18 +204,99 @@ def nights(folder, options):
         print(f"| {title} | {'; '.join([*map(cell, results), *ratio])} |", flush=True)
 
 
+@contextmanager
+def warehouse(kind, folder):
+    """Gives the address of a table by its name, and a call that drops one. `source` has the folder's data."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(script("warehouse.py", "hold", kind), cwd=folder, **pipes) as holder:
+        address, settings = json.loads(holder.stdout.readline())
+        os.environ.update(settings)
+
+        def drop(name):
+            print(name, file=holder.stdin, flush=True)
+            holder.stdout.readline()
+
+        yield lambda name: address.replace("NAME", name), drop
+    shutil.rmtree(folder / "warehouse")
+
+
+def table_jobs(folder, address, drop):
+    """Seconds and memory for a fit and a transform from the table, and for a transform to one."""
+    config = (folder / "scale.toml").read_text().replace("data.parquet", address("source"))
+    (folder / "table.toml").write_text(config)
+    transform = [*SCALEBOOK, "transform", "scale.parquet"]
+    commands = {
+        "fit": fit("table"),
+        "transform": [*transform, address("source"), "-o", "z.parquet", "--store", "store"],
+        "write": [*transform, "data.parquet", "-o", address("scaled"), "--store", "store"],
+    }
+    results = {
+        job: in_turn([(command, folder)], 1, [folder / "store"])[0] for job, command in commands.items()
+    }
+    drop("scaled")
+    return results
+
+
+def tables(folder, options):
+    """Each limit is the library's bare read or write of the same rows, plus our job on Parquet."""
+
+    def bare(verb, address):
+        return float(subprocess.check_output(script("warehouse.py", verb, address), cwd=folder))
+
+    make(folder, "main", 1_000_000 * options.scale, 50)
+    to_file = [
+        *SCALEBOOK,
+        "transform",
+        "scale.parquet",
+        "data.parquet",
+        "-o",
+        "z.parquet",
+        "--store",
+        "store",
+    ]
+    for kind in options.kinds:
+        rounds = []
+        with warehouse(kind, folder) as (address, drop):
+            for _ in range(options.repeats):
+                on_parquet = in_turn([(fit("scale"), folder), (to_file, folder)], 1, [folder / "store"])
+                (fitting, _), (transforming, _) = on_parquet
+                ours = [seconds for seconds, _ in table_jobs(folder, address, drop).values()]
+                read, write = bare("read", address("source")), bare("write", address("bare"))
+                drop("bare")
+                rounds.append([*ours, read, read, write, fitting, transforming, transforming])
+        medians = list(map(statistics.median, zip(*rounds, strict=True)))
+        for index, job in enumerate(("fit from it", "transform from it", "transform to it")):
+            ours, library, on_parquet = medians[index::3]
+            ratio = ours / (library + on_parquet)
+            print(
+                f"| {kind} | {job} | {ours:.1f} s | {library:.1f} s | {on_parquet:.1f} s | {ratio:.2f} |",
+                flush=True,
+            )
+
+
+def table_growth(folder, options):
+    for rows in (1_000_000, 10_000_000):
+        make(folder, "main", rows * options.scale, 10)
+        measure(fit("scale"), folder)
+        for kind in options.kinds:
+            with warehouse(kind, folder) as (address, drop):
+                peaks = [f"{memory:,.0f} MB" for _, memory in table_jobs(folder, address, drop).values()]
+            print(f"| {kind} | {rows:,} x 10 | {' | '.join(peaks)} |", flush=True)
+
+
 def scalebook_in(checkout):
     return ["env", f"PYTHONPATH={checkout / 'pipeline'}:{checkout / 'schemas'}", *SCALEBOOK]
 
 
 def main():
-    parts = [*TABLES, "models", "start", "growth", "latency", "nights"]
+    parts = [*TABLES, "models", "start", "growth", "latency", "nights", "tables", "table_growth"]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="a factor on the number of rows")
     parser.add_argument("--belgian", type=Path, help="the file beMTPL97.parquet, from CASdatasets")
     parser.add_argument("--against", type=Path, help="another checkout, to time beside this one")
+    parser.add_argument("--kinds", nargs="+", default=["delta", "iceberg", "postgres", "duckdb"])
     options = parser.parse_args()
     # Peers get the fastest BLAS kernel that the processor has, and no one writes to a real store.
     for name in (
@@ -235,6 +318,15 @@ def main():
             (models, start),
         ),
         ("| Measure | Result |\n|---|--:|", (growth, latency, nights)),
+        (
+            "| Table | Job | scalebook | Bare library | Our job on Parquet | scalebook ÷ their sum |\n"
+            "|---|---|--:|--:|--:|--:|",
+            (tables,),
+        ),
+        (
+            "| Table | Rows | Fit from it | Transform from it | Transform to it |\n|---|--:|--:|--:|--:|",
+            (table_growth,),
+        ),
     ):
         print(f"\n{heading}", flush=True)
         for part in (part for part in parts if part.__name__ in options.only):

@@ -21,6 +21,7 @@ from scalebook.parallel.threads import in_order
 from scalebook.sources.contract import Contract
 from scalebook.sources.file_source import is_gone
 from scalebook.sources.input import Input
+from scalebook.sources.names import bind
 from scalebook.sources.row_digest import RowTotal, hashes_of
 from scalebook.sources.source import Part, Partition, Source
 from scalebook.sources.spooled import MEMORY, PackedRun, SpooledRows, SpooledTable
@@ -120,6 +121,9 @@ class TableSource(Source):
     ) -> None:
         """Its rows stay until the stack closes."""
         self.label, self.address = label, address
+        headers = snapshot.schema.names
+        header_of = dict(zip(bind(headers, order_by, label), headers, strict=True))
+        order_by = [header_of[name] for name in order_by if name in header_of]
         self._fetcher = _Fetcher(snapshot, order_by, workers, stack.enter_context(Spool[Any](MEMORY)))
 
     def partitions(self, rename: Callable[[str], str] | None = None) -> list[Partition]:
