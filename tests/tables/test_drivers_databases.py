@@ -307,6 +307,12 @@ def test_duckdb_lets_go_of_the_rows_before_the_commit(duck, monkeypatch):
         assert pa.total_allocated_bytes() - before < 3 * 8 * 50_000
 
 
+def test_a_wide_table_is_given_the_memory_that_it_needs(duck):
+    frame = pl.DataFrame({f"x{number}": [0.5, 1.5] for number in range(1000)})
+    put(table_in(duck), frame)
+    assert read(table_in(duck), order_by=["x0"]).equals(frame)
+
+
 def test_a_job_that_only_reads_shares_the_file(duck):
     duck.write("t", DAYS)
     script = f"import duckdb; duckdb.connect({str(duck.file)!r}, read_only=True)"

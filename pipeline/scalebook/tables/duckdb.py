@@ -41,6 +41,11 @@ _SHARED_TYPES = {
     *("float", "double", "decimal", "varchar", "blob", "date", "time"),
     *("timestamp", "timestamp_ms", "timestamp_ns", "timestamp with time zone"),
 }
+# By default DuckDB keeps all that it has read, up to 80% of the machine's memory. Under a limit it spills.
+_THREADS = min(pa.cpu_count(), 4)
+_LEAST_MEMORY = _THREADS * 2**28
+_MEMORY_A_COLUMN = _THREADS * 2**22  # A sort of 500 columns fails under the least limit.
+_SPILL_PREFIX = "scalebook-spill-"
 # One process writes a file at a time, so this orders all of scalebook's commits to it.
 _COMMITTING = threading.Lock()
 
@@ -87,11 +92,9 @@ class DuckDB(DatabaseTable):
         # The other settings are the whole database's, so they are left to a program that has it open.
         if connection.execute("FROM duckdb_connection_count()").fetchone()[0] > 1:
             return
-        threads = min(pa.cpu_count(), 4)
-        spill_folder = os.path.join(tempfile.gettempdir(), f"scalebook-{uuid.uuid4().hex}")
-        connection.execute(f"SET threads = {threads}")
-        # By default DuckDB keeps all that it has read, up to 80% of the machine's memory.
-        connection.execute(f"SET memory_limit = '{256 * threads}MiB'")
+        spill_folder = os.path.join(tempfile.gettempdir(), f"{_SPILL_PREFIX}{uuid.uuid4().hex}")
+        connection.execute(f"SET threads = {_THREADS}")
+        connection.execute(f"SET memory_limit = '{_LEAST_MEMORY} bytes'")
         connection.execute(f"SET temp_directory = {literal(spill_folder)}")
         connection.execute("SET autoinstall_known_extensions = false")
 
@@ -116,6 +119,15 @@ class _DuckDBTransaction(Transaction):
             for batch in self._connection.sql(sql).to_arrow_reader(RUN_ROWS // 2):
                 yield pa.Table.from_batches([batch])
 
+    def _make_room(self, column_count: int) -> None:
+        """Raise the memory limit for a wide table, if the limit is scalebook's own."""
+        [(spill_folder, limit)] = self._fetch(
+            "SELECT current_setting('temp_directory'), parse_formatted_bytes(current_setting('memory_limit'))"
+        )
+        needed = column_count * _MEMORY_A_COLUMN
+        if _SPILL_PREFIX in spill_folder and needed > limit:
+            self.execute(f"SET memory_limit = '{needed} bytes'")
+
     def _kind(self) -> str | None:
         tables = self._fetch(
             "SELECT table_schema, table_name, table_type FROM information_schema.tables "
@@ -131,6 +143,7 @@ class _DuckDBTransaction(Transaction):
         if self._kind() is None:
             return None
         nullable = [row[2] == "YES" for row in self._fetch(f"DESCRIBE {self.quoted_name}")]
+        self._make_room(len(nullable))
         with _failures(self.table.address):
             relation = self._connection.sql(f"FROM {self.quoted_name} LIMIT 0")
             return list(map(_column, relation.to_arrow_table().schema, relation.types, nullable))
