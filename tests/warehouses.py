@@ -46,7 +46,10 @@ def postgres_server():
     programs = Path(require(initdb, "PostgreSQL")).parent
     # PostgreSQL will not run as root.
     owner, port = "postgres" if os.geteuid() == 0 else None, free_port()
-    with tempfile.TemporaryDirectory() as folder:
+    with ExitStack() as stack:
+        # At exit, Python may remove a TemporaryDirectory before the server in it has been stopped.
+        folder = tempfile.mkdtemp()
+        stack.callback(shutil.rmtree, folder)
         if owner:
             shutil.chown(folder, owner)
 
