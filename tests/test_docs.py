@@ -29,6 +29,9 @@ def test_the_code_runs(page, request, monkeypatch):
         request.getfixturevalue("s3")
     elif page.stem == "cluster":
         monkeypatch.setenv("SCHEDULER", request.getfixturevalue("cluster")[0])
+    elif page.stem == "tables":
+        port = request.getfixturevalue("postgres_port")
+        monkeypatch.setenv("WAREHOUSE", f"postgresql://test@127.0.0.1:{port}/postgres")
     run_page(page, python, monkeypatch)
 
 

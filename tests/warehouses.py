@@ -28,6 +28,12 @@ def warehouse(request, tmp_path_factory):
         yield opened
 
 
+@pytest.fixture
+def postgres_port():
+    with postgres_server() as port:
+        yield port
+
+
 @contextmanager
 def warehouse_of(kind, folder):
     """An empty warehouse. Its files, if it has any, are in the folder."""

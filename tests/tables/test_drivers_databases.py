@@ -58,7 +58,14 @@ def test_a_collation_changes_neither_order_nor_partitions(warehouse):
     warehouse.sql("CREATE TABLE t (k text COLLATE nocase, n integer)")
     warehouse.sql("INSERT INTO t VALUES ('a', 2), (NULL, 0), ('é', 0), ('B', 0), ('a', 1), ('A', 3)")
     table = table_in(warehouse)
-    assert read(table, order_by=["k"]).rows() == [("A", 3), ("B", 0), ("a", 1), ("a", 2), ("é", 0), (None, 0)]
+    assert read(table, order_by=["k", "n"]).rows() == [
+        ("A", 3),
+        ("B", 0),
+        ("a", 1),
+        ("a", 2),
+        ("é", 0),
+        (None, 0),
+    ]
     assert len(fingerprints(table, ["k"])) == 5
     put(table, read(table, ["k"], ["k=a"])[:1], ["k"], ["k=a"])
     assert read(table, ["k"], ["k=a", "k=A"], ["k"]).rows() == [("A", 3), ("a", 2)]

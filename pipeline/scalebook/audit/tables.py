@@ -15,7 +15,7 @@ from scalebook.tables.partitions import keys_of, partition_address, partition_na
 def digests_in(address: str, partitions: Collection[str], workers: int | None) -> dict[str, str]:
     """Of those partitions that have rows. Every row is read, whatever an earlier job has noted."""
     keys = list(keys_of(next(iter(partitions))))
-    with table_at(address, Path()).snapshot(keys) as snapshot:
+    with table_at(address, Path(), only_reads=True).snapshot(keys) as snapshot:
         if snapshot is None:
             return {}
         totals = totals_in(snapshot, snapshot.fingerprints().keys() & set(partitions), workers)
@@ -24,7 +24,7 @@ def digests_in(address: str, partitions: Collection[str], workers: int | None) -
 
 def digest_of_partition(archive: Archive, address: str, pairs: Sequence[str]) -> tuple[str, str]:
     """Gives its full address too. `pairs` are as the user typed them, such as day=2027-01-02."""
-    table = table_at(address, Path())
+    table = table_at(address, Path(), only_reads=True)
     files = TableFiles(archive, table.address)
     record = files.parse(files.get(TableFiles.CURRENT))
     if not all("=" in pair for pair in pairs):

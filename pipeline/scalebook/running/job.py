@@ -12,7 +12,7 @@ from typing import Annotated, Any, Self, TypeVar, cast
 from scalebook.artifact.artifact import Artifact
 from scalebook.config import Reading
 from scalebook.errors import InputOutputError, ScalebookError
-from scalebook.files.locations import Location, PathText, locate
+from scalebook.files.locations import Location, PathText, is_table_address, locate
 from scalebook.files.remote import downloads
 from scalebook.files.staging import Staging, uninterrupted
 from scalebook.options import ApplyOptions, ReadingOptions, argument
@@ -97,7 +97,8 @@ class Job:
         return (given,) if isinstance(given, str) else tuple(dict.fromkeys(given))
 
     def opener(self) -> Opener:
-        return Opener(self.resources, partition_by=self.partition_by, workers=self.execution.workers)
+        only_reads = not any(map(is_table_address, self.flow.outputs))
+        return Opener(self.resources, Path(), self.partition_by, (), self.execution.workers, only_reads)
 
     def reading(self, stored: Reading | None = None) -> Reading:
         return (stored or Reading()).overridden(**self.reading_flags)

@@ -1,5 +1,7 @@
 """Choose the sink for a job's output, and refuse a place where the output would do harm."""
 
+from pathlib import Path
+
 from scalebook.apply.writer import FORMATS, format_of
 from scalebook.errors import ConfigError
 from scalebook.files.journal import Journal
@@ -40,7 +42,7 @@ def open_sink(job: Job, reference: ArtifactLike, source: Source, output: str) ->
 def _table_sink(job: Job, source: Source, output: str, inputs: list[Location | str]) -> Sink:
     from scalebook.sinks.table import TablePublication, TableSink
 
-    table = table_at(output, locate(""))
+    table = table_at(output, Path())
     if job.archive is None:
         raise ConfigError(
             f"writing to the table {table.address} needs a store, which records whose its rows are",

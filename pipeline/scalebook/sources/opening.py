@@ -24,6 +24,7 @@ class Opener:
     partition_by: Sequence[str] = ()
     order_by: Sequence[str] = ()  # for a database
     workers: int | None = None
+    only_reads: bool = True  # False if the job writes to a table, which may be in the same DuckDB file.
 
     def addresses(self, addresses: Sequence[str], version: int | None = None) -> Source:
         """Files, folders and globs, or one table. `version` is that of a table in a lake."""
@@ -44,13 +45,14 @@ class Opener:
     def _table(self, address: str, version: int | None) -> Source:
         from scalebook.sources.table_source import TableSource
 
-        table = table_at(address, self.folder)
+        table = table_at(address, self.folder, self.only_reads)
         snapshot = self.stack.enter_context(table.snapshot(self.partition_by, version))
         if snapshot is None:
             raise InputOutputError(
                 f"there is no table at {address}", "Check the address, or wait for the data."
             )
-        source = TableSource(snapshot, address, table.address, self.stack, self.order_by, self.workers)
+        order_by = () if table.has_own_partitions else self.order_by  # A lake's version fixes its order.
+        source = TableSource(snapshot, address, table.address, self.stack, order_by, self.workers)
         source.place = table.place
         return source
 

@@ -6,11 +6,13 @@ table is spared all passes but one.
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+
+import polars as pl
 
 from scalebook.config import Reading
 from scalebook.errors import InputOutputError, ScalebookError
@@ -33,9 +35,9 @@ _FILE_NAME = "part-0.parquet"  # of a partition's rows, in a folder
 
 class _Fetcher:
     def __init__(
-        self, snapshot: Snapshot, order_by: Sequence[str], workers: int | None, spool: Spool[Any]
+        self, snapshot: Snapshot, sort_key: Sequence[str], workers: int | None, spool: Spool[Any]
     ) -> None:
-        self.snapshot, self._order_by, self._workers, self._spool = snapshot, order_by, workers, spool
+        self.snapshot, self._sort_key, self._workers, self._spool = snapshot, sort_key, workers, spool
         self.fingerprints = snapshot.fingerprints()
         self.expected: set[str] = set()
         self._fetched: dict[str, tuple[SpooledRows, RowTotal]] = {}
@@ -56,18 +58,44 @@ class _Fetcher:
         return self._fetched[partition]
 
     def _fetch(self, partitions: set[str], stop: threading.Event | None) -> None:
+        wanted = None if partitions == self.fingerprints.keys() else partitions
+        key = self._sort_key
+        # Sorting by every column takes several times as long as reading, so cheaper orders are tried first.
+        for order_by in ([], key) if key else ():
+            with suppress(_OutOfOrderError):
+                self._keep(partitions, _strictly_rising(self.snapshot.read(wanted, order_by), key), stop)
+                return
+        order_by = [*key, *self.snapshot.schema.names] if key else []
+        self._keep(partitions, self.snapshot.read(wanted, order_by), stop)
+
+    def _keep(
+        self, partitions: set[str], runs: Iterator[tuple[str, Rows]], stop: threading.Event | None
+    ) -> None:
         rows = {partition: SpooledRows(self._spool) for partition in partitions}
         totals: dict[str, RowTotal] = defaultdict(RowTotal)
-        wanted = None if partitions == self.fingerprints.keys() else partitions
-        with in_order(
-            _packed_and_totalled, self.snapshot.read(wanted, self._order_by), self._workers
-        ) as runs:
-            for partition, packed, total in runs:
+        with in_order(_packed_and_totalled, runs, self._workers) as results:
+            for partition, packed, total in results:
                 if stop and stop.is_set():
                     raise InputOutputError("the job ended while a table was being read")
                 rows[partition].extend(packed)
                 totals[partition] = totals[partition].merge(total)
         self._fetched |= {partition: (rows[partition], totals[partition]) for partition in partitions}
+
+
+class _OutOfOrderError(Exception):
+    """A key repeats, or comes after a larger one."""
+
+
+def _strictly_rising(runs: Iterator[tuple[str, Rows]], key: Sequence[str]) -> Iterator[tuple[str, Rows]]:
+    """Keys that rise strictly are in the order that sorting by every column would give."""
+    last: dict[str, pl.DataFrame] = {}
+    for partition, rows in runs:
+        keys = pl.DataFrame({str(place): pl.Series(rows[name]) for place, name in enumerate(key)})
+        keys = pl.concat([last.get(partition, keys.clear()), keys])
+        if not keys.equals(keys.sort(keys.columns, nulls_last=True)) or keys.n_unique() < keys.height:
+            raise _OutOfOrderError
+        last[partition] = keys[-1:].rechunk()
+        yield partition, rows
 
 
 def _packed_and_totalled(run: tuple[str, Rows]) -> tuple[str, list[PackedRun], RowTotal]:

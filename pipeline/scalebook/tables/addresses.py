@@ -10,7 +10,6 @@ from scalebook.files.locations import Location, locate
 from scalebook.tables.stored import StoredTable
 
 _POSTGRES = ("postgresql://", "postgres://")
-_PREFIXES = ("delta:", "iceberg:", "duckdb:", *_POSTGRES)
 _FORMS = {
     "delta": "delta:PATH",
     "iceberg": "iceberg:CATALOG/NAMESPACE.TABLE",
@@ -21,10 +20,6 @@ _SECRET_PARAMETER = re.compile(r"(?i)[?&;\s]\s*\w*(password|secret|token|scram_\
 # A password may hold any character, so this looks from the colon to any later @.
 _USER_AND_PASSWORD = re.compile(r"(?s)://[^/:]*:(?!\d+/[^?@]*\?\w+=).*@")
 _NAME = r'"(?:[^"\0]|"")+"|[^."\0][^.\0]*'
-
-
-def is_table(address: object) -> bool:
-    return isinstance(address, str) and address.startswith(_PREFIXES)
 
 
 def refuse_credentials(address: str) -> None:

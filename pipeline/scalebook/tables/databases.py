@@ -144,7 +144,7 @@ class DatabaseSnapshot(Snapshot):
         sql = f"SELECT {selected} FROM {self._name} AS t WHERE {self._roughly_in(wanted)}"
         if order_by:
             # The keys come first, which changes no partition's order and makes the runs long.
-            names = dict.fromkeys([*self.keys, *order_by, *self.columns])
+            names = dict.fromkeys([*self.keys, *order_by])
             sql += " ORDER BY " + ", ".join(f"{self.columns[name].exact} ASC NULLS LAST" for name in names)
         for batch in self._query(sql, in_order=True):
             rows = self._typed(batch.columns, self.schema)

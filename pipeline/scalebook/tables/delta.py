@@ -4,6 +4,7 @@ deltalake's own writer cannot stop short of the commit.
 """
 
 import json
+import os
 import re
 import time
 import uuid
@@ -192,6 +193,9 @@ def _write_parquet(rows: Rows, location: Location) -> int:
     if isinstance(location, Path):
         location.parent.mkdir(parents=True, exist_ok=True)
         pq.write_table(rows, location, **options)
+        # After a power cut, the log must not list a file that never reached the disk.
+        with location.open("rb+") as file:
+            os.fsync(file.fileno())
         return location.stat().st_size
     buffer = pa.BufferOutputStream()
     pq.write_table(rows, buffer, **options)

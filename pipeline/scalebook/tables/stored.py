@@ -39,7 +39,7 @@ class Snapshot(ABC):
         """Runs of rows, each with its partition's name, in one pass and in flat memory. None is for all.
 
         A lake's snapshot always gives a partition's rows in the same order, and ignores `order_by`. A
-        database sorts them by those columns and then by all others, or else gives them as it stores them.
+        database sorts them by those columns, or else gives them as it stores them.
         Asking a database's snapshot for anything else ends a read that is under way.
         """
 
