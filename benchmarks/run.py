@@ -13,6 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from refit import refit
+
 HERE = Path(__file__).resolve().parent
 # A title, rows and features.
 TABLES = {
@@ -207,7 +209,7 @@ def scalebook_in(checkout):
 
 
 def main():
-    parts = [*TABLES, "models", "start", "growth", "latency", "nights"]
+    parts = [*TABLES, "models", "start", "growth", "latency", "nights", "refit"]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--repeats", type=int, default=3)
@@ -234,7 +236,7 @@ def main():
             "| Job; peer | scalebook | Peer | Our time over its | Speed-up |\n|---|--:|--:|--:|--:|",
             (models, start),
         ),
-        ("| Measure | Result |\n|---|--:|", (growth, latency, nights)),
+        ("| Measure | Result |\n|---|--:|", (growth, latency, nights, refit)),
     ):
         print(f"\n{heading}", flush=True)
         for part in (part for part in parts if part.__name__ in options.only):

@@ -36,6 +36,7 @@ class ArtifactResult(JobResult, total=False):
     store: str | None
     output: str | None
     shared_keys: int | None
+    partitions: dict[str, int]  # of a fit's source: `read` and `reused`
 
 
 class RunResult(ArtifactResult, total=False):

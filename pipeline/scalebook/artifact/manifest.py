@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from scalebook.config import FamilyName
 from scalebook.design.design import Factor, NumberInput, Response
@@ -121,6 +121,8 @@ class StoredModel(ManifestRecord):
     scores: dict[str, Any] | None = None
     scored_on: str | None = None
     negative_predictions: int = 0  # of training rows, for a target that never is negative
+    # The sampled rows that they were counted in. A count over all rows leaves it out, and so keeps its id.
+    negative_predictions_among: int | None = Field(default=None, exclude_if=lambda rows: rows is None)
 
 
 class StoredDesign(ManifestRecord):

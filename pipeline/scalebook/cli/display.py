@@ -121,6 +121,9 @@ def _closing_lines(data: RunResult, name: str) -> Iterator[tuple[str, str]]:
     for partition, scores in (data.get("metrics") or {}).items():
         if scores["missing_target"]:
             yield "Left out", f"{counted(scores['missing_target'], f'{partition} row')} with no target"
+    partitions = data.get("partitions", {})
+    if sum(partitions.values()) > 1:
+        yield "Partitions", f"{partitions['read']:,} read, {partitions['reused']:,} reused from the cache"
     if data.get("drift"):
         verdicts = [
             f"{partition} {'SEVERE' if drift['severe'] else 'ok'}"

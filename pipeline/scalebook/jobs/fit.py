@@ -39,8 +39,8 @@ def fit(
         if job.archive or output:
             fit_and_publish(job, config, data, output)
         else:
-            sources, digests = open_sources(job, config, find_sources(job, config, data, []), data)
-            for caution in facts.cautions(train_in_job(job, config, sources, digests).artifact):
+            opened = open_sources(job, config, find_sources(job, config, data, []), data)
+            for caution in facts.cautions(train_in_job(job, config, opened).artifact):
                 job.warn(caution)
     assert job.artifact is not None
     return job.artifact

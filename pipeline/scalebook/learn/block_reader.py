@@ -1,7 +1,10 @@
 """Turn a task into blocks: label its rows, check those that train, and divide them by fold."""
 
+import hashlib
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -15,16 +18,18 @@ from scalebook.design.levels import MISSING_LEVEL, OTHER_LEVEL, Coded, read_leve
 from scalebook.learn.distribution import sample_size
 from scalebook.learn.folds import FoldRule
 from scalebook.numerics.arrays import Floats, Integers, Mask, new_matrix
-from scalebook.numerics.sample import NO_BOUND, Sample
+from scalebook.numerics.sample import NO_BOUND, Ranks, Sample
 from scalebook.scoring.scores import flag_unfit_targets
 from scalebook.sources import values
 from scalebook.sources.batch import Batch, Fault
 from scalebook.sources.table import PassedOver
 from scalebook.sources.tasks import Task, batches
-from scalebook.split.labels import TRAIN, Labels, Splitter
+from scalebook.split.labels import TRAIN, Labels, Splitter, TimeSpan
 from scalebook.statistics.aggregates import code_counts
 from scalebook.statistics.blocks import TrainingBlock
 from scalebook.statistics.folds import Fold
+
+_SALTING_ROWS = 256
 
 
 class OutsideDomain(NamedTuple):
@@ -43,19 +48,22 @@ class ReadingNotes:
     sample: Sample  # of the training rows
     passed: tuple[PassedOver, ...]
     outside_domain: tuple[OutsideDomain, ...]
+    span: TimeSpan  # of all rows
 
     @classmethod
     def empty(cls, config: Config) -> "ReadingNotes":
         columns = len(monitored_columns(config))
         sample = Sample.of(np.empty((columns, 0)), np.empty(0, np.int64), sample_size(columns))
-        return cls(np.zeros(len(PARTITIONS), np.int64), sample, (), ())
+        return cls(np.zeros(len(PARTITIONS), np.int64), sample, (), (), TimeSpan())
 
-    def merge(self, other: "ReadingNotes") -> "ReadingNotes":
+    @staticmethod
+    def joined(notes: Sequence["ReadingNotes"]) -> "ReadingNotes":
         return ReadingNotes(
-            self.split_counts + other.split_counts,
-            self.sample.merge(other.sample),
-            self.passed + other.passed,
-            self.outside_domain + other.outside_domain,
+            np.sum([note.split_counts for note in notes], axis=0),
+            Sample.joined([note.sample for note in notes]),
+            tuple(passed for note in notes for passed in note.passed),
+            tuple(value for note in notes for value in note.outside_domain),
+            reduce(TimeSpan.merge, (note.span for note in notes)),
         )
 
 
@@ -91,13 +99,24 @@ class BlockReader:
         """A model's passes are quickest on short runs of rows, and those for quantiles on long ones."""
         return [run for block in blocks for run in block.runs()] if self.config.model else blocks
 
-    def read(self, task: Task, sample_bound: int = NO_BOUND) -> tuple[ReadingNotes, list[TrainingBlock]]:
-        """A block for each fold that has rows."""
-        split_counts, parts = np.zeros(len(PARTITIONS), np.int64), []
+    def block_of(self, sample: Sample) -> TrainingBlock:
+        """The features' inputs in the rows of a sample that has levels."""
+        codes = np.arange(len(sample.ranks))
+        by_column = zip(self.config.columns.categorical, sample.levels, strict=False)
+        levels = {name: Coded([], codes).renamed(texts.tolist()) for name, texts in by_column}
+        gaps = np.isnan(sample.values.sum(axis=1))
+        return TrainingBlock(0, monitored_columns(self.config), sample.values, gaps, levels, None, 0)
+
+    def read(
+        self, task: Task, sample_bound: int = NO_BOUND, sample_salt: str | None = None
+    ) -> tuple[ReadingNotes, list[TrainingBlock]]:
+        """A block for each fold that has rows. `sample_salt` is for rows that are numbered within a part."""
+        split_counts, parts, span = np.zeros(len(PARTITIONS), np.int64), [], TimeSpan()
         for batch in batches(task):
             labels = self.splitter.label(batch)
             batch.raise_faults()
             split_counts += code_counts(labels.partition, len(PARTITIONS))
+            span = span.merge(labels.span)
             parts.append(self._training_batch(batch, labels))
 
         starts = [0, *accumulate(len(part.batch) for part in parts)]
@@ -128,9 +147,16 @@ class BlockReader:
             for fold, rows in _rows_by_fold(parts).items()
         ]
         monitored = matrix[: len(monitored_columns(self.config))]
-        sample = Sample.of(monitored, row_numbers, sample_size(len(monitored)), sample_bound)
+        size = sample_size(len(monitored))
+        if sample_salt is None:
+            sample = Sample.of(monitored, row_numbers, size, sample_bound)
+        else:
+            # A model's predictions are checked on this sample, which needs the levels too.
+            levels_too = list(coded.values()) if self.config.model else []
+            numbers = _salted(row_numbers, sample_salt, matrix)
+            sample = Sample.of(monitored, numbers, size, sample_bound, levels_too)
         passed = tuple(passed for piece in task for passed in piece.chunk.passed)
-        return ReadingNotes(split_counts, sample, passed, tuple(outside_domain)), blocks
+        return ReadingNotes(split_counts, sample, passed, tuple(outside_domain), span), blocks
 
     def _training_batch(self, batch: Batch, labels: Labels) -> _TrainingBatch:
         """Rows that count for nothing are left out first, so that nothing else in them is a fault."""
@@ -210,6 +236,16 @@ class BlockReader:
         if fills and None in coded.levels:
             return coded.renamed([level or MISSING_LEVEL for level in coded.levels])
         return coded
+
+
+def _salted(row_numbers: Integers, salt: str, training_values: Floats) -> Ranks:
+    """Every part numbers its rows from 0, and must not give the sample the same rows as the others do.
+
+    So the numbers move by a hash of some training values. The part's digest would let other rows have a say.
+    """
+    some_values = training_values[:, :: max(len(row_numbers) // _SALTING_ROWS, 1)]
+    hashed = hashlib.sha256(salt.encode() + np.nan_to_num(some_values + 0.0).tobytes()).digest()
+    return row_numbers.astype(np.uint64) + np.uint64(int.from_bytes(hashed[:8]))
 
 
 def _rows_by_fold(parts: list[_TrainingBatch]) -> dict[Fold, slice | Integers]:

@@ -1,7 +1,7 @@
 """The pass that reads the source. It answers the questions that follow from the config alone."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -30,6 +30,7 @@ from scalebook.statistics.questions import Grouping, MomentsOf, Question, RoundA
 from scalebook.statistics.summary import Summary
 
 _FEW_VALUES = 2**16  # A pass over so few takes less time than starting its threads.
+Scanned = tuple[ReadingNotes, RoundAnswers, list[TrainingBlock]]  # what one task gives
 
 
 @dataclass(frozen=True)
@@ -38,31 +39,31 @@ class FirstPass:
     inputs: dict[Fold, Summary]
     unweighted: Moments | None  # of the monitored columns, where there are weights
     blocks: Blocks[TrainingBlock]  # for the later passes
+    sampled: TrainingBlock | None = None  # It stands in for the rows where a pass would only check the model.
+
+    @classmethod
+    def of(
+        cls, config: Config, notes: ReadingNotes, answers: RoundAnswers, blocks: Blocks[TrainingBlock]
+    ) -> "FirstPass":
+        unweighted = None
+        if config.columns.weight and answers.by_fold:
+            unweighted = reduce(Moments.merge, answers.to(1).values())
+        return cls(notes, answers.to(0), unweighted, blocks)
 
 
 def first_pass(reader: BlockReader, source: Inputs, execution: Execution, stack: ExitStack) -> FirstPass:
     config, names = reader.config, source.inputs[0].contract.names
-    is_gaussian = bool(config.model and config.model.family == "gaussian")
-    needs_rows = not _has_plain_features(config) or bool(config.model and not is_gaussian)
+    needs_rows = not needs_one_pass(config)
     # Squared error needs its rows again only to count negative predictions, so it keeps them if they fit.
-    keeps_rows = needs_rows or (is_gaussian and _bytes_of(source, len(reader.columns)) < MEMORY)
+    keeps_rows = needs_rows or (bool(config.model) and _bytes_of(source, len(reader.columns)) < MEMORY)
     keeps_here = keeps_rows and not execution.scheduler
-    # Merging a matrix per fold costs as much as several rows per column, so wide tasks take more rows.
-    rows = max(task_rows(len(names)), 8 * len(names) if reader.fold_rule else 0)
+    rows = rows_per_task(reader, len(names))
     over_source = partial(over_tasks, source=source, columns=names, rows=rows, execution=execution)
-    questions = _questions(reader, with_products=is_gaussian and not needs_rows)
 
     spooled = stack.enter_context(SpooledBlocks[TrainingBlock](execution.workers, MEMORY))
-    notes, answers = ReadingNotes.empty(config), RoundAnswers()
-    scan = _TaskScan(reader, questions, keeps_here)
+    scan = TaskScan.of(reader, keeps_here)
     with over_source(scan) as scans:
-        for task_notes, task_answers, task_blocks in scans:
-            notes, answers = notes.merge(task_notes), answers.merge(task_answers)
-            scan.sample_bound = notes.sample.bound
-            _check_sizes(config, answers.to(0))
-            for block in task_blocks:
-                spooled.spool.append(block)
-            execution.progress("Fitting", int(notes.split_counts.sum()), source.height)
+        notes, answers = merged_scans(scan, scans, execution, source.height, spooled.spool.append)
     if notes.split_counts.sum() * len(names) < _FEW_VALUES:
         spooled.workers = 1
 
@@ -71,10 +72,43 @@ def first_pass(reader: BlockReader, source: Inputs, execution: Execution, stack:
         client = stack.enter_context(connected(execution.scheduler))
         calls = cluster_tasks(reader.blocks, source, names, rows, execution.scheduler)
         blocks = ClusterBlocks(client, [client.submit(call, pure=False) for call in calls])
-    unweighted = None
-    if config.columns.weight and answers.by_fold:
-        unweighted = reduce(Moments.merge, answers.to(1).values())
-    return FirstPass(notes, answers.to(0), unweighted, blocks)
+    return FirstPass.of(config, notes, answers, blocks)
+
+
+def rows_per_task(reader: BlockReader, width: int) -> int:
+    # Merging a matrix per fold costs as much as several rows per column, so wide tasks take more rows.
+    return max(task_rows(width), 8 * width if reader.fold_rule else 0)
+
+
+def merged_scans(
+    scan: "TaskScan",
+    scans: Iterable[Scanned],
+    execution: Execution,
+    height: int | None,
+    keep: Callable[[TrainingBlock], None] = lambda block: None,
+) -> tuple[ReadingNotes, RoundAnswers]:
+    config = scan.reader.config
+    notes, answers, rows = [ReadingNotes.empty(config)], RoundAnswers(), 0
+    for task_notes, task_answers, task_blocks in scans:
+        answers = answers.merge(task_answers)
+        _check_sizes(config, answers.to(0))
+        for block in task_blocks:
+            keep(block)
+        notes.append(task_notes)
+        # Joining copies the whole sample, so it waits until as many rows again may enter.
+        if sum(len(note.sample.ranks) for note in notes[1:]) >= notes[0].sample.size:
+            notes = [ReadingNotes.joined(notes)]
+            scan.sample_bound = notes[0].sample.bound
+        rows += int(task_notes.split_counts.sum())
+        execution.progress("Fitting", rows, height)
+    all_notes = ReadingNotes.joined(notes)
+    scan.sample_bound = all_notes.sample.bound
+    return all_notes, answers
+
+
+def needs_one_pass(config: Config) -> bool:
+    """Do the first pass's answers give the whole design, and any model?"""
+    return _has_plain_features(config) and (config.model is None or config.model.family == "gaussian")
 
 
 def _has_plain_features(config: Config) -> bool:
@@ -108,16 +142,22 @@ def _questions(reader: BlockReader, with_products: bool) -> list[Question[Any]]:
 
 
 @dataclass
-class _TaskScan:
+class TaskScan:
     """What is done to each task."""
 
     reader: BlockReader
     questions: Sequence[Question[Any]]
     keeps_blocks: bool
     sample_bound: int = NO_BOUND  # It falls as the sample fills. That saves work, and changes no result.
+    sample_salt: str | None = None
 
-    def __call__(self, task: Task) -> tuple[ReadingNotes, RoundAnswers, list[TrainingBlock]]:
-        notes, blocks = self.reader.read(task, self.sample_bound)
+    @classmethod
+    def of(cls, reader: BlockReader, keeps_blocks: bool) -> "TaskScan":
+        with_products = reader.config.model is not None and needs_one_pass(reader.config)
+        return cls(reader, _questions(reader, with_products), keeps_blocks)
+
+    def __call__(self, task: Task) -> Scanned:
+        notes, blocks = self.reader.read(task, self.sample_bound, self.sample_salt)
         answers = RoundAnswers()
         for block in blocks:
             levels = {name: coded.levels for name, coded in block.levels.items()}

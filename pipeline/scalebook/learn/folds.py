@@ -1,8 +1,9 @@
 """Which fold each training row is in. Folds follow the split."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import Literal
+from functools import partial, reduce
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from scalebook.parallel.threads import Execution
 from scalebook.sources.batch import Batch
 from scalebook.sources.passes import over_tasks
 from scalebook.sources.tasks import Inputs, Task, batches, task_rows
-from scalebook.split.labels import TRAIN, Labels, Splitter
+from scalebook.split.labels import TRAIN, Labels, Splitter, TimeSpan
 from scalebook.statistics.folds import Fold
 
 _DISTINCT_TIMES = 2**17
@@ -40,28 +41,60 @@ class FoldRule:
         return list(range(self.count)), (hashes & 0xFFFFFFFF).astype(np.int64) % self.count
 
 
-def fold_rule_of(config: Config, source: Inputs, execution: Execution) -> FoldRule | None:
+class TimeCounts(NamedTuple):
+    """The training rows at each distinct time."""
+
+    times: Floats
+    counts: Floats
+    grain: float = 0.0  # The times are rounded down to multiples of it.
+
+    @classmethod
+    def empty(cls) -> "TimeCounts":
+        return cls(np.empty(0), np.empty(0))
+
+    def merge(self, other: "TimeCounts") -> "TimeCounts":
+        grain = max(self.grain, other.grain)
+        times, counts = _totals(
+            np.append(self.times, other.times), np.append(self.counts, other.counts), grain
+        )
+        # Rounding down to a power of two bounds the memory, whatever the order of the rows.
+        while len(times) > _DISTINCT_TIMES:
+            grain = 2 * grain or 2.0 ** np.floor(np.log2(np.diff(times).min()))
+            times, counts = _totals(times, counts, grain)
+        return TimeCounts(times, counts, grain)
+
+
+def fold_rule_of(config: Config, count_times: Callable[[], TimeCounts]) -> FoldRule | None:
     if not config.model or not isinstance(config.model.penalty, str):
         return None
     count = config.model.folds
     if isinstance(count, str):
         return FoldRule(config, "column")
     if config.split.method == "time":
-        starts = _block_starts(Splitter(config.split), source, count + 1, execution)
+        starts = _block_starts(count_times(), count + 1)
         # Two folds in time need three distinct times. With fewer, the rows are folded as if they had none.
         if len(starts) >= 2:
             return FoldRule(config, "time", len(starts), starts)
     return FoldRule(config, "key" if config.split.key else "row", count)
 
 
-def _training_times(splitter: Splitter, task: Task) -> tuple[Floats, Integers]:
-    times = []
+def times_in(splitter: Splitter, source: Inputs, execution: Execution) -> TimeCounts:
+    columns = [str(splitter.rule.column)]
+    with over_tasks(partial(training_times, splitter), source, columns, task_rows(1), execution) as by_task:
+        return reduce(TimeCounts.merge, (counts for counts, _ in by_task), TimeCounts.empty())
+
+
+def training_times(splitter: Splitter, task: Task) -> tuple[TimeCounts, TimeSpan]:
+    """The span is that of all of the task's rows."""
+    times, span = [], TimeSpan()
     for batch in batches(task):
         labels = splitter.label(batch)
         batch.raise_faults()
         assert labels.time is not None
         times.append(labels.time[labels.partition == TRAIN])
-    return np.unique(np.concatenate(times), return_counts=True)
+        span = span.merge(labels.span)
+    distinct, counts = np.unique(np.concatenate(times), return_counts=True)
+    return TimeCounts(distinct, counts.astype(np.float64)), span
 
 
 def _totals(times: Floats, counts: Floats, grain: float) -> tuple[Floats, Floats]:
@@ -69,17 +102,9 @@ def _totals(times: Floats, counts: Floats, grain: float) -> tuple[Floats, Floats
     return distinct, np.bincount(index, counts).astype(np.float64)
 
 
-def _block_starts(splitter: Splitter, source: Inputs, blocks: int, execution: Execution) -> tuple[float, ...]:
+def _block_starts(training: TimeCounts, blocks: int) -> tuple[float, ...]:
     """Consecutive blocks of about equal rows, from the time column alone. Equal times stay together."""
-    times, counts, grain = np.empty(0), np.empty(0), 0.0
-    columns = [str(splitter.rule.column)]
-    with over_tasks(partial(_training_times, splitter), source, columns, task_rows(1), execution) as by_task:
-        for more_times, more_counts in by_task:
-            times, counts = _totals(np.append(times, more_times), np.append(counts, more_counts), grain)
-            # Rounding down to a power of two bounds the memory, whatever the order of the rows.
-            while len(times) > _DISTINCT_TIMES:
-                grain = 2 * grain or 2.0 ** np.floor(np.log2(np.diff(times).min()))
-                times, counts = _totals(times, counts, grain)
+    times, counts, _ = training
     blocks = min(blocks, len(times))
     before = np.cumsum(counts) - counts
     firsts = [0]

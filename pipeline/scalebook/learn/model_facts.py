@@ -11,6 +11,7 @@ from scalebook.design.design import Design, Equation
 from scalebook.design.evaluate import predictions
 from scalebook.errors import DataError
 from scalebook.learn.cross_validation import ModelFit
+from scalebook.learn.first_pass import FirstPass
 from scalebook.learn.scaling import ScaledPlan
 from scalebook.numerics.arrays import Floats
 from scalebook.scoring.scores import Scored, Scorer, scored
@@ -19,9 +20,7 @@ from scalebook.statistics.blocks import Blocks, TrainingBlock
 _NORMAL_975 = 1.959963984540054
 
 
-def model_facts(
-    design: Design, scaled: ScaledPlan, fit: ModelFit, blocks: Blocks[TrainingBlock]
-) -> dict[str, Any]:
+def model_facts(design: Design, scaled: ScaledPlan, fit: ModelFit, scan: FirstPass) -> dict[str, Any]:
     config = scaled.plan.training.config
     model, offset, exposure = config.model, config.columns.offset, config.columns.exposure
     assert model is not None
@@ -46,9 +45,9 @@ def model_facts(
         "cv": fit.curve,
     }
     if model.family == "gaussian":
-        facts["negative_predictions"] = _negative_predictions(design, scaled, blocks)
+        facts |= _negative_predictions(design, scaled, scan)
     else:
-        facts |= {"scores": _scores(design, scaled, blocks), "scored_on": "the training rows"}
+        facts |= {"scores": _scores(design, scaled, scan.blocks), "scored_on": "the training rows"}
     if fit.covariance is not None:
         facts |= _standard_errors(design, scaled, fit.covariance)
     return facts
@@ -92,7 +91,7 @@ def _scored(design: Design, block: TrainingBlock) -> Scored:
     return scored(design, block.values(design.categories), block.numbers[-1], block.weights, extra)
 
 
-def _negative_predictions(design: Design, scaled: ScaledPlan, blocks: Blocks[TrainingBlock]) -> int:
+def _negative_predictions(design: Design, scaled: ScaledPlan, scan: FirstPass) -> dict[str, int]:
     """They are counted only for a target that is never negative."""
     center, scale = design.response_constants
     # No row can be predicted lower than with every feature at its worse end.
@@ -100,8 +99,13 @@ def _negative_predictions(design: Design, scaled: ScaledPlan, blocks: Blocks[Tra
         design.model.intercept + _effects_at_extremes(design, scaled).min(axis=0).sum()
     )
     if scaled.plan.training.inputs.moments.minimum[-1] < 0 or (lowest >= 0 and not design.model.offset):
-        return 0
-    return sum(blocks.map(partial(_negatives_in, design)))
+        return {}
+    if scan.sampled is None:
+        return {"negative_predictions": sum(scan.blocks.map(partial(_negatives_in, design)))}
+    facts = {"negative_predictions": _negatives_in(design, scan.sampled)}
+    if len(scan.sampled) < scaled.plan.training.inputs.rows:
+        facts["negative_predictions_among"] = len(scan.sampled)
+    return facts
 
 
 def _negatives_in(design: Design, block: TrainingBlock) -> int:

@@ -73,7 +73,7 @@ def artifact_of(
         sources=sources,
     )
     if fit:
-        table, manifest = with_equation(table, manifest, **model_facts(design, scaled, fit, scan.blocks))
+        table, manifest = with_equation(table, manifest, **model_facts(design, scaled, fit, scan))
     return Artifact.sealed(table, manifest)
 
 

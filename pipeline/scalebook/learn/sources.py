@@ -1,8 +1,9 @@
 """Open the sources that a config names, and settle what must be known before their rows are labelled."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,16 +14,18 @@ from scalebook.design.design import Response, target_use
 from scalebook.design.float32 import configured_readings
 from scalebook.design.levels import Coded, LevelInput, named_level, read_levels
 from scalebook.errors import ConfigError, DataError
+from scalebook.learn.reuse import is_answered_by_part
 from scalebook.parallel.threads import Execution
 from scalebook.phrases import listed, quoted
 from scalebook.sources import frames
 from scalebook.sources.batch import Batch
 from scalebook.sources.contract import Contract, Use
-from scalebook.sources.passes import over_batches
+from scalebook.sources.input import Input
+from scalebook.sources.passes import over_batches, over_tasks
 from scalebook.sources.source import Part, unchanged
-from scalebook.sources.tasks import Inputs
+from scalebook.sources.tasks import Inputs, Task, batches, task_rows
 from scalebook.split.keys import refuse_mixed_spellings
-from scalebook.split.labels import PRODUCTION, VALIDATION, Hashes, Splitter, columns_used
+from scalebook.split.labels import PRODUCTION, VALIDATION, Hashes, Splitter, TimeSpan, columns_used
 from scalebook.split.tagged import TaggedHashes, shared_rows, strata_cuts
 
 
@@ -39,9 +42,12 @@ def _uses(config: Config) -> tuple[tuple[str, Use], ...]:
 
 @dataclass(frozen=True)
 class Sources:
-    main: Inputs
+    main_parts: Sequence[Part]  # A frame has none.
     apart: dict[Partition, Inputs]  # rows that are already set apart
     splitter: Splitter
+    contract: Contract
+    reading: Reading
+    _inputs: dict[Part | None, Input]  # those that are open so far. None stands for a frame.
 
     @classmethod
     def open(
@@ -61,7 +67,9 @@ class Sources:
         if frame is not None:
             main = checked(Inputs.of_table(frames.as_table(frame, contract.names), contract, data))
         elif data.source:
-            main = _opened(parts["source"], contract, data)
+            # A part whose answers turn out to be in the cache is never opened.
+            opens_later = is_answered_by_part(config, parts["source"])
+            main = _opened([] if opens_later else parts["source"], contract, data)
         else:
             raise ConfigError("the config names no data", "Set data.source or, in Python, pass data=frame.")
         # Which features these rows must have is known only once constant columns are dropped.
@@ -69,17 +77,37 @@ class Sources:
         later = Contract((), (*_uses(config), *keys), columns.units, raw=raw)
         apart = {role: _opened(parts[role], later, data) for role in PARTITIONS[1:] if getattr(data, role)}
         validation = apart.get("validation", Inputs([]))
-        _refuse_overlap(main, validation)
+        main_parts = parts["source"] if frame is None else []
+        _refuse_overlap(main_parts, validation)
         splitter = Splitter(rule)
         with unchanged([*main.parts, *validation.parts]):
-            if rule.key_spelling == "canonical":
-                refuse_mixed_spellings([*main.inputs, *validation.inputs], rule.key)
+            _refuse_mixed_spellings(rule, [*main.inputs, *validation.inputs])
             if rule.stratify is not None:
                 splitter = _stratified(rule, main, execution or Execution())
         readings = {} if only_widens else configured_readings(config)
         contract = replace(contract, trains=splitter.trains, float32_readings=readings)
         inputs = [opened.under(contract) for opened in main.inputs]
-        return cls(Inputs(inputs, main.parts), apart, splitter)
+        owners: Sequence[Part | None] = main.parts if frame is None else [None]
+        return cls(main_parts, apart, splitter, contract, data, dict(zip(owners, inputs, strict=True)))
+
+    @cached_property
+    def main(self) -> Inputs:
+        return self.inputs_of(self.main_parts) if self.main_parts else Inputs([self._inputs[None]])
+
+    def inputs_of(self, parts: Sequence[Part]) -> Inputs:
+        """Some of the main parts. Each is opened and checked when it is first wanted."""
+        if unopened := [part for part in parts if part not in self._inputs]:
+            self._inputs.update(
+                zip(unopened, _opened(unopened, self.contract, self.reading).inputs, strict=True)
+            )
+            in_order = [self._inputs[part] for part in self.main_parts if part in self._inputs]
+            _refuse_mixed_spellings(self.splitter.rule, [*in_order, *self.validation.inputs])
+        return Inputs([self._inputs[part] for part in parts], parts)
+
+    @property
+    def column_order(self) -> list[str]:
+        first = self.inputs_of(self.main_parts[:1]) if self.main_parts else self.main
+        return list(first.inputs[0].schema)
 
     @property
     def validation(self) -> Inputs:
@@ -92,7 +120,7 @@ class Sources:
 
     @property
     def parts(self) -> list[Part]:
-        return [part for source in (self.main, *self.apart.values()) for part in source.parts]
+        return [*self.main_parts, *(part for source in self.apart.values() for part in source.parts)]
 
     def response(self, config: Config, execution: Execution) -> Response | None:
         columns = config.columns
@@ -124,19 +152,24 @@ class Sources:
             "Set columns.positive to one of the target's two levels.",
         )
 
-    def shared_keys(self, execution: Execution) -> int | None:
+    def shared_keys(
+        self, execution: Execution, main_keys: Callable[[], Iterator[TaggedHashes]]
+    ) -> int | None:
         """The validation rows whose key is in a training row too. None where that is not known."""
         rule, apart = self.splitter.rule, self.validation.inputs
         if not rule.key or not all(name in opened.schema for opened in apart for name in rule.key):
             return None
         if rule.method in ("key", "none") and not apart:
             return 0
-        return shared_rows(self._keys_and_sides(execution))
+        return shared_rows(chain(main_keys(), self._validation_keys(execution)))
 
-    def _keys_and_sides(self, execution: Execution) -> Iterator[TaggedHashes]:
+    def main_keys(self, execution: Execution) -> Iterator[TaggedHashes]:
+        of_task, names = partial(keys_and_sides, self.splitter), _names(self.splitter.rule)
+        with over_tasks(of_task, self.main, names, task_rows(1), execution) as by_task:
+            yield from (keys for keys, _ in by_task)
+
+    def _validation_keys(self, execution: Execution) -> Iterator[TaggedHashes]:
         splitter, rule = self.splitter, self.splitter.rule
-        with over_batches(partial(_sides, splitter), self.main, _names(rule), execution) as keys:
-            yield from keys
         if self.validation.inputs:
             with over_batches(splitter.hashes, self.validation, rule.key, execution) as by_batch:
                 yield from ((hashes, np.full(len(hashes), VALIDATION)) for hashes in by_batch)
@@ -151,8 +184,13 @@ def _names(rule: Split) -> list[str]:
     return [name for name, _ in columns_used(rule)]
 
 
-def _refuse_overlap(main: Inputs, validation: Inputs) -> None:
-    training = {part.origin for part in main.parts}
+def _refuse_mixed_spellings(rule: Split, inputs: Sequence[Input]) -> None:
+    if rule.key_spelling == "canonical":
+        refuse_mixed_spellings(inputs, rule.key)
+
+
+def _refuse_overlap(main_parts: Sequence[Part], validation: Inputs) -> None:
+    training = {part.origin for part in main_parts}
     for part in validation.parts:
         if part.origin in training:
             raise ConfigError(
@@ -177,6 +215,13 @@ def _levels(splitter: Splitter, column: str, batch: Batch) -> set[str]:
     return {level for level in read_levels(training, column).levels if level is not None}
 
 
-def _sides(splitter: Splitter, batch: Batch) -> TaggedHashes:
-    sides = splitter.label(batch).partition
-    return splitter.hashes(batch)[sides != PRODUCTION], sides[sides != PRODUCTION]
+def keys_and_sides(splitter: Splitter, task: Task) -> tuple[TaggedHashes, TimeSpan]:
+    """Of the training and validation rows. The span is that of all of the task's rows."""
+    hashes, sides, span = [], [], TimeSpan()
+    for batch in batches(task):
+        labels = splitter.label(batch)
+        counts = labels.partition != PRODUCTION
+        hashes.append(splitter.hashes(batch)[counts])
+        sides.append(labels.partition[counts])
+        span = span.merge(labels.span)
+    return (np.concatenate(hashes), np.concatenate(sides)), span

@@ -1,8 +1,9 @@
 """Split, read, learn the steps and the model, and make the artifact."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -10,15 +11,20 @@ from threadpoolctl import threadpool_limits
 from scalebook.artifact.artifact import Artifact
 from scalebook.artifact.manifest import RowCounts, SourceFile
 from scalebook.config import PARTITIONS, Config
-from scalebook.errors import DataError
+from scalebook.errors import DataError, ScalebookError
 from scalebook.learn import least_squares
 from scalebook.learn.basis import bases_of
 from scalebook.learn.block_reader import BlockReader
 from scalebook.learn.cross_validation import ModelFit
 from scalebook.learn.first_pass import FirstPass, first_pass
-from scalebook.learn.folds import FoldRule, fold_rule_of
+from scalebook.learn.folds import FoldRule, fold_rule_of, times_in
 from scalebook.learn.plan import FeaturePlan, plan_features
+from scalebook.learn.refit.cache import AnswerCache
+from scalebook.learn.refit.main_pass import first_pass_by_part
+from scalebook.learn.refit.passes import PartPasses
+from scalebook.learn.refit.side_passes import keys_by_part, times_by_part
 from scalebook.learn.result import artifact_of, design_of
+from scalebook.learn.reuse import is_answered_by_part
 from scalebook.learn.scaling import ScaledPlan, scaled_plan
 from scalebook.learn.sources import Sources
 from scalebook.learn.training_set import training_sets
@@ -27,7 +33,6 @@ from scalebook.phrases import counted
 from scalebook.sources.passes import Digests
 from scalebook.sources.source import Part, unchanged
 from scalebook.sources.table import mentions
-from scalebook.sources.tasks import Inputs
 from scalebook.statistics.asking import together
 from scalebook.statistics.engine import Engine
 from scalebook.statistics.folds import Folds
@@ -40,29 +45,62 @@ class Trained:
     artifact: Artifact
     warnings: list[str]
     shared_keys: int | None
+    partitions: dict[str, int]  # those of the source that were read, and those whose answers were reused
 
 
-def train(config: Config, sources: Sources, execution: Execution, digests: Digests) -> Trained:
-    # One BLAS thread per task: more would oversubscribe the cores, and make the bits depend on their number.
-    with unchanged(sources.parts), threadpool_limits(1, "blas"), ExitStack() as stack:
-        fold_rule = fold_rule_of(config, sources.main, execution)
-        reader = BlockReader(config, sources.splitter, fold_rule, sources.response(config, execution))
-        scan = first_pass(reader, sources.main, execution, stack)
-        rows = _row_counts(config, sources, scan)
-        engine = Engine(scan.blocks, _folds(fold_rule, scan), scan.inputs)
-        sets = training_sets(config, engine, scan.notes.outside_domain)
-        plans = engine.run(together(map(plan_features, sets)))
-        scaled, fit = _fitted(plans, engine, fold_rule, execution)
-        shared_keys = sources.shared_keys(execution)
-        design = design_of(scaled, reader.response, list(sources.main.inputs[0].schema))
-        artifact = artifact_of(design, scaled, fit, scan, rows, _lineage(config, sources, digests()))
+def train(
+    config: Config, sources: Sources, execution: Execution, digests: Digests, cache: AnswerCache | None = None
+) -> Trained:
+    with PartPasses(config, sources, execution, digests, cache) as passes:
+        # One BLAS thread per task: more would crowd the cores, and make the bits depend on their number.
+        with unchanged(sources.parts), threadpool_limits(1, "blas"), ExitStack() as stack:
+            trained = _trained(config, passes, digests, stack)
+        try:
+            passes.save()
+        except ScalebookError as error:
+            trained.warnings.append(f"the next fit may have to read every partition again: {error.problem}")
+    return trained
+
+
+def _trained(config: Config, passes: PartPasses, digests: Digests, stack: ExitStack) -> Trained:
+    sources, execution = passes.sources, passes.execution
+    by_part = is_answered_by_part(config, sources.main_parts)
+    fold_rule = fold_rule_of(
+        config,
+        lambda: times_by_part(passes) if by_part else times_in(sources.splitter, sources.main, execution),
+    )
+    # Rows that have too few times, and no key, are folded by their numbers after all.
+    by_part = by_part and not (fold_rule and fold_rule.scheme == "row")
+    reader = BlockReader(config, sources.splitter, fold_rule, sources.response(config, execution))
+    scan = (
+        first_pass_by_part(reader, passes) if by_part else first_pass(reader, sources.main, execution, stack)
+    )
+    rows = _row_counts(config, sources, scan)
+    engine = Engine(scan.blocks, _folds(fold_rule, scan), scan.inputs)
+    sets = training_sets(config, engine, scan.notes.outside_domain)
+    plans = engine.run(together(map(plan_features, sets)))
+    scaled, fit = _fitted(plans, engine, fold_rule, execution)
+    main_keys = partial(keys_by_part, passes) if by_part else partial(sources.main_keys, execution)
+    shared_keys = sources.shared_keys(execution, main_keys)
+    design = design_of(scaled, reader.response, sources.column_order)
+    artifact = artifact_of(design, scaled, fit, scan, rows, _lineage(config, sources, digests()))
     warnings = mentions(scan.notes.passed)
     if shared_keys:
         warnings.append(
             f"{counted(shared_keys, 'validation row')} share a key with a training row, "
             "so the validation scores may flatter."
         )
-    return Trained(artifact, warnings, shared_keys)
+    read = passes.read if by_part else sources.main_parts
+    return Trained(artifact, warnings, shared_keys, _partition_counts(sources.main_parts, read))
+
+
+def _partition_counts(parts: Sequence[Part], read: Collection[Part]) -> dict[str, int]:
+    """Parts with the same keys are one partition. Where no keys tell them apart, each part is one."""
+    partition_of: dict[Part, object] = {part: tuple(part.keys.items()) for part in parts}
+    if len(set(partition_of.values())) == 1:
+        partition_of = {part: part for part in parts}
+    were_read = {partition_of[part] for part in read}
+    return {"read": len(were_read), "reused": len(set(partition_of.values()) - were_read)}
 
 
 def _folds(rule: FoldRule | None, scan: FirstPass) -> Folds:
@@ -120,25 +158,26 @@ def _row_counts(config: Config, sources: Sources, scan: FirstPass) -> RowCounts:
 
 def _lineage(config: Config, sources: Sources, digests: Mapping[Part, str]) -> tuple[SourceFile, ...]:
     _refuse_copies(config, sources, digests)
-    roles: dict[Any, Inputs] = {"source": sources.main, **sources.apart}
+    roles: dict[Any, Sequence[Part]] = {"source": sources.main_parts}
+    roles |= {role: source.parts for role, source in sources.apart.items()}
     files = tuple(
         SourceFile(role=role, location=part.label, sha256=digests[part], **part.own_version())
-        for role, source in roles.items()
-        for part in source.parts
+        for role, parts in roles.items()
+        for part in parts
     )
-    return files if sources.main.parts else (SourceFile(role="source", location="a frame"), *files)
+    return files if sources.main_parts else (SourceFile(role="source", location="a frame"), *files)
 
 
 def _refuse_copies(config: Config, sources: Sources, digests: Mapping[Part, str]) -> None:
     originals: dict[str, Part] = {}
-    for part in sources.main.parts:
+    for part in sources.main_parts:
         originals.setdefault(digests[part], part)
-    for role, source in (("source", sources.main), ("validation file", sources.validation)):
-        for opened, part in zip(source.inputs, source.parts, strict=False):
+    for role, parts in (("source", sources.main_parts), ("validation file", sources.validation.parts)):
+        for part in parts:
             original = originals.get(digests[part], part)
             # Partitions may have the same rows in earnest, unless the split could put them on both sides.
             may_repeat = role == "source" and part.keys != original.keys and config.split.method == "none"
-            if original is not part and not may_repeat and Inputs([opened]).count():
+            if original is not part and not may_repeat and sources.inputs_of([original]).count():
                 raise DataError(
                     f"the {role} {part.label} is a copy of the source {original.label}",
                     "Its rows would count twice, or be on both sides of the split. Remove one of the two.",

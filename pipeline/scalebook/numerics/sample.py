@@ -1,5 +1,6 @@
 """A bounded sample of rows, chosen by row number alone, so that it is the same under any batching."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from scalebook.numerics.arrays import Floats, Integers
 
 NO_BOUND = 2**64 - 1
 Ranks = NDArray[np.uint64]
+Texts = NDArray[np.object_]
 
 
 def scrambled(numbers: Integers | Ranks) -> Ranks:
@@ -26,27 +28,53 @@ class Sample:
     size: int  # the most rows that it keeps
     ranks: Ranks
     values: Floats  # a row for each column of the table
+    levels: tuple[Texts, ...] = ()  # for each column of levels, if they are wanted
 
     @classmethod
-    def of(cls, values: Floats, row_numbers: Integers, size: int, bound: int = NO_BOUND) -> "Sample":
+    def of(
+        cls,
+        values: Floats,
+        row_numbers: Integers | Ranks,
+        size: int,
+        bound: int = NO_BOUND,
+        coded: Sequence[tuple[Sequence[str | None], Integers]] = (),
+    ) -> "Sample":
         """`bound` is that of a sample which this one will join. It only saves work."""
         ranks = scrambled(row_numbers)
-        return cls(size, ranks, values)._lowest(int(np.count_nonzero(ranks <= bound)))
+        kept = _lowest(ranks, min(size, int(np.count_nonzero(ranks <= bound))))
+        levels = tuple(np.array(names, object)[codes[kept]] for names, codes in coded)
+        return cls(size, ranks[kept], np.take(values, kept, axis=1), levels)
 
     @property
     def bound(self) -> int:
         """No row of a higher rank can enter."""
         return int(self.ranks.max()) if len(self.ranks) == self.size else NO_BOUND
 
-    def merge(self, other: "Sample") -> "Sample":
-        enters = np.flatnonzero(other.ranks <= self.bound)
-        ranks = np.concatenate([self.ranks, other.ranks[enters]])
-        values = np.hstack([self.values, np.take(other.values, enters, axis=1)])
-        return Sample(self.size, ranks, values)._lowest(len(ranks))
+    def up_to(self, bound: int) -> "Sample":
+        return self._taken(np.flatnonzero(self.ranks <= bound))
 
-    def _lowest(self, most: int) -> "Sample":
-        count = min(self.size, most)
-        if count == len(self.ranks):
-            return replace(self, values=np.array(self.values, order="C"))
-        kept = np.sort(np.argpartition(self.ranks, count - 1)[:count]) if count else np.empty(0, np.int64)
-        return Sample(self.size, self.ranks[kept], np.take(self.values, kept, axis=1))
+    def merge(self, other: "Sample") -> "Sample":
+        return Sample.joined([self, other.up_to(self.bound)])
+
+    @staticmethod
+    def joined(samples: Sequence["Sample"]) -> "Sample":
+        """One without rows need not have the columns of levels."""
+        with_rows = [sample for sample in samples if len(sample.ranks)] or samples[:1]
+        ranks = np.concatenate([sample.ranks for sample in with_rows])
+        values = np.hstack([sample.values for sample in with_rows])
+        levels = tuple(map(np.concatenate, zip(*(sample.levels for sample in with_rows), strict=True)))
+        size = samples[0].size
+        return Sample(size, ranks, values, levels)._taken(_lowest(ranks, size))
+
+    def _taken(self, rows: Integers) -> "Sample":
+        levels = tuple(column[rows] for column in self.levels)
+        return replace(self, ranks=self.ranks[rows], values=np.take(self.values, rows, axis=1), levels=levels)
+
+
+def _lowest(ranks: Ranks, count: int) -> Integers:
+    """Where the lowest ranks are, in order. Of rows that tie, as those of two parts may, the first win."""
+    if not 0 < count < len(ranks):
+        return np.arange(min(count, len(ranks)))
+    highest = np.partition(ranks, count - 1)[count - 1]
+    lower = np.flatnonzero(ranks < highest)
+    return np.sort(np.append(lower, np.flatnonzero(ranks == highest)[: count - len(lower)]))

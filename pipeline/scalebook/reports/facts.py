@@ -182,8 +182,11 @@ def cautions(artifact: Artifact) -> Iterator[str]:
             "link: clip it, or take its logarithm."
         )
     if model.negative_predictions:
+        rows = counted(model.negative_predictions, "training row")
+        if model.negative_predictions_among:
+            rows += f" in a sample of {model.negative_predictions_among:,}"
         yield (
-            f"squared error predicts below 0 for {counted(model.negative_predictions, 'training row')}, "
+            f"squared error predicts below 0 for {rows}, "
             f"though the target never is. Set model.family = {_better_family(artifact)}."
         )
     if not model.unique:

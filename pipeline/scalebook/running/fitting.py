@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from scalebook.config import Config
 from scalebook.errors import ConfigError
 from scalebook.files.locations import Location, PathText, locate
+from scalebook.learn.refit.cache import AnswerCache
+from scalebook.learn.reuse import is_answered_by_part
 from scalebook.learn.sources import Sources
 from scalebook.learn.training import Trained, train
 from scalebook.results import ArtifactResult
@@ -53,19 +55,27 @@ def find_sources(job: Job, config: Config, data: Any, outputs: Sequence[Location
     return sources
 
 
-def open_sources(
-    job: Job, config: Config, sources_of: Mapping[str, Source], data: Any
-) -> tuple[Sources, Digests]:
+class Opened(NamedTuple):
+    sources: Sources
+    digests: Digests
+    cache: AnswerCache | None
+
+
+def open_sources(job: Job, config: Config, sources_of: Mapping[str, Source], data: Any) -> Opened:
     _refuse_nameless_roles(config)
     parts_of = {
         key: [part.for_worker() if job.execution.scheduler else part for part in source.sound_parts()]
         for key, source in sources_of.items()
     }
     every_part = [part for parts in parts_of.values() for part in parts]
-    digests = job.resources.enter_context(digests_of(every_part, job.execution))
+    cache = None
+    if job.archive and is_answered_by_part(config, parts_of.get("source", [])):
+        cache = AnswerCache(job.archive.blobs, config.name, may_write=job.records)
+    known = cache.digests if cache else None
+    digests = job.resources.enter_context(digests_of(every_part, job.execution, known))
     sources = Sources.open(config, parts_of, data, job.assumes_raw, job.execution)
     job.inputs = [input_file(part) for part in sources.parts]
-    return sources, digests
+    return Opened(sources, digests, cache)
 
 
 def _refuse_nameless_roles(config: Config) -> None:
@@ -78,8 +88,9 @@ def _refuse_nameless_roles(config: Config) -> None:
         )
 
 
-def train_in_job(job: Job, config: Config, sources: Sources, digests: Digests) -> Trained:
-    trained = train(config, sources, job.execution, digests)
+def train_in_job(job: Job, config: Config, opened: Opened) -> Trained:
+    sources, digests, cache = opened
+    trained = train(config, sources, job.execution, digests, cache)
     job.artifact = trained.artifact
     for warning in trained.warnings:
         job.warn(warning)
@@ -92,10 +103,11 @@ def train_in_job(job: Job, config: Config, sources: Sources, digests: Digests) -
 def fit_and_publish(job: Job, config: Config, data: Any, output: PathText | None) -> ArtifactResult:
     target = locate(output) if output else None
     files = find_sources(job, config, data, [target] if target else [])
-    sources, digests = open_sources(job, config, files, data)
-    check_destination(job, target, [part.origin for part in sources.parts])
-    trained = train_in_job(job, config, sources, digests)
+    opened = open_sources(job, config, files, data)
+    check_destination(job, target, [part.origin for part in opened.sources.parts])
+    trained = train_in_job(job, config, opened)
     event = Made(config_folders=job.config_folders(config.folder), shared_keys=trained.shared_keys)
     result = publish_artifact(job, trained.artifact, target, event)
     result["shared_keys"] = trained.shared_keys
+    result["partitions"] = trained.partitions
     return result

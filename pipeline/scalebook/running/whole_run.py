@@ -41,7 +41,8 @@ def run_config(job: Job, config: Config) -> RunResult:
     use_configs_store(job, config, [folder])
     assert job.archive is not None
     sources_of = find_sources(job, config, None, [folder])
-    sources, digests = open_sources(job, config, sources_of, None)
+    opened = open_sources(job, config, sources_of, None)
+    sources = opened.sources
     staging = job.resources.enter_context(Staging(part.origin for part in sources.parts))
     run_folder = RunFolder(folder, staging)
     _check_places(config, [folder, job.archive.folder], rejects, staging)
@@ -49,7 +50,7 @@ def run_config(job: Job, config: Config) -> RunResult:
         folder / "artifact.parquet", rejects, staging, job.resources, job.archive, not job.records
     )
 
-    trained = train_in_job(job, config, sources, digests)
+    trained = train_in_job(job, config, opened)
     artifact, inputs = trained.artifact, job.inputs
     job.flow = replace(job.flow, outputs={folder: Transform(artifact.preparation).made_from()})
     for part, recorded in zip(sources.parts, inputs, strict=True):
@@ -98,9 +99,8 @@ def run_config(job: Job, config: Config) -> RunResult:
             **counts,
         )
         job.publish(staging, event, alias="latest")
-    return job.result(
-        RunResult, described | summary | {"output": str(folder), "store": str(job.archive.folder)}
-    )
+    where = {"output": str(folder), "store": str(job.archive.folder)}
+    return job.result(RunResult, described | summary | where | {"partitions": trained.partitions})
 
 
 def _check_places(

@@ -49,6 +49,12 @@ class FilePart(Part):
     def digest(self, stop: threading.Event | None = None) -> str:
         return digest.of_file(self.file.path, stop)
 
+    def content_key(self, sha256: str) -> str:
+        from_log = [
+            (name, column.dtype, column.to_list()) for name, column in self.file.table_columns.items()
+        ]
+        return repr((sha256, from_log, list(self.file.keys), self.file.inner is None))
+
     def own_version(self) -> dict[str, Any]:
         return {"delta_version": self.file.delta_version, "version": version_of(self.file.path)}
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import chain, islice
-from operator import call
+from itertools import chain, groupby, islice, repeat
+from operator import call, itemgetter
 from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
@@ -46,6 +46,53 @@ def over_tasks(
 
 
 @contextmanager
+def over_parts(
+    function: Callable[[str, Task], Result],
+    source: Inputs,
+    columns: Sequence[str],
+    rows: int,
+    execution: Execution,
+) -> Iterator[Iterator[Iterator[Result]]]:
+    """For each part, its tasks' results. They are the same as if the source had no other part.
+
+    The function is given the part's keys as text. Use up each part's results before taking the next.
+    """
+
+    def calls() -> Iterator[Callable[[], tuple[int, list[Result]]]]:
+        for index, (opened, part) in enumerate(zip(source.inputs, source.parts, strict=True)):
+            alone, of_task = Inputs([opened], [part]), partial(function, repr(sorted(part.keys.items())))
+            if execution.scheduler:
+                of_part = cluster_tasks(of_task, alone, columns, rows, execution.scheduler)
+            else:
+                tasks = alone.tasks(columns, rows, workers=execution.workers)
+                of_part = (partial(_each, of_task, [task]) for task in tasks)
+            yield from (partial(_numbered, index, work) for work in of_part)
+
+    def by_part(numbered: Iterator[tuple[int, list[Result]]]) -> Iterator[Iterator[Result]]:
+        done = 0
+        for index, of_part in groupby(numbered, itemgetter(0)):
+            yield from repeat(iter(()), index - done)  # A part without rows has no task.
+            yield chain.from_iterable(results for _, results in of_part)
+            done = index + 1
+        yield from repeat(iter(()), len(source.parts) - done)
+
+    if execution.scheduler:
+        running = on_cluster(call, calls(), execution.scheduler)
+    else:
+        running = in_order(call, calls(), execution.workers)
+    with running as numbered:
+        yield by_part(numbered)
+
+
+def _numbered(index: int, work: Callable[[], Result]) -> tuple[int, Result]:
+    return index, work()
+
+
+def _each(function: Callable[[Task], Result], tasks: Iterable[Task]) -> list[Result]:
+    return [function(task) for task in tasks]
+
+
+@contextmanager
 def over_batches(
     function: Callable[[Batch], Result], source: Inputs, columns: Sequence[str], execution: Execution
 ) -> Iterator[Iterator[Result]]:
@@ -81,19 +128,21 @@ def _loaded(piece: Piece) -> Piece:
 
 def _run(function: Callable[[Task], Result], tasks: Iterable[Task]) -> list[Result]:
     with threadpool_limits(1, "blas"):
-        return [function(task) for task in tasks]
+        return _each(function, tasks)
 
 
 @contextmanager
-def digests_of(parts: Sequence[Part], execution: Execution) -> Iterator[Digests]:
+def digests_of(
+    parts: Sequence[Part], execution: Execution, known: digest.Digests | None = None
+) -> Iterator[Digests]:
     """Large files are digested beside the caller's work. Leaving abandons that, so refusals stay quick."""
+    known = known or digest.Digests()
     if execution.scheduler and all(part.is_portable for part in parts):
-        yield partial(_digests_from_cluster, parts, execution.scheduler)
+        yield cache(partial(_digests_from_cluster, parts, known, execution.scheduler))
         return
-    known = digest.Digests()
     digest_all = partial(versions_of, parts, known)
     if sum(part.state[0] for part in parts) < _SMALL_BYTES:
-        yield digest_all
+        yield cache(digest_all)
         return
     from scalebook.parallel.pool import on_threads
 
@@ -105,9 +154,12 @@ def digests_of(parts: Sequence[Part], execution: Execution) -> Iterator[Digests]
             known.stop.set()
 
 
-def _digests_from_cluster(parts: Sequence[Part], scheduler: str) -> dict[Part, str]:
-    with on_cluster(call, [part.for_worker().digest for part in parts], scheduler) as digests:
-        return dict(zip(parts, digests, strict=True))
+def _digests_from_cluster(parts: Sequence[Part], known: digest.Digests, scheduler: str) -> dict[Part, str]:
+    unknown = [part for part in parts if known.recall(part.origin, part.state) is None]
+    with on_cluster(call, [part.for_worker().digest for part in unknown], scheduler) as digests:
+        for part, sha256 in zip(unknown, digests, strict=True):
+            known.note(part.origin, part.state, sha256)
+    return versions_of(parts, known)
 
 
 @dataclass(frozen=True)
@@ -144,6 +196,8 @@ class _Reader:
 def _assignments(source: Inputs, reader: _Reader, scheduler: str) -> list[_Assignment]:
     parts = [part.for_worker() for part in source.parts]
     seekable = [opened.table.seeks(reader.rows) for opened in source.inputs]
+    if seekable == [False]:
+        return [_Assignment(parts, 0)]
     # Row numbers run over all files, so workers first count the rows of those whose footer does not tell.
     streamed = [part for part, can_seek in zip(parts, seekable, strict=True) if not can_seek]
     streamed_sizes: list[list[tuple[int, int]]] = []

@@ -51,6 +51,10 @@ class Part(ABC):
         """A SHA-256 that changes when its rows do. Once `stop` is set, it need not be right."""
         raise NotImplementedError
 
+    def content_key(self, sha256: str) -> str:
+        """From its digest, a text that changes whenever its rows or their order may have."""
+        return sha256
+
     def expect(self) -> None:  # noqa: B027
         """It will be read soon. A table fetches all of the partitions that it expects in one query."""
 

@@ -1,8 +1,10 @@
 """Label each row train, validation or production, before anything is learned."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -21,11 +23,27 @@ TRAIN, VALIDATION, PRODUCTION = range(3)
 Hashes = NDArray[np.uint64]
 
 
+class TimeSpan(NamedTuple):
+    """The first and last time of some rows. It is empty unless they are split by time."""
+
+    first: float = math.inf
+    last: float = -math.inf
+
+    def merge(self, other: "TimeSpan") -> "TimeSpan":
+        return TimeSpan(min(self.first, other.first), max(self.last, other.last))
+
+
 @dataclass(frozen=True)
 class Labels:
     partition: Integers  # an index into PARTITIONS
     hashes: Hashes | None = None  # kept where the split had to hash anyway
     time: Floats | None = None
+
+    @property
+    def span(self) -> TimeSpan:
+        if self.time is None or not len(self.time):
+            return TimeSpan()
+        return TimeSpan(float(self.time.min()), float(self.time.max()))
 
 
 def columns_used(rule: Split) -> tuple[tuple[str, Use], ...]:
@@ -57,8 +75,7 @@ class Splitter:
             return Labels(((hashes >> 32) / 2**32 < (rule.validation or 0)).astype(np.int64), hashes)
         if rule.method == "time":
             moments = _times(batch, rule)
-            starts = [start for start in (rule.validation_from, rule.production_from) if start is not None]
-            return Labels(np.searchsorted(list(map(_position, starts)), moments, side="right"), time=moments)
+            return Labels(np.searchsorted(self._starts(), moments, side="right"), time=moments)
         if rule.column is None:
             return Labels(np.full(len(batch), TRAIN))
         levels, codes = read_levels(batch, rule.column)
@@ -67,6 +84,17 @@ class Splitter:
         remedy = "Label every row with one of those three words."
         batch.flag(rule.column, sides < 0, "is not train, validation or production", remedy)
         return Labels(np.where(sides < 0, PRODUCTION, sides))
+
+    def _starts(self) -> list[float]:
+        starts = self.rule.validation_from, self.rule.production_from
+        return [_position(start) for start in starts if start is not None]
+
+    def starts_within(self, span: TimeSpan) -> list[float]:
+        """A start outside the span is given as an infinity, which splits its rows in the same way."""
+        return [
+            -math.inf if start <= span.first else math.inf if start > span.last else start
+            for start in self._starts()
+        ]
 
     def trains(self, batch: Batch) -> Mask:
         return np.asarray(self.label(batch).partition == TRAIN)
