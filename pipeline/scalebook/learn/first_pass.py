@@ -85,7 +85,7 @@ def merged_scans(
     scans: Iterable[Scanned],
     execution: Execution,
     height: int | None,
-    keep: Callable[[TrainingBlock], None] = lambda block: None,
+    keep: Callable[[TrainingBlock], object] = lambda block: None,
 ) -> tuple[ReadingNotes, RoundAnswers]:
     config = scan.reader.config
     notes, answers, rows = [ReadingNotes.empty(config)], RoundAnswers(), 0

@@ -54,7 +54,7 @@ class _Summaries(TaskQuestion[Scanned]):
         self.scan = TaskScan.of(reader, keeps_blocks=False)
         self.needed_bound = 0  # An answer is of no use unless it has its rows up to this rank.
         self.complete_to = NO_BOUND  # Up to this rank, no answer that was reused lacks a row.
-        self._reader, self._no_notes = reader, ReadingNotes.empty(reader.config)
+        self._reader, self._sample_size = reader, ReadingNotes.empty(reader.config).sample.size
 
     def answer(self, keys: str, task: Task) -> Scanned:
         return replace(self.scan, sample_bound=self._kept_bound(), sample_salt=keys)(task)
@@ -88,11 +88,11 @@ class _Summaries(TaskQuestion[Scanned]):
             summary = unpacked_summary(Packed(summary_facts, arrays), self._reader.columns)
             unweighted = [Moments(*arrays["unweighted"])] if "unweighted" in arrays else []
             by_fold[own_name if isinstance(own_name, str) else own_name + first_fold] = [summary, *unweighted]
-        notes = replace(
-            self._no_notes,
+        notes = ReadingNotes(
             split_counts=np.array(facts["split_counts"]),
             sample=self._sample_in(packed),
             passed=tuple(PassedOver(*passed) for passed in facts["passed"]),
+            outside_domain=(),  # Only a column with a function has any.
             span=span,
         )
         return notes, RoundAnswers(by_fold), []
@@ -124,9 +124,7 @@ class _Summaries(TaskQuestion[Scanned]):
 
     def _sample_in(self, packed: Packed) -> Sample:
         ranks, values, levels = packed.arrays["ranks"], packed.arrays["values"], packed.facts["levels"]
-        return Sample(
-            self._no_notes.sample.size, ranks, values, tuple(np.array(row, object) for row in levels)
-        )
+        return Sample(self._sample_size, ranks, values, tuple(np.array(row, object) for row in levels))
 
 
 def _with_sample(packed: Packed, sample: Sample, bound: int) -> Packed:

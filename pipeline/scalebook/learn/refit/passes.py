@@ -120,7 +120,7 @@ class PartPasses(ExitStack):
         for part, content in zip(keys, self._cache.entries(list(keys.values())), strict=True):
             answers = None if content is None else packing.from_bytes(content)
             if answers is not None and all(map(question.still_holds, answers)):
-                places[part] = self._spooled(answers)
+                places[part] = self._spool.append(answers)
         return places
 
     def _remembered(
@@ -134,8 +134,4 @@ class PartPasses(ExitStack):
                 size += entry[-1].size
             yield answer
         if self._cache and size <= _LARGEST_ENTRY:
-            self._new[question.topic, part] = self._spooled(entry), question.trimmed
-
-    def _spooled(self, answers: list[Packed]) -> int:
-        self._spool.append(answers)
-        return len(self._spool) - 1
+            self._new[question.topic, part] = self._spool.append(entry), question.trimmed
