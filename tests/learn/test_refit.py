@@ -12,13 +12,13 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import key_words, ledger, motor_job, policies, write
 
 import scalebook as sb
 from scalebook.jobs.fit import fit_into_store
 from scalebook.learn.block_reader import BlockReader
 from scalebook.learn.refit import packing
 from scalebook.sources.file_source import FilePart
+from support import key_words, ledger, motor_job, policies, write
 
 LASSO = {"l1_ratio": 1.0, "folds": 3, "grid": [10, 1, 0.1]}
 COLUMNS = {"numeric": ["age", "mileage"], "categorical": ["region"], "target": "cost"}
@@ -269,9 +269,10 @@ def test_a_file_that_changes_while_it_is_read_leaves_nothing_behind(monkeypatch)
         write(path, rows_of(3, version=1))
         return read(*arguments)
 
-    with monkeypatch.context() as patch, pytest.raises(sb.ScalebookError, match="changed while"):
-        patch.setattr(BlockReader, "read", read_and_rewrite)
+    monkeypatch.setattr(BlockReader, "read", read_and_rewrite)
+    with pytest.raises(sb.ScalebookError, match="changed while"):
         fit_into_store(config())
+    monkeypatch.setattr(BlockReader, "read", read)
     assert entries() == before
     assert refit(config()) == (1, 3)
 

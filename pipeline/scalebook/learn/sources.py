@@ -23,6 +23,7 @@ from scalebook.sources.contract import Contract, Use
 from scalebook.sources.input import Input
 from scalebook.sources.passes import over_batches, over_tasks
 from scalebook.sources.source import Part, unchanged
+from scalebook.sources.table import Table
 from scalebook.sources.tasks import Inputs, Task, batches, task_rows
 from scalebook.split.keys import refuse_mixed_spellings
 from scalebook.split.labels import PRODUCTION, VALIDATION, Hashes, Splitter, TimeSpan, columns_used
@@ -65,7 +66,8 @@ class Sources:
         raw = frozenset(() if assume_raw else (*columns.numeric, *filter(None, [columns.target])))
         contract = Contract((*_uses(config), *folds, *columns_used(rule)), units=columns.units, raw=raw)
         if frame is not None:
-            main = checked(Inputs.of_table(frames.as_table(frame, contract.names), contract, data))
+            table = frame if isinstance(frame, Table) else frames.as_table(frame, contract.names)
+            main = checked(Inputs.of_table(table, contract, data))
         elif data.source:
             # A part whose answers turn out to be in the cache is never opened.
             opens_later = is_answered_by_part(config, parts["source"])
