@@ -358,6 +358,17 @@ def test_many_small_files_are_read_together(monkeypatch):
     assert [refit(config()) for _ in range(2)] == [(4, 0), (4, 0)]
 
 
+def test_a_table_is_refitted_from_its_new_partition(warehouse):
+    days = [rows_of(day).with_columns(day=day) for day in range(5)]
+    warehouse.write("policies", pl.concat(days[:4]), ["day"])
+    job = config(data={"source": warehouse.address("policies"), "partition_by": "day"})
+    assert refit(job) == (4, 0)
+    warehouse.append("policies", days[4])
+    assert refit(job) == (1, 4)
+    warehouse.write("policies", pl.concat(days).reverse(), ["day"])
+    assert sum(refit(job)) == 5
+
+
 def test_on_a_cluster(cluster):
     address, job = cluster[0], config(split=by_time(5, key="id"))
     deliver_days(6)

@@ -101,6 +101,10 @@ class PartitionPart(Part):
     def digest(self, stop: threading.Event | None = None) -> str:
         return self.fetcher.fetched(self.partition, stop)[1].sha256
 
+    def content_key(self, sha256: str) -> str:
+        """The digest ignores the order of the rows, and the state does not."""
+        return repr((sha256, self.state, str(self.fetcher.snapshot.schema)))
+
     def own_version(self) -> dict[str, Any]:
         version = self.fetcher.snapshot.version
         return {} if version is None else {"version": str(version)}
