@@ -15,6 +15,8 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+from refit import refit
+
 HERE = Path(__file__).resolve().parent
 # A title, rows and features.
 TABLES = {
@@ -289,7 +291,7 @@ def scalebook_in(checkout):
 
 
 def main():
-    parts = [*TABLES, "models", "start", "growth", "latency", "nights", "tables", "table_growth"]
+    parts = [*TABLES, "models", "start", "growth", "latency", "nights", "refit", "tables", "table_growth"]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--repeats", type=int, default=3)
@@ -317,7 +319,7 @@ def main():
             "| Job; peer | scalebook | Peer | Our time over its | Speed-up |\n|---|--:|--:|--:|--:|",
             (models, start),
         ),
-        ("| Measure | Result |\n|---|--:|", (growth, latency, nights)),
+        ("| Measure | Result |\n|---|--:|", (growth, latency, nights, refit)),
         (
             "| Table | Job | scalebook | Bare library | Our job on Parquet | scalebook ÷ their sum |\n"
             "|---|---|--:|--:|--:|--:|",
