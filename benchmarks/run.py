@@ -28,6 +28,7 @@ TABLES = {
     "categorical": ("With 39 dummies, 2,000,000 x 50", 2_000_000, 50),
 }
 SCALEBOOK = [sys.executable, "-m", "scalebook"]
+COMPARED = []  # the rows of the table that --against adds
 
 
 def script(name, *arguments):
@@ -46,15 +47,32 @@ def measure(command, folder):
     return time.perf_counter() - began, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
-def in_turn(commands, repeats, outputs=()):
+def in_turn(commands, repeats, outputs=(), keeps_store=False):
     """Median seconds and median peak memory for each (command, folder)."""
-    found = [[] for _ in commands]
+    measured = [[] for _ in commands]
     for _ in range(repeats):
         for output in outputs:
-            shutil.rmtree(output, ignore_errors=True) if output.is_dir() else output.unlink(missing_ok=True)
-        for results, (command, folder) in zip(found, commands, strict=True):
+            remove(output)
+        for results, (command, folder) in zip(measured, commands, strict=True):
+            if not keeps_store:  # A fit would otherwise reuse the answers of the last.
+                remove(folder / "store")
             results.append(measure(command, folder))
-    return [tuple(map(statistics.median, zip(*results, strict=True))) for results in found]
+    return [tuple(map(statistics.median, zip(*results, strict=True))) for results in measured]
+
+
+def remove(path):
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def beside_other(title, command, folder, options, keeps_store=False):
+    """With --against, note how a command's time compares with that of the other checkout."""
+    if options.against:
+        theirs = [*scalebook_in(options.against.resolve()), *command[len(SCALEBOOK) :]]
+        other, ours = in_turn([(theirs, folder), (command, folder)], options.repeats, (), keeps_store)
+        COMPARED.append(f"| {title} | {ours[0]:.2f} s | {other[0]:.2f} s | {ours[0] / other[0]:.2f} |")
 
 
 def cell(result):
@@ -79,6 +97,8 @@ def compare(name, folder, options):
         jobs["robust fit"] = (["fit", "robust.toml", "-o", "robust.parquet"], "sklearn_robust")
         jobs["fit with CV"] = (["fit", "cv.toml", "-o", "cv.parquet"], "sklearn_cv")
     for job, (arguments, *peers) in jobs.items():
+        if "peer" not in job:
+            beside_other(f"{title}: {job}", [*SCALEBOOK, *arguments], folder, options)
         commands = [[*SCALEBOOK, *arguments], *(script("peers.py", peer) for peer in peers)]
         writers = ("scalebook", "sklearn", "polars")[: len(commands)] if "transform" in job else ()
         outputs = [folder / f"{who}.parquet" for who in writers]
@@ -106,6 +126,7 @@ def fit(config):
 def models(folder, options):
     def against(title, layout, rows, width, config, theirs):
         make(folder / layout, layout, max(rows * options.scale, 2 * width), width)
+        beside_other(title, fit(config), folder / layout, options)
         side_by_side(title, fit(config), theirs, folder / layout, options.repeats)
         subprocess.run(script("peers.py", "models_agree"), cwd=folder / layout, check=True)
 
@@ -117,6 +138,7 @@ def models(folder, options):
     if options.belgian:
         subprocess.run(script("belgian.py", "prepare", options.belgian.resolve()), cwd=folder, check=True)
         title = "Poisson lasso on beMTPL97 with pooled postcodes, 5 folds, 30 penalties; glum"
+        beside_other(title, fit("belgian"), folder, options)
         side_by_side(title, fit("belgian"), script("belgian.py", "glum_cv"), folder, options.repeats)
         subprocess.run(script("belgian.py", "agree"), cwd=folder, check=True)
 
@@ -125,6 +147,7 @@ def start(folder, options):
     make(folder, "main", 1000, 50)
     measure(fit("scale"), folder)
     transform = [*SCALEBOOK, "transform", "scale.parquet", "data.parquet", "-o", "z.parquet"]
+    beside_other("A 1,000-row transform", transform, folder, options)
     imports = [sys.executable, "-c", "import polars, pyarrow.parquet, numpy"]
     side_by_side("A 1,000-row transform; importing Polars, Arrow and NumPy", transform, imports, folder, 9)
     unhooked = [
@@ -163,7 +186,9 @@ def latency(folder, options):
         (f"`trace` at {entries:,} ledger entries", ["trace", "first.csv", "--store", "store"]),
         ("`--help`", ["--help"]),
     ):
-        print(f"| {title} | {in_turn([([*SCALEBOOK, *arguments], folder)], 5)[0][0]:.2f} s |", flush=True)
+        beside_other(title, [*SCALEBOOK, *arguments], folder, options, keeps_store=True)
+        ((seconds, _),) = in_turn([([*SCALEBOOK, *arguments], folder)], 5, keeps_store=True)
+        print(f"| {title} | {seconds:.2f} s |", flush=True)
 
 
 def nights(folder, options):
@@ -232,9 +257,7 @@ def table_jobs(folder, address, drop):
         "transform": [*transform, address("source"), "-o", "z.parquet", "--store", "store"],
         "write": [*transform, "data.parquet", "-o", address("scaled"), "--store", "store"],
     }
-    results = {
-        job: in_turn([(command, folder)], 1, [folder / "store"])[0] for job, command in commands.items()
-    }
+    results = {job: in_turn([(command, folder)], 1)[0] for job, command in commands.items()}
     drop("scaled")
     return results
 
@@ -260,7 +283,7 @@ def tables(folder, options):
         rounds = []
         with warehouse(kind, folder) as (address, drop):
             for _ in range(options.repeats):
-                on_parquet = in_turn([(fit("scale"), folder), (to_file, folder)], 1, [folder / "store"])
+                on_parquet = in_turn([(fit("scale"), folder), (to_file, folder)], 1)
                 (fitting, _), (transforming, _) = on_parquet
                 ours = [seconds for seconds, _ in table_jobs(folder, address, drop).values()]
                 read, write = bare("read", address("source")), bare("write", address("bare"))
@@ -309,14 +332,14 @@ def main():
         "PYTHONDONTWRITEBYTECODE",
     ):
         os.environ.pop(name, None)
-    print("| Table | Job | scalebook | pandas, scikit-learn | Speed-up | The floor | Our time over its |")
+    print("| Table | Job | scalebook | pandas, scikit-learn | Speed-up | The floor | scalebook ÷ the floor |")
     print("|---|---|--:|--:|--:|--:|--:|")
     for name in (name for name in TABLES if name in options.only):
         with tempfile.TemporaryDirectory() as folder:
             compare(name, Path(folder), options)
     for heading, parts in (
         (
-            "| Job; peer | scalebook | Peer | Our time over its | Speed-up |\n|---|--:|--:|--:|--:|",
+            "| Job; peer | scalebook | Peer | scalebook ÷ the peer | Speed-up |\n|---|--:|--:|--:|--:|",
             (models, start),
         ),
         ("| Measure | Result |\n|---|--:|", (growth, latency, nights, refit)),
@@ -334,6 +357,10 @@ def main():
         for part in (part for part in parts if part.__name__ in options.only):
             with tempfile.TemporaryDirectory() as folder:
                 part(Path(folder), options)
+    if COMPARED:
+        print(
+            "\n| Job | This checkout | The other | This ÷ the other |\n|---|--:|--:|--:|", *COMPARED, sep="\n"
+        )
 
 
 if __name__ == "__main__":
