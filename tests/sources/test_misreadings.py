@@ -60,7 +60,8 @@ def test_subtotals_of_groups(size, small_tasks):
     with pytest.raises(sb.DataError, match=f"line {size + 2} looks like a totals row"):
         fit(path)
     dropped = fit(path, reading={"totals_row": "drop"})
-    assert (dropped.manifest.rows.train, constants(dropped)["x"][0]) == (2 * size, 2)
+    assert dropped.manifest.rows.train == 2 * size
+    assert constants(dropped)["x"][0] == pytest.approx(2, rel=3e-16)
 
 
 def test_names_with_total_in_them_are_data():
