@@ -119,7 +119,7 @@ def test_the_quick_and_the_strict_path_agree_wherever_blocks_are_cut(tmp_path, m
         strict = read(path, keep_text=True)
     with monkeypatch.context() as patch:
         for name in ("_FIRST_BLOCK", "_BLOCK"):
-            patch.setattr(f"scalebook.sources.delimited.{name}", data.draw(st.integers(8, 400)))
+            patch.setattr(f"scalebook.sources.text_file.{name}", data.draw(st.integers(8, 400)))
         assert read(path, rows=data.draw(st.integers(1, 60))) == strict
     assert len(strict) == len(rows) + 1
 

@@ -22,12 +22,13 @@ REJECT_SOURCE, REJECT_REASON, REJECT_OUTPUT = REJECT_COLUMNS = (
     "reject_reason",
     "reject_output",
 )
+TEXT_FORMATS = {"csv": "CSV", "jsonl": "JSON Lines"}
 _DAYS = 250_000 * 365  # from 1970. Polars panics when it spells a date much further off.
 
 
 @dataclass(frozen=True)
 class Encoder:
-    format: str  # parquet, ipc, csv, or frame for rows that stay in memory
+    format: str  # parquet, ipc, csv, jsonl, or frame for rows that stay in memory
     schema: Mapping[str, pl.DataType]
     stamp: Mapping[str, Any] = field(default_factory=dict)  # for the footer
     never_null: Collection[str] = ()
@@ -45,9 +46,10 @@ class Encoder:
                 f"Polars cannot pass through the Arrow type of {listed(unknown)}",
                 "Cast it to a common type, with any time zone by name, or leave it out of the input.",
             )
-        if format == "csv" and (unfit := [name for name in schema if not has_text(schema[name])]):
+        if format in TEXT_FORMATS and (unfit := [name for name in schema if not has_text(schema[name])]):
             raise DataError(
-                f"CSV cannot hold the values of {listed(unfit)}", "Write Parquet or Arrow instead."
+                f"{TEXT_FORMATS[format]} cannot hold the values of {listed(unfit)}",
+                "Write Parquet or Arrow instead.",
             )
         if format == "ipc":
             schema = {name: _undictionaried(dtype) for name, dtype in schema.items()}
@@ -112,17 +114,25 @@ class Encoder:
     def encode(self, frame: pl.DataFrame) -> Any:
         if self.format == "frame":
             return frame
-        if self.format != "csv":
+        if self.format not in TEXT_FORMATS:
             table = frame.to_arrow()
             # Parquet writes a required column three times as fast as one that may hold nulls.
             fields = [field.with_nullable(field.name not in self.never_null) for field in table.schema]
             return pa.Table.from_arrays(table.columns, schema=pa.schema(fields))
         for column in frame:
             if column.dtype in (pl.Date, pl.Datetime) and (unnamed(column).dt.epoch("d").abs() > _DAYS).any():
-                problem = f"CSV cannot hold a date in {column.name} that is endless, or nearly so"
+                kind = TEXT_FORMATS[self.format]
+                problem = f"{kind} cannot hold a date in {column.name} that is endless, or nearly so"
                 raise DataError(problem, "Write Parquet or Arrow instead.")
+            # Polars would write it as null.
+            if self.format == "jsonl" and column.dtype.is_float() and unnamed(column).is_infinite().any():
+                problem = f"JSON Lines cannot hold the infinite value in {column.name}"
+                raise DataError(problem, "Write Parquet, Arrow or CSV instead.")
         text = io.BytesIO()
-        frame.write_csv(text, include_header=False)
+        if self.format == "csv":
+            frame.write_csv(text, include_header=False)
+        else:
+            frame.write_ndjson(text)
         return text.getvalue()
 
 

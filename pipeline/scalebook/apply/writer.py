@@ -1,4 +1,4 @@
-"""Write rows to Parquet, CSV or Arrow IPC as they come, and digest the file alongside."""
+"""Write rows to Parquet, CSV, JSON Lines or Arrow IPC as they come, and digest the file alongside."""
 
 import json
 import os
@@ -11,21 +11,23 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from scalebook.apply.encoder import Encoder
+from scalebook.apply.encoder import TEXT_FORMATS, Encoder
 from scalebook.design.checks import FOOTER_KEY
 from scalebook.errors import ConfigError, file_access
 from scalebook.files.digest import RunningDigest
 from scalebook.files.locations import Location
-from scalebook.sources.formats import IPC, PARQUET
+from scalebook.sources.formats import IPC, JSON_LINES, PARQUET
 from scalebook.sources.table import unnamed
 
 FORMATS = dict.fromkeys(PARQUET, "parquet") | dict.fromkeys(IPC, "ipc") | {".csv": "csv"}
+FORMATS |= dict.fromkeys(JSON_LINES, "jsonl")
 
 
 def format_of(path: Location) -> str:
     if (kind := FORMATS.get(path.suffix.lower())) is None:
         raise ConfigError(
-            f"cannot tell the format of the output {path}", "End its name in .parquet, .csv or .arrow."
+            f"cannot tell the format of the output {path}",
+            "End its name in .parquet, .csv, .jsonl or .arrow.",
         )
     return kind
 
@@ -95,6 +97,7 @@ class Writer:
         self._file = pa.OSFile(os.fsencode(draft), "wb")
         if self.encoder.format == "csv":
             self._file.write(pl.DataFrame(schema=self.encoder.schema).write_csv().encode())
+        if self.encoder.format in TEXT_FORMATS:
             return
         schema = first.schema.with_metadata({FOOTER_KEY: json.dumps(self.encoder.stamp)})
         if self.encoder.format == "ipc":

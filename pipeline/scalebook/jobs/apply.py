@@ -26,7 +26,7 @@ from scalebook.sources.file_source import FileSource
 
 Input = Annotated[PathText, argument("INPUT", "A file, folder, glob or s3:// address.")]
 Output = Annotated[
-    PathText, output_flag("OUT", "A .parquet, .csv or .arrow file; or, for a folder, a folder.")
+    PathText, output_flag("OUT", "A .parquet, .csv, .jsonl or .arrow file; or, for a folder, a folder.")
 ]
 
 

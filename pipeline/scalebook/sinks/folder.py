@@ -76,7 +76,7 @@ class FolderSink(Sink):
         self.is_shared = isinstance(self._top, Path)
 
     def _name_for(self, inner: str) -> str:
-        """Parquet, CSV and Arrow keep their format, and the others become Parquet."""
+        """Parquet, CSV, JSON Lines and Arrow keep their format, and the others become Parquet."""
         name = f"{self._scope}/{inner}".removeprefix("/")
         if (
             name.lower().endswith(tuple(FORMATS))

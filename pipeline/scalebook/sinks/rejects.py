@@ -28,6 +28,8 @@ def existing_rejects(target: Location) -> pl.LazyFrame | None:
     with suppress(pl.exceptions.PolarsError):
         if format_of(target) == "csv":
             rows = pl.scan_csv(source, infer_schema=False, glob=False, raise_if_empty=False)
+        elif format_of(target) == "jsonl":
+            rows = _json_lines_as_text(read_bytes(target))
         else:
             scan = pl.scan_parquet if format_of(target) == "parquet" else pl.scan_ipc
             rows = scan(source, glob=False, hive_partitioning=False)
@@ -40,6 +42,15 @@ def existing_rejects(target: Location) -> pl.LazyFrame | None:
         f"{target} is not a file of rejects as scalebook writes them, so it is left alone",
         "Nothing was published. Move it away, or name another file with --rejects.",
     )
+
+
+def _json_lines_as_text(content: bytes) -> pl.LazyFrame:
+    if not content:
+        return pl.LazyFrame()
+    keys = pl.read_ndjson(
+        content.partition(b"\n")[0]
+    ).columns  # Each line that scalebook writes has them all.
+    return pl.scan_ndjson(content, schema=dict.fromkeys(keys, pl.String))
 
 
 class FolderRejects:

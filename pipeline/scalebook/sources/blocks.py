@@ -40,7 +40,7 @@ def whole_lines(pieces: Iterable[bytes], name: str) -> Iterator[tuple[bytes, Int
         if (ends[0] if len(ends) else len(rest) + len(piece)) > limits.LINE_BYTES:
             raise DataError(
                 f"{name}, line {line:,} is longer than the limit of {limits.LINE_BYTES // 2**20} MB",
-                "Check that this is a delimited text file with one row per line.",
+                "Check that this is a text file with one row per line.",
             )
         stop = piece.rfind(b"\n") + 1
         if stop:

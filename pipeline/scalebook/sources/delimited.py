@@ -1,13 +1,11 @@
 """CSV and its relatives. Blocks are parsed in parallel, straight to numbers where they can be."""
 
 import codecs
-import gzip
 import re
-import zlib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import chain, islice, repeat
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,8 +15,8 @@ import pyarrow.csv
 
 from scalebook import limits
 from scalebook.config import Reading
-from scalebook.errors import DataError, file_access
-from scalebook.files.locations import Location, open_input
+from scalebook.errors import DataError
+from scalebook.files.locations import Location
 from scalebook.parallel.threads import in_order
 from scalebook.phrases import counted, quoted
 from scalebook.sources.blocks import Block, blocks, whole_lines
@@ -28,8 +26,8 @@ from scalebook.sources.handmade.extent import blank, may_be_note
 from scalebook.sources.handmade.header import SEARCHED_ROWS
 from scalebook.sources.spelling import Spelling, as_text, marker_texts
 from scalebook.sources.table import SPREADSHEET_ERRORS, Chunk, Part, Selection, Table, recut
+from scalebook.sources.text_file import decoded, undecodable, utf8_pieces
 
-_FIRST_BLOCK, _BLOCK = 2**16, 2**22  # A small first block keeps a look at the top of a file cheap.
 _CACHED_BYTES = 2**19  # Arrow is quickest on this much at a time. A longer line takes the strict path.
 _MAGIC = re.compile(rb"[^ -~]|x[\x01^\x80-\xff]|\(\xb5")  # Polars would drop a BOM, or try to decompress.
 
@@ -55,21 +53,7 @@ class DelimitedTable(Table):
         return recut(self._parts(selection), rows, partial(_joined, selection.spelling))
 
     def _pieces(self) -> Iterator[bytes]:
-        """The file as UTF-8."""
-        with file_access("read", self.name), open_input(self._path) as stored:
-            file: Any = gzip.open(stored) if self._path.suffix.lower() == ".gz" else stored  # noqa: SIM115
-            sizes = chain([_FIRST_BLOCK], repeat(_BLOCK))
-            pieces = iter(lambda: file.read(next(sizes)), b"")
-            try:
-                if codecs.lookup(self._reading.encoding).name == "utf-8":
-                    yield from pieces
-                else:
-                    yield from map(str.encode, codecs.iterdecode(pieces, self._reading.encoding))
-            except UnicodeError as error:
-                raise self._undecodable(self.name, str(error)) from None
-            except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-                problem = f"{self.name} is not a whole gzip file: {error}"
-                raise DataError(problem, "Export or download it again.") from None
+        return utf8_pieces(self._path, self.name, self._reading.encoding)
 
     def _head(self) -> list[str]:
         head = b""
@@ -77,24 +61,14 @@ class DelimitedTable(Table):
             head += data[: ends[: SEARCHED_ROWS + 1 - line][-1] + 1]
             if line + len(ends) > SEARCHED_ROWS or len(head) > 2**20:
                 break
-        text = self._decoded(head, 1).removeprefix("\ufeff").replace("\r\n", "\n")
-        if "\0" in text.partition("\n")[0]:
-            raise self._undecodable(f"{self.name}, line 1", "it holds NUL bytes, as UTF-16 does")
-        return [f"{line}\n" for line in text.removesuffix("\n").split("\n")]
-
-    def _decoded(self, data: bytes, first_line: int) -> str:
-        try:
-            return data.decode()
-        except UnicodeDecodeError as error:
-            *above, before = data[: error.start].decode().split("\n")
-            detail = f"byte 0x{data[error.start]:02X} after {quoted(before[-30:])}"
-            raise self._undecodable(f"{self.name}, line {first_line + len(above):,}", detail) from None
-
-    def _undecodable(self, where: str, detail: str) -> DataError:
-        return DataError(
-            f"{where} is not {self._reading.encoding.upper()} text: {detail}",
-            'Save it as UTF-8, or set data.encoding (--encoding) to its own, such as "cp1252" or "utf-16".',
+        text = (
+            decoded(head, self.name, 1, self._reading.encoding).removeprefix("\ufeff").replace("\r\n", "\n")
         )
+        if "\0" in text.partition("\n")[0]:
+            raise undecodable(
+                f"{self.name}, line 1", self._reading.encoding, "it holds NUL bytes, as UTF-16 does"
+            )
+        return [f"{line}\n" for line in text.removesuffix("\n").split("\n")]
 
     def _parts(self, selection: Selection) -> Iterator[Part]:
         unparsed = blocks(self._pieces(), self.dialect, self.name)
@@ -112,7 +86,7 @@ class DelimitedTable(Table):
                 frame = self._quick(block, numbers, decimal)
                 if not (np.abs(frame[list(numbers)].to_numpy()) >= limits.EXACT_INTEGERS).any():
                     return frame, block.lines
-        self._decoded(block.data, int(block.lines[0]))
+        decoded(block.data, self.name, int(block.lines[0]), self._reading.encoding)
         odd: list[Any] = []
 
         def set_aside(row: Any) -> str:

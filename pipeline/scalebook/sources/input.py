@@ -57,7 +57,7 @@ class Input:
         # Text that may be parsed as numbers. In a typed format, text where a number belongs is a mistake.
         self.cells = {
             name
-            for name in (self.schema if table.cells else self.from_path)
+            for name in (self.schema if table.cells or table.quotes_numbers else self.from_path)
             if self.schema[name] == pl.String
         }
         # Inputs with equal layouts may share a batch. One whose text is parsed is equal only to itself.

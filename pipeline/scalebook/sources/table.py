@@ -70,6 +70,7 @@ class Table(ABC):
     height: int | None = None  # unknown until a text file has been read
     place = "row"
     cells = False  # People typed it: text may hold numbers, and rows may be units, totals or notes.
+    quotes_numbers = False  # Its rows are all records, but text may hold numbers.
     titles = 0  # the rows of text above the header
     point_is_decimal = True  # Without other evidence, is 1.234 a little over one?
     errors: frozenset[str] = frozenset()  # texts that stand for a spreadsheet's failure, never for a value
