@@ -130,9 +130,11 @@ def recalculated(cases):
             if artifact not in books:
                 # Saving from here drops the stored results.
                 books[artifact] = openpyxl.load_workbook(io.BytesIO(render(artifact, "r.xlsx")))
-            inputs = len(artifact.inputs) + bool(artifact.design.model.extra_column)
+            extra = artifact.design.model.extra_column
+            inputs = len(artifact.design.ingredients_of(*artifact.inputs, *filter(None, [extra])))
             for label, cell in books[artifact]["Calculator"][f"A8:B{7 + inputs}"]:
                 value = record[label.value or ""]
+                value = int(value) if isinstance(value, bool) else value
                 cell.value = None if value != value else value
                 cell.data_type = "s" if isinstance(value, str) else "n"
             books[artifact].save(f"{folder}/{number}.xlsx")

@@ -52,7 +52,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def fit(data, *, split=None, model=None, reading=None, features=None, workers=None, **settings):
+def fit(data, *, split=None, model=None, reading=None, features=None, derived=None, workers=None, **settings):
     """Fit on a frame, a dict of columns or a path. Keywords go to [columns] or [scaling] by their names."""
     keys = sb.Config.model_fields["columns"].annotation.model_fields
     columns = {key: settings.pop(key) for key in keys if key in settings}
@@ -63,6 +63,7 @@ def fit(data, *, split=None, model=None, reading=None, features=None, workers=No
         columns["numeric"] = ["x"]
     config = sb.Config(
         data=({"source": data} if is_path else {}) | (reading or {}),
+        derived=derived or {},
         split=split or {"method": "none"},
         columns=columns,
         scaling=settings,

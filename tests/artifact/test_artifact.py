@@ -103,7 +103,7 @@ def test_an_edited_table(artifact, change, message):
     [
         ({"parent": "0" * 64}, "altered"),
         ({"libraries": {}}, "altered"),
-        ({"format_version": 3}, "Upgrade scalebook"),
+        ({"format_version": 4}, "Upgrade scalebook"),
     ],
 )
 @pytest.mark.usefixtures("artifact")

@@ -195,6 +195,59 @@ def awkward_cases():
     return with_every_step(), rows, each_alone(with_every_step(), rows)
 
 
+FORMULAS = {
+    "share": "debt / power",
+    "gap": "abs(share - 1 / 3) * -size + urban",
+    "bounded": "greatest(least(mileage, 49 * age, 9000), 10)",
+    "log_mix": "ln(age) + sqrt(value) - exp(size / 4)",
+    "shifted": "age - 241",
+    "term": "least(years, 12 / age)",
+}
+# Each is a change to the ordinary record. Those after the first eight are refused.
+DERIVING = [
+    {},
+    {"urban": False, "power": 7.0},
+    {"mileage": None},
+    {"debt": -200.0},
+    {"debt": None, "power": 0.0},
+    {"value": None, "size": 1000.0},
+    {"value": 0.0, "mileage": 1.0},
+    {"age": 42.0},
+    {"power": 0.0},
+    {"value": -1.0},
+    {"size": 1000.0},
+    {"debt": 1e99, "power": 1e-9},
+    {"mileage": None, "debt": 1e101},
+    {"age": None},
+    {"age": 0.0},
+    {"years": None},
+    {"years": -1.0},
+]
+
+
+@cache
+def derived_cases():
+    training = claims(600).with_columns(
+        pl.col("age").fill_null(30), pl.col("value", "power").abs() + 1, urban=pl.col("region") == "city"
+    )
+    artifact = fit(
+        training.filter(pl.col("years") > 0).with_columns(pl.col("age").abs().clip(18, 90)),
+        derived=FORMULAS,
+        numeric=["share", "gap", "bounded", "log_mix", "shifted", "mileage"],
+        features={"bounded": {"bands": [2000]}, "shifted": {"missing": "error"}},
+        missing="mean",
+        target="claims",
+        exposure="term",
+        reading={"missing_values": [-200]},
+        model={"family": "poisson", "penalty": 0.001},
+    )
+    rows = pl.DataFrame([ORDINARY | {"urban": True} | change for change in DERIVING])
+    rows = rows.with_row_index("n").cast({"n": pl.Int64})
+    answers = each_alone(artifact, rows)
+    assert [price is None for _, price in answers] == [place >= 8 for place in range(len(DERIVING))]
+    return artifact, rows, answers
+
+
 @cache
 def drawn_cases():
     """Designs that Hypothesis draws, each with new rows. They are drawn once, for all back ends."""
@@ -304,6 +357,7 @@ def spelled_cases_without(*names):
 
 TABLES = {
     "awkward": lambda: [awkward_cases()],
+    "derived": lambda: [derived_cases()],
     "drawn": drawn_cases,
     "belgian": lambda: [belgian_cases()],
     "spelled": spelled_cases_without,
@@ -339,6 +393,9 @@ def test_a_cell_means_the_same_in_a_frame_in_pandas_and_in_a_csv_file():
 def test_the_table_of_cases_has_every_node_and_both_outcomes():
     artifact, _, answers = awkward_cases()
     used = {type(node) for feature in artifact.design.features for node in nodes.walk(feature.scaled)}
+    used |= {
+        type(node) for column in derived_cases()[0].design.derived for node in nodes.walk(column.formula)
+    }
     assert used == {kind for union in (nodes.Number, nodes.Code) for kind in get_args(get_args(union)[0])}
     refused = [change for change, (_, price) in zip(AWKWARD, answers, strict=True) if price is None]
     assert refused == [
@@ -453,7 +510,7 @@ def test_sql_for_many_levels_cleans_each_cell_once(engine):
 
 @pytest.mark.parametrize("table", TABLES)
 def test_the_workbook_agrees_with_a_batch(table):
-    if table in ("awkward", "spelled"):
+    if table in ("awkward", "derived", "spelled"):
         require_everything()
     count = {"drawn": 1, "belgian": 2}.get(table)
     # A level is typed as text, and a number is a Float64.
@@ -482,6 +539,7 @@ def test_the_formulas_are_within_the_limits_of_excel():
     for artifact in [
         *artifacts,
         with_every_step(),
+        derived_cases()[0],
         banded.with_coefficients({"const": 1}, absent_as_zero=True),
     ]:
         book = openpyxl.load_workbook(io.BytesIO(render(artifact, "r.xlsx")))

@@ -9,6 +9,7 @@ import numpy as np
 from scalebook.apply.outcome import Outcome
 from scalebook.config import Drift
 from scalebook.design.cells import Cells, read_cells
+from scalebook.design.derived import batch_formulas
 from scalebook.design.design import Design
 from scalebook.design.levels import MISSING
 from scalebook.errors import ConfigError
@@ -69,13 +70,15 @@ class Intake:
         accepts_empty += [
             category.column for category in design.categories if category.resolved(MISSING) is not None
         ]
+        needs_value = design.ingredients_of(*(name for name, _ in uses if name not in accepts_empty))
         return Contract(
             tuple(uses),
             units=design.units,
             order=design.columns if design.is_ordered else (),
-            raw=frozenset(() if self.assume_raw else design.columns),
-            may_be_empty=frozenset(accepts_empty),
+            raw=frozenset(() if self.assume_raw else (*design.columns, *design.features_of)),
+            may_be_empty=frozenset(design.ingredients_of(*accepts_empty)).difference(needs_value),
             float32_readings=design.float32_readings,
+            derived=batch_formulas(design.derived),
         )
 
     @cached_property

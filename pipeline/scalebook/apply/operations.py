@@ -252,18 +252,26 @@ class Transform(Operation):
         return BatchResult(columns, outcomes)
 
     def changes(self, schema: Schema) -> tuple[set[str], dict[str, pl.DataType]]:
-        response = self.design.response
-        target = [response.column] if response and response.column in schema else []
-        gone = {*self.design.columns, *target} - set(self.design.groups)
-        return gone, dict.fromkeys([*self.design.names, *target], pl.Float64())
+        target = self._target_in(schema)
+        return {*self.design.replaced, *target}, dict.fromkeys([*self.design.names, *target], pl.Float64())
 
     def scaled_after(self, before: set[str], schema: Schema) -> set[str]:
         response = self.design.response
-        target = [response.column] if response and response.is_scaled and response.column in schema else []
+        target = self._target_in(schema) if response and response.is_scaled else []
         return before | {*self.design.names, *target}
 
+    def _target_in(self, schema: Schema) -> list[str]:
+        """The target's name, if such an input has it or all that it is derived from."""
+        response = self.design.response
+        if response and all(name in schema for name in self.design.ingredients_of(response.column)):
+            return [response.column]
+        return []
+
     def made_from(self) -> dict[str, tuple[str, ...]]:
-        return {feature.name: columns_of(feature.value) for feature in self.design.features}
+        return {
+            feature.name: self.design.ingredients_of(*columns_of(feature.value))
+            for feature in self.design.features
+        }
 
     def never_null(self) -> tuple[str, ...]:
         return () if self.design.keeps_missing else self.design.names
@@ -288,7 +296,7 @@ class Predict(Operation):
     def with_numbers(self, schema: Schema) -> dict[str, pl.DataType]:
         """For a typed output: numeric inputs that arrive as text go out as the numbers that were read."""
         self._parsed = {
-            name: row for row, name in enumerate(self.contract.numeric) if schema[name] == pl.String
+            name: row for row, name in enumerate(self.intake.columns) if schema.get(name) == pl.String
         }
         return dict(schema) | dict.fromkeys(self._parsed, pl.Float64())
 

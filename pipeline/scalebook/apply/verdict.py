@@ -94,6 +94,7 @@ def judge(
     """`keys` are the columns that chose these rows, and so differ from training by design."""
     folded_keys = set(map(folded, keys))
     ignored = {name for name in operation.columns_looked_at if folded(name) in folded_keys} if keys else set()
+    ignored |= {derived.column for derived in operation.design.derived if ignored >= set(derived.ingredients)}
     findings, drifts = [], DriftReport(outcome.rows, ()).columns
     columns, typical = tuple[str, ...](), np.empty(0)
     if outcome.profile:

@@ -2,15 +2,17 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from scalebook.config import FamilyName
-from scalebook.design.design import Factor, NumberInput, Response
+from scalebook.design.design import Derived, Factor, NumberInput, Response
 from scalebook.design.families import Link
 from scalebook.design.levels import LevelInput
 from scalebook.design.nodes import Number
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3  # the newest that can be read
+# An artifact that needs nothing newer is written in this format, so that earlier releases can open it.
+PLAIN_FORMAT_VERSION = 2
 
 
 class ManifestRecord(BaseModel):
@@ -136,10 +138,11 @@ class StoredDesign(ManifestRecord):
     is_ordered: bool
     groups: tuple[str, ...]
     response: Response | None
+    derived: tuple[Derived, ...] = Field((), exclude_if=lambda derived: not derived)
 
 
 class Manifest(ManifestRecord):
-    format_version: int = FORMAT_VERSION
+    format_version: int = PLAIN_FORMAT_VERSION
     origin: Literal["fitted", "imported"] = "fitted"
     settings: dict[str, Any]  # the config's keys that differ from their defaults, without any location
     config: dict[str, Any]  # all of its keys, for people and other tools

@@ -18,7 +18,7 @@ def input_schema(preparation: Preparation) -> "DataFrameSchema":
     contract = Intake(preparation).contract
     columns = preparation.design.columns
     _refuse_selectors(columns)
-    uses = dict(contract.required)
+    uses = dict(contract.as_stored(contract.required))
     return raw_schema({name: uses[name] for name in columns}, contract.may_be_empty, bool(contract.order))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from scalebook.artifact.identity import table_of
-from scalebook.artifact.manifest import Manifest, StoredDesign
+from scalebook.artifact.manifest import FORMAT_VERSION, PLAIN_FORMAT_VERSION, Manifest, StoredDesign
 from scalebook.config import Config, Reading
 from scalebook.design.design import Design, Equation, Feature
 
@@ -42,6 +42,7 @@ def stored(
     }
     reading = design.reading.model_dump(mode="json", exclude_defaults=True)
     return table, Manifest(
+        format_version=FORMAT_VERSION if config.derived else PLAIN_FORMAT_VERSION,
         settings=_settings(config),
         config=config.model_dump(mode="json"),
         design=StoredDesign(

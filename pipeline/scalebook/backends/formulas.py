@@ -11,6 +11,7 @@ _FUNCTIONS = {
     "sqrt": "SQRT({0})",
     "nonnegative": f"IF({{0}}<0,{REFUSED},{{0}})",
     "exp": "EXP({0})",
+    "abs": "ABS({0})",
     "logistic": "(1/(1+EXP(MIN(-({0}),709))))",
 }
 
@@ -52,6 +53,8 @@ def formula(
             return f"({'+'.join(terms)})"
         case nodes.Product(left, right):
             return f"({of(left)}*{of(right)})"
+        case nodes.Extreme(left, right, name):
+            return f"{'MIN' if name == 'least' else 'MAX'}({of(left)},{of(right)})"
         case nodes.Affine(x, center, scale):
             return f"(({of(x)}-{of(center)})/{of(scale)})"
         case nodes.Indicator(x, code):

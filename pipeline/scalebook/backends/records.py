@@ -21,7 +21,8 @@ from scalebook.apply.operations import PREDICTION, Operation, Predict, Transform
 from scalebook.backends.frames import apply_to_frame
 from scalebook.backends.spellings import exact_texts
 from scalebook.design import nodes
-from scalebook.design.design import Design
+from scalebook.design.derived import requirements
+from scalebook.design.design import Derived, Design
 from scalebook.design.evaluate import FUNCTIONS, outside
 from scalebook.design.levels import MISSING, UNSEEN, LevelInput, is_marker, level_text
 from scalebook.errors import ConfigError, DataError
@@ -66,6 +67,9 @@ def _compiled(node: nodes.Node, keys: Mapping[nodes.Node, object]) -> Evaluator:
             return lambda row: math.prod([max(of(row) - knot, 0.0)] * power)
         case nodes.Product(), [left, right]:
             return lambda row: left(row) * right(row)
+        case nodes.Extreme(_, _, which), [left, right]:
+            extreme = min if which == "least" else max
+            return lambda row: extreme(left(row), right(row))  # A formula is not given a missing value.
         case nodes.Affine(), [of, center, scale]:
             return lambda row: (of(row) - center(row)) / scale(row)
         case nodes.Indicator(_, wanted), [of]:
@@ -99,9 +103,24 @@ def _compiled_sum(node: nodes.Sum, keys: Mapping[nodes.Node, object]) -> Evaluat
 
 def _function(name: str, value: Any) -> float:
     # An exponential may overflow past 700, which the batch code knows how to report.
-    if outside(value, name) if name in nodes.DOMAINS else abs(value) > 700:
+    if outside(value, name) if name in nodes.DOMAINS else name != "abs" and abs(value) > 700:
         raise _NeedsFrame
     return float(FUNCTIONS[name](value))  # Python's own functions may differ from NumPy's in the last bit.
+
+
+def _compiled_formula(derived: Derived) -> Evaluator:
+    """For a row of its ingredients."""
+    result_of = _compiled(derived.formula, {})
+    tests = [(requirement, _compiled(requirement.of, {})) for requirement in requirements(derived.formula)]
+
+    def checked(row: Row) -> Any:
+        if any(map(math.isnan, row.values())):
+            return math.nan
+        if not all(requirement.is_met_by(value_of(row)) for requirement, value_of in tests):
+            raise _NeedsFrame
+        return result_of(row)
+
+    return checked
 
 
 def _only_scales(design: Design) -> bool:
@@ -129,6 +148,7 @@ class Records:
         self._markers = marker_numbers(design.reading)
         self._marker_texts = marker_texts(design.reading)
         self._inputs = frozenset(design.columns)
+        self._formulas = {derived.column: _compiled_formula(derived) for derived in design.derived}
         self._number_inputs = {number.column: number for number in design.numbers}
         self._codes = {
             category.column: exact_texts(category, design.reading) for category in design.categories
@@ -177,7 +197,9 @@ class Records:
         prediction_of, extra_column = self._predictor
         try:
             row = self._scaled(record)
-            if extra_column is not None:
+            if extra_column in self._formulas:
+                row[_EXTRA] = self._derived(extra_column, record)
+            elif extra_column is not None:
                 row[_EXTRA] = self._number(record.get(extra_column))
             prediction: float = prediction_of(row)
             if math.isfinite(prediction):
@@ -191,12 +213,17 @@ class Records:
     def _transformed(self, record: Record) -> dict[str, Any]:
         features = self._scaled(record)
         response = self._design.response
-        groups = self._design.groups
+        replaced = self._design.replaced
         if self._design.keeps_missing:
             features = {name: None if math.isnan(value) else value for name, value in features.items()}
-        if len(record) == len(self._inputs) and not groups:
+        if response and response.column in self._formulas:
+            ingredients = self._design.ingredients_of(response.column)
+            if set(map(folded, ingredients)) <= {folded(str(key)) for key in record}:
+                scaled_target = (self._derived(response.column, record) - response.center) / response.scale
+                features[response.column] = None if math.isnan(scaled_target) else scaled_target
+        if len(record) == len(replaced):
             return features
-        others = {key: value for key, value in record.items() if key not in self._inputs or key in groups}
+        others = {key: value for key, value in record.items() if key not in replaced}
         if response and response.column in others:
             if response.classes:
                 raise _NeedsFrame
@@ -209,8 +236,27 @@ class Records:
             raise _NeedsFrame
         return others | features
 
+    def _derived(self, column: str, record: Record) -> float:
+        ingredients = {}
+        for name in self._design.derived_by_name[column].ingredients:
+            if name not in record:
+                raise _NeedsFrame
+            ingredients[name] = self._at_edge(name, record[name], self._number(record[name], is_flag=True))
+        value: float = self._formulas[column](ingredients)
+        if value in self._markers:  # It is a result, and would be taken for a cell that means missing.
+            raise _NeedsFrame
+        return value
+
+    def _with_derived(self, record: Record) -> Record:
+        if not isinstance(record, Mapping) or any(column in record for column in self._formulas):
+            raise _NeedsFrame
+        columns = [column for column in self._formulas if column in self._number_inputs]
+        return {**record, **{column: self._derived(column, record) for column in columns}}
+
     def _scaled(self, record: Record) -> Row:
         row: Row = {}
+        if self._formulas:
+            record = self._with_derived(record)
         # The loop is most of a record's time, and local names are the quickest.
         markers, low, high = self._markers, -EXACT_INTEGERS, EXACT_INTEGERS
         try:
@@ -244,9 +290,13 @@ class Records:
             if number_input.required:
                 raise _NeedsFrame
             return self._fills.get(column, math.nan)
+        return (self._at_edge(column, cell, number) - center) / scale
+
+    def _at_edge(self, column: str, cell: Any, number: float) -> float:
+        """The cell's number, or the edge of a band if the cell is that edge as a Float32."""
         if type(cell) is np.float32 and column in self._design.float32_readings:
-            number = self._design.float32_readings[column].get(number, number)
-        return (number - center) / scale
+            return self._design.float32_readings[column].get(number, number)
+        return number
 
     def _number(self, cell: Any, is_flag: bool = False) -> float:
         """NaN if it is missing."""
@@ -289,6 +339,7 @@ class Records:
         """The record's other entries, untouched, and its new ones."""
         wanted = set(operation.contract.names)
         names = bind([str(key) for key in record], wanted, "the record")
+        gone, _ = operation.changes(dict.fromkeys(names, pl.Null()))
         columns = {}
         others = {}
         for (key, cell), name in zip(record.items(), names, strict=True):
@@ -297,7 +348,7 @@ class Records:
             except (TypeError, ValueError, OverflowError):
                 problem = f"in the record, {key} has a value of no usable type"
                 raise DataError(problem, "Pass a number or text.") from None
-            if name not in wanted or key in self._design.groups:
+            if name not in gone:
                 others[key] = cell
         row = apply_to_frame(operation, pl.DataFrame(columns), name="the record").row(0, named=True)
         passed_through = set(map(str, others))

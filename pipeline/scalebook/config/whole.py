@@ -36,6 +36,7 @@ class Config(Section):
     store: Address = "store"
     output: Address = "out"
     data: Data = Field(default_factory=Data)
+    derived: dict[str, str] = Field(default_factory=dict, exclude_if=lambda derived: not derived)
     split: Split
     columns: Columns
     scaling: Scaling = Field(default_factory=Scaling)
@@ -123,11 +124,18 @@ class Config(Section):
             raise ValueError(f"{split.column} is the time column, so it cannot be the target or the weight")
         if columns.target is None and (self.model or self.scaling.response != "unchanged"):
             raise ValueError(f"{'a model' if self.model else 'scaling.response'} needs columns.target")
-        for problem in (*self._step_problems(), *self._model_problems()):
+        for problem in (*self._derived_problems(), *self._step_problems(), *self._model_problems()):
             raise ValueError(problem)
         if (count := len(columns.numeric) + len(columns.categorical)) > self.feature_limit:
             raise ValueError(f"{counted(count, 'feature')} are past the limit of {self.feature_limit:,}")
         return self
+
+    def _derived_problems(self) -> Iterator[str]:
+        columns, split = self.columns, self.split
+        of_levels = (*columns.categorical, *self.groups, columns.target if columns.positive else None)
+        for name in (*of_levels, *split.key, split.column, split.stratify, self.fold_column):
+            if name in self.derived:
+                yield f"derived.{name} is a number, so it cannot have levels or decide the split or the folds"
 
     def _step_problems(self) -> Iterator[str]:
         columns = self.columns

@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from scalebook.errors import DataError
+from scalebook.errors import ConfigError, DataError
 from scalebook.phrases import counted, listed, nearest, quoted
 from scalebook.sources.columnar import from_arrow
 from scalebook.sources.contract import Contract, Use
@@ -72,7 +72,13 @@ def _check_columns(
 ) -> None:
     from scalebook_schemas import INPUT, SchemaBreachError, describe_input, enforce
 
-    uses = contract.required + tuple(pair for pair in contract.optional if pair[0] in schema)
+    if clashes := [name for name in contract.derived if name in schema]:
+        raise ConfigError(
+            f"{table.name} has a column of its own with the name of a derived one: {listed(clashes)}",
+            "Rename one of the two, or remove the column from the input.",
+        )
+    uses = contract.as_stored(contract.required)
+    uses += tuple(pair for pair in contract.as_stored(contract.optional) if pair[0] in schema)
     try:
         enforce(INPUT, describe_input(uses, schema, cells, contract.order))
     except SchemaBreachError as error:

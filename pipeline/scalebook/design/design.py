@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 from scalebook.config import FamilyName, Reading
 from scalebook.design import nodes
@@ -17,6 +18,18 @@ class NumberInput:
     column: str
     required: bool  # A missing value is refused.
     is_flag: bool = False  # Training had only 0 and 1, so true and false will do too.
+
+
+@dataclass(frozen=True)
+class Derived:
+    """A column that a formula makes. Features and the equation refer to it as they do to an input."""
+
+    column: str
+    formula: nodes.Number  # over the input's own columns
+
+    @cached_property
+    def ingredients(self) -> tuple[str, ...]:
+        return nodes.columns_of(self.formula)
 
 
 @dataclass(frozen=True)
@@ -113,11 +126,28 @@ class Design:
     features: tuple[Feature, ...]
     reading: Reading
     units: dict[str, str]
-    columns: tuple[str, ...]  # the inputs, in the order of the training data
+    columns: tuple[str, ...]  # the input's own that the features need, in the order of the training data
     is_ordered: bool = False  # Input in another order is refused.
     groups: tuple[str, ...] = ()  # inputs that only choose a center and a scale, and so pass through
     response: Response | None = None
     equation: Equation | None = None
+    derived: tuple[Derived, ...] = ()
+
+    @cached_property
+    def derived_by_name(self) -> dict[str, Derived]:
+        return {derived.column: derived for derived in self.derived}
+
+    def ingredients_of(self, *columns: str) -> tuple[str, ...]:
+        """The input's own columns behind these. One that is not derived stands for itself."""
+        by_name = self.derived_by_name
+        groups = (by_name[name].ingredients if name in by_name else (name,) for name in columns)
+        return tuple(dict.fromkeys(chain.from_iterable(groups)))
+
+    @cached_property
+    def replaced(self) -> frozenset[str]:
+        """The input's columns whose features take their place in a transform. The others pass through."""
+        direct = {number.column for number in self.numbers} | {level.column for level in self.categories}
+        return frozenset(direct - {*self.groups, *self.derived_by_name})
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -167,8 +197,10 @@ class Design:
 
     @cached_property
     def features_of(self) -> dict[str, list[int]]:
-        """For each input, the positions of the features that it enters."""
-        positions: dict[str, list[int]] = {column: [] for column in self.columns}
+        """For each numeric and categorical input, derived or not, the positions of the features it enters."""
+        direct = dict.fromkeys(number.column for number in self.numbers)
+        direct |= dict.fromkeys(category.column for category in self.categories)
+        positions: dict[str, list[int]] = {name: [] for name in (*self.columns, *direct) if name in direct}
         for index, feature in enumerate(self.features):
             for column in nodes.columns_of(feature.value):
                 positions[column].append(index)

@@ -19,6 +19,7 @@ FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     "nonnegative": np.positive,
     "exp": np.exp,
     "logistic": logistic,
+    "abs": np.abs,
 }
 OUTSIDE_DOMAIN = (
     "Correct the value, or fit with a clip that keeps it inside, or with log1p in the place of log."
@@ -70,6 +71,9 @@ class Values:
                 return self._sum(node)
             case nodes.Product(left, right):
                 return self.number(left) * self.number(right)
+            case nodes.Extreme(left, right, name):
+                extreme = np.minimum if name == "least" else np.maximum
+                return np.asarray(extreme(self.number(left), self.number(right)))
             case nodes.Affine():
                 return self._affine(node, np.empty(self.rows))
             case nodes.Indicator(of, code):

@@ -55,7 +55,7 @@ class Function:
     """A value outside the function's domain is refused. "nonnegative" gives any other value back."""
 
     of: "Number"
-    name: Literal["log", "log1p", "sqrt", "nonnegative", "exp", "logistic"]
+    name: Literal["log", "log1p", "sqrt", "nonnegative", "exp", "logistic", "abs"]
     node: Literal["function"] = "function"
 
 
@@ -83,6 +83,14 @@ class Product:
     left: "Number"
     right: "Number"
     node: Literal["product"] = "product"
+
+
+@dataclass(frozen=True)
+class Extreme:
+    left: "Number"
+    right: "Number"
+    name: Literal["least", "greatest"]
+    node: Literal["extreme"] = "extreme"
 
 
 @dataclass(frozen=True)
@@ -138,6 +146,7 @@ Number = Annotated[
     | Hinge
     | Sum
     | Product
+    | Extreme
     | Affine
     | Indicator
     | Lookup,

@@ -16,6 +16,7 @@ from scalebook.design import nodes
 from scalebook.design.design import Design, NumberInput, Response
 from scalebook.learn.block_reader import monitored_columns
 from scalebook.learn.cross_validation import ModelFit
+from scalebook.learn.derived import derived_columns
 from scalebook.learn.distribution import distributions
 from scalebook.learn.first_pass import FirstPass
 from scalebook.learn.model_facts import model_facts
@@ -33,7 +34,11 @@ def design_of(scaled: ScaledPlan, response: Response | None, source_columns: Seq
     numbers = [
         NumberInput(name, config.steps_of(name).missing == "error", is_flag[name]) for name in plan.numeric
     ]
+    roles = config.columns
+    with_role = {*plan.numeric, roles.target, roles.weight, roles.exposure, roles.offset}
+    derived = tuple(column for column in derived_columns(config) if column.column in with_role)
     used = {*plan.numeric, *plan.categories}
+    used |= {name for column in derived if column.column in plan.numeric for name in column.ingredients}
     with_dummies = {feature.column for feature in features if feature.level is not None}
     if response:
         center, scale = response_constants(training)
@@ -49,6 +54,7 @@ def design_of(scaled: ScaledPlan, response: Response | None, source_columns: Seq
         is_ordered=config.scaling.order == "strict",
         groups=tuple(name for name in plan.categories if name not in with_dummies),
         response=response,
+        derived=derived,
     )
 
 
@@ -123,6 +129,8 @@ def _steps(scaled: ScaledPlan, design: Design) -> dict[str, tuple[str, ...]]:
         names = listed(term.name for term in scaled.constant if term.column == column)
         sentence = f"Left out, since they are constant in the training rows: {names}."
         steps.setdefault(column, []).append(sentence)
+    for name, text in config.derived.items():
+        steps.setdefault(name, []).insert(0, f"Derived as {text}.")
     return {name: tuple(words) for name, words in steps.items() if words}
 
 

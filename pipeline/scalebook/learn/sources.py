@@ -9,10 +9,12 @@ import numpy as np
 
 from scalebook.config import PARTITIONS, Config, Partition, Reading, Split
 from scalebook.design.checks import checked
+from scalebook.design.derived import batch_formulas
 from scalebook.design.design import Response, target_use
 from scalebook.design.float32 import configured_readings
 from scalebook.design.levels import Coded, LevelInput, named_level, read_levels
 from scalebook.errors import ConfigError, DataError
+from scalebook.learn.derived import derived_columns
 from scalebook.parallel.threads import Execution
 from scalebook.phrases import listed, quoted
 from scalebook.sources import frames
@@ -56,8 +58,14 @@ class Sources:
         """`parts` has those of each key of [data]."""
         data, columns, rule = config.data, config.columns, config.split
         folds: tuple[tuple[str, Use], ...] = ((config.fold_column, "category"),) if config.fold_column else ()
-        raw = frozenset(() if assume_raw else (*columns.numeric, *filter(None, [columns.target])))
-        contract = Contract((*_uses(config), *folds, *columns_used(rule)), units=columns.units, raw=raw)
+        derived = batch_formulas(derived_columns(config))
+        ingredients = [name for formula in derived.values() for name in formula.ingredients]
+        raw = frozenset(
+            () if assume_raw else (*columns.numeric, *filter(None, [columns.target]), *ingredients)
+        )
+        contract = Contract(
+            (*_uses(config), *folds, *columns_used(rule)), units=columns.units, raw=raw, derived=derived
+        )
         if frame is not None:
             main = checked(Inputs.of_table(frames.as_table(frame, contract.names), contract, data))
         elif data.source:
@@ -66,7 +74,7 @@ class Sources:
             raise ConfigError("the config names no data", "Set data.source or, in Python, pass data=frame.")
         # Which features these rows must have is known only once constant columns are dropped.
         keys: tuple[tuple[str, Use], ...] = tuple((name, "key") for name in rule.key)
-        later = Contract((), (*_uses(config), *keys), columns.units, raw=raw)
+        later = Contract((), (*_uses(config), *keys), columns.units, raw=raw, derived=derived)
         apart = {role: _opened(parts[role], later, data) for role in PARTITIONS[1:] if getattr(data, role)}
         validation = apart.get("validation", Inputs([]))
         _refuse_overlap(main, validation)

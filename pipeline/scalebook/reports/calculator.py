@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from scalebook.artifact.rating import rates
 from scalebook.backends import spellings
 from scalebook.backends.formulas import REFUSED, formula, literal
 from scalebook.design import nodes
+from scalebook.design.derived import requirements
 from scalebook.design.design import Factor, NumberInput
 from scalebook.design.effects import original_slopes
 from scalebook.design.evaluate import predictions
@@ -57,14 +59,7 @@ class Calculator:
         title = "Type one record into the yellow cells. A value that the artifact refuses gives #N/A."
         sheet.put(1, [title], "bold")
         sheet.put(_FIRST_INPUT_ROW - 1, ["Input", "Value", "Unit", "Used as", "Caution"], "heading")
-        baseline = self._artifact.preparation.baseline
-        for number, training in zip(design.numbers, baseline.numbers, strict=True):
-            self._write_number(number, training, training.center)
-        for category in design.categories:
-            self._write_level(category)
-        extra = 0.0 if design.model.exposure is None else 1.0
-        if baseline.extra:
-            self._write_number(design.prediction_numbers[-1], baseline.extra, extra)
+        self._write_inputs()
 
         intercept_row = self._next_input_row + 2
         feature_rows = self._write_terms(intercept_row)
@@ -74,13 +69,35 @@ class Calculator:
         forms = [(3, "standardized form", by_z), (4, "original units", f"SUM(I{intercept_row}:I{last_row})")]
         if design.model.link == "log":
             forms.append((6, "the rating table", f"LN({self._write_rating(feature_rows, last_row + 4)})"))
-        price = float(predictions(design, self._typical, np.array([extra]))[0])
+        price = float(predictions(design, self._typical, None)[0])
         for row, form, linear_predictor in forms:
             cells = self._cells | {design.linear_predictor: linear_predictor}
             text = f"=IFERROR({formula(design.prediction, cells, self._range_of)},NA())"
             prediction = Formula(text, price if math.isfinite(price) else 0)
             sheet.put(row, [f"Prediction, by {form}", prediction, facts.target_unit(design)], "bold")
         sheet.put(5, ["Difference", Formula("=B3-B4", 0)])
+
+    def _write_inputs(self) -> None:
+        """The cells to type into, and then the derived columns."""
+        design, baseline = self._design, self._artifact.preparation.baseline
+        numbers = list(zip(design.numbers, baseline.numbers, strict=True))
+        for number, training in numbers:
+            if number.column not in design.derived_by_name:
+                self._write_number(number, training, training.center)
+        for category in design.categories:
+            self._write_level(category)
+        if baseline.extra:
+            numbers.append((design.prediction_numbers[-1], baseline.extra))
+            if baseline.extra.column not in design.derived_by_name:
+                self._write_number(*numbers[-1], 0.0 if design.model.exposure is None else 1.0)
+        derived = [
+            (number, training) for number, training in numbers if number.column in design.derived_by_name
+        ]
+        for column in design.ingredients_of(*(number.column for number, _ in derived)):
+            if column not in self._typical.numbers:  # The artifact knows no typical value of it.
+                self._write_number(NumberInput(column, required=False), None, 1.0)
+        for number, training in derived:
+            self._write_derived(number, training)
 
     @property
     def _next_input_row(self) -> int:
@@ -106,7 +123,7 @@ class Calculator:
     def _typical_value(self, feature: int) -> float:
         return float(np.nan_to_num(self._typical.number(self._design.features[feature].value)[0]))
 
-    def _write_number(self, number: NumberInput, training: NumberBaseline, typical: float) -> None:
+    def _write_number(self, number: NumberInput, training: NumberBaseline | None, typical: float) -> None:
         row, reading = self._next_input_row, self._design.reading
         cell = f"B{row}"
         missing = REFUSED if number.required else "NA()"
@@ -121,13 +138,39 @@ class Calculator:
         used = Formula(f"=IF(ISNUMBER({cell}),{value},IF({text_matches}>0,{missing},{REFUSED}))", typical)
         self._sheet.put(row, [number.column, None, self._design.units.get(number.column), used])
         self._sheet.put(row, [typical], "number input", start=1)
-        if training.rows:
+        self._note_number(number.column, training, typical)
+
+    def _write_derived(self, number: NumberInput, training: NumberBaseline) -> None:
+        """The cells from F on test the formula's requirements."""
+        row, derived = self._next_input_row, self._design.derived_by_name[number.column]
+        tests = [
+            f"=IF({self._formula(requirement.of)}{requirement.comparison}{literal(requirement.bound)},0,1)"
+            for requirement in requirements(derived.formula)
+        ]
+        broken = f"SUM(F{row}:{xl_rowcol_to_cell(row - 1, 4 + len(tests))})>0"
+        cells = [self._cells[nodes.Value(column)] for column in derived.ingredients]
+        is_refused, is_missing = ("+".join(f"{test}({cell})" for cell in cells) for test in ("ISERR", "ISNA"))
+        missing = REFUSED if number.required else "NA()"
+        result = f"IF({broken},{REFUSED},{self._formula(derived.formula)})"
+        text = f"=IF({is_refused}>0,{REFUSED},IF({is_missing}>0,{missing},{result}))"
+        with np.errstate(all="ignore"):
+            typical = float(np.nan_to_num(self._typical.number(derived.formula)[0], posinf=0, neginf=0))
+        unit = self._design.units.get(number.column)
+        self._sheet.put(row, [number.column, "(derived)", unit, Formula(text, typical)])
+        self._sheet.put(row, [Formula(test, 0) for test in tests], "faint", start=5)
+        self._note_number(number.column, training, typical)
+
+    def _note_number(self, column: str, training: NumberBaseline | None, typical: float) -> None:
+        """Finish the row of a number, with a caution for a value that is unlike the training rows."""
+        row = self._next_input_row
+        if training and training.rows:
             is_outside = f"OR(D{row}<{literal(training.minimum)},D{row}>{literal(training.maximum)})"
             caution = f'"Outside the training range, {training.minimum:g} to {training.maximum:g}"'
             self._sheet.put(
                 row, [Formula(f'=IFERROR(IF({is_outside},{caution},""),"")', "")], "warning", start=4
             )
-        self._cells[nodes.Value(number.column)] = f"D{row}"
+        self._cells[nodes.Value(column)] = f"D{row}"
+        self._typical = replace(self._typical, numbers={**self._typical.numbers, column: np.array([typical])})
 
     def _write_level(self, category: LevelInput) -> None:
         """F has the level's code. G, H and I look up the cell as it is, trimmed and folded."""

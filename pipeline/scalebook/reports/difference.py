@@ -144,7 +144,7 @@ def contract_changes(old: Artifact, new: Artifact) -> dict[str, Any]:
 
 def _columns_read(artifact: Artifact) -> list[str]:
     extra = artifact.preparation.baseline.extra
-    return [*artifact.inputs, extra.column] if extra else list(artifact.inputs)
+    return list(artifact.design.ingredients_of(*artifact.inputs, *([extra.column] if extra else [])))
 
 
 def _added_and_removed(before: Sequence[str], after: Sequence[str]) -> dict[str, list[str]]:

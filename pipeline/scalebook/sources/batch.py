@@ -3,12 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from typing import Protocol
 
 import numpy as np
 import polars as pl
 
 from scalebook.errors import DataError
-from scalebook.numerics.arrays import Integers, Mask
+from scalebook.numerics.arrays import Floats, Integers, Mask
 from scalebook.phrases import counted, quoted
 from scalebook.sources.spelling import Spelling
 from scalebook.sources.table import PassedOver, Table, unnamed
@@ -20,6 +21,15 @@ class Fault:
     problem: str
     remedy: str
     rows: Integers  # positions in the batch's frame
+
+
+class Formula(Protocol):
+    """Makes a derived column from a batch's own, and records the rows for which it cannot."""
+
+    @property
+    def ingredients(self) -> tuple[str, ...]: ...
+
+    def __call__(self, batch: "Batch") -> Floats: ...
 
 
 @dataclass(frozen=True)
@@ -39,8 +49,11 @@ class Batch:
     passed: tuple[PassedOver, ...] = ()
     # Columns of Float64 that are not in the frame. Each is decoded as it is used, and so is never held long.
     later: Mapping[str, Callable[[], pl.Series]] = field(default_factory=dict)
+    derived: Mapping[str, Formula] = field(default_factory=dict)  # These are read only as numbers.
 
     def __contains__(self, column: str) -> bool:
+        if column in self.derived:
+            return all(name in self for name in self.derived[column].ingredients)
         return column in self.later or column in self.frame
 
     def stored(self, name: str) -> pl.Series:
@@ -91,8 +104,9 @@ class Batch:
             return
         mask = where.fill_null(False).to_numpy() if isinstance(where, pl.Series) else where
         rows = np.sort(self.positions()[mask])
+        causes = (column, *self.derived[column].ingredients) if column in self.derived else (column,)
         for earlier in self.faults:
-            if earlier.column == column:
+            if earlier.column in causes:
                 rows = np.setdiff1d(rows, earlier.rows, assume_unique=True)
         if len(rows):
             self.faults.append(Fault(column, problem, remedy, rows))
@@ -104,6 +118,8 @@ class Batch:
         return f"{self.table.place} {self.places[row]:,}"
 
     def cell(self, column: str, row: int) -> str:
+        if column in self.derived:
+            return ", ".join(f"{name} is {self.cell(name, row)}" for name in self.derived[column].ingredients)
         value = self.stored(column)[row] if column in self else None
         return "empty" if value is None else quoted(value)
 

@@ -1,12 +1,12 @@
 """What a job needs of its input."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
 from scalebook.numerics.arrays import Mask
-from scalebook.sources.batch import Batch
+from scalebook.sources.batch import Batch, Formula
 
 Use = Literal["number", "category", "key", "time"]
 
@@ -22,14 +22,33 @@ class Contract:
     trains: Callable[[Batch], Mask] | None = None  # In a fit, only such rows show how numbers are spelled.
     # By column, the Float32 cells that are read as their shortest text, because that is the edge of a band.
     float32_readings: Mapping[str, Mapping[float, float]] = field(default_factory=dict)
+    derived: Mapping[str, Formula] = field(default_factory=dict)  # The input has their ingredients instead.
+
+    def as_stored(self, uses: Iterable[tuple[str, Use]]) -> tuple[tuple[str, Use], ...]:
+        """With each derived column's ingredients in its place."""
+        stored: list[tuple[str, Use]] = []
+        for name, use in uses:
+            columns = self.derived[name].ingredients if name in self.derived else (name,)
+            stored += [(column, use) for column in columns]
+        return tuple(dict.fromkeys(stored))
+
+    @cached_property
+    def _uses(self) -> tuple[tuple[str, Use], ...]:
+        return self.as_stored(self.required + self.optional)
 
     @cached_property
     def names(self) -> list[str]:
-        return list(dict.fromkeys(name for name, _ in self.required + self.optional))
+        return list(dict.fromkeys(name for name, _ in self._uses))
+
+    @cached_property
+    def kept_as_text(self) -> set[str]:
+        """Columns that may be numbers, and are also wanted as they are written."""
+        ingredients = {name for formula in self.derived.values() for name in formula.ingredients}
+        return ingredients | self.used_as("category", "key", "time")
 
     def used_as(self, *uses: Use) -> set[str]:
-        return {name for name, use in self.required + self.optional if use in uses}
+        return {name for name, use in self._uses if use in uses}
 
     @cached_property
     def numeric(self) -> list[str]:
-        return list(dict.fromkeys(name for name, use in self.required + self.optional if use == "number"))
+        return [name for name, use in self._uses if use == "number"]

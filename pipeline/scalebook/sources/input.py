@@ -86,9 +86,7 @@ class Input:
     def chunks(self, selection: Selection, first_row: int = 0, keep_text: bool = False) -> Iterator[Chunk]:
         self._first_row = first_row
         if not keep_text:
-            numbers = set(self._numeric) & set(selection.columns) - self.contract.used_as(
-                "category", "key", "time"
-            )
+            numbers = set(self._numeric) & set(selection.columns) - self.contract.kept_as_text
             headers = [header for header in self.table.schema if self.name_of[header] in numbers]
             selection = replace(selection, numbers=headers, spelling=self.spelling)
         return self._records(selection)
@@ -224,4 +222,6 @@ def joined(pieces: Sequence[Piece]) -> Batch:
     starts = [(piece.first_row - pieces[0].first_row, piece.input.table) for piece in pieces]
     batch = Batch(frame, first.table, first.spelling, first.is_day_first, places, pieces[0].first_row)
     later = {first.name_of[header]: load for header, load in pieces[0].chunk.later.items()}
-    return replace(batch, parts=starts, passed=pieces[0].chunk.passed, later=later)
+    return replace(
+        batch, parts=starts, passed=pieces[0].chunk.passed, later=later, derived=first.contract.derived
+    )

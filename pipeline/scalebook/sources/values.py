@@ -26,12 +26,16 @@ def numbers(batch: Batch, names: Sequence[str], out: Floats | None = None) -> tu
         # One comparison clears most columns: it fails for NaN, infinity and large values alike.
         is_plain = np.maximum(matrix[block].max(axis=1), -matrix[block].min(axis=1)) < limits.EXACT_INTEGERS
         for index in block.start + np.flatnonzero(~is_plain):
-            _check_large(batch, names[index], matrix[index])
+            if names[index] not in batch.derived:
+                _check_large(batch, names[index], matrix[index])
             gaps[index] = np.isnan(matrix[index]).any()
     return matrix, gaps
 
 
 def _read(batch: Batch, name: str, values: Floats) -> None:
+    if name in batch.derived:
+        values[:] = batch.derived[name](batch)
+        return
     series = batch.stored(name)
     # Picking rows is far quicker among numbers than among texts.
     if series.dtype == pl.String and (plain := batch.spelling.plain_numbers(series)) is not None:

@@ -106,10 +106,13 @@ class Dialect:
         return f"CAST({value} AS {'STRING' if self.name == 'spark' else 'TEXT'})"
 
     def clipped(self, value: str, low: float | None, high: float | None) -> str:
-        greatest, least = ("MAX", "MIN") if self.name == "sqlite" else ("GREATEST", "LEAST")
         if low is not None:
-            value = f"{greatest}({value}, {self.number(low)})"
-        return value if high is None else f"{least}({value}, {self.number(high)})"
+            value = self.extreme("greatest", value, self.number(low))
+        return value if high is None else self.extreme("least", value, self.number(high))
+
+    def extreme(self, name: Literal["least", "greatest"], left: str, right: str) -> str:
+        function = {"least": "MIN", "greatest": "MAX"}[name] if self.name == "sqlite" else name.upper()
+        return f"{function}({left}, {right})"
 
     def has_type(self, cell: str, kind: TypeKind) -> str:
         postgres_types, sqlite_types, starts = _TYPES[kind]

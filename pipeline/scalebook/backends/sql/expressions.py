@@ -1,13 +1,16 @@
 """The nodes in SQL, over inputs that an inner query has cleaned."""
 
+import copy
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from scalebook.backends.sql.dialects import Dialect, case
 from scalebook.backends.sql.inputs import MISSING_NUMBER
 from scalebook.design import nodes
-from scalebook.design.design import Design
+from scalebook.design.derived import requirements
+from scalebook.design.design import Derived, Design
 
 CLEANED = "_cleaned"  # the name under which the cleaned inputs are
 _TERMS_IN_BRACKETS = 50  # Engines limit the depth of an expression.
@@ -24,28 +27,56 @@ class Guarded:
     refused: tuple[str, ...] = ()
 
 
+def ingredient_names(design: Design) -> dict[str, str]:
+    """An ingredient may also be a feature, under other policies. So it is cleaned under a name of its own."""
+    ingredients = design.ingredients_of(*design.derived_by_name)
+    return {column: f"ingredient {index}" for index, column in enumerate(ingredients)}
+
+
 class Expressions:
     def __init__(self, design: Design, sql: Dialect, line_break: str = " ") -> None:
         self._sql = sql
         self._line_break = line_break  # between the terms of a sum, and between its guards
         self._levels = {category.column: category.levels for category in design.categories}
         self._optional = {number.column for number in design.numbers if not number.required}
+        self._renamed: dict[str, str] = {}
+        self._derived = design.derived_by_name
+        self._ingredient_names = ingredient_names(design)
 
     def value_or_null(self, node: nodes.Number, also_needs: Iterable[str] = ()) -> str:
         """NULL where the node is missing, or where one of its inputs or of `also_needs` is refused."""
         guarded = self._of(node)
-        refused = [f"{CLEANED}.{self._sql.identifier(column)} IS NULL" for column in also_needs]
+        refused = [f"{self._cell(column)} IS NULL" for column in also_needs]
         conditions = dict.fromkeys([*refused, *guarded.refused, *guarded.missing])
         guards = [f"WHEN {condition} THEN NULL" for condition in conditions]
         return (
             self._line_break.join(["CASE", *guards, f"ELSE {guarded.value} END"]) if guards else guarded.value
         )
 
+    def _cell(self, column: str) -> str:
+        """A cleaned input, or a derived column in the same form."""
+        if column in self._derived:
+            return self._derived_cell(self._derived[column])
+        return f"{CLEANED}.{self._sql.identifier(self._renamed.get(column, column))}"
+
+    def _derived_cell(self, derived: Derived) -> str:
+        # Within a formula, a column's name stands for the ingredient.
+        within = copy.copy(self)
+        within._renamed, within._line_break = self._ingredient_names, " "
+        cells = [within._cell(name) for name in derived.ingredients]
+        missing = MISSING_NUMBER if derived.column in self._optional else "NULL"
+        branches = [(f"{cell} IS NULL", "NULL") for cell in cells]
+        branches += [(f"{cell} = {MISSING_NUMBER}", missing) for cell in cells]
+        for requirement in requirements(derived.formula):
+            value, bound = within._of(requirement.of).value, self._sql.number(requirement.bound)
+            branches.append((f"NOT ({value} {requirement.comparison} {bound})", "NULL"))
+        return case(branches, within._of(derived.formula).value)
+
     def _of(self, node: nodes.Node) -> Guarded:
         sql = self._sql
         match node:
             case nodes.Value(column) | nodes.Level(column):
-                cell = f"{CLEANED}.{sql.identifier(column)}"
+                cell = self._cell(column)
                 missing = (f"{cell} = {MISSING_NUMBER}",) if column in self._optional else ()
                 return Guarded(cell, missing, (f"{cell} IS NULL",))
             case nodes.Constant(value):
@@ -70,6 +101,8 @@ class Expressions:
                 return self._combined(lambda *parts: self._sum(shorter.weights, parts), *shorter.parts)
             case nodes.Product(left, right):
                 return self._combined("({} * {})".format, left, right)
+            case nodes.Extreme(left, right, which):
+                return self._combined(partial(sql.extreme, which), left, right)
             case nodes.Affine(of, center, scale):
                 return self._combined("(({} - {}) / {})".format, of, center, scale)
             case nodes.Indicator(nodes.Level(column), code):
@@ -102,6 +135,7 @@ class Expressions:
             "log1p": f"LN(1 + {x})",
             "sqrt": f"SQRT({x})",
             "nonnegative": x,
+            "abs": f"ABS({x})",
             "exp": self._exp_or_null(x),
             "logistic": f"COALESCE(1 / (1 + {self._exp_or_null(f'-({x})')}), 0)",
         }[node.name]

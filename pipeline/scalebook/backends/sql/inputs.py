@@ -36,8 +36,11 @@ def number(sql: Dialect, cell: str, number_input: NumberInput, design: Design) -
         ]
         return case([*branches, (f"ABS({value}) <= {LARGEST_VALUE:g}", value)])
 
-    # PostgreSQL rejects a query that casts a boolean to a number, even in a branch that is never taken.
-    typed = sql.as_double(sql.as_text(cell) if number_input.is_flag and sql.name == "postgres" else cell)
+    typed = sql.as_double(cell)
+    if number_input.is_flag and sql.name == "postgres":
+        # It rejects a query that casts a boolean to a number, even in a branch that is never taken.
+        as_float32 = sql.as_double(f"CAST({sql.as_text(cell)} AS REAL)")
+        typed = case([(sql.has_type(cell, "float32"), as_float32)], sql.as_double(sql.as_text(cell)))
     readings = design.float32_readings.get(number_input.column, {})
     text = sql.trimmed(cell)
     branches = [(f"{cell} IS NULL", missing), (sql.has_type(cell, "number"), checked(typed, readings))]

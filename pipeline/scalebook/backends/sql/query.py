@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from scalebook.apply.intake import Preparation
 from scalebook.backends.sql import inputs
 from scalebook.backends.sql.dialects import JINJA_TAG, Dialect
-from scalebook.backends.sql.expressions import CLEANED, Expressions
+from scalebook.backends.sql.expressions import CLEANED, Expressions, ingredient_names
 from scalebook.design.design import Design, NumberInput
 from scalebook.errors import ConfigError
 from scalebook.phrases import counted, listed
@@ -48,9 +48,14 @@ def _cell(sql: Dialect, column: str) -> str:
 
 
 def _cleaned(design: Design, sql: Dialect, numbers: Iterable[NumberInput]) -> dict[str, str]:
-    columns = {
-        number.column: inputs.number(sql, _cell(sql, number.column), number, design) for number in numbers
-    }
+    columns, names = {}, ingredient_names(design)
+    for number in numbers:
+        if number.column not in design.derived_by_name:
+            columns[number.column] = inputs.number(sql, _cell(sql, number.column), number, design)
+            continue
+        for column in design.ingredients_of(number.column):
+            ingredient = NumberInput(column, required=False, is_flag=True)
+            columns[names[column]] = inputs.number(sql, _cell(sql, column), ingredient, design)
     for category in design.categories:
         columns[category.column] = inputs.level(sql, _cell(sql, category.column), category, design.reading)
     return columns
@@ -103,7 +108,9 @@ def _check_result(sql: Dialect, names: Sequence[str]) -> None:
 def _prediction(design: Design, sql: Dialect, source: str, name: str) -> str:
     """The result has all of the table's columns, so the cleaned inputs must stay out of `t.*`."""
     cleaned = _cleaned(design, sql, design.prediction_numbers)
-    prediction = Expressions(design, sql, "\n    ").value_or_null(design.prediction, also_needs=cleaned)
+    needed = [number.column for number in design.prediction_numbers]
+    needed += [category.column for category in design.categories]
+    prediction = Expressions(design, sql, "\n    ").value_or_null(design.prediction, also_needs=needed)
     columns, lateral_view = "t.*", ""
     # DuckDB would turn a subquery into a join, which loses the order of the rows, and Spark would inline it.
     if cleaned and sql.name == "duckdb":
