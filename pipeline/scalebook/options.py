@@ -33,6 +33,10 @@ def output_flag(metavar: str, help: str) -> Flag:
 
 _READING, _GATE, _PARTITIONS = "Reading text files and workbooks", "The gate", "Partitions"
 PredictionName = Annotated[str, Flag("The name of the new column.", "NAME")]
+ConfigOverrides = Annotated[
+    Mapping[str, Any] | Sequence[str] | None,
+    Flag("Override a key of the config, such as model.penalty=0.1. Repeat for more.", "KEY=VALUE"),
+]
 
 
 class StoreOptions(TypedDict, total=False):
@@ -66,6 +70,10 @@ class ReadingOptions(TypedDict, total=False):
     sheet: Annotated[str | None, Flag("The workbook's sheet.", panel=_READING)]
     units_row: Annotated[str | None, Flag("A row of units below the header.", "error|drop", panel=_READING)]
     totals_row: Annotated[str | None, Flag("A row of totals.", "error|drop|keep", panel=_READING)]
+
+
+class WhereOptions(TypedDict, total=False):
+    where: Annotated[str | None, Flag("Use only the rows that meet this SQL condition.", "CONDITION")]
 
 
 class RawOptions(TypedDict, total=False):
@@ -105,13 +113,13 @@ class ImportOptions(StoreOptions, EntryOptions, ReadingOptions): ...
 class AttachOptions(ImportOptions, AcceptOptions): ...
 
 
-class DriftOptions(StoreOptions, ThreadOptions, ThresholdOptions, ReadingOptions): ...
+class DriftOptions(StoreOptions, WhereOptions, ThreadOptions, ThresholdOptions, ReadingOptions): ...
 
 
 class DiffOptions(ThreadOptions, GateOptions, ReadingOptions): ...
 
 
-class EvaluateOptions(StoreOptions, DiffOptions): ...
+class EvaluateOptions(StoreOptions, WhereOptions, DiffOptions): ...
 
 
 class RunOptions(FitOptions, GateOptions, total=False):
@@ -122,7 +130,7 @@ class RunOptions(FitOptions, GateOptions, total=False):
     dry_run: Annotated[bool, Flag("Judge the rows and print the plan, but change nothing.")]
 
 
-class ApplyOptions(RunOptions, ReadingOptions, total=False):
+class ApplyOptions(RunOptions, WhereOptions, ReadingOptions, total=False):
     """These are all of the shared options."""
 
     prune: Annotated[bool, Flag("Remove the outputs whose input has gone.", panel=_PARTITIONS)]

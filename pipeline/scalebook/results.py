@@ -48,6 +48,7 @@ class RunResult(ArtifactResult, total=False):
 
 
 class ApplyResult(JobResult, total=False):
+    where: Json
     rows: dict[str, int]
     missing: dict[str, int]
     unseen: dict[str, int]

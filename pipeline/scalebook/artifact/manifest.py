@@ -25,6 +25,8 @@ class RowCounts(ManifestRecord):
     production: int
     # Of the training rows, those that have weight 0 or, where the config allows it, no target.
     unused: int = 0
+    # The rows that were read and failed data.where, if there is one.
+    left_out: int | None = Field(default=None, exclude_if=lambda count: count is None)
 
 
 class SourceFile(ManifestRecord):

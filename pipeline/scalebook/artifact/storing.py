@@ -42,7 +42,7 @@ def stored(
     }
     reading = design.reading.model_dump(mode="json", exclude_defaults=True)
     return table, Manifest(
-        format_version=FORMAT_VERSION if config.derived else PLAIN_FORMAT_VERSION,
+        format_version=FORMAT_VERSION if config.derived or config.data.where else PLAIN_FORMAT_VERSION,
         settings=_settings(config),
         config=config.model_dump(mode="json"),
         design=StoredDesign(

@@ -18,6 +18,8 @@ def applied(data: ApplyResult, output: str) -> None:
     lines = [("Artifact", data["artifact"][:12]), ("Wrote", f"{counted(rows['output'], 'row')} to {output}")]
     if rows["rejected"]:
         lines.append(("Rejected", f"{rows['rejected']:,} of {counted(rows['input'], 'row')}"))
+    if rows.get("left_out"):
+        lines.append(("Left out", f"{rows['left_out']:,} of {counted(rows['input'], 'row')}"))
     if "partitions" in data:
         lines.append(("Partitions", _partition_counts(data["partitions"])))
     if data.get("held"):

@@ -60,6 +60,7 @@ class Data(Reading):
     source: Addresses = ()
     validation: Addresses = ()
     production: Addresses = ()
+    where: str | None = Field(default=None, exclude_if=lambda where: where is None)
     similar_levels: Literal["error", "merge", "keep"] = "error"
 
 

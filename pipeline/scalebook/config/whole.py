@@ -4,7 +4,7 @@ import os
 import re
 import tomllib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
@@ -18,6 +18,7 @@ from scalebook.config.base import (
     explained,
     plain,
 )
+from scalebook.config.overrides import overridden
 from scalebook.config.sections import Columns, Data, Drift, Model, Scaling, Split
 from scalebook.config.steps import Steps
 from scalebook.errors import ConfigError, file_access
@@ -53,8 +54,11 @@ class Config(Section):
             raise explained(error, Config, "the config") from None
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Config":
-        """Read a TOML file. Its paths are relative to the folder that holds it."""
+    def load(cls, path: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> "Config":
+        """Read a TOML file. Its paths are relative to the folder that holds it.
+
+        `overrides` has values to use instead, under keys such as "model.penalty".
+        """
         if not isinstance(path, str | os.PathLike):
             raise ConfigError(
                 f"expected a Config or the path of a TOML file, not {type(path).__name__}",
@@ -62,7 +66,7 @@ class Config(Section):
             )
         where = locate(path)
         try:
-            settings = tomllib.loads(where.read_bytes().decode("utf-8-sig"))
+            settings = overridden(tomllib.loads(where.read_bytes().decode("utf-8-sig")), overrides or {})
             config = cls(**{"name": Path(where.name).stem.replace("@", "-")} | settings)
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
             reason = os.strerror(error.errno) if error.errno else error
@@ -78,8 +82,12 @@ class Config(Section):
                 else f"If it is data, draft a config for it: scalebook init {where}",
             ) from None
         except ConfigError as error:
-            raise ConfigError(error.problem.replace("the config", str(where), 1), error.remedy) from None
+            subject = f"{where}, with --set," if overrides else str(where)
+            raise ConfigError(error.problem.replace("the config", subject, 1), error.remedy) from None
         return config.relative_to(where.parent)
+
+    def overridden(self, overrides: Mapping[str, Any]) -> "Config":
+        return Config(**overridden(self.model_dump(exclude_unset=True), overrides)).relative_to(self.folder)
 
     def relative_to(self, folder: Location) -> "Config":
         moved = self.model_copy()
@@ -202,12 +210,12 @@ class Config(Section):
 
 
 def _with_variables(settings: dict[str, Any]) -> dict[str, Any]:
-    """In the places that a config names, ${NAME} stands for an environment variable."""
+    """In the places that a config names, and in data.where, ${NAME} stands for an environment variable."""
 
     def value_of(reference: re.Match[str]) -> str:
         if not os.environ.get(reference[1]):
             problem = f"the config uses {reference[0]}, and that environment variable is not set"
-            raise ConfigError(problem, "Set it, or write the place in full.")
+            raise ConfigError(problem, "Set it, or write its value in the config.")
         return os.environ[reference[1]]
 
     def expanded(key: str, value: Any) -> Any:
@@ -215,7 +223,9 @@ def _with_variables(settings: dict[str, Any]) -> dict[str, Any]:
             return _with_variables(value)
         if isinstance(value, list):
             return [expanded(key, item) for item in value]
-        if key in ("store", "output", "source", "validation", "production") and isinstance(value, str):
+        if key in ("store", "output", "source", "validation", "production", "where") and isinstance(
+            value, str
+        ):
             return re.sub(r"\$\{(\w+)\}", value_of, value)
         return value
 

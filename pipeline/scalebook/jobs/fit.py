@@ -6,7 +6,7 @@ from scalebook.artifact.artifact import Artifact
 from scalebook.config import Config
 from scalebook.drafting.demo import write_demo
 from scalebook.files.locations import locate
-from scalebook.options import FitOptions, PathText, RunOptions, argument, verb
+from scalebook.options import ConfigOverrides, FitOptions, PathText, RunOptions, argument, verb
 from scalebook.reports import facts
 from scalebook.results import ArtifactResult, RunResult
 from scalebook.running.fitting import (
@@ -25,7 +25,12 @@ ConfigArgument = Annotated[Config | PathText, argument("CONFIG", "A TOML file.")
 
 @verb
 def fit(
-    config: ConfigArgument, data: Any = None, *, output: ArtifactCopy = None, **options: Unpack[FitOptions]
+    config: ConfigArgument,
+    data: Any = None,
+    *,
+    output: ArtifactCopy = None,
+    set: ConfigOverrides = None,
+    **options: Unpack[FitOptions],
 ) -> Artifact:
     """Split, then learn from the training rows. `data` is a frame to use in place of `data.source`.
 
@@ -35,7 +40,7 @@ def fit(
     if not options.get("store"):  # An experiment in a notebook must not move name@latest.
         job.archive = None
     with job:
-        config = as_config(config)
+        config = as_config(job, config, set)
         if job.archive or output:
             fit_and_publish(job, config, data, output)
         else:
@@ -48,22 +53,26 @@ def fit(
 
 @verb
 def fit_into_store(
-    config: ConfigArgument, *, output: ArtifactCopy = None, **options: Unpack[FitOptions]
+    config: ConfigArgument,
+    *,
+    output: ArtifactCopy = None,
+    set: ConfigOverrides = None,
+    **options: Unpack[FitOptions],
 ) -> ArtifactResult:
     """The command. It has no caller to hand the artifact to, so without a store it uses the config's."""
     with Job.of("fit", options) as job:
-        config = as_config(config)
+        config = as_config(job, config, set)
         use_configs_store(job, config, [locate(output)] if output else [])
         return fit_and_publish(job, config, None, output)
 
 
 @verb
-def run(config: ConfigArgument, **options: Unpack[RunOptions]) -> RunResult:
+def run(config: ConfigArgument, *, set: ConfigOverrides = None, **options: Unpack[RunOptions]) -> RunResult:
     """Split, fit, transform the training, validation and production rows, and report."""
     from scalebook.running.whole_run import run_config  # A fit is spared the import of the sinks.
 
     with Job.of("run", options) as job:
-        return run_config(job, as_config(config))
+        return run_config(job, as_config(job, config, set))
 
 
 @verb

@@ -16,9 +16,9 @@ from scalebook.design import nodes
 from scalebook.design.design import Design, NumberInput, Response
 from scalebook.learn.block_reader import monitored_columns
 from scalebook.learn.cross_validation import ModelFit
-from scalebook.learn.derived import derived_columns
 from scalebook.learn.distribution import distributions
 from scalebook.learn.first_pass import FirstPass
+from scalebook.learn.formulas import derived_columns
 from scalebook.learn.model_facts import model_facts
 from scalebook.learn.plan import FeaturePlan
 from scalebook.learn.scaling import ScaledPlan, response_constants

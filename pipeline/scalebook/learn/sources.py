@@ -1,6 +1,6 @@
 """Open the sources that a config names, and settle what must be known before their rows are labelled."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -14,12 +14,14 @@ from scalebook.design.design import Response, target_use
 from scalebook.design.float32 import configured_readings
 from scalebook.design.levels import Coded, LevelInput, named_level, read_levels
 from scalebook.errors import ConfigError, DataError
-from scalebook.learn.derived import derived_columns
+from scalebook.learn.formulas import condition_of, derived_columns
 from scalebook.parallel.threads import Execution
 from scalebook.phrases import listed, quoted
 from scalebook.sources import frames
 from scalebook.sources.batch import Batch
 from scalebook.sources.contract import Contract, Use
+from scalebook.sources.input import Input
+from scalebook.sources.names import bind
 from scalebook.sources.passes import over_batches
 from scalebook.sources.source import Part, unchanged
 from scalebook.sources.tasks import Inputs
@@ -67,7 +69,7 @@ class Sources:
             (*_uses(config), *folds, *columns_used(rule)), units=columns.units, raw=raw, derived=derived
         )
         if frame is not None:
-            main = checked(Inputs.of_table(frames.as_table(frame, contract.names), contract, data))
+            main = _opened_frame(frame, contract, config)
         elif data.source:
             main = _opened(parts["source"], contract, data)
         else:
@@ -153,6 +155,19 @@ class Sources:
 def _opened(parts: list[Part], contract: Contract, reading: Reading) -> Inputs:
     with unchanged(parts):
         return checked(Inputs.of_parts(parts, contract, reading))
+
+
+def _opened_frame(frame: Any, contract: Contract, config: Config) -> Inputs:
+    condition = condition_of(config)
+    tested: Sequence[str] = ()
+    if condition:
+        # These are bound by themselves, since the condition may spell a feature's name in another way.
+        headers = frames.headers(frame)
+        pairs = zip(headers, bind(headers, condition.columns, frames.NAME), strict=True)
+        bound = dict(zip(headers, bind(headers, contract.names, frames.NAME), strict=True))
+        tested = [bound[header] for header, name in pairs if name in condition.columns]
+    table = frames.as_table(frame, [*contract.names, *tested])
+    return checked(Inputs([Input(table, contract, config.data).keep_only(condition)]))
 
 
 def _names(rule: Split) -> list[str]:

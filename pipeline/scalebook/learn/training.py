@@ -26,7 +26,7 @@ from scalebook.parallel.threads import Execution
 from scalebook.phrases import counted
 from scalebook.sources.passes import Digests
 from scalebook.sources.source import Part, unchanged
-from scalebook.sources.table import mentions
+from scalebook.sources.table import left_out, mentions
 from scalebook.sources.tasks import Inputs
 from scalebook.statistics.asking import together
 from scalebook.statistics.engine import Engine
@@ -98,9 +98,16 @@ def _row_counts(config: Config, sources: Sources, scan: FirstPass) -> RowCounts:
     from_split = zip(PARTITIONS, scan.notes.split_counts.tolist(), strict=True)
     counts = {role: count + sources.counts.get(role, 0) for role, count in from_split}
     used = sum(summary.rows for summary in scan.inputs.values())
-    rows, split = RowCounts(**counts, unused=counts["train"] - used), config.split
+    failing = None
+    if config.data.where is not None:
+        failing = left_out(scan.notes.passed) + sum(
+            apart.count_left_out() for apart in sources.apart.values()
+        )
+    rows, split = RowCounts(**counts, unused=counts["train"] - used, left_out=failing), config.split
     outcome = "the rows are " if split.method == "none" else f"the {split.method} split gave "
     outcome += ", ".join(f"{counts[role]:,} {role}" for role in PARTITIONS)
+    if rows.left_out:
+        outcome += f"; data.where left out {rows.left_out:,}"
     if used < 2:
         if rows.unused:
             outcome += f"; {rows.unused:,} of the training rows have no weight, exposure or target"

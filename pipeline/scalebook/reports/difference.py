@@ -38,7 +38,7 @@ def _settings(artifact: Artifact) -> dict[str, Any]:
     for section, keys in sections.items():
         settings |= {f"{section}.{key}": value for key, value in (keys or {}).items()}
     settings |= {f"steps of {column}": " ".join(words) for column, words in manifest.steps.items()}
-    settings |= {f"rows.{name}": count for name, count in manifest.rows or ()}
+    settings |= {f"rows.{name}": count for name, count in manifest.rows or () if count is not None}
     for factor in artifact.design.factors:
         settings[f"reference level of {factor.name}"] = factor.levels[factor.reference]
     settings |= {f"SHA-256 of {source.location}": source.sha256 for source in manifest.sources}

@@ -124,6 +124,8 @@ def overview(artifact: Artifact) -> list[tuple[str, str]]:
             facts["Rows"] += (
                 f" ({counted(rows.unused, 'training row')} unused: no weight, exposure or target)"
             )
+        if rows.left_out is not None:
+            facts["Where"] = f"{artifact.config.data.where} ({counted(rows.left_out, 'row')} left out)"
         facts["Split"] = split_rule(artifact.config.split)
     else:
         facts["Origin"] = "imported: the constants were learned elsewhere, from rows that are not known"

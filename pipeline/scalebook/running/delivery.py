@@ -19,6 +19,7 @@ from scalebook.apply.driver import (
 from scalebook.apply.operations import Identify, Operation
 from scalebook.apply.outcome import Outcome
 from scalebook.apply.verdict import Policy, Verdict, full_report
+from scalebook.config import Reading
 from scalebook.errors import DriftError, ScalebookError
 from scalebook.files.data_file import keys_in
 from scalebook.monitor.drift import DriftReport
@@ -31,9 +32,11 @@ from scalebook.sinks.issued import Issued, Maker
 from scalebook.sinks.plan import Plan, plan
 from scalebook.sinks.sink import Sink
 from scalebook.sinks.steps import OTHER_SETTINGS, ReadOrder
+from scalebook.sources.filtered import FilteredSource, skipped_partitions
+from scalebook.sources.row_filter import RowFilter
 from scalebook.sources.source import Part, Partition, Source, versions_of
-from scalebook.sources.table import mentions
-from scalebook.store.events import Acceptance, Hold, InputFile
+from scalebook.sources.table import left_out, mentions
+from scalebook.store.events import Acceptance, Hold, InputFile, Where
 
 # A job's parts share room for this many hashes. Finer sketches than are stored find smaller copies.
 _HASHES_IN_MEMORY, _MOST_HASHES = 2**22, 2**17
@@ -41,6 +44,20 @@ _NAMED = 8  # holds, or partitions with drift
 # The exit status is that of the gravest reason: tampering, then a wrong request, bad data and the gate.
 _GRAVITY = (4, 2, 3, 5, 6)
 _HAS_OTHER_SETTINGS = "the output was issued with other settings, and stays so unless --backfill is given"
+
+
+def _condition(text: str, reading: Reading) -> RowFilter:
+    from scalebook.design.condition_text import parse_condition
+
+    return parse_condition(text, reading)
+
+
+def _as_ordered(order: ReadOrder) -> Partition:
+    """A partition keeps the condition that it was issued with, as it keeps its artifact."""
+    where = order.maker.where
+    if where == order.partition.where:
+        return order.partition
+    return order.partition.filtered(None if where is None else _condition(where, order.maker.reading))
 
 
 class Delivery:
@@ -54,6 +71,8 @@ class Delivery:
         operation_of: Callable[[Maker], Operation] | None = None,
     ) -> None:
         """`operation_of` is for partitions that keep another artifact, or another name for the prediction."""
+        if (where := job.options.get("where")) is not None:
+            source = FilteredSource(source, _condition(where, recipe.reading))
         self._job, self._source, self._sink, self._recipe = job, source, sink, recipe
         self._intent, self._operation_of = intent, operation_of and cache(operation_of)
         self._partitions = source.partitions(sink.rename)
@@ -93,6 +112,8 @@ class Delivery:
             orders = [
                 order for step in self.plan.steps for order in step.orders if order not in self.facts.results
             ]
+            if not self.plan.steps and skipped_partitions(self._source):
+                raise self._source.emptiness()
             if not orders:
                 return self.plan
             self._job.inputs = self._inputs(orders, {})
@@ -126,7 +147,7 @@ class Delivery:
         pooled = False
         with closing(self._results(orders)) as results:
             for order, result in results:
-                if order.purpose == "issue" and order.maker == self._intent.maker and not result.fault:
+                if self._is_as_asked(order) and not result.fault:
                     pooled = True
                     for route, outcome in result.outcomes.items():
                         self.tallies[route].add(order, outcome, result.verdicts)
@@ -164,7 +185,7 @@ class Delivery:
             return
         jobs = [
             (
-                order.partition,
+                _as_ordered(order),
                 self._recipe_for(order, recipe),
                 Destination() if order.purpose == "identify" else sink.stage(order),
             )
@@ -175,8 +196,12 @@ class Delivery:
                 execution.progress(self._job.action.capitalize(), done, len(orders))
                 yield pair
 
+    def _is_as_asked(self, order: ReadOrder) -> bool:
+        """Are these new rows, for the job's own artifact and settings? Which rows they are does not matter."""
+        return order.purpose == "issue" and replace(order.maker, where=None) == self._intent.maker
+
     def _recipe_for(self, order: ReadOrder, recipe: Recipe) -> Recipe:
-        if order.purpose == "issue" and order.maker == self._intent.maker:
+        if self._is_as_asked(order):
             return recipe
         assert self._operation_of is not None
         operation = (
@@ -212,6 +237,14 @@ class Delivery:
         return reduce(
             Outcome.merge, (part.outcomes[route] for part in parts if route in part.outcomes), Outcome()
         )
+
+    def where(self) -> Where | None:
+        """For the ledger: the job's --where, and what it left out of the rows that are published."""
+        condition = self._job.options.get("where")
+        if condition is None:
+            return None
+        rows, skipped = left_out(self.counts().passed), skipped_partitions(self._source)
+        return Where(condition=condition, left_out=rows, skipped_partitions=skipped)
 
     def drift(self, route: str = "") -> DriftReport | None:
         tally = self.tallies[route]
@@ -256,7 +289,8 @@ class Delivery:
                 )
             for warning in step.warnings:
                 notices.setdefault(warning, []).append(step.partition)
-            if step.reason == OTHER_SETTINGS:
+            keeps_its_condition = step.order and step.order.maker.where != step.order.partition.where
+            if step.reason == OTHER_SETTINGS or keeps_its_condition:
                 notices.setdefault(_HAS_OTHER_SETTINGS, []).append(step.partition)
         for warning, partitions in notices.items():
             job.warn(f"in {listed(partitions)}, {warning}")

@@ -1,12 +1,15 @@
 """The steps of a fit that `fit` and `run` share."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from scalebook.config import Config
+from scalebook.config.overrides import Overrides, by_key
 from scalebook.errors import ConfigError
 from scalebook.files.locations import Location, PathText, locate
+from scalebook.learn.formulas import chosen_by
 from scalebook.learn.sources import Sources
 from scalebook.learn.training import Trained, train
 from scalebook.results import ArtifactResult
@@ -14,14 +17,18 @@ from scalebook.running.job import Job, input_file
 from scalebook.running.lineage import Flow
 from scalebook.running.new_artifact import check_destination, publish_artifact
 from scalebook.sources.file_source import FileSource
+from scalebook.sources.filtered import skipped_partitions
 from scalebook.sources.passes import Digests, digests_of
 from scalebook.sources.source import Source
 from scalebook.store.archive import Archive
-from scalebook.store.events import Made
+from scalebook.store.events import Made, Where
 
 
-def as_config(config: Config | PathText) -> Config:
-    return config if isinstance(config, Config) else Config.load(config)
+def as_config(job: Job, config: Config | PathText, overrides: Overrides | None) -> Config:
+    job.overrides = by_key(overrides)
+    if not isinstance(config, Config):
+        return Config.load(config, job.overrides)
+    return config.overridden(job.overrides) if job.overrides else config
 
 
 def source_places(config: Config) -> list[Location]:
@@ -50,7 +57,10 @@ def find_sources(job: Job, config: Config, data: Any, outputs: Sequence[Location
     sources: dict[str, Source] = {key: FileSource(getattr(config.data, key), config.folder) for key in keys}
     for warning in (warning for source in sources.values() for warning in source.warnings):
         job.warn(warning)
-    return sources
+    return {
+        key: chosen_by(config, source) if getattr(config.data, key) else source
+        for key, source in sources.items()
+    }
 
 
 def open_sources(
@@ -89,13 +99,24 @@ def train_in_job(job: Job, config: Config, sources: Sources, digests: Digests) -
     return trained
 
 
+def how_it_was_asked(job: Job, config: Config, sources: Iterable[Source]) -> dict[str, Any]:
+    """For a fit's entry in the ledger."""
+    assert job.artifact is not None
+    rows, where = job.artifact.manifest.rows, None
+    if rows and config.data.where is not None:
+        skipped = skipped_partitions(*sources)
+        where = Where(condition=config.data.where, left_out=rows.left_out or 0, skipped_partitions=skipped)
+    overrides = json.loads(json.dumps(job.overrides, default=str))  # It may have dates and paths.
+    return {"config_folders": job.config_folders(config.folder), "set": overrides, "where": where}
+
+
 def fit_and_publish(job: Job, config: Config, data: Any, output: PathText | None) -> ArtifactResult:
     target = locate(output) if output else None
     files = find_sources(job, config, data, [target] if target else [])
     sources, digests = open_sources(job, config, files, data)
     check_destination(job, target, [part.origin for part in sources.parts])
     trained = train_in_job(job, config, sources, digests)
-    event = Made(config_folders=job.config_folders(config.folder), shared_keys=trained.shared_keys)
+    event = Made(shared_keys=trained.shared_keys, **how_it_was_asked(job, config, files.values()))
     result = publish_artifact(job, trained.artifact, target, event)
     result["shared_keys"] = trained.shared_keys
     return result

@@ -30,6 +30,7 @@ from scalebook.sinks.plan import Plan
 from scalebook.sinks.sink import Commit, Sink
 from scalebook.sources.file_source import FileSource
 from scalebook.sources.source import unchanged
+from scalebook.sources.table import left_out
 from scalebook.store.events import Applied
 
 _RECORDED_HOLDS = 8  # A held partition is tried again each night, and the entry should stay small.
@@ -161,6 +162,8 @@ def _publish(job: Job, delivery: Delivery, sink: Sink, reference: ArtifactLike) 
         "outputs": [output.as_json() for output in event.outputs],
         "accepted": [acceptance.as_json() for acceptance in event.accepted],
     }
+    if event.where:
+        summary["where"] = event.where.as_json()
     if sink.data_set:
         summary["partitions"] = event.partitions
         summary["removed"] = [removal.as_json() for removal in event.removed]
@@ -176,12 +179,16 @@ def _event(job: Job, delivery: Delivery, commit: Commit, reference: str) -> Appl
         settings["column"] = maker.column
     if (limits := policy_of(job, stored).drift).gate:
         settings["gate"] = limits.model_dump()
+    rows = {"input": counts.rows + counts.rejected, "output": counts.rows, "rejected": counts.rejected}
+    if failing := left_out(counts.passed):
+        rows |= {"input": rows["input"] + failing, "left_out": failing}
     return Applied(
         reference=reference,
         settings=settings,
         outputs=tuple(commit.outputs),
         removed=tuple(commit.removed),
-        rows={"input": counts.rows + counts.rejected, "output": counts.rows, "rejected": counts.rejected},
+        rows=rows,
+        where=delivery.where(),
         missing=dict(counts.missing),
         unseen=dict(counts.unseen),
         drift=for_ledger(delivery.drift()),

@@ -66,6 +66,7 @@ class Job:
     artifact: Artifact | None = None
     name: str | None = None
     inputs: list[InputFile] = field(default_factory=list)
+    overrides: dict[str, Any] = field(default_factory=dict)  # of a config's keys
     warnings: list[str] = field(default_factory=list)
     resources: ExitStack = field(default_factory=ExitStack)  # closed when the job ends
     flow: lineage.Flow = field(default_factory=lineage.Flow)

@@ -10,6 +10,7 @@ from scalebook.artifact.manifest import SourceFile
 from scalebook.errors import ConfigError, DataError, InputOutputError, IntegrityError
 from scalebook.files.locations import Location, locate
 from scalebook.files.remote import Remote
+from scalebook.learn.formulas import chosen_by
 from scalebook.sources.file_source import FilePart, FileSource
 from scalebook.sources.source import Part, Source
 from scalebook.store.archive import Archive
@@ -60,7 +61,7 @@ def _parts_in(artifact: Artifact, folder: Location, stack: ExitStack) -> Recorde
         key = source.role, source.delta_version
         try:
             if key not in searched:
-                parts = _as_it_was(artifact, source, folder, stack).sound_parts()
+                parts = chosen_by(artifact.config, _as_it_was(artifact, source, folder, stack)).sound_parts()
                 searched[key] = {part.label: part for part in parts}
         except (InputOutputError, DataError) as error:
             raise _not_the_original(artifact, source, f"is gone: {error.problem}") from None

@@ -19,6 +19,7 @@ from scalebook.reports.files import render
 from scalebook.results import RunResult
 from scalebook.running.fitting import (
     find_sources,
+    how_it_was_asked,
     open_sources,
     source_places,
     train_in_job,
@@ -93,8 +94,8 @@ def run_config(job: Job, config: Config) -> RunResult:
             removed=tuple(run_folder.replace_earlier_run(files, artifact, job.warn)),
             accepted=tuple(acceptance for delivery in rows.deliveries for acceptance in delivery.accepted()),
             loosened=loosened(job, config.drift),
-            config_folders=job.config_folders(config.folder),
             drift={route: for_ledger(drift) for route, drift in drifts.items()},
+            **how_it_was_asked(job, config, sources_of.values()),
             **counts,
         )
         job.publish(staging, event, alias="latest")

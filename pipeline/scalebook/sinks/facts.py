@@ -8,6 +8,7 @@ from typing import Any
 from scalebook.apply.driver import PartitionResult, PartResult
 from scalebook.apply.sketch import Overlap, Sketch
 from scalebook.errors import ConfigError
+from scalebook.files.data_file import keys_in
 from scalebook.phrases import listed
 from scalebook.sinks.issued import Issued, IssuedFile, Maker
 from scalebook.sinks.sink import Sink
@@ -27,6 +28,11 @@ class Intent:
     backfill: bool = False
     keep_issued: bool = False
     accept: bool = False
+
+    def maker_in(self, partition: Partition | None) -> Maker:
+        """With the part of --where that the partition's keys do not settle."""
+        where = partition.where if partition else None
+        return replace(self.maker, where=where) if where else self.maker
 
 
 @dataclass
@@ -74,7 +80,8 @@ class Facts:
         return max([*issued, *read], key=lambda sketch: len(sketch.hashes))
 
     def is_concern(self, partition: str, origin: str | None) -> bool:
-        return self.sink.covers(partition) and self.source.covers(origin or "")
+        is_named = self.sink.covers(partition) and self.source.selects(keys_in(f"{partition}/"))
+        return is_named and self.source.covers(origin or "")
 
     def has_lost_input(self, name: str) -> bool:
         file = self.issued.files[name]
@@ -154,14 +161,20 @@ class Facts:
         """New rows get the artifact of the files that they replace, or else that of their partition."""
         names = list(heirs_of or self.files_of.get(step.partition, ()))
         if self.intent.backfill or not names:
-            return self.intent.maker
+            return self.intent.maker_in(step.delivered)
         maker = self.issued.files[names[-1]].maker(self.intent.maker)
         return replace(maker, reading=maker.reading.overridden(**self.intent.reading_flags))
 
     def mixed_makers(self, step: Step, heirs_of: Collection[str]) -> ConfigError | None:
         artifacts = sorted({self.issued.files[name].artifact[:12] for name in heirs_of})
-        if len(artifacts) < 2 or self.intent.backfill:
+        conditions = {self.issued.files[name].where for name in heirs_of}
+        if self.intent.backfill or max(len(artifacts), len(conditions)) < 2:
             return None
+        if len(artifacts) < 2:
+            return ConfigError(
+                f"{step.partition} replaces rows that were chosen by several conditions",
+                "Deliver them apart again, or pass --backfill to choose them by this job's --where.",
+            )
         return ConfigError(
             f"{step.partition} replaces rows that artifacts {listed(artifacts)} issued, and no one artifact "
             "would keep all of their values",

@@ -287,7 +287,7 @@ class FolderSink(Sink):
             path=f"{self._top}/{name}",
             partition=changes.after.partition_of(name),
             artifact=None if file.artifact == changes.artifact else file.artifact,
-            **file.model_dump(include={"sha256", "rows", "rejected", "input", "input_sha256"}),
+            **file.model_dump(include={"sha256", "rows", "rejected", "input", "input_sha256", "where"}),
         )
 
 

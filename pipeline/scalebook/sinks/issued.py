@@ -21,6 +21,7 @@ class Maker:
     artifact: str
     reading: Reading
     column: str = PREDICTION
+    where: str | None = None  # what each row is tested by, once a partition's keys have settled the rest
 
     @cached_property
     def fields(self) -> dict[str, Any]:
@@ -30,6 +31,7 @@ class Maker:
             "artifact": self.artifact,
             "reading": self.reading.model_dump(mode="json", exclude_defaults=True),
             "column": self.column,
+            "where": self.where,
         }
 
 
@@ -43,6 +45,7 @@ class IssuedFile(Record):
     column: str = PREDICTION
     action: str | None = None
     reading: dict[str, Any] | None = None
+    where: str | None = None  # None is for no condition, in every version.
     input: str | None = None
     input_sha256: str | None = None
     partition: str | None = None  # only where its name does not tell
@@ -53,10 +56,13 @@ class IssuedFile(Record):
 
     def maker(self, job: Maker) -> Maker:
         reading = job.reading if self.reading is None else Reading().overridden(**self.reading)
-        return Maker(job.action, self.artifact, reading, self.column)
+        return Maker(job.action, self.artifact, reading, self.column, self.where)
 
     def is_made_by(self, maker: Maker) -> bool:
-        return all(getattr(self, name) in (None, value) for name, value in maker.fields.items())
+        fields = maker.fields.items()
+        return self.where == maker.where and all(
+            getattr(self, name) in (None, value) for name, value in fields
+        )
 
 
 class OpenHold(Hold):

@@ -86,6 +86,6 @@ def from_ledger(archive: Archive, top: Location, names: Collection[str]) -> dict
                     action=entry.action,
                     column=settings.get("column", PREDICTION),
                     reading=settings.get("reading"),
-                    **file.model_dump(include={"sha256", "rejected", "input", "input_sha256"}),
+                    **file.model_dump(include={"sha256", "rejected", "input", "input_sha256", "where"}),
                 )
     return files

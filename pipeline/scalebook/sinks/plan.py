@@ -67,7 +67,7 @@ def _plan(facts: Facts, nothing_is_held: bool) -> Plan:
 
 
 def _delivered(facts: Facts, partition: Partition, nothing_is_held: bool) -> Step:
-    files, maker = facts.files_of.get(partition.name, {}), facts.intent.maker
+    files, maker = facts.files_of.get(partition.name, {}), facts.intent.maker_in(partition)
     kept = {name: facts.kept[name] for name in files if name in facts.kept}
     unchanged = set(kept.values())
     new = tuple(part for part in partition.parts if part not in unchanged)

@@ -21,7 +21,7 @@ def with_new_rows(facts: Facts, step: Step, partition: Partition, nothing_is_hel
     backfilled = {
         name: part
         for name, part in step.kept.items()
-        if intent.backfill and not files[name].is_made_by(intent.maker)
+        if intent.backfill and not files[name].is_made_by(intent.maker_in(partition))
     }
     absent = [name for name in files if name not in step.kept]
     # A file that went just before the partition was held counts as just gone until the hold ends.

@@ -56,7 +56,7 @@ def open_table(file: DataFile, contract: Contract, reading: Reading) -> Table:
     if suffix in JSON_LINES:
         from scalebook.sources.json_lines import JsonLinesTable
 
-        return JsonLinesTable(file.path, file.location, contract.numeric, reading)
+        return JsonLinesTable(file.path, file.location, [*contract.numeric, *contract.compared], reading)
     if suffix in _TEXT:
         from scalebook.sources.delimited import DelimitedTable
 

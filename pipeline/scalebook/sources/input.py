@@ -9,10 +9,11 @@ import polars as pl
 import pyarrow as pa
 
 from scalebook.config import Reading
-from scalebook.errors import DataError
+from scalebook.errors import ConfigError, DataError
 from scalebook.files.data_file import DataFile, Keys
 from scalebook.numerics.arrays import Mask
-from scalebook.phrases import quoted
+from scalebook.parallel.threads import in_order
+from scalebook.phrases import listed, quoted
 from scalebook.sources.batch import Batch
 from scalebook.sources.columnar import from_arrow
 from scalebook.sources.contract import Contract
@@ -20,8 +21,9 @@ from scalebook.sources.dates import is_day_first
 from scalebook.sources.handmade import extent
 from scalebook.sources.handmade.totals import Totals, find_totals, may_have_totals
 from scalebook.sources.names import bind, folded
+from scalebook.sources.row_filter import RowFilter
 from scalebook.sources.spelling import Spelling
-from scalebook.sources.table import Chunk, PassedOver, Selection, Table, loaded
+from scalebook.sources.table import LEFT_OUT, Chunk, PassedOver, Selection, Table, loaded
 from scalebook.sources.words import cell_words
 
 
@@ -35,6 +37,8 @@ def _keys_and_implied_columns(file: DataFile, contract: Contract) -> tuple[Keys,
 
 
 class Input:
+    where: RowFilter | None = None
+
     def __init__(
         self, table: Table, contract: Contract, reading: Reading, file: DataFile | None = None
     ) -> None:
@@ -78,12 +82,30 @@ class Input:
 
     def under(self, contract: Contract) -> "Input":
         """The same rows, for a contract with the same columns."""
-        return Input(self.table, contract, self.reading, self.file)
+        return Input(self.table, contract, self.reading, self.file).keep_only(self.where)
+
+    def keep_only(self, where: RowFilter | None) -> "Input":
+        """From now on it gives only the rows that meet the condition."""
+        if where is None:
+            return self
+        names = bind(list(self.schema), where.columns, self.table.name)
+        if absent := [name for name in where.columns if name not in names]:
+            raise ConfigError(
+                f"the condition {where.text} names {listed(absent)}, which {self.table.name} lacks",
+                f"A text needs single quotes. The columns there are: {listed(self.schema, 20)}.",
+            )
+        self.where, self.layout = where, self
+        self._tested = {
+            name: own for name, own in zip(names, self.schema, strict=True) if name in where.columns
+        }
+        self._where_spelling = replace(self._any_rows, evidence=partial(self._where_evidence, where))
+        return self
 
     def some_rows(self, table: Table, label: str) -> "Input":
         """`table` has some of these records. Their cells are read as they are among all of the rows."""
         some = Input(table, self.contract, self.reading)
         some.label, some.cells, some.spelling, some.layout = label, self.cells, self.spelling, some
+        some._any_rows = self._any_rows
         some.is_day_first = self.is_day_first  # type: ignore[method-assign]
         return some
 
@@ -97,7 +119,38 @@ class Input:
             numbers = set(self._numeric) & set(selection.columns) - self.contract.kept_as_text
             headers = [header for header in self.table.schema if self.name_of[header] in numbers]
             selection = replace(selection, numbers=headers, spelling=self.spelling)
-        return self._records(selection)
+        return self._chosen(selection)
+
+    def _chosen(self, selection: Selection) -> Iterator[Chunk]:
+        if self.where is None:
+            yield from self._records(selection)
+            return
+        tested = self._tested.values()
+        columns = list(dict.fromkeys([*selection.columns, *tested]))
+        numbers = [header for header in selection.numbers if self.name_of[header] not in tested]
+        chunks = self._records(replace(selection, columns=columns, numbers=numbers))
+        with in_order(partial(self._filtered, self.where), chunks, selection.workers) as filtered:
+            yield from filtered
+
+    def _filtered(self, where: RowFilter, chunk: Chunk) -> Chunk:
+        frame = from_arrow(chunk.load()).hstack([load().alias(name) for name, load in chunk.later.items()])
+        chunk = replace(chunk, load=lambda: frame, later={})
+        batch = joined([Piece(self, chunk, 0)])
+        tested = replace(
+            batch,
+            frame=pl.DataFrame({name: batch.stored(own) for name, own in self._tested.items()}),
+            spelling=self._where_spelling,
+            is_day_first=lambda name: self.is_day_first(self._tested[name]),
+        )
+        untyped = [name for name, own in self._tested.items() if own in self.cells]
+        return self._without(chunk, ~where.keeps(tested, untyped), LEFT_OUT)
+
+    def _where_evidence(self, where: RowFilter, cells: int) -> Iterator[dict[str, pl.Series]]:
+        """The columns that the condition reads as numbers show how those are spelled, or else the job's."""
+        names = [self._tested[name] for name in where.numeric]
+        for batch in self._batches(self._stored(Selection(names, cells))) if names else ():
+            yield {name: batch.column(name) for name in names}
+        yield from self._any_rows.evidence(cells)
 
     def check_keys(self, batch: Batch) -> None:
         """Readers disagree on whether the file or its folder wins, so the two must agree."""
@@ -133,7 +186,7 @@ class Input:
 
     def _evidence(self, training_only: bool, cells: int) -> Iterator[dict[str, pl.Series]]:
         selection = Selection(self.contract.names, max(cells // max(len(self._numeric), 1), 16))
-        for batch in self._batches(self._records(selection) if training_only else self._stored(selection)):
+        for batch in self._batches(self._chosen(selection) if training_only else self._stored(selection)):
             if training_only and self.contract.trains:
                 batch = batch.pick(np.flatnonzero(self.contract.trains(batch)))
             yield {name: batch.column(name) for name in self._numeric}

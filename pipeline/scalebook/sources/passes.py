@@ -129,12 +129,12 @@ class _Reader:
 
     def sizes(self, source: Input | Part) -> list[tuple[int, int]]:
         """Each chunk's rows, and its share of a task."""
-        opened = source if isinstance(source, Input) else source.open(self.contract, self.reading)
+        opened = source if isinstance(source, Input) else source.open_chosen(self.contract, self.reading)
         chunks = opened.chunks(Selection(self.columns, self.rows))
         return [(len(chunk.places), share(opened.table, chunk, self.rows)) for chunk in chunks]
 
     def run(self, function: Callable[[Task], Result], assignment: _Assignment) -> list[Result]:
-        inputs = Inputs([part.open(self.contract, self.reading) for part in assignment.parts])
+        inputs = Inputs([part.open_chosen(self.contract, self.reading) for part in assignment.parts])
         tasks = inputs.tasks(self.columns, self.rows, assignment.first_row, self.keep_text)
         if assignment.only_task is not None:
             tasks = islice(tasks, assignment.only_task, assignment.only_task + 1)
@@ -143,7 +143,7 @@ class _Reader:
 
 def _assignments(source: Inputs, reader: _Reader, scheduler: str) -> list[_Assignment]:
     parts = [part.for_worker() for part in source.parts]
-    seekable = [opened.table.seeks(reader.rows) for opened in source.inputs]
+    seekable = [not opened.where and opened.table.seeks(reader.rows) for opened in source.inputs]
     # Row numbers run over all files, so workers first count the rows of those whose footer does not tell.
     streamed = [part for part, can_seek in zip(parts, seekable, strict=True) if not can_seek]
     streamed_sizes: list[list[tuple[int, int]]] = []

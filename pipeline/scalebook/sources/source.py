@@ -15,6 +15,7 @@ from scalebook.files.locations import Location
 from scalebook.parallel.threads import in_order
 from scalebook.sources.contract import Contract
 from scalebook.sources.input import Input
+from scalebook.sources.row_filter import RowFilter
 from scalebook.sources.table import Table
 
 
@@ -25,6 +26,7 @@ class Part(ABC):
     name: str  # within the data set that it goes to
     label: str  # as the user would write it
     origin: str  # its full address
+    where: RowFilter | None = field(default=None, kw_only=True)  # None if all of its rows count
 
     @property
     def keys(self) -> Mapping[str, str | None]:
@@ -47,6 +49,12 @@ class Part(ABC):
 
     @abstractmethod
     def open(self, contract: Contract, reading: Reading) -> Input: ...
+
+    def open_chosen(self, contract: Contract, reading: Reading) -> Input:
+        """Without the rows that fail its condition."""
+        if self.where is None:
+            return self.open(contract, reading)
+        return self.open(replace(contract, compared=self.where.numeric), reading).keep_only(self.where)
 
     def digest(self, stop: threading.Event | None = None) -> str:
         """A SHA-256 that changes when its rows do. Once `stop` is set, it need not be right."""
@@ -95,6 +103,14 @@ class Partition:
     # A write that may reach it has not finished, so its new parts are not fit to be read yet.
     unfinished: ScalebookError | None = field(default=None, compare=False)
 
+    @property
+    def where(self) -> str | None:
+        """The condition that each of its rows is tested by."""
+        return next((part.where.text for part in self.parts if part.where), None)
+
+    def filtered(self, where: RowFilter | None) -> "Partition":
+        return replace(self, parts=tuple(replace(part, where=where) for part in self.parts))
+
     def for_worker(self) -> "Partition":
         return replace(self, parts=tuple(part.for_worker() for part in self.parts))
 
@@ -123,6 +139,10 @@ class Source(ABC):
         if not parts:
             raise self.emptiness()
         return sorted(parts, key=lambda part: part.label)
+
+    def selects(self, keys: Mapping[str, str | None]) -> bool:
+        """Would it list a partition with these keys, if there were one?"""
+        return True
 
     @abstractmethod
     def covers(self, origin: str) -> bool:

@@ -15,6 +15,7 @@ from scalebook.phrases import counted
 # A table of cells ends in a chunk of at least this many rows, so its last rows can be compared with others.
 TAIL = 64
 SPREADSHEET_ERRORS = frozenset("#N/A #REF! #DIV/0! #VALUE! #NAME? #NUM! #NULL! #SPILL! #CALC!".split())  # noqa: SIM905
+LEFT_OUT = "left out"  # the kind of the rows that fail a `where` condition
 Part = tuple[pl.DataFrame, Integers]  # rows, and the line or row number of each
 
 
@@ -39,10 +40,16 @@ class PassedOver:
     first: str
 
 
+def left_out(passed: Iterable[PassedOver]) -> int:
+    return sum(rows.count for rows in passed if rows.kind == LEFT_OUT)
+
+
 def mentions(passed: Iterable[PassedOver]) -> list[str]:
+    """Of the rows that nobody asked to leave out."""
     groups: dict[tuple[str, str], list[PassedOver]] = {}
     for rows in passed:
-        groups.setdefault((rows.table, rows.kind), []).append(rows)
+        if rows.kind != LEFT_OUT:
+            groups.setdefault((rows.table, rows.kind), []).append(rows)
     lines = [
         f"in {table}, passed over {counted(sum(rows.count for rows in group), kind)}, from {group[0].first}"
         for (table, kind), group in groups.items()

@@ -14,7 +14,7 @@ from scalebook.sources.batch import Batch
 from scalebook.sources.contract import Contract
 from scalebook.sources.input import Input, Piece, joined
 from scalebook.sources.source import Part
-from scalebook.sources.table import Chunk, Selection, Table
+from scalebook.sources.table import Chunk, Selection, Table, left_out
 
 # About 64 MB of Float64 per task: large enough to hide Python's overhead, small enough for flat memory.
 _TASK_CELLS = 2**23
@@ -67,7 +67,7 @@ class Inputs:
     @classmethod
     def of_parts(cls, parts: Sequence[Part], contract: Contract, reading: Reading) -> "Inputs":
         threads = _OPENED_AT_ONCE if len(parts) > 1 and parts[0].is_slow_to_open else 1
-        with in_order(lambda part: part.open(contract, reading), parts, threads) as inputs:
+        with in_order(lambda part: part.open_chosen(contract, reading), parts, threads) as inputs:
             return cls(list(inputs), parts)
 
     @classmethod
@@ -76,13 +76,17 @@ class Inputs:
 
     @cached_property
     def height(self) -> int | None:
-        heights = [opened.table.height for opened in self.inputs]
+        heights = [None if opened.where else opened.table.height for opened in self.inputs]
         return None if None in heights else sum(filter(None, heights))
 
     def count(self) -> int:
         if self.height is not None:
             return self.height
         return sum(len(piece.chunk.places) for task in self.tasks(None, 2**14) for piece in task)
+
+    def count_left_out(self) -> int:
+        filtered = Inputs([opened for opened in self.inputs if opened.where])
+        return sum(left_out(piece.chunk.passed) for task in filtered.tasks((), 2**14) for piece in task)
 
     def tasks(
         self,

@@ -128,8 +128,11 @@ def times(batch: Batch, name: str, in_utc: bool) -> Floats:
         naive = read["offset"].is_null().to_numpy()
         moments = read["wall"] - read["offset"] if in_utc else read["wall"]
     if in_utc:
-        remedy = "Write split.validation_from without an offset, or give the column a time zone."
+        remedy = "Write the time that it is compared with without an offset, or give the column a time zone."
         batch.flag(
-            name, naive & cells.is_not_null().to_numpy(), "has no time zone, but the split has", remedy
+            name,
+            naive & cells.is_not_null().to_numpy(),
+            "has no time zone, but is compared with a time that has",
+            remedy,
         )
     return moments.cast(pl.Float64).to_numpy()

@@ -37,7 +37,7 @@ class WorkbookTable(Table):
     point_is_decimal = False  # For numbers stored as text: nothing says which locale typed them.
 
     def __init__(self, path: Location, name: str, contract: Contract, reading: Reading) -> None:
-        content, numeric = read_bytes(path), set(map(folded, contract.numeric))
+        content, numeric = read_bytes(path), set(map(folded, [*contract.numeric, *contract.compared]))
         try:
             sheet, rows, index = _sheet(content, name, contract.names, reading.sheet)
             percent = {folded(column) for column, unit in contract.units.items() if unit == "%"}

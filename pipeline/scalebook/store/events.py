@@ -34,6 +34,7 @@ class OutputFile(Record):
     input: str | None = None
     input_sha256: str | None = None
     artifact: str | None = None  # where it is not the job's own, as when an older partition is restored
+    where: str | None = None  # what each row was tested by, once the keys had settled the rest
 
 
 class Removal(Record):
@@ -66,6 +67,14 @@ class Change(Record):
     after: Any
 
 
+class Where(Record):
+    """The condition that chose a job's rows."""
+
+    condition: str
+    left_out: int  # of the rows that were read
+    skipped_partitions: int  # which were not read
+
+
 class Published(Record):
     """What the events of successful jobs share."""
 
@@ -74,6 +83,7 @@ class Published(Record):
     accepted: tuple[Acceptance, ...] = ()
     loosened: dict[str, Change] = {}
     rows: dict[str, int] | None = None
+    where: Where | None = None
     missing: dict[str, Any] = {}
     unseen: dict[str, Any] = {}
     drift: dict[str, Any] | None = None
@@ -87,6 +97,7 @@ class Made(Published):
     parent: str | None = None
     metrics: dict[str, Any] = {}
     shared_keys: int | None = None
+    set: dict[str, Any] = {}  # the config's keys that --set overrode
 
 
 class Applied(Published):

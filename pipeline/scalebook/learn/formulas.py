@@ -1,4 +1,4 @@
-"""A config's [derived] section, as formulas over the input's own columns."""
+"""A config's SQL: the formulas under [derived], and the condition data.where."""
 
 from itertools import islice
 
@@ -8,6 +8,9 @@ from scalebook.design import nodes
 from scalebook.design.design import Derived
 from scalebook.errors import ConfigError
 from scalebook.phrases import listed
+from scalebook.sources.filtered import FilteredSource
+from scalebook.sources.row_filter import RowFilter
+from scalebook.sources.source import Source
 
 _REMEDY = (
     "A formula has columns, numbers, + - * /, brackets, least, greatest, abs, ln, exp and sqrt. "
@@ -32,6 +35,21 @@ def derived_columns(config: Config) -> tuple[Derived, ...]:
     _refuse_later_names(columns)
     _refuse_leaks(config, columns)
     return columns
+
+
+def condition_of(config: Config) -> RowFilter | None:
+    if config.data.where is None:
+        return None
+    from scalebook.design.condition_text import parse_condition
+
+    formulas = {derived.column: derived.formula for derived in derived_columns(config)}
+    return parse_condition(config.data.where, config.data, formulas)
+
+
+def chosen_by(config: Config, source: Source) -> Source:
+    """The source under data.where."""
+    condition = condition_of(config)
+    return source if condition is None else FilteredSource(source, condition)
 
 
 def _refuse_later_names(columns: tuple[Derived, ...]) -> None:
