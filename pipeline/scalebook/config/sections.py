@@ -61,6 +61,7 @@ class Data(Reading):
     validation: Addresses = ()
     production: Addresses = ()
     where: str | None = Field(default=None, exclude_if=lambda where: where is None)
+    partition_by: Texts = ()  # for a source in a database
     similar_levels: Literal["error", "merge", "keep"] = "error"
 
 

@@ -1,6 +1,6 @@
 """A `where` condition: predicates under AND and OR. Each NOT has been moved into the predicates beneath it.
 
-A row is kept where the condition is true. A cell that cannot be read is an error only if it could decide that.
+A row is kept where it is true. A cell that cannot be read is an error only if it could decide that.
 """
 
 from collections.abc import Collection, Iterator, Mapping

@@ -22,8 +22,9 @@ from scalebook.design.predicates import Column, Kind, Operand, Predicate
 from scalebook.limits import EXACT_INTEGERS
 
 _REMEDY = (
-    "A condition has comparisons, BETWEEN, IN, LIKE and IS NULL, joined by AND, OR and NOT. Put texts and "
-    "dates in single quotes, and odd names in double quotes, as in: day >= '2026-01-01' AND \"floor area\" > 0"
+    "A condition has comparisons, BETWEEN, IN, LIKE and IS NULL, joined by AND, OR and NOT. "
+    "Put texts and dates in single quotes, and odd names in double quotes, "
+    "as in: day >= '2026-01-01' AND \"floor area\" > 0"
 )
 _TESTS = {exp.EQ: "=", exp.NEQ: "=", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
 _DATE = re.compile(r"([0-9]{4})-([0-9]{1,2})-([0-9]{1,2})([T ][0-9]{2}:.*)?")

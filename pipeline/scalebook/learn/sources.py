@@ -21,9 +21,10 @@ from scalebook.sources import frames
 from scalebook.sources.batch import Batch
 from scalebook.sources.contract import Contract, Use
 from scalebook.sources.input import Input
-from scalebook.sources.names import bind
+from scalebook.sources.names import folded
 from scalebook.sources.passes import over_batches
 from scalebook.sources.source import Part, unchanged
+from scalebook.sources.table import Table
 from scalebook.sources.tasks import Inputs
 from scalebook.split.keys import refuse_mixed_spellings
 from scalebook.split.labels import PRODUCTION, VALIDATION, Hashes, Splitter, columns_used
@@ -159,14 +160,10 @@ def _opened(parts: list[Part], contract: Contract, reading: Reading) -> Inputs:
 
 def _opened_frame(frame: Any, contract: Contract, config: Config) -> Inputs:
     condition = condition_of(config)
-    tested: Sequence[str] = ()
-    if condition:
-        # These are bound by themselves, since the condition may spell a feature's name in another way.
-        headers = frames.headers(frame)
-        pairs = zip(headers, bind(headers, condition.columns, frames.NAME), strict=True)
-        bound = dict(zip(headers, bind(headers, contract.names, frames.NAME), strict=True))
-        tested = [bound[header] for header, name in pairs if name in condition.columns]
-    table = frames.as_table(frame, [*contract.names, *tested])
+    # The condition may spell a feature's name in another way, and one header cannot be bound to both.
+    known = set(map(folded, contract.names))
+    tested = [name for name in (condition.columns if condition else ()) if folded(name) not in known]
+    table = frame if isinstance(frame, Table) else frames.as_table(frame, [*contract.names, *tested])
     return checked(Inputs([Input(table, contract, config.data).keep_only(condition)]))
 
 

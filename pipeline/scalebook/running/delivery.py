@@ -98,6 +98,10 @@ class Delivery:
         self._issued: Issued | None = None
         self.plan = Plan([], ())
 
+    @property
+    def has_parts(self) -> bool:
+        return bool(self._parts)
+
     def settle(self) -> Plan:
         """Carry out the plan as far as the drafts. Call it again if what is issued may have changed."""
         issued = self._sink.issued()
@@ -197,7 +201,7 @@ class Delivery:
                 yield pair
 
     def _is_as_asked(self, order: ReadOrder) -> bool:
-        """Are these new rows, for the job's own artifact and settings? Which rows they are does not matter."""
+        """Are these new rows for the job's own artifact and settings, whatever condition chose them?"""
         return order.purpose == "issue" and replace(order.maker, where=None) == self._intent.maker
 
     def _recipe_for(self, order: ReadOrder, recipe: Recipe) -> Recipe:

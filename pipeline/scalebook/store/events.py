@@ -20,7 +20,7 @@ class InputFile(Record):
     sha256: str | None  # None if the job stopped before it had read the file
     role: str | None = None
     delta_version: int | None = None
-    version: str | None = None  # of an object, in a bucket that keeps versions
+    version: str | None = None  # of a table in a lake, or of an object in a bucket that keeps versions
 
 
 class OutputFile(Record):
@@ -35,6 +35,7 @@ class OutputFile(Record):
     input_sha256: str | None = None
     artifact: str | None = None  # where it is not the job's own, as when an older partition is restored
     where: str | None = None  # what each row was tested by, once the keys had settled the rest
+    version: str | None = None  # of a table in a lake, after the job's commit
 
 
 class Removal(Record):
