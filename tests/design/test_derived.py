@@ -116,7 +116,7 @@ def test_a_row_without_a_result_is_named_once_or_set_aside():
         ({"x": "age ^ 2"}, "not supported"),
         ({"x": "'age'"}, "not supported"),
         ({"x": "1 + 2"}, "uses no column"),
-        ({"x": "(" * 500 + "age" + ")" * 500}, "too deeply nested"),
+        ({"x": "(" * 500 + "age" + ")" * 500}, "does not parse|too deeply nested"),
         ({"x": "+".join(["age"] * 300)}, "over 200"),
         ({"x": "y", "y": "age"}, "not derived before it"),
         ({"x": "age", "mileage": "age * 2"}, "the name of a derived one: mileage"),

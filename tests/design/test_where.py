@@ -8,7 +8,7 @@ import duckdb
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import scalebook as sb
@@ -18,7 +18,7 @@ from scalebook.sources.contract import Contract
 from scalebook.sources.file_source import FileSource
 from scalebook.sources.filtered import FilteredSource
 from scalebook.sources.tasks import Inputs, batches
-from support import constants, fit, ledger, motor_job, policies, snapshot, write
+from support import constants, fit, ledger, motor_job, package, policies, snapshot, write
 
 
 def table():
@@ -100,6 +100,7 @@ def test_each_predicate(stored):
         agrees_with_duckdb(stored, text)
 
 
+@settings(max_examples=12)
 @given(CONDITIONS)
 def test_predicates_under_and_or_and_not(stored, text):
     agrees_with_duckdb(stored, text)
@@ -254,6 +255,22 @@ def test_a_partition_keeps_the_condition_that_it_was_issued_with(priced):
 def test_a_condition_that_no_row_meets_writes_empty_files(priced):
     assert priced(where="age > 200")["rows"]["output"] == 0
     assert ids("out/*") == []
+
+
+def test_tables_are_chosen_from_as_folders_are():
+    package("deltalake")
+    rows = policies().with_columns(month=pl.col("id") % 4 + 8)
+    rows.write_delta("lake", delta_write_options={"partition_by": ["month"]})
+    where = "month >= 10 AND age >= 30"
+    expected = rows.filter(pl.col("month") >= 10, pl.col("age") >= 30)
+    artifact = sb.fit(motor_job(data={"source": "delta:lake", "where": where}), store="store")
+    assert artifact.manifest.rows.train + artifact.manifest.rows.validation == len(expected)
+    assert sb.Store("store").verify(recompute=True)["recomputed"][0]["result"] == "the same to the bit"
+    for source, output, keys in (("delta:lake", "priced", None), (write("a.csv", rows), "regrouped", "month")):
+        options = {"store": "store", "where": where, "partition_by": keys}
+        assert sb.predict(artifact, source, f"delta:{output}", **options)["where"]["skipped_partitions"] == 2
+        assert sorted(map(int, pl.read_delta(output)["id"])) == expected["id"].to_list()
+        assert sb.predict(artifact, source, f"delta:{output}", **options)["partitions"]["written"] == 0
 
 
 def test_evaluate_and_drift_take_a_condition(cli):

@@ -60,7 +60,7 @@ class Condition:
 
     @cached_property
     def numeric(self) -> tuple[str, ...]:
-        return _columns_of([predicate for predicate in _predicates(self.tree) if predicate.kind == "number"])
+        return _columns_of([predicate for predicate in _predicates(self.tree) if predicate.kind in ("number", None)])
 
     def given(self, keys: Mapping[str, str | None]) -> "Condition | bool":
         rest = _settled(self.tree, self._row_of(keys))

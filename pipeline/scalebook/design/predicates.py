@@ -86,7 +86,8 @@ class Predicate:
         elif any(dtype.is_numeric() or dtype == pl.Boolean for dtype in dtypes):
             return "number"
         elif all(column.name in untyped for column in self.columns):
-            candidates = ["number", "instant", "time", "text"]
+            # Numbers that cannot be read must be refused, and never put in the order of their texts.
+            candidates = ["number", "instant", "time", "text" if self.test in ("=", "is null") else "number"]
         else:
             return "text"
         fitting = (

@@ -25,7 +25,8 @@ from scalebook.running.request import look_at, scores_on, source_of
 
 Input = Annotated[JobInput, argument("INPUT", "A file, folder, glob, s3:// address or table.")]
 Output = Annotated[
-    PathText, output_flag("OUT", "A .parquet, .csv, .jsonl or .arrow file; a folder of partitions; or a table.")
+    PathText,
+    output_flag("OUT", "A .parquet, .csv, .jsonl or .arrow file; a folder of partitions; or a table."),
 ]
 
 

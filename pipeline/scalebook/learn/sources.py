@@ -1,6 +1,6 @@
 """Open the sources that a config names, and settle what must be known before their rows are labelled."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any

@@ -100,7 +100,7 @@ class Delivery:
 
     @property
     def has_parts(self) -> bool:
-        return bool(self._parts)
+        return bool(self._parts or skipped_partitions(self._source))
 
     def settle(self) -> Plan:
         """Carry out the plan as far as the drafts. Call it again if what is issued may have changed."""

@@ -16,11 +16,10 @@ from scalebook.results import ArtifactResult
 from scalebook.running.job import Job, input_file
 from scalebook.running.lineage import Flow
 from scalebook.running.new_artifact import check_destination, publish_artifact
-from scalebook.sources.file_source import FileSource
-from scalebook.sources.filtered import skipped_partitions
-from scalebook.sources.opening import Opener, data_sets_among, files_among
 from scalebook.sources import frames
 from scalebook.sources.contract import Contract
+from scalebook.sources.filtered import skipped_partitions
+from scalebook.sources.opening import Opener, data_sets_among, files_among
 from scalebook.sources.passes import Digests, digests_of
 from scalebook.sources.source import Source
 from scalebook.store.archive import Archive

@@ -7,31 +7,24 @@ from typing import Any
 
 from scalebook.apply.inverse import Inverse, losses
 from scalebook.apply.operations import PREDICTION, Operation, Predict, Transform
-from scalebook.apply.writer import FORMATS, format_of
 from scalebook.artifact.artifact import Artifact
 from scalebook.errors import ConfigError
-from scalebook.files.journal import Journal
-from scalebook.files.locations import Location, PathText, is_there, locate
-from scalebook.files.staging import Staging
+from scalebook.files.locations import PathText, is_there, locate
+from scalebook.options import JobInput
 from scalebook.phrases import counted, without_cells
 from scalebook.results import ApplyResult
 from scalebook.running.delivery import Delivery
-from scalebook.running.job import ArtifactLike, Job, artifact_files, reference_text
+from scalebook.running.job import ArtifactLike, Job, reference_text
 from scalebook.running.lineage import DataSet, Flow
 from scalebook.running.outputs import open_sink
-from scalebook.options import JobInput
-from scalebook.sources.opening import data_sets_among
 from scalebook.running.request import intent_of, loosened, policy_of, recipe_of, source_of
 from scalebook.running.scaled_by import refuse_other_constants
 from scalebook.running.tally import for_ledger
-from scalebook.sinks import places
 from scalebook.sinks.changes import changes_of
-from scalebook.sinks.file import FileSink
-from scalebook.sinks.folder import FolderSink
 from scalebook.sinks.issued import Maker
 from scalebook.sinks.plan import Plan
 from scalebook.sinks.sink import Commit, Sink
-from scalebook.sources.file_source import FileSource
+from scalebook.sources.opening import data_sets_among
 from scalebook.sources.source import Source, unchanged
 from scalebook.sources.table import left_out
 from scalebook.store.events import Applied

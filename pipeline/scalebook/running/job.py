@@ -161,7 +161,9 @@ class Job:
                 return self.archive.ledger.head()
         return self._head
 
-    def load(self, artifact: ArtifactLike, output: lineage.DataSet | None = None, is_retry: bool = True) -> Artifact:
+    def load(
+        self, artifact: ArtifactLike, output: lineage.DataSet | None = None, is_retry: bool = True
+    ) -> Artifact:
         """An alias is resolved once, so a move during the job is ignored.
 
         So is a move before a retry, which is a job with the same run id and the same output.

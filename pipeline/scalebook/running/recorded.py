@@ -8,16 +8,16 @@ from pathlib import Path
 from scalebook.artifact.artifact import Artifact
 from scalebook.artifact.manifest import SourceFile
 from scalebook.errors import ConfigError, DataError, InputOutputError, IntegrityError, ScalebookError
+from scalebook.files.digest import Digests
 from scalebook.files.locations import Location, is_table_address, locate
 from scalebook.files.remote import Remote
 from scalebook.learn.formulas import chosen_by
 from scalebook.sources.file_source import FilePart, FileSource
-from scalebook.sources.source import Part, Source, versions_of
 from scalebook.sources.opening import Opener, files_among
-from scalebook.tables.partitions import keys_of, split_partition
-from scalebook.files.digest import Digests
+from scalebook.sources.source import Part, Source, versions_of
 from scalebook.store.archive import Archive
 from scalebook.store.events import Made
+from scalebook.tables.partitions import keys_of, split_partition
 
 Recorded = dict[str, list[Part]]  # by the key of [data]
 

@@ -23,7 +23,7 @@ class Contract:
     # By column, the Float32 cells that are read as their shortest text, because that is the edge of a band.
     float32_readings: Mapping[str, Mapping[float, float]] = field(default_factory=dict)
     derived: Mapping[str, Formula] = field(default_factory=dict)  # The input has their ingredients instead.
-    compared: Collection[str] = ()  # other columns that a `where` condition reads as numbers
+    compared: Collection[str] = ()  # other columns that a `where` condition may read as numbers
 
     def as_stored(self, uses: Iterable[tuple[str, Use]]) -> tuple[tuple[str, Use], ...]:
         """With each derived column's ingredients in its place."""

@@ -17,7 +17,7 @@ class RowFilter(Protocol):
 
     @property
     def numeric(self) -> tuple[str, ...]:
-        """The columns that it reads as numbers."""
+        """The columns that it may read as numbers."""
 
     def given(self, keys: Mapping[str, str | None]) -> "RowFilter | bool":
         """For a partition: True if all of its rows pass, False if none can, or else what each must meet."""

@@ -37,7 +37,7 @@ class WorkbookTable(Table):
     point_is_decimal = False  # For numbers stored as text: nothing says which locale typed them.
 
     def __init__(self, path: Location, name: str, contract: Contract, reading: Reading) -> None:
-        content, numeric = read_bytes(path), set(map(folded, [*contract.numeric, *contract.compared]))
+        content, numeric = read_bytes(path), set(map(folded, contract.numeric))
         try:
             sheet, rows, index = _sheet(content, name, contract.names, reading.sheet)
             percent = {folded(column) for column, unit in contract.units.items() if unit == "%"}
@@ -71,6 +71,7 @@ class WorkbookTable(Table):
                 problem = f"{self.name}, row {place:,} has a value under no header: {quoted(strays[0])}"
                 raise DataError(problem, "Name that column, or clear the cell.")
         decimal = reading.decimal or ("," if reading.thousands == "." else ".")
+        numeric |= set(map(folded, contract.compared))
         cells = zip(*body, strict=True) if body else [()] * len(names)
         self._frame = pl.DataFrame(
             _column(header, column, decimal if folded(header) in numeric else None)
