@@ -21,7 +21,7 @@ _CONVERSIONS = {
     "integer": {"float", "decimal", "text"},
     "float": {"integer", "decimal"},
     "decimal": {"integer", "float"},
-    "text": {"integer", "decimal", "boolean", "date", "timestamp", "zoned timestamp"},
+    "text": {"integer", "float", "decimal", "boolean", "date", "timestamp", "zoned timestamp"},
     "date": {"timestamp", "text"},
     "timestamp": {"date"},
 }
@@ -71,6 +71,8 @@ def conformed(rows: Rows, schema: Schema, address: str) -> Rows:
 
 def is_in_calendar(column: Column) -> bool:
     """False for dates beyond the years 1 to 9999, which is how a database's infinite dates arrive."""
+    if pa.types.is_time64(column.type):  # A database has the time 24:00 too.
+        return (pc.max(column.cast(pa.int64())).as_py() or 0) < _TICKS_A_DAY[column.type.unit]
     if pa.types.is_timestamp(column.type):
         ticks, ticks_a_day = column.cast(pa.int64()), _TICKS_A_DAY[column.type.unit]
     elif pa.types.is_date32(column.type):
@@ -111,13 +113,21 @@ def _held(column: Column, field: Field) -> Column | None:
         if source.type not in (field.type, pa.null()):
             converted.validate(full=True)  # A cast can give a decimal more digits than its type has.
             restored = _cast(converted, source.type)
-            if not pl.Series(restored).equals(pl.Series(source)):
+            spelling = _digits if source.type == TEXT and pa.types.is_floating(field.type) else pl.Series
+            if not spelling(restored).equals(spelling(source)):
                 return None
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
         return None
     if converted.null_count and not field.nullable:
         return None
     return converted if is_in_calendar(converted) and _is_within_limits(converted, field) else None
+
+
+def _digits(texts: Column) -> pl.Series:
+    """A float holds 1.50 and 15e-1 alike. It does not hold the zeros of a code such as 007."""
+    numbers = pl.Series(texts).str.to_lowercase().str.strip_chars_start("+-")
+    digits = numbers.str.replace(r"e.*", "").str.replace(".", "", literal=True).str.strip_chars("0")
+    return numbers.zip_with(numbers.str.contains("^0[0-9]").fill_null(False), digits)
 
 
 def _cast(column: Column, target_type: ArrowType) -> Column:
@@ -138,7 +148,7 @@ def _is_within_limits(column: Column, field: Field) -> bool:
         matches = pl.Series(column).str.contains(pattern.decode())
         if not matches.all():
             return False
-    if tick := limits.get(b"tick"):  # the microseconds that a time is rounded to
+    if tick := limits.get(b"tick"):  # what a time is rounded to, in the unit of its type
         return (pl.Series(column.cast(pa.int64())) % int(tick) == 0).all()
     if longest := limits.get(b"longest"):
         return (pc.max(pc.utf8_length(column)).as_py() or 0) <= int(longest)
