@@ -88,10 +88,28 @@ def test_the_ledger_verifies_and_grows(cli):
     assert sb.load("motor@production") == sb.load("artifact.parquet")
 
 
+@pytest.mark.parametrize("version", [3], indirect=True)
+def test_format_3_keeps_its_id_its_formulas_and_its_condition(cli, monkeypatch):
+    artifact = sb.load("artifact.parquet")
+    stored = json.loads(pq.read_metadata("artifact.parquet").metadata[b"scalebook"])
+    assert (artifact.id, artifact.manifest.format_version) == (stored.pop("id"), 3)
+    del stored["checksum"]
+    assert holds(artifact.manifest.model_dump(mode="json"), stored)
+    for apply, output in ((artifact.transform, "scaled.csv"), (artifact.predict, "priced.csv")):
+        assert_frame_equal(
+            apply(pl.read_csv("policies.csv")), pl.read_csv(output), rel_tol=1e-13, abs_tol=1e-13
+        )
+    monkeypatch.delenv("SCALEBOOK_STORE")
+    (recomputed,) = cli("verify", "artifact.parquet", "--recompute", "--json").json["recomputed"]
+    assert recomputed["result"].startswith("the same")
+
+
 @pytest.mark.parametrize("version", [max(OUTPUTS)], indirect=True)
-def test_the_newest_fixture_has_every_kind_of_node_and_event(cli):
-    features = sb.load("artifact.parquet").design.features
-    used = {type(node) for feature in features for node in nodes.walk(feature.scaled)}
+def test_the_fixtures_have_every_kind_of_node_and_event(cli):
+    expressions = [feature.scaled for feature in sb.load("artifact.parquet").design.features]
+    derived = sb.load(ROOT / "tests/fixtures/format-3/artifact.parquet").design.derived
+    expressions += [column.formula for column in derived]
+    used = {type(node) for expression in expressions for node in nodes.walk(expression)}
     assert used == {kind for union in (nodes.Number, nodes.Code) for kind in get_args(get_args(union)[0])}
     events = {kind.model_fields["event"].default for kind in get_args(Event)}
     assert {entry["event"] for entry in ledger()} == events

@@ -113,6 +113,12 @@ def test_keys_leave_only_what_they_cannot_settle():
     assert condition.given({"day": "2026-01-10", "month": "2"}).text == "years > 0"
 
 
+def test_a_file_that_is_named_by_itself_has_the_last_word_over_its_folder():
+    source = write("day=1/year=2026/a.csv", "n,year\n1,2019\n2,2026\n")
+    assert chosen(source, Reading(), "year >= 2020 AND day = 1") == [2]
+    assert chosen(source, Reading(), "day = 2") == []
+
+
 def test_a_time_with_an_offset_is_an_instant():
     source = write("a.csv", "n,at\n1,2026-01-01T23:30:00-02:00\n2,2026-01-02T00:30:00+02:00\n")
     assert chosen(source, Reading(), "\"at\" >= '2026-01-02'") == [2]
@@ -266,7 +272,10 @@ def test_tables_are_chosen_from_as_folders_are():
     artifact = sb.fit(motor_job(data={"source": "delta:lake", "where": where}), store="store")
     assert artifact.manifest.rows.train + artifact.manifest.rows.validation == len(expected)
     assert sb.Store("store").verify(recompute=True)["recomputed"][0]["result"] == "the same to the bit"
-    for source, output, keys in (("delta:lake", "priced", None), (write("a.csv", rows), "regrouped", "month")):
+    for source, output, keys in (
+        ("delta:lake", "priced", None),
+        (write("a.csv", rows), "regrouped", "month"),
+    ):
         options = {"store": "store", "where": where, "partition_by": keys}
         assert sb.predict(artifact, source, f"delta:{output}", **options)["where"]["skipped_partitions"] == 2
         assert sorted(map(int, pl.read_delta(output)["id"])) == expected["id"].to_list()

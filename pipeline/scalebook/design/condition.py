@@ -60,11 +60,16 @@ class Condition:
 
     @cached_property
     def numeric(self) -> tuple[str, ...]:
-        return _columns_of([predicate for predicate in _predicates(self.tree) if predicate.kind in ("number", None)])
+        return _columns_of(
+            [predicate for predicate in _predicates(self.tree) if predicate.kind in ("number", None)]
+        )
 
     def given(self, keys: Mapping[str, str | None]) -> "Condition | bool":
-        rest = _settled(self.tree, self._row_of(keys))
-        return rest == ALWAYS if rest in (ALWAYS, NEVER) else replace(self, tree=rest)
+        rest = self.settled(keys)
+        return rest.tree == ALWAYS if rest.tree in (ALWAYS, NEVER) else rest
+
+    def settled(self, keys: Mapping[str, str | None]) -> "Condition":
+        return replace(self, tree=_settled(self.tree, self._row_of(keys)))
 
     def keeps(self, batch: Batch, untyped: Collection[str]) -> Mask:
         batch, faults = self._prepared(batch), list[Fault]()

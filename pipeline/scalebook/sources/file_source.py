@@ -44,6 +44,10 @@ class FilePart(Part):
         return self.file.state
 
     @property
+    def agrees_with_keys(self) -> bool:
+        return self.file.inner is not None  # A file that was named by itself is taken as it is.
+
+    @property
     def is_portable(self) -> bool:
         return True
 

@@ -24,18 +24,21 @@ class FilteredSource(Source):
     def partitions(self, rename: Callable[[str], str] | None = None) -> list[Partition]:
         chosen, self.skipped = [], []
         for partition in self._source.partitions(rename):
-            keys = {
-                **self.outer_keys,
-                **partition.keys,
-                **(partition.parts[0].keys if partition.parts else {}),
-            }
-            rest = self._condition.given(keys)
+            rest = self._condition.given(self._keys_of(partition))
             if rest is False:
                 self.skipped.append(partition)
             else:
                 chosen.append(partition if rest is True else partition.filtered(rest))
         self._skipped_origins = {part.origin for partition in self.skipped for part in partition.parts}
         return chosen
+
+    def _keys_of(self, partition: Partition) -> dict[str, str | None]:
+        keys = {**self.outer_keys, **partition.keys}
+        for part in partition.parts:
+            if not part.agrees_with_keys:
+                return {}
+            keys |= part.keys
+        return keys
 
     def sound_parts(self) -> list[Part]:
         for partition in self.partitions():

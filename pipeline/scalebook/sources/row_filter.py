@@ -22,5 +22,8 @@ class RowFilter(Protocol):
     def given(self, keys: Mapping[str, str | None]) -> "RowFilter | bool":
         """For a partition: True if all of its rows pass, False if none can, or else what each must meet."""
 
+    def settled(self, keys: Mapping[str, str | None]) -> "RowFilter":
+        """What is left of it for rows with these keys, even if that is only TRUE or FALSE."""
+
     def keeps(self, batch: Batch, untyped: Collection[str]) -> Mask:
         """`untyped` are the columns whose text may stand for numbers or dates."""

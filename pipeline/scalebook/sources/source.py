@@ -15,6 +15,7 @@ from scalebook.files.locations import Location
 from scalebook.parallel.threads import in_order
 from scalebook.sources.contract import Contract
 from scalebook.sources.input import Input
+from scalebook.sources.names import folded
 from scalebook.sources.row_filter import RowFilter
 from scalebook.sources.table import Table
 
@@ -39,6 +40,11 @@ class Part(ABC):
         raise NotImplementedError
 
     @property
+    def agrees_with_keys(self) -> bool:
+        """Must a column of its own have the value that a key of the same name has?"""
+        return True
+
+    @property
     def is_portable(self) -> bool:
         """Can a cluster's worker open it? If not, this process reads it and sends the rows."""
         return False
@@ -54,7 +60,10 @@ class Part(ABC):
         """Without the rows that fail its condition."""
         if self.where is None:
             return self.open(contract, reading)
-        return self.open(replace(contract, compared=self.where.numeric), reading).keep_only(self.where)
+        opened = self.open(replace(contract, compared=self.where.numeric), reading)
+        own = set(map(folded, opened.schema))
+        only_in_address = {key: value for key, value in self.keys.items() if folded(key) not in own}
+        return opened.keep_only(self.where.settled(only_in_address))
 
     def digest(self, stop: threading.Event | None = None) -> str:
         """A SHA-256 that changes when its rows do. Once `stop` is set, it need not be right."""
