@@ -177,6 +177,13 @@ def test_a_fit_is_that_of_the_chosen_rows_alone(small_tasks, split):
     assert len(artifact.transform(rows)) == len(rows)
 
 
+def test_a_first_row_that_is_left_out_is_not_taken_for_units():
+    source = write("a.csv", "kind,x\nb,oops\na,1\na,2\na,6\n")
+    assert constants(fit(source, reading={"where": "kind = 'a'"}))["x"][0] == 3
+    with pytest.raises(sb.DataError, match="looks like units"):
+        fit(source, reading={"where": "x > 0"})
+
+
 def test_a_run_skips_partitions_unread_and_records_what_it_left_out(cli, monkeypatch):
     write("in/day=2026-01-01/broken.parquet", "not Parquet")
     write("in/day=2026-01-01/stray.bak", "not data")
@@ -232,6 +239,8 @@ def test_skipped_partitions_are_neither_pruned_nor_expired(priced):
     assert snapshot("out") | snapshot_of_list() == before
     with pytest.raises(sb.DataError, match="no partition of in meets"):
         priced(where="day = 4", prune=True)
+    with pytest.raises(sb.ConfigError, match="names dya"):
+        priced(where="dya >= 3", prune=True)
     assert priced(where="day <= 1", prune=True)["partitions"]["removed"] == 1
     assert ids("out/*") == ids("in/*")
 

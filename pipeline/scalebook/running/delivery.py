@@ -32,7 +32,7 @@ from scalebook.sinks.issued import Issued, Maker
 from scalebook.sinks.plan import Plan, plan
 from scalebook.sinks.sink import Sink
 from scalebook.sinks.steps import OTHER_SETTINGS, ReadOrder
-from scalebook.sources.filtered import FilteredSource, skipped_partitions
+from scalebook.sources.filtered import FilteredSource, check_columns, skipped_partitions
 from scalebook.sources.row_filter import RowFilter
 from scalebook.sources.source import Part, Partition, Source, versions_of
 from scalebook.sources.table import left_out, mentions
@@ -77,6 +77,8 @@ class Delivery:
         self._intent, self._operation_of = intent, operation_of and cache(operation_of)
         self._partitions = source.partitions(sink.rename)
         self._parts = [part for partition in self._partitions for part in partition.parts]
+        if where is not None:
+            check_columns(self._parts, recipe.operation.contract, recipe.reading)
         self.tallies = {
             route: Tally(operation, recipe.policy or Policy(), route)
             for route, operation in recipe.routes.items()

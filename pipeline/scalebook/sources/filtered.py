@@ -1,9 +1,11 @@
 """A source under a `where` condition."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
-from scalebook.errors import DataError, ScalebookError
+from scalebook.config import Reading
+from scalebook.errors import ConfigError, DataError, ScalebookError
 from scalebook.files.data_file import keys_in
+from scalebook.sources.contract import Contract
 from scalebook.sources.row_filter import RowFilter
 from scalebook.sources.source import Part, Partition, Source
 
@@ -66,6 +68,24 @@ class FilteredSource(Source):
             f"no partition of {self.label} meets the condition {self._condition.text}",
             f"Check the condition, or wait for the data. The last partition is {self.skipped[-1].label}.",
         )
+
+
+def check_columns(parts: Sequence[Part], contract: Contract, reading: Reading) -> None:
+    """Refuse a mistyped name at once. A job that reads nothing new would not notice it, and might prune.
+
+    Columns may have come or gone over time, so it is enough that the last part or the first has them.
+    """
+    filtered, refusal = [part for part in parts if part.where], None
+    for part in dict.fromkeys([*filtered[-1:], *filtered[:1]]):
+        try:
+            part.open_chosen(contract, reading)
+            return
+        except ConfigError as error:
+            refusal = error
+        except DataError:  # A broken file holds only its own partition.
+            continue
+    if refusal:
+        raise refusal
 
 
 def skipped_partitions(*sources: Source) -> int:

@@ -1,6 +1,7 @@
 """One table under a job's names for its columns, and without the rows that are not records."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -135,7 +136,17 @@ class Input:
     def _filtered(self, where: RowFilter, chunk: Chunk) -> Chunk:
         frame = from_arrow(chunk.load()).hstack([load().alias(name) for name, load in chunk.later.items()])
         chunk = replace(chunk, load=lambda: frame, later={})
-        batch = joined([Piece(self, chunk, 0)])
+        return self._without(chunk, ~self._keeps(where, joined([Piece(self, chunk, 0)])), LEFT_OUT)
+
+    def _leaves_out(self, batch: Batch, row: int) -> bool:
+        """False too if the condition cannot read the row."""
+        with suppress(DataError):
+            if self.where:
+                only_row = replace(batch, frame=batch.frame.slice(row, 1), places=range(1))
+                return not self._keeps(self.where, only_row)[0]
+        return False
+
+    def _keeps(self, where: RowFilter, batch: Batch) -> Mask:
         tested = replace(
             batch,
             frame=pl.DataFrame({name: batch.stored(own) for name, own in self._tested.items()}),
@@ -143,7 +154,7 @@ class Input:
             is_day_first=lambda name: self.is_day_first(self._tested[name]),
         )
         untyped = [name for name, own in self._tested.items() if own in self.cells]
-        return self._without(chunk, ~where.keeps(tested, untyped), LEFT_OUT)
+        return where.keeps(tested, untyped)
 
     def _where_evidence(self, where: RowFilter, cells: int) -> Iterator[dict[str, pl.Series]]:
         """The columns that the condition reads as numbers show how those are spelled, or else the job's."""
@@ -227,7 +238,7 @@ class Input:
             notes, units = (rows >= end) & ~empty, np.zeros(len(stored), bool)
             if keeps_empty:
                 empty &= rows > rows[:end][~empty[:end]].max(initial=-1) if chunk.last else False
-            if not number and not empty.all():
+            if not number and not empty.all() and not self._leaves_out(batch, int(rows[~empty][0])):
                 units[rows[~empty][0]] = extent.is_units_row(
                     stored.pick(rows[~empty][:16]), self._numeric, self.reading
                 )
