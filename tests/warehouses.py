@@ -28,6 +28,12 @@ def warehouse(request, tmp_path_factory):
         yield opened
 
 
+@pytest.fixture
+def postgres_port():
+    with postgres_server() as port:
+        yield port
+
+
 @contextmanager
 def warehouse_of(kind, folder):
     """An empty warehouse. Its files, if it has any, are in the folder."""
@@ -46,7 +52,10 @@ def postgres_server():
     programs = Path(require(initdb, "PostgreSQL")).parent
     # PostgreSQL will not run as root.
     owner, port = "postgres" if os.geteuid() == 0 else None, free_port()
-    with tempfile.TemporaryDirectory() as folder:
+    with ExitStack() as stack:
+        # At exit, Python may remove a TemporaryDirectory before the server in it has been stopped.
+        folder = tempfile.mkdtemp()
+        stack.callback(shutil.rmtree, folder)
         if owner:
             shutil.chown(folder, owner)
 

@@ -58,7 +58,14 @@ def test_a_collation_changes_neither_order_nor_partitions(warehouse):
     warehouse.sql("CREATE TABLE t (k text COLLATE nocase, n integer)")
     warehouse.sql("INSERT INTO t VALUES ('a', 2), (NULL, 0), ('é', 0), ('B', 0), ('a', 1), ('A', 3)")
     table = table_in(warehouse)
-    assert read(table, order_by=["k"]).rows() == [("A", 3), ("B", 0), ("a", 1), ("a", 2), ("é", 0), (None, 0)]
+    assert read(table, order_by=["k", "n"]).rows() == [
+        ("A", 3),
+        ("B", 0),
+        ("a", 1),
+        ("a", 2),
+        ("é", 0),
+        (None, 0),
+    ]
     assert len(fingerprints(table, ["k"])) == 5
     put(table, read(table, ["k"], ["k=a"])[:1], ["k"], ["k=a"])
     assert read(table, ["k"], ["k=a", "k=A"], ["k"]).rows() == [("A", 3), ("a", 2)]
@@ -305,6 +312,12 @@ def test_duckdb_lets_go_of_the_rows_before_the_commit(duck, monkeypatch):
     before = pa.total_allocated_bytes()
     with table_in(duck).prepare(None, Change(pa.schema({"x": pa.int64()}), (), [], [""], runs, "abc123")):
         assert pa.total_allocated_bytes() - before < 3 * 8 * 50_000
+
+
+def test_a_wide_table_is_given_the_memory_that_it_needs(duck):
+    frame = pl.DataFrame({f"x{number}": [0.5, 1.5] for number in range(1000)})
+    put(table_in(duck), frame)
+    assert read(table_in(duck), order_by=["x0"]).equals(frame)
 
 
 def test_a_job_that_only_reads_shares_the_file(duck):

@@ -125,6 +125,8 @@ class StoredModel(ManifestRecord):
     scores: dict[str, Any] | None = None
     scored_on: str | None = None
     negative_predictions: int = 0  # of training rows, for a target that never is negative
+    # The sampled rows that they were counted in. A count over all rows leaves it out, and so keeps its id.
+    negative_predictions_among: int | None = Field(default=None, exclude_if=lambda rows: rows is None)
 
 
 class StoredDesign(ManifestRecord):
