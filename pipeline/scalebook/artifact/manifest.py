@@ -5,12 +5,14 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from scalebook.config import FamilyName
-from scalebook.design.design import Factor, NumberInput, Response
+from scalebook.design.design import Derived, Factor, NumberInput, Response
 from scalebook.design.families import Link
 from scalebook.design.levels import LevelInput
 from scalebook.design.nodes import Number
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3  # the newest that can be read
+# An artifact that needs nothing newer is written in this format, so that earlier releases can open it.
+PLAIN_FORMAT_VERSION = 2
 
 
 class ManifestRecord(BaseModel):
@@ -23,6 +25,8 @@ class RowCounts(ManifestRecord):
     production: int
     # Of the training rows, those that have weight 0 or, where the config allows it, no target.
     unused: int = 0
+    # The rows that were read and failed data.where, if there is one.
+    left_out: int | None = Field(default=None, exclude_if=lambda count: count is None)
 
 
 class SourceFile(ManifestRecord):
@@ -138,10 +142,11 @@ class StoredDesign(ManifestRecord):
     is_ordered: bool
     groups: tuple[str, ...]
     response: Response | None
+    derived: tuple[Derived, ...] = Field((), exclude_if=lambda derived: not derived)
 
 
 class Manifest(ManifestRecord):
-    format_version: int = FORMAT_VERSION
+    format_version: int = PLAIN_FORMAT_VERSION
     origin: Literal["fitted", "imported"] = "fitted"
     settings: dict[str, Any]  # the config's keys that differ from their defaults, without any location
     config: dict[str, Any]  # all of its keys, for people and other tools

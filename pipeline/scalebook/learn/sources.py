@@ -10,10 +10,12 @@ import numpy as np
 
 from scalebook.config import PARTITIONS, Config, Partition, Reading, Split
 from scalebook.design.checks import checked
+from scalebook.design.derived import batch_formulas
 from scalebook.design.design import Response, target_use
 from scalebook.design.float32 import configured_readings
 from scalebook.design.levels import Coded, LevelInput, named_level, read_levels
 from scalebook.errors import ConfigError, DataError
+from scalebook.learn.formulas import condition_of, derived_columns
 from scalebook.learn.reuse import is_answered_by_part
 from scalebook.parallel.threads import Execution
 from scalebook.phrases import listed, quoted
@@ -21,6 +23,7 @@ from scalebook.sources import frames
 from scalebook.sources.batch import Batch
 from scalebook.sources.contract import Contract, Use
 from scalebook.sources.input import Input
+from scalebook.sources.names import folded
 from scalebook.sources.passes import over_batches, over_tasks
 from scalebook.sources.source import Part, unchanged
 from scalebook.sources.table import Table
@@ -63,11 +66,16 @@ class Sources:
         """`parts` has those of each key of [data]."""
         data, columns, rule = config.data, config.columns, config.split
         folds: tuple[tuple[str, Use], ...] = ((config.fold_column, "category"),) if config.fold_column else ()
-        raw = frozenset(() if assume_raw else (*columns.numeric, *filter(None, [columns.target])))
-        contract = Contract((*_uses(config), *folds, *columns_used(rule)), units=columns.units, raw=raw)
+        derived = batch_formulas(derived_columns(config))
+        ingredients = [name for formula in derived.values() for name in formula.ingredients]
+        raw = frozenset(
+            () if assume_raw else (*columns.numeric, *filter(None, [columns.target]), *ingredients)
+        )
+        contract = Contract(
+            (*_uses(config), *folds, *columns_used(rule)), units=columns.units, raw=raw, derived=derived
+        )
         if frame is not None:
-            table = frame if isinstance(frame, Table) else frames.as_table(frame, contract.names)
-            main = checked(Inputs.of_table(table, contract, data))
+            main = _opened_frame(frame, contract, config)
         elif data.source:
             # A part whose answers turn out to be in the cache is never opened.
             opens_later = is_answered_by_part(config, parts["source"])
@@ -76,7 +84,7 @@ class Sources:
             raise ConfigError("the config names no data", "Set data.source or, in Python, pass data=frame.")
         # Which features these rows must have is known only once constant columns are dropped.
         keys: tuple[tuple[str, Use], ...] = tuple((name, "key") for name in rule.key)
-        later = Contract((), (*_uses(config), *keys), columns.units, raw=raw)
+        later = Contract((), (*_uses(config), *keys), columns.units, raw=raw, derived=derived)
         apart = {role: _opened(parts[role], later, data) for role in PARTITIONS[1:] if getattr(data, role)}
         validation = apart.get("validation", Inputs([]))
         main_parts = parts["source"] if frame is None else []
@@ -180,6 +188,15 @@ class Sources:
 def _opened(parts: list[Part], contract: Contract, reading: Reading) -> Inputs:
     with unchanged(parts):
         return checked(Inputs.of_parts(parts, contract, reading))
+
+
+def _opened_frame(frame: Any, contract: Contract, config: Config) -> Inputs:
+    condition = condition_of(config)
+    # The condition may spell a feature's name in another way, and one header cannot be bound to both.
+    known = set(map(folded, contract.names))
+    tested = [name for name in (condition.columns if condition else ()) if folded(name) not in known]
+    table = frame if isinstance(frame, Table) else frames.as_table(frame, [*contract.names, *tested])
+    return checked(Inputs([Input(table, contract, config.data).keep_only(condition)]))
 
 
 def _names(rule: Split) -> list[str]:

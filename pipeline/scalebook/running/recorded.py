@@ -11,6 +11,7 @@ from scalebook.errors import ConfigError, DataError, InputOutputError, Integrity
 from scalebook.files.digest import Digests
 from scalebook.files.locations import Location, is_table_address, locate
 from scalebook.files.remote import Remote
+from scalebook.learn.formulas import chosen_by
 from scalebook.sources.file_source import FilePart, FileSource
 from scalebook.sources.opening import Opener, files_among
 from scalebook.sources.source import Part, Source, versions_of
@@ -63,7 +64,7 @@ def _parts_in(artifact: Artifact, folder: Location, stack: ExitStack) -> Recorde
         key = source.role, source.delta_version
         try:
             if key not in searched:
-                parts = _as_it_was(artifact, source, folder, stack).sound_parts()
+                parts = chosen_by(artifact.config, _as_it_was(artifact, source, folder, stack)).sound_parts()
                 searched[key] = {part.label: part for part in parts}
         except (InputOutputError, DataError) as error:
             raise _not_the_original(artifact, source, f"is gone: {error.problem}") from None

@@ -26,12 +26,16 @@ def numbers(batch: Batch, names: Sequence[str], out: Floats | None = None) -> tu
         # One comparison clears most columns: it fails for NaN, infinity and large values alike.
         is_plain = np.maximum(matrix[block].max(axis=1), -matrix[block].min(axis=1)) < limits.EXACT_INTEGERS
         for index in block.start + np.flatnonzero(~is_plain):
-            _check_large(batch, names[index], matrix[index])
+            if names[index] not in batch.derived:
+                _check_large(batch, names[index], matrix[index])
             gaps[index] = np.isnan(matrix[index]).any()
     return matrix, gaps
 
 
 def _read(batch: Batch, name: str, values: Floats) -> None:
+    if name in batch.derived:
+        values[:] = batch.derived[name](batch)
+        return
     series = batch.stored(name)
     # Picking rows is far quicker among numbers than among texts.
     if series.dtype == pl.String and (plain := batch.spelling.plain_numbers(series)) is not None:
@@ -124,8 +128,11 @@ def times(batch: Batch, name: str, in_utc: bool) -> Floats:
         naive = read["offset"].is_null().to_numpy()
         moments = read["wall"] - read["offset"] if in_utc else read["wall"]
     if in_utc:
-        remedy = "Write split.validation_from without an offset, or give the column a time zone."
+        remedy = "Write the time that it is compared with without an offset, or give the column a time zone."
         batch.flag(
-            name, naive & cells.is_not_null().to_numpy(), "has no time zone, but the split has", remedy
+            name,
+            naive & cells.is_not_null().to_numpy(),
+            "has no time zone, but is compared with a time that has",
+            remedy,
         )
     return moments.cast(pl.Float64).to_numpy()

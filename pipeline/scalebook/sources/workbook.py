@@ -71,6 +71,7 @@ class WorkbookTable(Table):
                 problem = f"{self.name}, row {place:,} has a value under no header: {quoted(strays[0])}"
                 raise DataError(problem, "Name that column, or clear the cell.")
         decimal = reading.decimal or ("," if reading.thousands == "." else ".")
+        numeric |= set(map(folded, contract.compared))
         cells = zip(*body, strict=True) if body else [()] * len(names)
         self._frame = pl.DataFrame(
             _column(header, column, decimal if folded(header) in numeric else None)

@@ -106,8 +106,9 @@ class PartPasses(ExitStack):
 
     def _key(self, topic: str, part: Part) -> str:
         content = part.content_key(self._digests()[part])
+        where = part.where.text if part.where else None
         # The label has the file's format in it, and the answers' messages name it.
-        return digest.of_value([self._settings, topic, content, part.label, dict(part.keys)])
+        return digest.of_value([self._settings, topic, content, part.label, dict(part.keys), where])
 
     def _cached(self, question: TaskQuestion[Answer]) -> dict[Part, int]:
         """The parts whose answers can be reused, each with their place in the spool."""

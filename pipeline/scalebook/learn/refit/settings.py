@@ -16,7 +16,8 @@ _IRRELEVANT: dict[str, Any] = {
     "store": True,
     "output": True,
     "drift": True,
-    "data": {"source", "validation", "production"},
+    # Each answer's key has the part of `where` that its own rows were tested by.
+    "data": {"source", "validation", "production", "where"},
     "model": {"penalty", "l1_ratio", "grid", "unpenalised"},
     # These move as a window does. Each answer records how they cut its own rows.
     "split": {"validation_from", "production_from"},
