@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import scalebook as sb
@@ -126,7 +126,7 @@ CHANGES = st.tuples(
 
 
 @pytest.mark.usefixtures("small_sample", "small_tasks")
-@settings(max_examples=10)
+@settings(max_examples=10, phases=[Phase.generate])  # Shrinking a history would take minutes.
 @given(st.sampled_from(list(DESIGNS)), st.lists(CHANGES, min_size=2, max_size=3), st.sampled_from([1, 3]))
 def test_any_history_of_windows_gives_the_cold_id(design, changes, workers):
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
@@ -391,14 +391,21 @@ def test_with_a_store_in_a_bucket(s3):
 
 @pytest.mark.parametrize(
     "split",
-    [{"method": "key", "key": "id"}, {"method": "time", "column": "hour", "validation_from": 110, "key": "id"}],
+    [
+        {"method": "key", "key": "id"},
+        {"method": "time", "column": "hour", "validation_from": 110, "key": "id"},
+    ],
 )
 def test_a_window_on_keys_reuses_its_days_but_another_test_of_rows_does_not(split):
     def window(first_day, of_rows, formula="mileage / age"):
         where = f"day BETWEEN '{date_of(first_day)}' AND '{date_of(first_day + 4)}' AND {of_rows}"
         columns = COLUMNS | {"numeric": ["age", "per_year"]}
         data = {"source": "in", "where": where}
-        return refit(config(data=data, split=split, derived={"per_year": formula}, columns=columns, model={"penalty": 1}))
+        return refit(
+            config(
+                data=data, split=split, derived={"per_year": formula}, columns=columns, model={"penalty": 1}
+            )
+        )
 
     deliver_days(6)
     assert window(0, "age > 25") == (5, 0)

@@ -15,8 +15,10 @@ import pyarrow.parquet as pq
 import pytest
 from driving import DAYS, assert_same_rows, fingerprints, prepared, put, read, rows_in, table_in
 
+import scalebook as sb
 from scalebook.errors import ConfigError, DataError, InputOutputError
 from scalebook.tables.addresses import table_at
+from support import fit, motor_job, policies
 from warehouses import warehouse_of
 
 lakes = pytest.mark.parametrize("warehouse", ["delta", "iceberg"], indirect=True)
@@ -133,6 +135,23 @@ def test_deletion_vectors_are_honoured(delta):
         put(table, frame[:1], ["day"], [changed])
     put(table, frame[:1], ["day"])
     assert_same_rows(delta.read("t"), frame)
+
+
+def test_a_job_on_a_plain_path_goes_on_when_the_table_gains_a_deletion_vector(delta):
+    rows, path = policies(60).with_columns(day=pl.col("id") // 30), str(delta.folder / "t")
+    delta.write("t", rows, ["day"], configuration={"delta.enableDeletionVectors": "true"})
+    scaler = fit(rows, numeric=["age"])
+    sb.transform(scaler, path, "out")
+    mask_first_row(delta, {"day": "1"})
+    sb.transform(scaler, path, "out")
+    assert sorted(pl.read_parquet("out")["id"]) == [*range(30), *range(31, 60)]
+    sb.fit(motor_job(path), store="store")
+    assert sb.Store("store").verify(recompute=True)["recomputed"][0]["result"] == "the same to the bit"
+    with pytest.raises(sb.DataError, match="Name the whole table, as delta:"):
+        sb.transform(scaler, f"{path}/day=1", "day.parquet")
+    delta.write("t", rows, ["day"])
+    sb.transform(scaler, path, "out")
+    assert sorted(pl.read_parquet("out")["id"]) == list(range(60))
 
 
 def test_partitions_that_deltalake_wrote_are_replaced(delta):

@@ -82,7 +82,10 @@ def _moved_steps(stored: Artifact, derived: Artifact, tolerance: float) -> list[
     pairs = zip(stored.design.features, derived.design.features, strict=False)
     moved = [a.name for a, b in pairs if not same(asdict(a.value), asdict(b.value), b.scale)]
     meanings = [
-        {one.column: (one.levels, one.aliases, one.missing, one.unseen) for one in side.design.categories}
+        {
+            category.column: (category.levels, category.aliases, category.missing, category.unseen)
+            for category in side.design.categories
+        }
         for side in (stored, derived)
     ]
     return moved + [column for column in meanings[0] if meanings[0][column] != meanings[1].get(column)]

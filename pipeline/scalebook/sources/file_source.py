@@ -25,6 +25,7 @@ from scalebook.sources.formats import open_table
 from scalebook.sources.input import Input
 from scalebook.sources.scan import Scan, scan
 from scalebook.sources.source import Part, Partition, Source
+from scalebook.tables.partitions import split_partition
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,7 +159,10 @@ class FileSource(Source):
     def has_lost(self, origin: str) -> bool:
         # A Delta table keeps the files that it no longer lists.
         was_searched_for = any(searched.matches(origin) for searched in self.scans)
-        return was_searched_for or is_gone(origin)
+        # It may also have been read partition by partition, as it is while it has deletion vectors.
+        table = split_partition(origin)[0]
+        was_this_table = any(table == f"delta:{searched.real_root}" for searched in self.scans)
+        return was_searched_for or was_this_table or is_gone(origin)
 
 
 def is_gone(origin: str) -> bool:

@@ -174,9 +174,9 @@ class TableSource(Source):
         return True
 
     def has_lost(self, origin: str) -> bool:
-        if split_partition(origin)[0] == self.address:
-            return True
-        return is_gone(origin)
+        # A Delta table may have been read file by file, through its plain path.
+        is_own_file = self.place is not None and origin.startswith(f"{self.place}/")
+        return is_own_file or split_partition(origin)[0] == self.address or is_gone(origin)
 
     def emptiness(self) -> ScalebookError:
         return InputOutputError(f"{self.label} has no rows", "Check the address, or wait for the data.")
