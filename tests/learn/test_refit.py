@@ -391,14 +391,21 @@ def test_with_a_store_in_a_bucket(s3):
 
 @pytest.mark.parametrize(
     "split",
-    [{"method": "key", "key": "id"}, {"method": "time", "column": "hour", "validation_from": 110, "key": "id"}],
+    [
+        {"method": "key", "key": "id"},
+        {"method": "time", "column": "hour", "validation_from": 110, "key": "id"},
+    ],
 )
 def test_a_window_on_keys_reuses_its_days_but_another_test_of_rows_does_not(split):
     def window(first_day, of_rows, formula="mileage / age"):
         where = f"day BETWEEN '{date_of(first_day)}' AND '{date_of(first_day + 4)}' AND {of_rows}"
         columns = COLUMNS | {"numeric": ["age", "per_year"]}
         data = {"source": "in", "where": where}
-        return refit(config(data=data, split=split, derived={"per_year": formula}, columns=columns, model={"penalty": 1}))
+        return refit(
+            config(
+                data=data, split=split, derived={"per_year": formula}, columns=columns, model={"penalty": 1}
+            )
+        )
 
     deliver_days(6)
     assert window(0, "age > 25") == (5, 0)
