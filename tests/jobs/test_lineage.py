@@ -154,3 +154,20 @@ def test_data_sets_have_the_names_that_the_client_gives_them(cli, events, monkey
     monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_NAME", "dummy")
     expected = dataset.ABFSS("lake", "dummy", "in/a.csv")
     assert lineage._data_set(locate("az://lake/in/a.csv")) == (expected.get_namespace(), expected.get_name())
+
+
+@pytest.mark.parametrize(
+    ("address", "namespace", "name"),
+    [
+        (
+            "postgresql://ann@db:5432/shop?table=public.a%20b&sslmode=require",
+            "postgres://db:5432",
+            "shop.public.a b",
+        ),
+        ("delta:s3://lake/priced", "s3://lake", "priced"),
+        ("iceberg:lake/motor.priced", "iceberg://lake", "motor.priced"),
+        ("duckdb:/data/w.duckdb?table=priced", "duckdb:///data/w.duckdb", "priced"),
+    ],
+)
+def test_a_table_is_a_data_set(address, namespace, name):
+    assert lineage._data_set(address) == (namespace, name)

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -94,6 +95,29 @@ def test_trace_and_verify_go_by_the_rows(warehouse, model, cli):
     assert "written again" in "".join(night(model, warehouse)["warnings"])
     assert_frame_equal(issued(warehouse), before, check_exact=True)
     cli("verify", "--outputs", "--store", "store")
+
+
+@pytest.mark.parametrize(("expired", "edited"), [("a", 4500), ("late", 107)])
+def test_an_edited_row_is_restored_beside_the_rows_of_an_expired_file(duck, model, expired, edited):
+    deliver(1)
+    night(model, duck)
+    write("in/day=1/late.parquet", policies(5, 900))
+    night(model, duck)
+    before = issued(duck)
+    Path(f"in/day=1/{expired}.parquet").unlink()
+    duck.update("priced", "prediction", 0.5, f"id = {edited}")
+    night(model, duck)
+    assert_frame_equal(issued(duck), before, check_exact=True)
+
+
+def test_overlapping_jobs_take_turns(model):
+    with warehouse_of("delta", "lake") as warehouse, ThreadPoolExecutor(4) as threads:
+        deliver(1, 2, 3)
+        results = threads.map(
+            lambda source: night(model, warehouse, source), ["in/day=1", "in", "in/day=3", "in"]
+        )
+        assert sum(result["partitions"]["written"] for result in results) == 3
+        assert issued(warehouse)["id"].to_list() == list(range(100, 400))
 
 
 def test_damage_to_expired_rows_is_never_passed_as_sound(duck, model, cli):

@@ -150,6 +150,15 @@ def test_a_password_is_refused_and_recorded_nowhere(model, cli):
         assert "hunter2" not in ran.out + ran.err + str(ledger())
 
 
+def test_constants_and_coefficients_come_from_tables(cli):
+    with warehouse_of("duckdb", "warehouse") as warehouse:
+        warehouse.write("scales", pl.DataFrame({"feature": ["age"], "center": [40.0], "scale": [8.0]}))
+        warehouse.write("terms", pl.DataFrame({"term": ["(Intercept)", "age"], "estimate": [100.0, 4.0]}))
+        cli("import", warehouse.address("scales"), "--store", "store")
+        cli("attach", "scales@latest", warehouse.address("terms"), "--store", "store")
+    assert sb.load("scales@latest", store="store").predict_record({"age": 56}) == 108
+
+
 def stream_of(rows):
     table = rows.to_arrow()
     return pa.RecordBatchReader.from_batches(table.schema, table.to_batches(7))

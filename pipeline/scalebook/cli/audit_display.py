@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from scalebook.cli import score_display
 from scalebook.cli.display import MOST_FEATURES, MOST_SOURCES, constants
 from scalebook.cli.layout import formatted, heading, pairs, table
+from scalebook.files.locations import is_table_address
 from scalebook.phrases import counted, figure, listed, printable
 from scalebook.reports import facts
 from scalebook.results import DiffResult, Json, LogResult, PromoteResult, TraceResult, VerifyResult
@@ -99,7 +100,10 @@ def log(data: LogResult) -> None:
 
 def _traced_job(data: TraceResult) -> Iterator[tuple[str, str]]:
     job = data["job"]
-    yield "File", f"{data['file']['path']}, SHA-256 {data['file']['sha256']}"
+    yield (
+        "Table" if is_table_address(data["file"]["path"]) else "File",
+        f"{data['file']['path']}, SHA-256 {data['file']['sha256']}",
+    )
     yield "Written as", data["file"]["written_as"]
     yield "Job", _who(job)
     if job["outcome"] in ("unconfirmed", "failed"):
@@ -215,7 +219,7 @@ def _verified_store(data: VerifyResult) -> Iterator[tuple[str, str]]:
     for key, count in (data["signers"] or {}).items():
         yield "Signed", f"{count:,} by the trusted key {key[:12]}"
     if "outputs" in data:
-        yield "Outputs", f"{counted(data['outputs'], 'file')}, as issued"
+        yield "Outputs", f"{data['outputs']:,}, as issued"
     if data["head_found_at"]:
         yield "Earlier head", f"found at entry {data['head_found_at']}; nothing up to it has changed"
     for artifact_id in data["unrecorded"]:

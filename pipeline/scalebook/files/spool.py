@@ -74,8 +74,9 @@ class Spool(Generic[Item]):
         assert self._file is not None
         pickled, start, sizes = self._spilled[index - len(self._kept)]
         buffers = [pa.allocate_buffer(size) for size in sizes]
-        for buffer in buffers:
-            # Reading at an offset needs no lock, so threads do not wait for each other.
-            start += os.preadv(self._file.fileno(), [buffer], start)
+        with self._lock:
+            self._file.seek(start)
+            for buffer in buffers:
+                self._file.readinto(buffer)  # type: ignore[attr-defined]
         item: Item = pickle.loads(pickled, buffers=buffers)
         return item

@@ -12,7 +12,7 @@ from scalebook.running.job import ArtifactArgument, Job, artifact_files, input_f
 from scalebook.running.lineage import Flow
 from scalebook.running.new_artifact import ArtifactCopy, check_destination, publish_artifact
 from scalebook.running.request import scores_on
-from scalebook.sources.opening import files_among
+from scalebook.sources.opening import data_sets_among, files_among
 from scalebook.store.events import Acceptance, Made
 
 
@@ -40,10 +40,8 @@ def attach(
     with Job.of("attach", options) as job:
         parent, accept = job.load(artifact), options.get("accept", False)
         target = locate(output) if output else None
-        check_destination(
-            job, target, [*artifact_files(artifact), locate(coefficients), *files_among([data])]
-        )
-        job.begin(Flow([locate(coefficients)], {target: {}} if target else {}))
+        check_destination(job, target, [*artifact_files(artifact), *files_among([coefficients, data])])
+        job.begin(Flow(data_sets_among([coefficients]), {target: {}} if target else {}))
         estimates = estimates_in(job, parent, os.fspath(coefficients), job.reading())
         child = parent.with_coefficients(estimates, absent_as_zero=absent_as_zero, link=link, offset=offset)
         if data is None:

@@ -17,6 +17,7 @@ from scalebook.running.job import Job
 from scalebook.running.lineage import Flow
 from scalebook.running.named_numbers import named_numbers
 from scalebook.running.new_artifact import ArtifactCopy, check_destination, publish_artifact
+from scalebook.sources.opening import data_sets_among, files_among, stem_of
 from scalebook.store.events import Made
 
 
@@ -33,14 +34,13 @@ def import_constants(
 ) -> ArtifactResult:
     """The command `import`: make an artifact from a table with the columns feature, center and scale."""
     with Job.of("import", options) as job:
-        where = locate(constants)
         target = locate(output) if output else None
         path = os.fspath(constants)
-        check_destination(job, target, [where])
-        job.begin(Flow([where], {target: {}} if target else {}))
+        check_destination(job, target, files_among([path]))
+        job.begin(Flow(data_sets_among([path]), {target: {}} if target else {}))
         features, (center, scale) = named_numbers(job, path, "feature", ["center", "scale"], job.reading())
         source = SourceFile(role="constants", location=path, sha256=job.inputs[0].sha256)
-        name = name or where.name.partition(".")[0].replace("@", "-")
+        name = name or stem_of(path).replace("@", "-")
         artifact = imported(name, features, center, scale, source, missing=missing)
         return publish_artifact(job, artifact, target, Made())
 

@@ -4,7 +4,6 @@ import os
 import re
 from pathlib import Path
 from typing import Annotated, Unpack, cast
-from urllib.parse import unquote
 
 from scalebook.drafting.draft import draft_for
 from scalebook.drafting.text import config_text
@@ -14,6 +13,7 @@ from scalebook.files.staging import write_file
 from scalebook.options import ApplyOptions, Flag, ReadingOptions, argument, output_flag, verb
 from scalebook.results import InitResult
 from scalebook.running.job import Job
+from scalebook.sources.opening import stem_of
 from scalebook.tables.addresses import table_at
 
 
@@ -34,8 +34,8 @@ def init(
             )
         parts = job.opener().addresses([os.fspath(data)]).sound_parts()
         draft = draft_for(parts, os.fspath(data), target, job.reading())
-        name, source = _name_and_source(os.fspath(data), path)
-        text = config_text(draft, name, source)
+        name = re.sub(r"\W+", "-", stem_of(os.fspath(data))).strip("-").lower() or "data"
+        text = config_text(draft, name, _as_source(os.fspath(data), path))
         for warning in draft.warnings:
             job.warn(warning)
         if path:
@@ -43,16 +43,13 @@ def init(
         return job.result(InitResult, {"config": text})
 
 
-def _name_and_source(data: str, config: Path | None) -> tuple[str, str]:
+def _as_source(data: str, config: Path | None) -> str:
     """A config's paths are relative to its own folder, which is not known when it is only printed."""
     if is_table_address(data):
-        source = table_at(data, Path()).address
-        stem = re.split(r"[/.=]", unquote(source.partition("&")[0]))[-1]
-    else:
-        where = locate(data)
-        source, stem = str(where), where.name.partition(".")[0]
-        if isinstance(where, Path):
-            source = os.path.abspath(where)
-            if config:
-                source = Path(os.path.relpath(source, config.resolve().parent)).as_posix()
-    return re.sub(r"\W+", "-", stem).strip("-").lower() or "data", source
+        return table_at(data, Path()).address
+    where = locate(data)
+    if not isinstance(where, Path):
+        return str(where)
+    if config is None:
+        return os.path.abspath(where)
+    return Path(os.path.relpath(os.path.abspath(where), config.resolve().parent)).as_posix()

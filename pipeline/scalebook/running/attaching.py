@@ -21,7 +21,6 @@ from scalebook.running.named_numbers import named_numbers
 from scalebook.scoring.scores import Scorer
 from scalebook.sources.batch import Batch
 from scalebook.sources.contract import Contract
-from scalebook.sources.file_source import FileSource
 from scalebook.sources.names import bind, folded
 from scalebook.sources.source import as_one_partition
 from scalebook.sources.tasks import Inputs
@@ -34,7 +33,7 @@ _ESTIMATE_HEADERS = ("estimate", "coef", "coef.", "coefficient", "s0", "s1", "x"
 def estimates_in(job: Job, parent: Artifact, path: str, reading: Reading) -> dict[str, float]:
     reading = reading.overridden(totals_row="keep")  # A feature may well be called "total".
     contract = Contract((), tuple((name, "category") for name in (*_TERM_HEADERS, *_ESTIMATE_HEADERS)))
-    (opened,) = Inputs.of_parts(FileSource([path]).sound_parts()[:1], contract, reading).inputs
+    (opened,) = Inputs.of_parts(job.opener().addresses([path]).sound_parts()[:1], contract, reading).inputs
     headers = set(map(folded, opened.schema))
     key = next((name for name in _TERM_HEADERS if folded(name) in headers), "term")
     column = next((name for name in _ESTIMATE_HEADERS if folded(name) in headers), "estimate")

@@ -14,7 +14,6 @@ from scalebook.phrases import listed
 from scalebook.running.job import Job, input_file
 from scalebook.sources import values
 from scalebook.sources.contract import Contract, Use
-from scalebook.sources.file_source import FileSource
 from scalebook.sources.source import unchanged
 from scalebook.sources.table import mentions
 from scalebook.sources.tasks import Inputs, batches
@@ -25,7 +24,7 @@ def named_numbers(
 ) -> tuple[list[str], Floats]:
     """A number that is missing is NaN."""
     uses: list[tuple[str, Use]] = [(key, "category"), *((column, "number") for column in columns)]
-    files = FileSource([path]).sound_parts()
+    files = job.opener().addresses([path]).sound_parts()
     names = list[str]()
     parts = [np.empty((len(columns), 0))]
     with unchanged(files):

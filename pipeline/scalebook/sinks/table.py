@@ -71,7 +71,8 @@ class TableSink(Sink):
         super().__init__(digests=Digests(self._cached), data_set=table.address, rename=self._name_for)
         self._spool, self._opened = stack.enter_context(Spool[Any](MEMORY)), stack.enter_context(ExitStack())
         self._drafts: dict[tuple[Part, Maker], TableDraft] = {}
-        self._contents: tuple[bytes | None, bytes | None] | None = None  # of the records, when last read
+        self._stored: bytes | None = None  # the record, as the store has it
+        self._has_looked = False
         self.is_dry = job is None
 
     def _name_for(self, inner: str) -> str:
@@ -85,27 +86,27 @@ class TableSink(Sink):
 
     @contextmanager
     def turn(self) -> Iterator[None]:
+        """The table and its record agree only in a job's turn, so that is when they are read."""
         if self.is_dry:
+            self._read()
             yield
             return
         with self._staging.turn(self._files.folder, "table", self._warn):
-            # Only in its turn can a job know that whoever announced a commit is not still at it.
-            if self._files.get(TableFiles.NEXT) is not None:
-                self._contents = None
-                record = self._read().dropped or self._state.record
+            if self._read():
+                record = self._state.dropped or self._state.record
                 self._files.settle(record)
                 self._archive.end_publishing(str(record.job))
-                self._contents = record.to_bytes(), None
+                self._stored = record.to_bytes()
             yield
 
     def issued(self) -> Issued:
-        return self._read().record
+        return self._state.record
 
-    def _read(self) -> TableState:
-        """The table is looked at again only if another job has been at it. A commit notices other writers."""
+    def _read(self) -> bool:
+        """Look at the table again if another job has been at it. True if that job left its work unsettled."""
         current, announced = self._files.get(TableFiles.CURRENT), self._files.get(TableFiles.NEXT)
-        if (current, announced) == self._contents:
-            return self._state
+        if self._has_looked and current == self._stored and announced is None:
+            return False
         record, workers = self._files.parse(current), self.digests.workers
         successor = None if announced is None else self._files.parse(announced)
         keys = next((known.keys for known in (record, successor) if known and known.parts), self._keys)
@@ -114,8 +115,8 @@ class TableSink(Sink):
         if successor:
             record = after_a_stopped_job(record, successor, snapshot, self._archive, workers)
         self._state = state_of(snapshot, record, self._files, workers, self._warn)
-        self._contents = current, announced
-        return self._state
+        self._stored, self._has_looked = current, True
+        return successor is not None
 
     def damage(self, name: str, file: IssuedFile) -> str | None:
         return self._state.damage.get(name)
@@ -146,7 +147,7 @@ class TableSink(Sink):
                 prepared = stack.enter_context(self._table.prepare(state.snapshot, change.change))
                 commit_rows, version = partial(change.commit, prepared), prepared.version
                 written |= change.touched
-            if drafts or after.to_bytes() != (self._contents or (None,))[0]:
+            if drafts or after.to_bytes() != self._stored:
                 after = after.but(job=self._job)
                 self._files.announce(after)
                 self._staging.commit = partial(self._publish, after, commit_rows)

@@ -1,6 +1,7 @@
 """Turn a plan's changes to parts into one change to a table's partitions."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -14,7 +15,7 @@ from scalebook.parallel.threads import in_order
 from scalebook.sinks.sink import Changes
 from scalebook.sinks.table_drafts import TableDraft, arrow_schema
 from scalebook.sinks.table_record import StoredPart, TableFiles, TableRecord
-from scalebook.sinks.table_rows import owned_rows
+from scalebook.sinks.table_rows import OwnedRows, owned_rows
 from scalebook.sinks.table_state import TableState
 from scalebook.sources.names import folded
 from scalebook.sources.row_digest import RowTotal, hashes_of
@@ -52,41 +53,62 @@ class TableChanger:
         """Gives the record with the parts' places, and the change. A value that does not fit stops it."""
         before, (schema, keys) = self.state.record, self._layout(drafts)
         staying = {name: part for name, part in before.parts.items() if name not in changes.removed}
-        added = self._placed(
-            drafts, schema, keys, {name for part in staying.values() for name in part.totals}
-        )
-        gaining = {partition for part in added.values() for partition in part.totals}
-        losing = {partition for name in changes.removed for partition in before.parts[name].totals}
+        added, spooled_hashes = self._hashed_drafts(drafts, schema, keys)
+        gaining = _partitions_of(added.values())
+        losing = _partitions_of(before.parts[name] for name in changes.removed)
         # Rows are only added unless some must go. Then each partition is replaced, with its rows that stay.
         deleted = gaining | losing if losing else set()
-        keeping = (
-            {name for part in staying.values() for name in part.totals} & deleted & self.state.present.keys()
+        keeping = _partitions_of(staying.values()) & deleted & self.state.present.keys()
+        kept_rows = [rows.of_parts(staying) for rows in self._owned(keeping).values()]
+        new_rows = [self._conformed(draft, schema) for draft in drafts.values()]
+        change = Change(
+            schema, keys, deleted, gaining | keeping, chain(*kept_rows, *new_rows), changes.artifact
         )
-        owned = (
-            owned_rows(self.state.snapshot, keeping, before, self.files, self.spool)
-            if self.state.snapshot
-            else {}
-        )
-        rows = chain(
-            *(partition.of_parts(staying) for partition in owned.values()),
-            *(self._conformed(draft, schema) for draft in drafts.values()),
-        )
-        change = Change(schema, keys, deleted, gaining | keeping, rows, changes.artifact)
-        damaged = {
-            name for part in staying.keys() & self.state.damage.keys() for name in staying[part].totals
-        }
-        digests = {
-            name: {"sha256": RowTotal.over(part.totals.values()).sha256} for name, part in added.items()
-        }
+
+        files = dict(after.files)
+        for name, part in added.items():
+            files[name] = files[name].model_copy(
+                update={"sha256": RowTotal.over(part.totals.values()).sha256}
+            )
+        untouched = after.fingerprints.keys() - gaining - losing
         record = after.but(
             keys=keys,
-            parts=staying | added,
-            files=after.files | {name: after.files[name].model_copy(update=digests[name]) for name in added},
-            fingerprints={
-                name: text for name, text in after.fingerprints.items() if name not in gaining | losing
-            },
+            parts=self._told_apart(staying | added, spooled_hashes),
+            files=files,
+            fingerprints={partition: after.fingerprints[partition] for partition in sorted(untouched)},
         )
+        damaged = _partitions_of(staying[name] for name in staying.keys() & self.state.damage.keys())
         return record, TableChange(change, damaged)
+
+    def _owned(self, partitions: Collection[str]) -> dict[str, OwnedRows]:
+        if self.state.snapshot is None:
+            return {}
+        return owned_rows(self.state.snapshot, partitions, self.state.record, self.files, self.spool)
+
+    def _told_apart(
+        self, parts: Mapping[str, StoredPart], spooled_hashes: Mapping[str, Sequence[int]]
+    ) -> dict[str, StoredPart]:
+        """From the time that a part shares a partition, the store has the hashes of its rows."""
+        sharers = Counter(partition for part in parts.values() for partition in part.totals)
+        lacking = [
+            name
+            for name, part in parts.items()
+            if part.hashes is None and any(sharers[partition] > 1 for partition in part.totals)
+        ]
+        # A part that stays has had its partitions to itself until now.
+        alone = _partitions_of(parts[name] for name in lacking if name not in spooled_hashes)
+        owned = self._owned(alone & self.state.present.keys())
+        told_apart = dict(parts)
+        for name in lacking:
+            if name in spooled_hashes:
+                hashes = list(map(self.spool.get, spooled_hashes[name]))
+            else:
+                hashes = [
+                    owned[partition].hashes[:, 0] for partition in parts[name].totals if partition in owned
+                ]
+            sha256 = self.files.add_hashes(np.concatenate([np.empty(0, np.uint64), *hashes]))
+            told_apart[name] = StoredPart(totals=parts[name].totals, hashes=sha256)
+        return told_apart
 
     def _layout(self, drafts: Mapping[str, TableDraft]) -> tuple[Schema, tuple[str, ...]]:
         """The table's schema and its keys."""
@@ -102,25 +124,18 @@ class TableChanger:
     def _conformed(self, draft: TableDraft, schema: Schema) -> Iterator[Rows]:
         return (conformed(rows, schema, self.table.address) for rows in draft.rows or ())
 
-    def _placed(
-        self, drafts: Mapping[str, TableDraft], schema: Schema, keys: Sequence[str], occupied: set[str]
-    ) -> dict[str, StoredPart]:
-        """Each draft's totals by partition. One that shares a partition leaves its hashes in the store."""
+    def _hashed_drafts(
+        self, drafts: Mapping[str, TableDraft], schema: Schema, keys: Sequence[str]
+    ) -> tuple[dict[str, StoredPart], dict[str, list[int]]]:
+        """Each draft's totals by partition, and the places of its rows' hashes in the spool."""
         totals: dict[str, dict[str, RowTotal]] = {name: {} for name in drafts}
-        hashes: dict[str, list[int]] = {name: [] for name in drafts}  # their places in the spool
+        hashes: dict[str, list[int]] = {name: [] for name in drafts}
         runs = ((name, draft, place) for name, draft in drafts.items() for place, _ in draft.runs)
         with in_order(partial(self._hashed, schema, keys), runs, self.workers) as results:
             for name, partition, total, place in chain.from_iterable(results):
                 totals[name][partition] = totals[name].get(partition, RowTotal()).merge(total)
                 hashes[name].append(place)
-        placed = {}
-        for name in drafts:
-            sha256 = None
-            if occupied & totals[name].keys():
-                sha256 = self.files.add_hashes(np.concatenate(list(map(self.spool.get, hashes[name]))))
-            placed[name] = StoredPart(totals=totals[name], hashes=sha256)
-            occupied.update(totals[name])
-        return placed
+        return {name: StoredPart(totals=totals[name]) for name in drafts}, hashes
 
     def _hashed(
         self, schema: Schema, keys: Sequence[str], run: tuple[str, TableDraft, int]
@@ -134,3 +149,7 @@ class TableChanger:
             hashes = hashes_of(rows)
             results.append((name, partition, RowTotal.of(hashes), self.spool.append(hashes[:, 0].copy())))
         return results
+
+
+def _partitions_of(parts: Iterable[StoredPart]) -> set[str]:
+    return {partition for part in parts for partition in part.totals}

@@ -28,8 +28,7 @@ class StoredPart(Record):
     """Where the rows of an issued file are."""
 
     totals: dict[str, RowTotal]  # by the table's partitions
-    # The digest of the file of its rows' hashes. A part that came to empty partitions needs none, since its
-    # rows are those that no other part claims.
+    # The digest of the file of its rows' hashes. A part that has its partitions to itself needs none.
     hashes: str | None = None
 
 

@@ -65,20 +65,17 @@ def owned_rows(
 
 def _owners(hashes: RowHashes, claims: Mapping[str, str | None], files: TableFiles) -> pl.Series:
     """Equal rows may be in several parts, so each claim is for one occurrence of a hash."""
-    occurrence = pl.int_range(pl.len()).over("hash").alias("occurrence")
     owners = pl.Enum(list(claims))
-    claimed = [
-        pl.DataFrame({"hash": files.hashes(sha256)}).with_columns(owner=pl.lit(name, owners))
+    if None in claims.values():
+        (only_part,) = claims
+        return pl.repeat(only_part, len(hashes), dtype=owners, eager=True)
+    claimed = pl.concat(
+        pl.DataFrame({"hash": files.hashes(str(sha256))}).with_columns(owner=pl.lit(name, owners))
         for name, sha256 in claims.items()
-        if sha256
-    ]
-    no_claims = pl.DataFrame(schema={"hash": pl.UInt64, "owner": owners})
+    )
+    occurrence = pl.int_range(pl.len()).over("hash").alias("occurrence")
     rows = pl.DataFrame({"hash": hashes[:, 0]}).with_columns(occurrence)
     matched = rows.join(
-        pl.concat([no_claims, *claimed]).with_columns(occurrence),
-        on=["hash", "occurrence"],
-        how="left",
-        maintain_order="left",
-    )["owner"]
-    of_the_rest = next((name for name, sha256 in claims.items() if not sha256), None)
-    return matched if of_the_rest is None else matched.fill_null(of_the_rest)
+        claimed.with_columns(occurrence), ["hash", "occurrence"], "left", maintain_order="left"
+    )
+    return matched["owner"]

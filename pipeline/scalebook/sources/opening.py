@@ -1,11 +1,13 @@
 """Choose the source for an address, or for a frame."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from scalebook.config import Reading
 from scalebook.errors import ConfigError, InputOutputError
@@ -86,3 +88,10 @@ def data_sets_among(inputs: Sequence[Any], folder: Location = Path()) -> list[Lo
     """For lineage: the places of files, and the full addresses of tables."""
     tables = [table_at(given, folder).address for given in inputs if is_table_address(given)]
     return [*files_among(inputs, folder), *tables]
+
+
+def stem_of(address: str) -> str:
+    """A table's own name, or a file's without its extensions."""
+    if is_table_address(address):
+        return re.split(r"[/.=]", unquote(table_at(address, Path()).address.partition("&")[0]))[-1]
+    return locate(address).name.partition(".")[0]
