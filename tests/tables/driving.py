@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 from scalebook.tables.addresses import table_at
 from scalebook.tables.casting import conformed
 from scalebook.tables.partitions import by_partition
-from scalebook.tables.stored import Change
+from scalebook.tables.stored import Replacement
 
 DAYS = pl.DataFrame({"day": [1, 1, 2, 2, 3], "id": [1, 2, 3, 4, 5], "x": [0.0, 1.5, 2.5, None, 4.5]})
 
@@ -24,7 +24,7 @@ def change_for(table, base, frame, keys=(), deleted=()):
     schema = base.schema if base else table.schema_for(wanted.schema)
     rows = conformed(wanted, schema, table.address)
     added_to = [name for name, _ in by_partition(rows, keys)]
-    return Change(schema, tuple(keys), deleted, added_to, iter([rows[:2], rows[2:]]), "abc123")
+    return Replacement(schema, tuple(keys), deleted, added_to, iter([rows[:2], rows[2:]]), "abc123")
 
 
 @contextmanager

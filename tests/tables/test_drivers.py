@@ -18,7 +18,7 @@ from polars.testing import assert_frame_equal
 from scalebook.errors import ConfigError, DataError, InputOutputError
 from scalebook.tables.addresses import table_at
 from scalebook.tables.partitions import by_partition
-from scalebook.tables.stored import RUN_ROWS, Change
+from scalebook.tables.stored import RUN_ROWS, Replacement
 
 
 def test_an_absent_table_has_no_snapshot_and_leaves_no_file(warehouse):
@@ -245,7 +245,7 @@ def test_one_table_is_written_while_another_is_read(warehouse):
     output = table_in(warehouse, "out")
     with table_in(warehouse, "in").snapshot() as source, output.snapshot() as base:
         rows = (rows for _, rows in source.read(None))
-        with output.prepare(base, Change(source.schema, (), [], [""], rows, "abc123")) as change:
+        with output.prepare(base, Replacement(source.schema, (), [], [""], rows, "abc123")) as change:
             change.commit()
     assert_same_rows(warehouse.read("out"), DAYS)
 
@@ -254,7 +254,9 @@ def test_rows_of_other_types_are_never_written(warehouse):
     warehouse.write("t", DAYS)
     table = table_in(warehouse)
     with table.snapshot() as base:
-        change = Change(base.schema, (), [], [""], iter([DAYS.with_columns(id=1.5).to_arrow()]), "abc123")
+        change = Replacement(
+            base.schema, (), [], [""], iter([DAYS.with_columns(id=1.5).to_arrow()]), "abc123"
+        )
         with pytest.raises(TypeError, match="not conformed"), table.prepare(base, change):
             pass
 
@@ -301,7 +303,7 @@ def test_long_tables_come_in_long_runs_and_in_order(warehouse, monkeypatch):
     monkeypatch.setattr("scalebook.tables.lakes._ROUND_BYTES", 2**16)
     rows, table = pa.table({"id": np.arange(300_000)}), table_in(warehouse)
     runs = [rows[start : start + 1000] for start in range(0, 100_000, 1000)] + [rows[100_000:]]
-    with table.prepare(None, Change(rows.schema, (), [], [""], iter(runs), "abc123")) as change:
+    with table.prepare(None, Replacement(rows.schema, (), [], [""], iter(runs), "abc123")) as change:
         change.commit()
     with table.snapshot() as snapshot:
         next(snapshot.read(None))  # A read that is abandoned does not spoil the next.

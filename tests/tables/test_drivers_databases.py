@@ -16,7 +16,7 @@ from driving import DAYS, assert_same_rows, fingerprints, prepared, put, read, t
 
 from scalebook.errors import ConfigError, DataError, InputOutputError
 from scalebook.tables.addresses import table_at
-from scalebook.tables.stored import Change
+from scalebook.tables.stored import Replacement
 from support import free_port
 from warehouses import warehouse_of
 
@@ -310,7 +310,9 @@ def test_duckdb_lets_go_of_the_rows_before_the_commit(duck, monkeypatch):
     monkeypatch.setattr("scalebook.tables.databases._INSERT_BYTES", 1)
     runs = (pl.DataFrame({"x": [1]}).to_arrow().take([0] * 50_000) for _ in range(10))
     before = pa.total_allocated_bytes()
-    with table_in(duck).prepare(None, Change(pa.schema({"x": pa.int64()}), (), [], [""], runs, "abc123")):
+    with table_in(duck).prepare(
+        None, Replacement(pa.schema({"x": pa.int64()}), (), [], [""], runs, "abc123")
+    ):
         assert pa.total_allocated_bytes() - before < 3 * 8 * 50_000
 
 

@@ -21,12 +21,12 @@ from scalebook.sources.names import folded
 from scalebook.sources.row_digest import RowTotal, hashes_of
 from scalebook.tables.casting import conformed
 from scalebook.tables.partitions import by_partition, check_keys
-from scalebook.tables.stored import Change, Prepared, Rows, Schema, StoredTable
+from scalebook.tables.stored import Prepared, Replacement, Rows, Schema, StoredTable
 
 
 @dataclass(frozen=True)
 class TableChange:
-    change: Change
+    change: Replacement
     damaged: Collection[str]  # partitions that keep the damage to a part that cannot be written again
 
     @property
@@ -61,7 +61,7 @@ class TableChanger:
         keeping = _partitions_of(staying.values()) & deleted & self.state.present.keys()
         kept_rows = [rows.of_parts(staying) for rows in self._owned(keeping).values()]
         new_rows = [self._conformed(draft, schema) for draft in drafts.values()]
-        change = Change(
+        change = Replacement(
             schema, keys, deleted, gaining | keeping, chain(*kept_rows, *new_rows), changes.artifact
         )
 

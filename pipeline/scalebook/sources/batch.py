@@ -23,7 +23,7 @@ class Fault:
     rows: Integers  # positions in the batch's frame
 
 
-class Formula(Protocol):
+class BatchFormula(Protocol):
     """Makes a derived column from a batch's own, and records the rows for which it cannot."""
 
     @property
@@ -49,7 +49,7 @@ class Batch:
     passed: tuple[PassedOver, ...] = ()
     # Columns of Float64 that are not in the frame. Each is decoded as it is used, and so is never held long.
     later: Mapping[str, Callable[[], pl.Series]] = field(default_factory=dict)
-    derived: Mapping[str, Formula] = field(default_factory=dict)  # These are read only as numbers.
+    derived: Mapping[str, BatchFormula] = field(default_factory=dict)  # These are read only as numbers.
 
     def __contains__(self, column: str) -> bool:
         if column in self.derived:

@@ -14,7 +14,7 @@ from scalebook import limits
 from scalebook.errors import DataError
 from scalebook.numerics.arrays import Integers
 from scalebook.phrases import quoted
-from scalebook.sources.handmade.dialect import ALIGNED, ALIGNED_CELL, Dialect
+from scalebook.sources.handmade.dialect import ALIGNED, ALIGNED_CELL, TextDialect
 
 _LF, _CR, _QUOTE = b'\n\r"'
 
@@ -50,7 +50,7 @@ def whole_lines(pieces: Iterable[bytes], name: str) -> Iterator[tuple[bytes, Int
         yield rest + b"\n", np.array([len(rest)]), line
 
 
-def blocks(pieces: Iterable[bytes], dialect: Dialect, name: str) -> Iterator[Block]:
+def blocks(pieces: Iterable[bytes], dialect: TextDialect, name: str) -> Iterator[Block]:
     """The records below the header."""
     strict, rest, rest_line = _StrictCutter(dialect, name), b"", 0
     for data, ends, line in whole_lines(pieces, name):
@@ -81,7 +81,7 @@ def blocks(pieces: Iterable[bytes], dialect: Dialect, name: str) -> Iterator[Blo
         raise strict.bad_quote(rest, rest_line)
 
 
-def _without_blanks(data: bytes, first_line: int, dialect: Dialect) -> Block:
+def _without_blanks(data: bytes, first_line: int, dialect: TextDialect) -> Block:
     """In a file of one column, a blank line is a missing value. In any other it is nothing."""
     texts = enumerate(data.split(b"\n")[:-1], first_line)
     kept = {line: text + b"\n" for line, text in texts if text.strip(b"\r") or len(dialect.names) == 1}
@@ -104,7 +104,7 @@ def _is_tidy(data: bytes, ends: Integers, separator: int) -> bool:
 class _StrictCutter:
     """For spaces around quotes, inch marks, and values of several lines."""
 
-    def __init__(self, dialect: Dialect, name: str) -> None:
+    def __init__(self, dialect: TextDialect, name: str) -> None:
         self._name, self._names, self._separator = name, dialect.names, dialect.separator.encode()
         self._dialect = dialect
         sep, inside = re.escape(self._separator), rb'[^"]*+(?:""[^"]*+)*+'

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from scalebook.errors import DataError, file_access, is_system_error
 from scalebook.files.locations import Location, open_input
 from scalebook.sources.names import refuse_duplicates
-from scalebook.sources.table import Chunk, Part, Selection, Table, loaded, recut
+from scalebook.sources.table import Chunk, NumberedRows, Selection, Table, loaded, recut
 
 _POLARS_PANICS_ON = re.compile(r"(^|[ <])(decimal256|\w+_interval|run_end_encoded|\w*list_view|\w+_union)\b")
 _LONG_COLUMN, _COLUMNS_AT_ONCE = 2**15, 7  # Columns of this many rows are decoded a few at a time.
@@ -201,7 +201,7 @@ class IpcTable(_ArrowFile):
             handle.seek(0)
             yield pa.ipc.open_file(handle) if is_file else pa.ipc.open_stream(handle)
 
-    def _parts(self, columns: list[str]) -> Iterator[Part]:
+    def _parts(self, columns: list[str]) -> Iterator[NumberedRows]:
         start = 1
         with self._open() as reader:
             is_file = isinstance(reader, pa.ipc.RecordBatchFileReader)

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from scalebook.numerics.arrays import Mask
-from scalebook.sources.batch import Batch, Formula
+from scalebook.sources.batch import Batch, BatchFormula
 
 Use = Literal["number", "category", "key", "time"]
 
@@ -22,7 +22,9 @@ class Contract:
     trains: Callable[[Batch], Mask] | None = None  # In a fit, only such rows show how numbers are spelled.
     # By column, the Float32 cells that are read as their shortest text, because that is the edge of a band.
     float32_readings: Mapping[str, Mapping[float, float]] = field(default_factory=dict)
-    derived: Mapping[str, Formula] = field(default_factory=dict)  # The input has their ingredients instead.
+    derived: Mapping[str, BatchFormula] = field(
+        default_factory=dict
+    )  # The input has their ingredients instead.
     compared: Collection[str] = ()  # other columns that a `where` condition may read as numbers
 
     def as_stored(self, uses: Iterable[tuple[str, Use]]) -> tuple[tuple[str, Use], ...]:

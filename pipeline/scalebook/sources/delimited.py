@@ -25,7 +25,7 @@ from scalebook.sources.handmade.dialect import ALIGNED, dialect_of
 from scalebook.sources.handmade.extent import blank, may_be_note
 from scalebook.sources.handmade.header import SEARCHED_ROWS
 from scalebook.sources.spelling import Spelling, as_text, marker_texts
-from scalebook.sources.table import SPREADSHEET_ERRORS, Chunk, Part, Selection, Table, recut
+from scalebook.sources.table import SPREADSHEET_ERRORS, Chunk, NumberedRows, Selection, Table, recut
 from scalebook.sources.text_file import decoded, undecodable, utf8_pieces
 
 _CACHED_BYTES = 2**19  # Arrow is quickest on this much at a time. A longer line takes the strict path.
@@ -70,7 +70,7 @@ class DelimitedTable(Table):
             )
         return [f"{line}\n" for line in text.removesuffix("\n").split("\n")]
 
-    def _parts(self, selection: Selection) -> Iterator[Part]:
+    def _parts(self, selection: Selection) -> Iterator[NumberedRows]:
         unparsed = blocks(self._pieces(), self.dialect, self.name)
         parse = partial(
             self._parsed, selection.numbers, selection.spelling.first_decimal if selection.numbers else None
@@ -79,7 +79,7 @@ class DelimitedTable(Table):
         with in_order(parse, unparsed, selection.workers) as parts:
             yield from parts
 
-    def _parsed(self, numbers: Collection[str], decimal: str | None, block: Block) -> Part:
+    def _parsed(self, numbers: Collection[str], decimal: str | None, block: Block) -> NumberedRows:
         """The quick path, and then the strict one, which keeps each cell's text and can name it."""
         with suppress(pa.ArrowInvalid):
             if numbers:
@@ -137,7 +137,7 @@ class DelimitedTable(Table):
             ),
         )
 
-    def _trimmed(self, table: Any, lines: Any) -> Part:
+    def _trimmed(self, table: Any, lines: Any) -> NumberedRows:
         """Without the unnamed columns at the end, and with null for an empty cell."""
         frame, named = from_arrow(table), len(self.schema)
         for number, extra in enumerate(frame.get_columns()[named:], named + 1):
@@ -148,7 +148,7 @@ class DelimitedTable(Table):
         frame = frame[:, :named] if frame.width > named else frame
         return frame.with_columns(pl.col(pl.String).replace("", None)), lines
 
-    def _with_notes(self, frame: pl.DataFrame, lines: Any, odd: dict[int, Any]) -> Part:
+    def _with_notes(self, frame: pl.DataFrame, lines: Any, odd: dict[int, Any]) -> NumberedRows:
         """A row of another width is refused, unless it is blank or may be a note below the table."""
         notes = {}
         for line, row in odd.items():

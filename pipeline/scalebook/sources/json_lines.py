@@ -28,7 +28,7 @@ from scalebook.phrases import quoted
 from scalebook.sources.blocks import whole_lines
 from scalebook.sources.columnar import from_arrow
 from scalebook.sources.names import folded
-from scalebook.sources.table import Chunk, Part, Selection, Table, recut
+from scalebook.sources.table import Chunk, NumberedRows, Selection, Table, recut
 from scalebook.sources.text_file import decoded, utf8_pieces
 
 # A column has the first of these types that holds all of its kinds of value. Any other column is text.
@@ -85,7 +85,7 @@ class JsonLinesTable(Table):
                 kinds.setdefault(key, set()).update([] if value is None else [_kind_of(value)])
         return kinds
 
-    def _part(self, keys: Sequence[str], block: _Block) -> Part:
+    def _part(self, keys: Sequence[str], block: _Block) -> NumberedRows:
         schema = pl.Schema({key: self.schema[key] for key in keys})
         table = _by_arrow(
             block, pl.DataFrame(schema=schema).to_arrow(compat_level=pl.CompatLevel.oldest()).schema

@@ -16,7 +16,7 @@ from scalebook.phrases import counted
 TAIL = 64
 SPREADSHEET_ERRORS = frozenset("#N/A #REF! #DIV/0! #VALUE! #NAME? #NUM! #NULL! #SPILL! #CALC!".split())  # noqa: SIM905
 LEFT_OUT = "left out"  # the kind of the rows that fail a `where` condition
-Part = tuple[pl.DataFrame, Integers]  # rows, and the line or row number of each
+NumberedRows = tuple[pl.DataFrame, Integers]  # rows, and the line or row number of each
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ def loaded(frame: pl.DataFrame, places: range | Integers, **facts: Any) -> Chunk
 
 
 def recut(
-    parts: Iterable[Part], rows: int, join: Callable[[list[pl.DataFrame]], pl.DataFrame] = pl.concat
+    parts: Iterable[NumberedRows], rows: int, join: Callable[[list[pl.DataFrame]], pl.DataFrame] = pl.concat
 ) -> Iterator[Chunk]:
     """Chunks of exactly `rows` rows, and a last one with the rest."""
     frames: list[pl.DataFrame] = []

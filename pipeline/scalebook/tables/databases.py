@@ -15,7 +15,7 @@ from scalebook.tables.casting import is_in_calendar
 from scalebook.tables.column_types import TEXT, Field
 from scalebook.tables.failures import raced
 from scalebook.tables.partitions import by_partition, check_keys, keys_of, partition_names
-from scalebook.tables.stored import RUN_ROWS, Change, Prepared, Rows, Schema, Snapshot, StoredTable
+from scalebook.tables.stored import RUN_ROWS, Prepared, Replacement, Rows, Schema, Snapshot, StoredTable
 
 _INSERT_BYTES = 2**26
 
@@ -29,7 +29,7 @@ def literal(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Column:
+class DatabaseColumn:
     field: Field  # as it is read
     declared: str  # its type in the database
     value: str  # SQL for its value, in a type that Arrow has too
@@ -62,21 +62,21 @@ class Transaction(ABC):
     def query(self, sql: str, in_order: bool = False) -> Iterator[Rows]: ...
 
     @abstractmethod
-    def columns(self) -> list[Column] | None:
+    def columns(self) -> list[DatabaseColumn] | None:
         """None if there is no such table."""
 
     @abstractmethod
     def is_view(self) -> bool: ...
 
     @abstractmethod
-    def row_hash(self, columns: Sequence[Column]) -> str:
+    def row_hash(self, columns: Sequence[DatabaseColumn]) -> str:
         """SQL for a 64-bit hash that is not linear in the columns, so that a sum notices a swap."""
 
     @abstractmethod
     def create(self, schema: Schema) -> None: ...
 
     @abstractmethod
-    def insert(self, rows: Rows, columns: Sequence[Column]) -> None: ...
+    def insert(self, rows: Rows, columns: Sequence[DatabaseColumn]) -> None: ...
 
     @abstractmethod
     def exclude_writers(self) -> None:
@@ -88,7 +88,9 @@ class Transaction(ABC):
 
 
 class DatabaseSnapshot(Snapshot):
-    def __init__(self, transaction: Transaction, columns: Sequence[Column], keys: Sequence[str]) -> None:
+    def __init__(
+        self, transaction: Transaction, columns: Sequence[DatabaseColumn], keys: Sequence[str]
+    ) -> None:
         self.transaction = transaction
         self.columns = {column.field.name: column for column in columns}
         self.schema = pa.schema([column.field for column in columns])
@@ -245,7 +247,7 @@ class DatabaseTable(StoredTable):
             yield None if columns is None else DatabaseSnapshot(transaction, columns, partition_by)
 
     @contextmanager
-    def prepare(self, base: Snapshot | None, change: Change) -> Iterator[Prepared]:
+    def prepare(self, base: Snapshot | None, change: Replacement) -> Iterator[Prepared]:
         assert base is None or isinstance(base, DatabaseSnapshot)
         check_keys(change.keys, change.schema, self.address)
         if base and base.transaction.is_view():

@@ -39,7 +39,7 @@ from scalebook.tables.lakes import (
     rounds_of_files,
 )
 from scalebook.tables.partitions import check_keys, keys_of
-from scalebook.tables.stored import RUN_ROWS, Change, Prepared, Rows, Schema, Snapshot, StoredTable
+from scalebook.tables.stored import RUN_ROWS, Prepared, Replacement, Rows, Schema, Snapshot, StoredTable
 
 _OWN_FILE = re.compile(r"part-\d+-[0-9a-f]{32}\.scalebook\.parquet")
 
@@ -85,7 +85,7 @@ class Delta(StoredTable):
         return new_schema(wanted, self.address, SIGNED | {pa.time64("us"): None})
 
     @contextmanager
-    def prepare(self, base: Snapshot | None, change: Change) -> Iterator[Prepared]:
+    def prepare(self, base: Snapshot | None, change: Replacement) -> Iterator[Prepared]:
         assert base is None or isinstance(base, DeltaSnapshot)
         self._check(base, change)
         now = time.time_ns() // 10**6
@@ -111,7 +111,7 @@ class Delta(StoredTable):
                 for file in unreferenced:
                     file.unlink(missing_ok=True)
 
-    def _check(self, base: Snapshot | None, change: Change) -> None:
+    def _check(self, base: Snapshot | None, change: Replacement) -> None:
         check_keys(change.keys, change.schema, self.address)
         if len(change.keys) == len(change.schema):
             raise ConfigError(f"{self.address} needs a column that is not a key", "Partition by fewer.")
@@ -130,7 +130,7 @@ class Delta(StoredTable):
                 "Choose an empty folder. Vacuuming a table deletes the files that are not part of it.",
             )
 
-    def _write_files(self, change: Change, now: int, written: list[Location]) -> list[Any]:
+    def _write_files(self, change: Replacement, now: int, written: list[Location]) -> list[Any]:
         write_id, numbers = uuid.uuid4().hex, count()
 
         def write(partition: str, rows: Rows, number: int) -> Any:
@@ -161,7 +161,7 @@ class Delta(StoredTable):
                 values[key] = text.replace(" ", "T").replace("+00:00", "Z")
         return values
 
-    def _commit(self, base: DeltaSnapshot | None, change: Change, actions: list[Any]) -> None:
+    def _commit(self, base: DeltaSnapshot | None, change: Replacement, actions: list[Any]) -> None:
         # A retry would commit on top of rows that the job has not seen.
         properties = CommitProperties({"scalebook_artifact": change.artifact}, max_commit_retries=0)
         keys = list(change.keys)

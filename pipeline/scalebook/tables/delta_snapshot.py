@@ -32,7 +32,7 @@ from scalebook.tables.lakes import (
     runs_of,
 )
 from scalebook.tables.partitions import partition_names
-from scalebook.tables.stored import Change, Rows, Schema
+from scalebook.tables.stored import Replacement, Rows, Schema
 
 _READABLE_FEATURES = {
     *("columnMapping", "deletionVectors", "timestampNtz", "typeWidening", "typeWidening-preview"),
@@ -151,7 +151,7 @@ class DeltaSnapshot(LakeSnapshot):
         mask = self._masks[str(self._locate(file.entry["path"]))].values
         return pa.concat_arrays([mask, pa.repeat(True, row_count - len(mask))])
 
-    def removals(self, change: Change, now: int) -> list[Any]:
+    def removals(self, change: Replacement, now: int) -> list[Any]:
         """The actions that delete the change's partitions, if scalebook can write to this table."""
         settings = [
             *self._settings,

@@ -25,7 +25,7 @@ from scalebook.tables.column_types import (
     text_field,
 )
 from scalebook.tables.databases import (
-    Column,
+    DatabaseColumn,
     DatabaseSnapshot,
     DatabaseTable,
     Transaction,
@@ -103,12 +103,20 @@ class _DuckDBTransaction(Transaction):
     def __init__(self, table: DuckDB, connection: Any) -> None:
         super().__init__(table)
         self._connection = connection
+        self._reader: Any = None
         # Without the database's name, a schema that is named as the file is would be ambiguous.
         database = identifier(self._fetch("SELECT current_database()")[0][0])
         self.quoted_schema = f"{database}.{identifier(table.schema_name)}"
 
+    def _end_read(self) -> None:
+        """DuckDB starts no query while the result of the last is open."""
+        if self._reader is not None:
+            self._reader.close()
+            self._reader = None
+
     def _fetch(self, sql: str) -> list[Any]:
         with _failures(self.table.address):
+            self._end_read()
             return list(self._connection.execute(sql).fetchall())
 
     def execute(self, sql: str) -> None:
@@ -116,7 +124,9 @@ class _DuckDBTransaction(Transaction):
 
     def query(self, sql: str, in_order: bool = False) -> Iterator[Rows]:
         with _failures(self.table.address):
-            for batch in self._connection.sql(sql).to_arrow_reader(RUN_ROWS // 2):
+            self._end_read()
+            self._reader = self._connection.sql(sql).to_arrow_reader(RUN_ROWS // 2)
+            for batch in self._reader:
                 yield pa.Table.from_batches([batch])
 
     def _make_room(self, column_count: int) -> None:
@@ -139,7 +149,7 @@ class _DuckDBTransaction(Transaction):
     def is_view(self) -> bool:
         return self._kind() == "VIEW"
 
-    def columns(self) -> list[Column] | None:
+    def columns(self) -> list[DatabaseColumn] | None:
         if self._kind() is None:
             return None
         nullable = [row[2] == "YES" for row in self._fetch(f"DESCRIBE {self.quoted_name}")]
@@ -148,7 +158,7 @@ class _DuckDBTransaction(Transaction):
             relation = self._connection.sql(f"FROM {self.quoted_name} LIMIT 0")
             return list(map(_column, relation.to_arrow_table().schema, relation.types, nullable))
 
-    def row_hash(self, columns: Sequence[Column]) -> str:
+    def row_hash(self, columns: Sequence[DatabaseColumn]) -> str:
         # hash() takes null and an empty list as the same, and may follow a text's collation.
         values = []
         for column in columns:
@@ -163,7 +173,7 @@ class _DuckDBTransaction(Transaction):
         columns = [f"{identifier(name)} {kind}" for name, kind in zip(schema.names, types, strict=True)]
         self.execute(f"CREATE TABLE {self.quoted_name} ({', '.join(columns)})")
 
-    def insert(self, rows: Rows, columns: Sequence[Column]) -> None:
+    def insert(self, rows: Rows, columns: Sequence[DatabaseColumn]) -> None:
         with _failures(self.table.address):
             # DuckDB holds what was registered until the commit. A spent stream no longer holds its rows.
             stream = pa.RecordBatchReader.from_batches(rows.schema, iter(rows.to_batches()))
@@ -182,7 +192,7 @@ class _DuckDBTransaction(Transaction):
             self.execute("COMMIT")
 
 
-def _column(field: Field, duckdb_type: Any, nullable: bool) -> Column:
+def _column(field: Field, duckdb_type: Any, nullable: bool) -> DatabaseColumn:
     name, declared = f"t.{identifier(field.name)}", str(duckdb_type)
     if duckdb_type.id in ("hugeint", "uhugeint"):  # as a sum in a view is
         read, value = pa.field(field.name, pa.decimal128(38, 0)), f"CAST({name} AS DECIMAL(38, 0))"
@@ -200,7 +210,7 @@ def _column(field: Field, duckdb_type: Any, nullable: bool) -> Column:
         if duckdb_type.id == "enum":
             pattern = one_of(duckdb_type.children[0][1])
         read, value = text_field(field.name, declared, pattern), f"CAST({name} AS VARCHAR)"
-    return Column(read.with_nullable(nullable), declared, value)
+    return DatabaseColumn(read.with_nullable(nullable), declared, value)
 
 
 def _is_shared(duckdb_type: Any) -> bool:

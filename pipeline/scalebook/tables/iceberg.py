@@ -32,7 +32,7 @@ from scalebook.tables.lakes import (
     rounds_of_files,
 )
 from scalebook.tables.partitions import check_keys
-from scalebook.tables.stored import Change, Prepared, Rows, Schema, Snapshot, StoredTable
+from scalebook.tables.stored import Prepared, Replacement, Rows, Schema, Snapshot, StoredTable
 
 _SHORT_INTEGERS = dict.fromkeys([pa.int8(), pa.int16(), pa.uint8()], pa.int32())
 
@@ -79,7 +79,7 @@ class Iceberg(StoredTable):
         return new_schema(wanted, self.address, SIGNED | _SHORT_INTEGERS)
 
     @contextmanager
-    def prepare(self, base: Snapshot | None, change: Change) -> Iterator[Prepared]:
+    def prepare(self, base: Snapshot | None, change: Replacement) -> Iterator[Prepared]:
         assert base is None or isinstance(base, IcebergSnapshot)
         if base:
             base.check_writable()
@@ -131,7 +131,7 @@ class Iceberg(StoredTable):
         table.metadata = table.metadata.model_copy(update={"properties": properties})
         return table.transaction()
 
-    def _creation(self, catalog: Any, change: Change) -> Any:
+    def _creation(self, catalog: Any, change: Replacement) -> Any:
         catalog.create_namespace_if_not_exists(self._identifier[:-1])
         transaction = catalog.create_table_transaction(self._identifier, change.schema)
         with transaction.update_spec() as spec:
@@ -139,7 +139,7 @@ class Iceberg(StoredTable):
                 spec.add_identity(key)
         return transaction
 
-    def _write_files(self, metadata: Any, io: Any, change: Change) -> Iterator[Any]:
+    def _write_files(self, metadata: Any, io: Any, change: Replacement) -> Iterator[Any]:
         schema, spec = metadata.schema(), metadata.spec()
         stored_schema = arrow_io.schema_to_pyarrow(schema, include_field_ids=False)
         write_id, numbers = uuid.uuid4(), count()

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from scalebook.errors import ConfigError
 from scalebook.phrases import listed
 from scalebook.tables.partitions import by_partition
-from scalebook.tables.stored import RUN_ROWS, Change, Rows, Snapshot
+from scalebook.tables.stored import RUN_ROWS, Replacement, Rows, Snapshot
 
 _ROUND_BYTES = 2**27
 _RUN_BYTES = 2**25
@@ -75,7 +75,7 @@ def runs_of(parquet: Any) -> Iterator[Any]:
     yield from parquet.iter_batches(min(RUN_ROWS, _RUN_BYTES // row_bytes))
 
 
-def rounds_of_files(change: Change) -> Iterator[dict[str, Rows]]:
+def rounds_of_files(change: Replacement) -> Iterator[dict[str, Rows]]:
     """The rows of the files to write, by partition. Each round is as much as may be held in memory."""
     held: dict[str, list[Rows]] = defaultdict(list)
     held_bytes = 0
@@ -95,7 +95,7 @@ def rounds_of_files(change: Change) -> Iterator[dict[str, Rows]]:
     yield files()
 
 
-def check_layout(base: Snapshot, change: Change, address: str) -> None:
+def check_layout(base: Snapshot, change: Replacement, address: str) -> None:
     if change.keys != base.keys:
         raise ConfigError(
             f"{address} is partitioned by {listed(base.keys) or 'nothing'}, "

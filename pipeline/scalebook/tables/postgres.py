@@ -24,7 +24,7 @@ from scalebook.tables.column_types import (
     text_field,
 )
 from scalebook.tables.databases import (
-    Column,
+    DatabaseColumn,
     DatabaseSnapshot,
     DatabaseTable,
     Transaction,
@@ -178,7 +178,7 @@ class _PostgresTransaction(Transaction):
     def is_view(self) -> bool:
         return self._kind() in ("v", "m")
 
-    def columns(self) -> list[Column] | None:
+    def columns(self) -> list[DatabaseColumn] | None:
         if self._kind() is None:
             return None
         described = self._fetch(_COLUMNS.format(table=literal(self.quoted_name)))
@@ -186,7 +186,7 @@ class _PostgresTransaction(Transaction):
         for name, nullable, declared, labels in described:
             field = self._field(name, declared, labels).with_nullable(nullable)
             value = f"t.{identifier(name)}"
-            columns.append(Column(field, declared, f"{value}::text" if field.type == TEXT else value))
+            columns.append(DatabaseColumn(field, declared, f"{value}::text" if field.type == TEXT else value))
         return columns
 
     def _field(self, name: str, declared: str, labels: list[str]) -> Field:
@@ -221,7 +221,7 @@ class _PostgresTransaction(Transaction):
         # The type follows the values only where it must, so that it is the same from day to day.
         return pa.decimal128(38, max(scale, min(_USUAL_SCALE, spare_digits)))
 
-    def row_hash(self, columns: Sequence[Column]) -> str:
+    def row_hash(self, columns: Sequence[DatabaseColumn]) -> str:
         # A row's binary form is exact, and is several times as quick to make as its text.
         row = f"record_send(ROW({', '.join(column.value for column in columns)}))"
         return f"('x' || encode(substr(sha256({row}), 1, 8), 'hex'))::bit(64)::bigint"
@@ -233,7 +233,7 @@ class _PostgresTransaction(Transaction):
         columns = [f"{identifier(field.name)} {_declaration(field.type)}" for field in schema]
         self.execute(f"CREATE TABLE {self.quoted_name} ({', '.join(columns)})")
 
-    def insert(self, rows: Rows, columns: Sequence[Column]) -> None:
+    def insert(self, rows: Rows, columns: Sequence[DatabaseColumn]) -> None:
         sent = pa.table({column.field.name: _as_sent(rows[column.field.name], column) for column in columns})
         with _failures(self.table.address):
             cursor = self._new_cursor()
@@ -253,7 +253,7 @@ def _declaration(arrow_type: ArrowType) -> str:
     return names[arrow_type]
 
 
-def _as_sent(values: Rows, column: Column) -> Rows:
+def _as_sent(values: Rows, column: DatabaseColumn) -> Rows:
     """The server takes the bytes as the column's binary form. For a UUID, that is not its text."""
     if column.declared == "uuid":
         return pl.Series(values).str.replace_all("-", "").str.decode("hex").to_arrow()

@@ -45,7 +45,7 @@ class Snapshot(ABC):
 
 
 @dataclass(frozen=True)
-class Change:
+class Replacement:
     """Delete some partitions and add rows. The rows are all in those partitions, unless none is deleted."""
 
     schema: Schema  # The rows have exactly this, which is the table's own if it exists.
@@ -82,7 +82,7 @@ class StoredTable(ABC):
         """What `read` would give of a table that was created for such rows."""
 
     @abstractmethod
-    def prepare(self, base: Snapshot | None, change: Change) -> AbstractContextManager[Prepared]:
+    def prepare(self, base: Snapshot | None, change: Replacement) -> AbstractContextManager[Prepared]:
         """Create the table if `base` is None. Leaving the block without a commit leaves it as it was.
 
         `base` is still open, and `change.rows` no longer reads from it. If another writer has changed one of

@@ -14,7 +14,7 @@ _Rows = list[tuple[list[str], int]]  # each with the number of the line on which
 
 
 @dataclass(frozen=True)
-class Dialect:
+class TextDialect:
     separator: str
     header_line: int  # on which the header ends
     titles: int  # the rows of text above it
@@ -22,7 +22,7 @@ class Dialect:
     width: int  # the fields in a row, with any empty ones at its end
 
 
-def dialect_of(head: list[str], wanted: Collection[str], name: str) -> Dialect:
+def dialect_of(head: list[str], wanted: Collection[str], name: str) -> TextDialect:
     declared = re.fullmatch(r'"?sep=([\t -!#-~])"?[,;\t|]*\s*', head[0], re.IGNORECASE)
     head = ["\n", *head[1:]] if declared else head
     separators = declared[1] if declared else ",;\t|"
@@ -50,7 +50,7 @@ def dialect_of(head: list[str], wanted: Collection[str], name: str) -> Dialect:
     widths = {len(row) for row in below if len(filled(row)) > 1 or len(names) == 1}
     padded = len(widths) == 1 and not any(filled(row[len(names) :]) for row in below)
     width = max(widths.pop(), len(names)) if padded else len(header)
-    return Dialect(separator, line, sum(bool(filled(row)) for row in above), tuple(names), width)
+    return TextDialect(separator, line, sum(bool(filled(row)) for row in above), tuple(names), width)
 
 
 def _has_row_names(header: list[str], below: list[list[str]], lines: list[str], separator: str) -> bool:
