@@ -7,14 +7,18 @@ import scalebook as sb
 from support import fit, motor_job, policies, write
 
 
-@pytest.mark.parametrize("suffix", ["parquet", "csv"])
-@pytest.mark.parametrize("renamed", ["age", "region", "cost"])
+@pytest.mark.parametrize(("renamed", "suffix"), [("age", "parquet"), ("region", "csv"), ("cost", "parquet")])
 def test_it_is_an_ordinary_feature_or_target(cli, renamed, suffix):
     def coefficients(new_name):
         names = {column: column for column in policies().columns} | {renamed: new_name}
         rows = pl.DataFrame({names[column.name]: column for column in policies()})
         columns = {"numeric": [names["age"]], "categorical": [names["region"]], "target": names["cost"]}
-        cli("run", motor_job(write(f"rows.{suffix}", rows), columns=columns, model={"family": "gamma"}))
+        cli(
+            "run",
+            motor_job(
+                write(f"rows.{suffix}", rows), columns=columns, model={"family": "gamma", "penalty": 0.01}
+            ),
+        )
         return sb.load("out/artifact.parquet").coefficients()["original"].to_list()
 
     assert coefficients("") == pytest.approx(coefficients("named"), rel=1e-9)

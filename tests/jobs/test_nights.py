@@ -435,9 +435,6 @@ def test_the_six_rules_hold(place, has_keys, request):
 
 @pytest.mark.parametrize("has_keys", [True, False], ids=["keys", "flat"])
 def test_the_six_rules_hold_in_a_table(warehouse, has_keys):
-    if warehouse.kind != "duckdb" or not has_keys:
-        require_everything()
+    require_everything()
     seen = run_nights(partial(TableNights, Path.cwd().resolve(), has_keys, warehouse=warehouse), 2)
-    assert "held" in seen or not os.environ.get(
-        "SCALEBOOK_TEST_EVERYTHING"
-    )  # Two histories may have no hold.
+    assert seen.keys() >= {"written", "held"}

@@ -26,8 +26,6 @@ def sha256_of_json(value):
 
 
 def cell_bytes(cell):
-    if cell is None:
-        return struct.pack("<Q", 0x7FF4_6E75_6C6C_0001)
     if isinstance(cell, float):
         return struct.pack("<d", float("nan") if cell != cell else cell)
     if isinstance(cell, str):
@@ -37,10 +35,11 @@ def cell_bytes(cell):
 
 @given(ROWS)
 def test_it_is_as_the_manual_says(rows):
-    of_names = struct.pack("<Q", int(sha256_of_json(sorted(SCHEMA))[:16], 16))
     sums = [0] * 4
     for row in rows:
-        cells = [cell_bytes(cell) for _, cell in sorted(zip(SCHEMA, row, strict=True))]
+        present = {name: cell for name, cell in sorted(zip(SCHEMA, row, strict=True)) if cell is not None}
+        of_names = struct.pack("<Q", sum(int(sha256_of_json(name)[:16], 16) for name in present) % 2**64)
+        cells = map(cell_bytes, present.values())
         numbers = struct.unpack("<4Q", hashlib.sha256(of_names + b"".join(cells)).digest())
         sums = [(total + number) % 2**64 for total, number in zip(sums, numbers, strict=True)]
     assert total_of(rows).sha256 == sha256_of_json([len(rows), *sums])

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -308,6 +309,17 @@ def test_a_scaled_table_keeps_its_keys_and_is_inverted_only_by_its_artifact(duck
         sb.transform(other, duck.address("scaled"), "raw.parquet", inverse=True)
 
 
+def test_where_chooses_the_rows_that_are_inverted(duck):
+    scalers = [fit(policies(300, seed), numeric=["age"]) for seed in (1, 2)]
+    for day, scaler in enumerate(scalers, 1):
+        deliver(day)
+        sb.transform(scaler, "in", duck.address("scaled"), store="store", keep_issued=True)
+    with pytest.raises(sb.DataError, match="was scaled by artifact"):
+        sb.transform(scalers[1], duck.address("scaled"), "raw.parquet", inverse=True)
+    sb.transform(scalers[1], duck.address("scaled"), "raw.parquet", inverse=True, where="day = '2'")
+    assert pl.read_parquet("raw.parquet")["age"].to_list() == pytest.approx(policies(100, 2)["age"].to_list())
+
+
 def test_files_and_days_can_come_one_job_at_a_time(duck, model):
     deliver(1, 2)
     night(model, duck, "in/day=1")
@@ -325,3 +337,53 @@ def test_a_delta_table_in_a_bucket(s3, model):
         assert result["partitions"]["written"] == written
     assert sb.evaluate(model, "delta:s3://lake/priced")["rows"] == 200
     assert sb.Store("s3://lake/store").verify(outputs=True)["outputs"] == 2
+
+
+def test_a_column_can_be_added_to_the_table(duck, model):
+    deliver(1)
+    write("in/day=1/b.parquet", policies(100, 7))
+    night(model, duck)
+    Path("in/day=1/a.parquet").unlink()
+    night(model, duck)
+    duck.sql("ALTER TABLE priced ADD COLUMN note VARCHAR")
+    write("in/day=1/b.parquet", policies(100, 7).with_columns(note=pl.lit("new")))
+    assert night(model, duck)["warnings"] == []
+    assert issued(duck)["note"].to_list() == [None] * 100 + ["new"] * 100
+    assert sb.Store("store").verify(outputs=True)["outputs"] == 1
+
+
+@pytest.mark.parametrize("edits_both", [False, True])
+def test_an_edited_row_whose_input_has_expired_is_never_dropped(duck, model, edits_both):
+    deliver(1)
+    write("in/day=1/b.parquet", policies(100, 7))
+    night(model, duck)
+    Path("in/day=1/a.parquet").unlink()
+    night(model, duck)
+    duck.update("priced", "prediction", 0.5, "id IN (100, 700)" if edits_both else "id = 100")
+    write("in/day=1/b.parquet", policies(100, 7).with_columns(pl.col("cost") + 1))
+    with pytest.raises(sb.IntegrityError, match="cannot be told apart") if edits_both else nullcontext():
+        night(model, duck)
+    assert (issued(duck).height, issued(duck)["prediction"][0]) == (200, 0.5)
+
+
+def test_a_job_that_forgets_its_keys_is_refused(model):
+    with warehouse_of("delta", "lake") as lake:
+        first, second = (policies(100, day).with_columns(day=day) for day in (1, 2))
+        lake.write(
+            "priced", model.predict(first).with_columns(scalebook_artifact=pl.lit("")).clear(), ["day"]
+        )
+        with pytest.raises(sb.ConfigError, match="Pass --partition-by day"):
+            night(model, lake, first)
+        night(model, lake, first, partition_by="day")
+        with pytest.raises(sb.ConfigError, match="by partitions of day, and this job's are of no key"):
+            night(model, lake, second)
+        night(model, lake, second, partition_by="day")
+        assert issued(lake).height == 200
+
+
+def test_a_job_says_when_a_partition_keeps_its_artifact_or_loses_rows(duck, model):
+    night(model, duck, policies(100))
+    newer = fit(policies(300, 2), numeric=["age"], target="cost", model={"penalty": 0})
+    warnings = "".join(night(newer, duck, policies(100)[5:])["warnings"])
+    assert f"written by artifact {model.id[:12]}" in warnings
+    assert "a redelivery leaves 5 rows fewer" in warnings

@@ -194,7 +194,11 @@ def test_partition_by_divides_any_input(model, name):
         return {name: count for name, count in result["partitions"].items() if count}
 
     assert night(days(1, 2)) == {"written": 2}
-    assert night(days(2, 3)) == {"written": 1, "skipped": 1, "expired": 1}
+    assert night(days(2, 3)) == {"written": 1, "skipped": 1} | ({"expired": 1} if name else {})
+    assert (
+        night(days(1).with_columns(pl.col("cost") + (name is None)))["written" if name is None else "skipped"]
+        == 1
+    )
     for day in (1, 2, 3):
         (file,) = Path(f"out/day=2027-01-0{day}").iterdir()
         issued = by_id((pl.read_csv if file.suffix == ".csv" else pl.read_parquet)(file))
@@ -226,3 +230,21 @@ def test_a_cluster_gives_the_same_bits_from_a_table(cluster, model, small_tasks)
                 model, warehouse.address("policies"), warehouse.address(name), store="store", **options
             )
         assert_frame_equal(by_id(warehouse.read("here")), by_id(warehouse.read("there")), check_exact=True)
+
+
+def test_a_key_that_is_spelled_na_is_not_null(model):
+    rows = policies(90).with_columns(market=pl.Series(["EU", "NA", None] * 30))
+    with warehouse_of("delta", "lake") as warehouse:
+        warehouse.write("policies", rows, ["market"])
+        for where, kept in (("market IS NOT NULL", 60), ("market IS NULL", 30)):
+            assert sb.evaluate(model, warehouse.address("policies"), where=where)["rows"] == kept
+
+
+def test_another_user_reads_the_same_table(model):
+    with warehouse_of("postgres", "warehouse") as warehouse:
+        warehouse.write("policies", days(1))
+        sb.predict(model, warehouse.address("policies"), "out", partition_by="day")
+        warehouse.update("policies", "cost", 1.5, "id = 100")
+        address = warehouse.address("policies").replace("test@", "") + "&user=test&sslmode=disable"
+        sb.predict(model, address, "out", partition_by="day")
+    assert pl.read_parquet("out").height == 100

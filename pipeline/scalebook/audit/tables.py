@@ -25,7 +25,7 @@ def digests_in(address: str, partitions: Collection[str], workers: int | None) -
 def digest_of_partition(archive: Archive, address: str, pairs: Sequence[str]) -> tuple[str, str]:
     """Gives its full address too. `pairs` are as the user typed them, such as day=2027-01-02."""
     table = table_at(address, Path(), only_reads=True)
-    files = TableFiles(archive, table.address)
+    files = TableFiles(archive, table)
     record = files.parse(files.get(TableFiles.CURRENT))
     if not all("=" in pair for pair in pairs):
         raise ConfigError("--partition takes KEY=VALUE", "For example: --partition day=2027-01-02")

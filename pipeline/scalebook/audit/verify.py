@@ -21,6 +21,7 @@ from scalebook.store.outputs import current_outputs
 from scalebook.store.signatures import Trust
 from scalebook.tables.addresses import table_at
 from scalebook.tables.partitions import partition_address, split_partition
+from scalebook.tables.stored import StoredTable
 
 
 def verify(
@@ -157,15 +158,19 @@ def _check_outputs(archive: Archive, under: PathText | None, workers: int | None
 def _lies_under(under: PathText) -> Callable[[str], bool]:
     """For a folder, that includes the tables whose files are in it."""
     if is_table_address(under):
-        address = table_at(str(under), Path()).address
-        return lambda path: split_partition(path)[0] == address
+        identity = table_at(str(under), Path()).identity
+        return lambda path: is_table_address(path) and _table_of(path).identity == identity
     folder = locate(under)
 
     def is_in_folder(path: str) -> bool:
-        place = table_at(split_partition(path)[0], Path()).place if is_table_address(path) else locate(path)
+        place = _table_of(path).place if is_table_address(path) else locate(path)
         return place is not None and is_within(place, folder)
 
     return is_in_folder
+
+
+def _table_of(path: str) -> StoredTable:
+    return table_at(split_partition(path)[0], Path())
 
 
 def _digest_of_file(location: Location) -> str | None:

@@ -114,7 +114,9 @@ def _settled(tree: Tree, keys: Batch) -> Tree:
         return junction(tree.is_and, [_settled(part, keys) for part in tree.parts])
     if not all(column.name in keys for column in tree.columns):
         return tree
-    surely, maybe = _outcomes(tree, keys, keys.frame.columns, [])
+    # One key cannot show whether its column is of numbers, so a key such as market=NA is not missing.
+    untyped = [] if tree.test == "is null" else keys.frame.columns
+    surely, maybe = _outcomes(tree, keys, untyped, [])
     if surely[0] != maybe[0]:
         return tree  # A key cannot be read. Reading the rows will say why.
     return ALWAYS if surely[0] else NEVER

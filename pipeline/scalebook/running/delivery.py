@@ -43,6 +43,7 @@ _HASHES_IN_MEMORY, _MOST_HASHES = 2**22, 2**17
 _NAMED = 8  # holds, or partitions with drift
 # The exit status is that of the gravest reason: tampering, then a wrong request, bad data and the gate.
 _GRAVITY = (4, 2, 3, 5, 6)
+_KEEPS_ITS_ARTIFACT = "the rows were written by artifact {}, which issued that partition; see --backfill"
 _HAS_OTHER_SETTINGS = "the output was issued with other settings, and stays so unless --backfill is given"
 
 
@@ -50,6 +51,12 @@ def _condition(text: str, reading: Reading) -> RowFilter:
     from scalebook.design.condition_text import parse_condition
 
     return parse_condition(text, reading)
+
+
+def chosen_rows(job: Job, source: Source, reading: Reading) -> Source:
+    """Those that pass the job's --where."""
+    where = job.options.get("where")
+    return source if where is None else FilteredSource(source, _condition(where, reading))
 
 
 def _as_ordered(order: ReadOrder) -> Partition:
@@ -71,13 +78,12 @@ class Delivery:
         operation_of: Callable[[Maker], Operation] | None = None,
     ) -> None:
         """`operation_of` is for partitions that keep another artifact, or another name for the prediction."""
-        if (where := job.options.get("where")) is not None:
-            source = FilteredSource(source, _condition(where, recipe.reading))
+        source = chosen_rows(job, source, recipe.reading)
         self._job, self._source, self._sink, self._recipe = job, source, sink, recipe
         self._intent, self._operation_of = intent, operation_of and cache(operation_of)
         self._partitions = source.partitions(sink.rename)
         self._parts = [part for partition in self._partitions for part in partition.parts]
-        if where is not None:
+        if "where" in job.options:
             check_columns(self._parts, recipe.operation.contract, recipe.reading)
         self.tallies = {
             route: Tally(operation, recipe.policy or Policy(), route)
@@ -295,6 +301,9 @@ class Delivery:
                 )
             for warning in step.warnings:
                 notices.setdefault(warning, []).append(step.partition)
+            if step.order and step.writes and step.order.maker.artifact != self._intent.maker.artifact:
+                notice = _KEEPS_ITS_ARTIFACT.format(step.order.maker.artifact[:12])
+                notices.setdefault(notice, []).append(step.partition)
             keeps_its_condition = step.order and step.order.maker.where != step.order.partition.where
             if step.reason == OTHER_SETTINGS or keeps_its_condition:
                 notices.setdefault(_HAS_OTHER_SETTINGS, []).append(step.partition)

@@ -13,7 +13,7 @@ from scalebook.files.locations import PathText, is_there, locate
 from scalebook.options import JobInput
 from scalebook.phrases import counted, without_cells
 from scalebook.results import ApplyResult
-from scalebook.running.delivery import Delivery
+from scalebook.running.delivery import Delivery, chosen_rows
 from scalebook.running.job import ArtifactLike, Job, reference_text
 from scalebook.running.lineage import DataSet, Flow
 from scalebook.running.outputs import open_sink
@@ -44,7 +44,7 @@ def issue(
     job.begin(Flow(data_sets_among([given]), {target: operation.made_from()}))
     source = source_of(job, given, operation)
     if action == "inverse":
-        _check_inverse(job, artifact, source)
+        _check_inverse(job, artifact, chosen_rows(job, source, recipe.reading))
     sink = open_sink(job, reference, source, os.fspath(output))
 
     def operation_of(maker: Maker) -> Operation:

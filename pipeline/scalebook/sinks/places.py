@@ -75,7 +75,7 @@ def _overlap(output: Location, source: Source) -> bool:
 def check_table(table: StoredTable, source: Source) -> None:
     # Two tables may share a database's file, but a folder is one table's alone.
     shares_a_folder = table.has_own_partitions and table.place and _overlap(table.place, source)
-    if shares_a_folder or table.address == source.address:
+    if shares_a_folder or table.identity == source.address:
         raise ConfigError(f"the output {table.address} and the input overlap", "Write to another table.")
     if table.place and not source.address:
         check_outside_input(table.place, source.place)

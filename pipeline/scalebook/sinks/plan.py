@@ -9,8 +9,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from statistics import median
 
+from scalebook.apply.batches import layout_of
 from scalebook.apply.sketch import Overlap, Sketch
 from scalebook.errors import BY_STATUS, ConfigError, IntegrityError
+from scalebook.files.data_file import keys_in
+from scalebook.files.locations import is_table_address
 from scalebook.phrases import counted, listed, natural_order
 from scalebook.sinks import steps as reasons
 from scalebook.sinks.facts import Facts
@@ -35,6 +38,7 @@ class Plan:
 
 def plan(facts: Facts) -> Plan:
     """A step for each partition that is delivered, issued or held, within what the job names."""
+    _refuse_other_keys(facts)
     # Rows that have just left their input may be in a held partition, so they are pruned only if none is.
     hopeful = _plan(facts, nothing_is_held=True)
     is_held_elsewhere = facts.issued.held.keys() - {step.partition for step in hopeful.steps}
@@ -184,6 +188,21 @@ def _pruned(facts: Facts, step: Step, nothing_is_held: bool, held_rows: Sketch) 
     return replace(step, action="prune", reason="pruned") if step.removes and step.action == "keep" else step
 
 
+def _refuse_other_keys(facts: Facts) -> None:
+    """A job that forgot --partition-by would take each night's rows for a redelivery of the last night's."""
+    is_about_a_table = facts.source.address or is_table_address(facts.sink.data_set)
+    if not (is_about_a_table and facts.issued.files and facts.delivered) or facts.intent.prune:
+        return
+    issued = {layout_of(keys_in(name)) for name in facts.issued.files}
+    if issued.isdisjoint(layout_of(partition.keys) for partition in facts.delivered):
+        before, now = keys_in(next(iter(facts.issued.files))), facts.delivered[0].keys
+        raise ConfigError(
+            f"{facts.sink.data_set} was written by partitions of {listed(before) or 'no key'}, "
+            f"and this job's are of {listed(now) or 'no key'}",
+            "Give the same --partition-by as before. To change the keys, write to a new place.",
+        )
+
+
 def _refuse_a_mixture(facts: Facts, steps: list[Step]) -> None:
     """Readers take a data set for one table, so it has one kind of rows and one set of constants."""
     intent, place, files = facts.intent, facts.sink.data_set, facts.issued.files
@@ -204,7 +223,7 @@ def _refuse_a_mixture(facts: Facts, steps: list[Step]) -> None:
     others = [file.artifact[:12] for file in staying if file.artifact != maker.artifact]
     if maker.action == "transform" and others and not (intent.keep_issued or intent.backfill):
         raise ConfigError(
-            f"{place} has {counted(len(others), 'file')} scaled by artifact "
+            f"{place} has {counted(len(others), 'output')} scaled by artifact "
             f"{listed(sorted(set(others)), 3)}, not by {maker.artifact[:12]}, "
             "and one data set should have one set of constants",
             "Write to a new place; or pass --backfill to scale it all again, or --keep-issued to add only "

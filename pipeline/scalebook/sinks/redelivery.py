@@ -58,6 +58,11 @@ def with_new_rows(facts: Facts, step: Step, partition: Partition, nothing_is_hel
         return step.held(mixture)
     if step.order and not facts.was_read(step.order):
         return step
+    written = sum(facts.result_of(step, part).counts.rows for part in step.writes.values())
+    if step.new and written < _rows(facts, step.removes):
+        step = step.warned(
+            f"a redelivery leaves {counted(_rows(facts, step.removes) - written, 'row')} fewer"
+        )
     for objection in filter(None, (_loss(facts, step, partition), doubt)):
         step = step.objected(objection, intent.accept)
     return _without_copies(facts, step)

@@ -1,18 +1,19 @@
 """A table in a lake or a database as a sink. A job is one commit, which replaces whole partitions."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
 from scalebook.apply.driver import Destination
-from scalebook.errors import InputOutputError, ScalebookError
+from scalebook.errors import ConfigError, InputOutputError, ScalebookError
 from scalebook.files import digest
 from scalebook.files.data_file import keys_in
 from scalebook.files.digest import Digests
 from scalebook.files.locations import Location, locate
 from scalebook.files.spool import Spool
 from scalebook.files.staging import Staging
+from scalebook.phrases import listed
 from scalebook.sinks.issued import Issued, IssuedFile, Maker
 from scalebook.sinks.rejects import PartitionRejects
 from scalebook.sinks.sink import Changes, Commit, Sink
@@ -21,6 +22,7 @@ from scalebook.sinks.table_change import TableChanger
 from scalebook.sinks.table_drafts import TableDraft, TableDrafts
 from scalebook.sinks.table_record import TableFiles, TableRecord
 from scalebook.sinks.table_state import TableState, after_a_stopped_job, state_of
+from scalebook.sources.names import folded
 from scalebook.sources.source import Part, Source
 from scalebook.sources.spooled import MEMORY, SpooledRows
 from scalebook.store.archive import Archive
@@ -65,8 +67,8 @@ class TableSink(Sink):
         self._scope = partition_name(source.outer_keys)
         self._keys = tuple({key: None for partition in source.partitions() for key in partition.keys})
         self._archive, self._job, self._warn = archive, job, warn
-        self._files = TableFiles(archive, table.address)
-        self._cache = f"cache/{digest.of_value(table.address)}.json"
+        self._files = TableFiles(archive, table)
+        self._cache = f"cache/{digest.of_value(table.identity)}.json"
         self._cached = archive.blobs.get(self._cache) or b"{}"
         super().__init__(digests=Digests(self._cached), data_set=table.address, rename=self._name_for)
         self._spool, self._opened = stack.enter_context(Spool[Any](MEMORY)), stack.enter_context(ExitStack())
@@ -112,11 +114,20 @@ class TableSink(Sink):
         keys = next((known.keys for known in (record, successor) if known and known.parts), self._keys)
         self._opened.close()
         snapshot = self._opened.enter_context(self._table.snapshot(keys))
+        if snapshot and self._table.has_own_partitions and not record.parts:
+            self._refuse_absent_keys(snapshot.keys)
         if successor:
             record = after_a_stopped_job(record, successor, snapshot, self._archive, workers)
         self._state = state_of(snapshot, record, self._files, workers, self._warn)
         self._stored, self._has_looked = current, True
         return successor is not None
+
+    def _refuse_absent_keys(self, keys: Sequence[str]) -> None:
+        if absent := [key for key in keys if folded(key) not in map(folded, self._keys)]:
+            raise ConfigError(
+                f"{self._table.address} is partitioned by {listed(absent)}, and the input is not",
+                f"Pass {' '.join(f'--partition-by {key}' for key in keys)}.",
+            )
 
     def damage(self, name: str, file: IssuedFile) -> str | None:
         return self._state.damage.get(name)

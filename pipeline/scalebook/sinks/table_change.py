@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from scalebook.apply.common_schema import common_of
+from scalebook.errors import IntegrityError
 from scalebook.files.spool import Spool
 from scalebook.parallel.threads import in_order
+from scalebook.phrases import listed
 from scalebook.sinks.sink import Changes
 from scalebook.sinks.table_drafts import TableDraft, arrow_schema
 from scalebook.sinks.table_record import StoredPart, TableFiles, TableRecord
@@ -20,7 +22,7 @@ from scalebook.sinks.table_state import TableState
 from scalebook.sources.names import folded
 from scalebook.sources.row_digest import RowTotal, hashes_of
 from scalebook.tables.casting import conformed
-from scalebook.tables.partitions import by_partition, check_keys
+from scalebook.tables.partitions import by_partition, check_keys, partition_address
 from scalebook.tables.stored import Prepared, Replacement, Rows, Schema, StoredTable
 
 
@@ -59,7 +61,10 @@ class TableChanger:
         # Rows are only added unless some must go. Then each partition is replaced, with its rows that stay.
         deleted = gaining | losing if losing else set()
         keeping = _partitions_of(staying.values()) & deleted & self.state.present.keys()
-        kept_rows = [rows.of_parts(staying) for rows in self._owned(keeping).values()]
+        kept_rows = [
+            rows.of_parts(staying, with_unclaimed=self._has_edits_that_stay(partition, staying))
+            for partition, rows in self._owned(keeping).items()
+        ]
         new_rows = [self._conformed(draft, schema) for draft in drafts.values()]
         change = Replacement(
             schema, keys, deleted, gaining | keeping, chain(*kept_rows, *new_rows), changes.artifact
@@ -79,6 +84,20 @@ class TableChanger:
         )
         damaged = _partitions_of(staying[name] for name in staying.keys() & self.state.damage.keys())
         return record, TableChange(change, damaged)
+
+    def _has_edits_that_stay(self, partition: str, staying: Collection[str]) -> bool:
+        """An edited row has no known hash. It is dropped only if its own part is written again."""
+        record = self.state.record
+        altered = {name for name in record.parts_in[partition] if name in self.state.damage}
+        expired = sorted(altered.intersection(staying))
+        if expired and len(expired) < len(altered):
+            inputs = listed(record.files[name].input for name in expired)
+            raise IntegrityError(
+                f"in {partition_address(record.address, partition)}, another program changed some rows that "
+                f"can be written again, and some that cannot, from {inputs}",
+                "The two cannot be told apart. Undo the change or deliver that input again, or pass --prune.",
+            )
+        return bool(expired)
 
     def _owned(self, partitions: Collection[str]) -> dict[str, OwnedRows]:
         if self.state.snapshot is None:

@@ -5,7 +5,6 @@ next job whether that commit was made.
 """
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from functools import cached_property
@@ -20,6 +19,7 @@ from scalebook.sinks.listing import RejectsFile
 from scalebook.sources.row_digest import Cells, RowTotal
 from scalebook.store.archive import Archive
 from scalebook.store.events import Record
+from scalebook.tables.stored import StoredTable
 
 _RESTORE = "Restore the store's folder tables/ from a backup. Or write to a new table."
 
@@ -77,11 +77,9 @@ class TableFiles:
 
     CURRENT, NEXT = "record.json", "next.json"
 
-    def __init__(self, archive: Archive, address: str) -> None:
-        self._blobs, self._address = archive.blobs, address
-        # Another user, or other options, reach the same table.
-        identity = re.sub(r"^(postgresql://)(?:[^/@]*@)?([^&]*).*", r"\1\2", address)
-        self._prefix = f"tables/{digest.of_value(identity)[:32]}"
+    def __init__(self, archive: Archive, table: StoredTable) -> None:
+        self._blobs, self._address = archive.blobs, table.address
+        self._prefix = f"tables/{digest.of_value(table.identity)[:32]}"
         self.folder = archive.folder / self._prefix
 
     def get(self, name: str) -> bytes | None:

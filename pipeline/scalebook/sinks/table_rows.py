@@ -40,8 +40,8 @@ class OwnedRows:
     def total_of(self, name: str) -> RowTotal:
         return RowTotal.of(self.hashes[(self.owners == name).fill_null(False).to_numpy()])
 
-    def of_parts(self, names: Collection[str]) -> Iterator[Rows]:
-        is_wanted, start = self.owners.is_in(list(names)).fill_null(False), 0
+    def of_parts(self, names: Collection[str], with_unclaimed: bool) -> Iterator[Rows]:
+        is_wanted, start = self.owners.cast(pl.String).is_in(list(names)).fill_null(with_unclaimed), 0
         for run in self.rows:
             yield run.filter(is_wanted.slice(start, len(run)).to_arrow())
             start += len(run)

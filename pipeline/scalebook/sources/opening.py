@@ -54,7 +54,7 @@ class Opener:
                 f"there is no table at {address}", "Check the address, or wait for the data."
             )
         order_by = () if table.has_own_partitions else self.order_by  # A lake's version fixes its order.
-        source = TableSource(snapshot, address, table.address, self.stack, order_by, self.workers)
+        source = TableSource(snapshot, address, table.identity, self.stack, order_by, self.workers)
         source.place = table.place
         return source
 

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from pathlib import PurePosixPath
 from typing import Any
 
 import polars as pl
@@ -16,6 +15,7 @@ from scalebook.files import digest
 from scalebook.files.data_file import keys_in, partition_of
 from scalebook.files.spool import Spool
 from scalebook.phrases import listed
+from scalebook.sources import frames
 from scalebook.sources.contract import Contract
 from scalebook.sources.input import Input
 from scalebook.sources.row_digest import RowTotal, hashes_of
@@ -92,7 +92,9 @@ class RegroupedSource(Source):
         needed = replace(contract, optional=(*contract.optional, *((key, "category") for key in keys)))
         with unchanged(parts):
             self._shares = [share for part in parts for share in self._shares_of(part, needed, reading)]
-        self._read = {part.origin for part in parts}
+        named = (part for partition in source.partitions(str) for part in partition.parts)
+        self._file_names = {part.origin: _file_name(part.name) for part in named}
+        self._origins = {partition_address(share.whole.origin, share.partition) for share in self._shares}
 
     def _shares_of(self, part: Part, contract: Contract, reading: Reading) -> list[_Share]:
         opened = part.open(contract, reading)
@@ -119,7 +121,7 @@ class RegroupedSource(Source):
         parts: dict[str, list[Part]] = defaultdict(list)
         opened_wholes: dict[tuple[str, str, Reading], Input] = {}
         for share in self._shares:
-            inner = f"{share.partition}/{_file_name(share.whole)}"
+            inner = f"{share.partition}/{self._file_names[share.whole.origin]}"
             name = rename(inner) if rename else inner
             label, origin = (
                 partition_address(place, share.partition) for place in (share.whole.label, share.whole.origin)
@@ -136,7 +138,9 @@ class RegroupedSource(Source):
         return self._source.covers(_whole_of(origin))
 
     def has_lost(self, origin: str) -> bool:
-        return _whole_of(origin) in self._read or self._source.has_lost(_whole_of(origin))
+        if _whole_of(origin) == frames.NAME:  # A frame is any selection, so it says nothing of other days.
+            return origin in self._origins
+        return _whole_of(origin) in self._file_names or self._source.has_lost(_whole_of(origin))
 
     def emptiness(self) -> ScalebookError:
         return DataError(f"{self.label} has no rows", "Check the export that should have filled it.")
@@ -146,7 +150,7 @@ def _whole_of(origin: str) -> str:
     return split_partition(origin)[0]
 
 
-def _file_name(whole: Part) -> str:
-    """Parts of one name, from several folders or partitions, may meet in one partition."""
-    suffix = PurePosixPath(whole.origin).suffix.lower()
-    return f"part-{digest.of_value(whole.origin)[:8]}{suffix if suffix == '.csv' else '.parquet'}"
+def _file_name(inner: str) -> str:
+    """From the part's path within its source. Files of one name, from several folders, may meet here."""
+    suffix = ".csv" if inner.lower().endswith(".csv") else ".parquet"
+    return f"part-{digest.of_value(inner)[:8]}{suffix}"

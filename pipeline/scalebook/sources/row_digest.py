@@ -1,13 +1,13 @@
 """A digest of rows that does not depend on their order, or on the files that hold them.
 
-Each cell becomes eight bytes, and each row the SHA-256 of its cells. The rows' hashes are added up. The
-ledger keeps these digests, so nothing here may change.
+Each cell becomes eight bytes, and each row the SHA-256 of its cells. The rows' hashes are added up. Nulls are
+left out, so a column can be added to a table. The ledger keeps these digests, so nothing here may change.
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from scalebook.files import digest
+from scalebook.numerics.arrays import Mask
 from scalebook.sources.words import sha256_of, sha256_of_cells
 from scalebook.tables.stored import Rows
 
 Cells = NDArray[np.uint64]
 RowHashes = NDArray[np.uint64]  # four numbers for each row
-_NULL = np.uint64(0x7FF4_6E75_6C6C_0001)  # As a float it is a NaN that no arithmetic gives.
 _CELLS_AT_ONCE = 2**17  # So many stay in the processor's cache while they are turned into rows.
 
 
@@ -48,24 +48,47 @@ class RowTotal:
 
 
 def hashes_of(rows: Rows) -> RowHashes:
-    names = sorted(rows.column_names)
-    of_names = np.uint64(int(digest.of_value(names)[:16], 16))
-    columns = [np.full(len(rows), of_names), *(_cells(rows[name]) for name in names)]
+    names = sorted(name for name in rows.column_names if rows[name].null_count < len(rows))
+    # A row starts with the sum of a word for each column that it has a value in.
+    of_names = np.zeros(len(rows), np.uint64)
+    is_present = {}  # by their places in a row, for the columns that have nulls
+    for place, name in enumerate(names, 1):
+        if rows[name].null_count:
+            is_present[place] = rows[name].is_valid().to_numpy()
+        of_names += _word_of(name) * is_present.get(place, True)
+    columns = [of_names, *(_cells(rows[name]) for name in names)]
     hashes = np.empty((len(rows), 4), np.uint64)
     step = max(_CELLS_AT_ONCE // len(columns), 256)
     for start in range(0, len(rows), step):
-        block = np.stack([cells[start : start + step] for cells in columns], axis=1)
-        offsets = pa.py_buffer(np.arange(len(block) + 1) * block.strides[0])
-        by_row = pa.Array.from_buffers(pa.large_binary(), len(block), [None, offsets, pa.py_buffer(block)])
-        hashes[start : start + step] = sha256_of_cells(by_row).view("<u8")
+        span = slice(start, start + step)
+        block = np.stack([cells[span] for cells in columns], axis=1)
+        hashes[span] = _of_block(block, {place: mask[span] for place, mask in is_present.items()})
     return hashes
+
+
+@lru_cache(maxsize=2**14)
+def _word_of(name: str) -> np.uint64:
+    return np.uint64(int(digest.of_value(name)[:16], 16))
+
+
+def _of_block(block: Cells, is_present: Mapping[int, Mask]) -> RowHashes:
+    """The block has a row of cells for each row."""
+    rows, width = block.shape
+    ends = np.arange(rows + 1) * width
+    if is_present:
+        counted = np.ones(block.shape, bool)
+        for place, mask in is_present.items():
+            counted[:, place] = mask
+        block, ends = block[counted], np.append(0, counted.sum(axis=1).cumsum())
+    by_row = pa.Array.from_buffers(
+        pa.large_binary(), rows, [None, pa.py_buffer(8 * ends), pa.py_buffer(block)]
+    )
+    return sha256_of_cells(by_row).view("<u8")
 
 
 def _cells(column: Any) -> Cells:
     """The width of a type does not count, so an int32 is as the same int64."""
     kind = column.type
-    if pa.types.is_null(kind):
-        return np.full(len(column), _NULL)
     if pa.types.is_floating(kind):
         numbers = column.cast(pa.float64()).to_numpy()
         is_nan = np.isnan(numbers)
@@ -76,8 +99,6 @@ def _cells(column: Any) -> Cells:
         cells = _whole_numbers(column.cast(pa.int64() if kind.bit_width == 64 else pa.int32()))
     else:
         cells = _of_texts(_as_texts(column))
-    if column.null_count:
-        cells = np.where(column.is_null().to_numpy(), _NULL, cells)
     return np.asarray(cells)
 
 

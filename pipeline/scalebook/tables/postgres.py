@@ -99,6 +99,13 @@ class Postgres(DatabaseTable):
                 f"PostgreSQL would cut a name in {address} to {_LONGEST_NAME} bytes", "Choose a shorter one."
             )
 
+    @property
+    def identity(self) -> str:
+        table, *options = re.sub(r"//[^/@]*@", "//", self.address, count=1).split("&")
+        return "&".join(
+            [table, *(option for option in options if option.startswith(("hostaddr=", "service=")))]
+        )
+
     def schema_for(self, wanted: Schema) -> Schema:
         too_long = [name for name in wanted.names if not 0 < len(name.encode()) <= _LONGEST_NAME]
         refuse_names(too_long, f"are empty or over {_LONGEST_NAME} bytes long", self.address)

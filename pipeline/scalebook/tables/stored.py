@@ -71,6 +71,11 @@ class StoredTable(ABC):
     has_own_partitions: bool  # If not, a partition is a value of the columns that a job names.
     place: Location | None = None  # a Delta table's folder, or a DuckDB file
 
+    @property
+    def identity(self) -> str:
+        """Its address without what only says how to reach it, such as a user's name."""
+        return self.address
+
     @abstractmethod
     def snapshot(
         self, partition_by: Sequence[str] = (), version: int | None = None
