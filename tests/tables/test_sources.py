@@ -9,6 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import scalebook as sb
+from scalebook.sources.table_source import PartitionPart
 from support import constants, fit, ledger, motor_job, original, policies, write
 from warehouses import warehouse_of
 
@@ -87,10 +88,8 @@ def test_every_verb_reads_a_table(warehouse, model, cli):
 
 
 def test_a_nightly_job_reads_only_what_changed(warehouse, model, monkeypatch):
-    from scalebook.sources.table_source import _Fetcher
-
-    fetched, fetch = [], _Fetcher._fetch
-    monkeypatch.setattr(_Fetcher, "_fetch", lambda *given: (fetched.append(sorted(given[1])), fetch(*given)))
+    fetched, fetch = set(), PartitionPart.expect
+    monkeypatch.setattr(PartitionPart, "expect", lambda part: (fetched.add(part.partition), fetch(part)))
 
     def night():
         fetched.clear()
@@ -98,10 +97,10 @@ def test_a_nightly_job_reads_only_what_changed(warehouse, model, monkeypatch):
         return {name: count for name, count in counts["partitions"].items() if count}
 
     warehouse.write("policies", days(1, 2, 3), ["day"])
-    assert (night(), len(fetched)) == ({"written": 3}, 1)
-    assert (night(), fetched) == ({"skipped": 3}, [])
+    assert (night(), len(fetched)) == ({"written": 3}, 3)
+    assert (night(), fetched) == ({"skipped": 3}, set())
     warehouse.append("policies", days(4))
-    assert (night(), fetched) == ({"written": 1, "skipped": 3}, [["day=2027-01-04"]])
+    assert (night(), fetched) == ({"written": 1, "skipped": 3}, {"day=2027-01-04"})
     warehouse.compact("policies")
     assert night() == {"skipped": 4}
     warehouse.update("policies", "cost", 1.5, "id = 200")

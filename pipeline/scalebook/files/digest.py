@@ -50,12 +50,13 @@ def of_file(path: Location, stop: threading.Event | None = None) -> str:
 class Digests:
     """Remembers files' digests by their size, inode and times, as git does; and objects' by their ETag."""
 
-    def __init__(self, stored: bytes = b"{}", workers: int | None = 1) -> None:
+    def __init__(self, stored: bytes | None = None, workers: int | None = 1) -> None:
+        self.outlasts_the_job = stored is not None
         self.workers = workers
         self.stop = threading.Event()  # Once it is set, no digest is finished or right.
         self._known: dict[str, tuple[tuple[int, ...], str]] = {}
         with suppress(ValueError, TypeError, AttributeError):  # Without them a job is slower, and as right.
-            pairs = json.loads(stored).items()
+            pairs = json.loads(stored or b"{}").items()
             self._known = {address: (tuple(state), str(sha256)) for address, (state, sha256) in pairs}
 
     def recall(self, address: str, state: tuple[int, ...]) -> str | None:

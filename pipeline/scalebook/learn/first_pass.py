@@ -127,7 +127,7 @@ def _has_plain_features(config: Config) -> bool:
 def _bytes_of(source: Inputs, columns: int) -> int:
     """About what its numbers take in memory."""
     if source.height is None:
-        return sum(part.state[0] for part in source.parts)
+        return sum(part.size or MEMORY for part in source.parts)  # A size that is not known may be any.
     return 8 * columns * source.height
 
 

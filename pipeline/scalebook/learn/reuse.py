@@ -35,5 +35,5 @@ def _are_worth_keeping(parts: Sequence[Part]) -> bool:
     if len(parts) <= _FEW_PARTS:
         return len(parts) > 1
     # A table may not know the sizes of its partitions, and then gives 0.
-    total_bytes = sum(part.state[0] for part in parts)
+    total_bytes = sum(part.size for part in parts)
     return not 0 < total_bytes < _SMALL_BYTES * len(parts)

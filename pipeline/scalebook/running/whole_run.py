@@ -55,7 +55,7 @@ def run_config(job: Job, config: Config) -> RunResult:
     artifact, inputs = trained.artifact, job.inputs
     job.flow = replace(job.flow, outputs={folder: Transform(artifact.preparation).made_from()})
     for part, recorded in zip(sources.parts, inputs, strict=True):
-        sink.digests.note(part.origin, part.state, str(recorded.sha256))
+        sink.digests.note(part.origin, part.state_for(sink.digests), str(recorded.sha256))
     rows = SplitRows(job, artifact, sources, sink)
     with unchanged(sources.parts):
         rows.write(sources_of, folder)

@@ -45,6 +45,10 @@ class FilePart(Part):
         return self.file.state
 
     @property
+    def size(self) -> int:
+        return self.file.state[0]
+
+    @property
     def agrees_with_keys(self) -> bool:
         return self.file.inner is not None  # A file that was named by itself is taken as it is.
 

@@ -141,7 +141,7 @@ def digests_of(
         yield cache(partial(_digests_from_cluster, parts, known, execution.scheduler))
         return
     digest_all = partial(versions_of, parts, known)
-    if sum(part.state[0] for part in parts) < _SMALL_BYTES:
+    if all(part.size for part in parts) and sum(part.size for part in parts) < _SMALL_BYTES:
         yield cache(digest_all)
         return
     from scalebook.parallel.pool import on_threads
@@ -155,10 +155,10 @@ def digests_of(
 
 
 def _digests_from_cluster(parts: Sequence[Part], known: digest.Digests, scheduler: str) -> dict[Part, str]:
-    unknown = [part for part in parts if known.recall(part.origin, part.state) is None]
+    unknown = [part for part in parts if known.recall(part.origin, part.state_for(known)) is None]
     with on_cluster(call, [part.for_worker().digest for part in unknown], scheduler) as digests:
         for part, sha256 in zip(unknown, digests, strict=True):
-            known.note(part.origin, part.state, sha256)
+            known.note(part.origin, part.state_for(known), sha256)
     return versions_of(parts, known)
 
 

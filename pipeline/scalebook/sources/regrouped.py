@@ -57,7 +57,7 @@ class _SharePart(Part):
 
     @property
     def state(self) -> tuple[int, ...]:
-        return 0, int(self.share.total.sha256, 16)
+        return (int(self.share.total.sha256, 16),)
 
     def digest(self, stop: threading.Event | None = None) -> str:
         return self.share.total.sha256

@@ -36,8 +36,17 @@ class Part(ABC):
 
     @property
     def state(self) -> tuple[int, ...]:
-        """Its size in bytes where that is known, then whatever else changes when its rows do."""
+        """Numbers that change when its rows do, and are cheaper to find than its digest."""
         raise NotImplementedError
+
+    @property
+    def size(self) -> int:
+        """In bytes, or 0 if that is not known."""
+        return 0
+
+    def state_for(self, digests: Digests) -> tuple[int, ...]:
+        """Within one job its address is enough, and a database is spared a scan."""
+        return self.state if digests.outlasts_the_job else ()
 
     @property
     def agrees_with_keys(self) -> bool:
@@ -173,13 +182,13 @@ class Source(ABC):
 
 def versions_of(parts: Sequence[Part], digests: Digests) -> dict[Part, str]:
     """Each part's digest. Only those that are not remembered are read."""
-    known = {part: digests.recall(part.origin, part.state) for part in parts}
+    known = {part: digests.recall(part.origin, part.state_for(digests)) for part in parts}
     unknown = [part for part, sha256 in known.items() if sha256 is None]
     for part in unknown:
         part.expect()
     with in_order(lambda part: part.digest(digests.stop), unknown, digests.workers) as results:
         for part, sha256 in zip(unknown, results, strict=True):
-            digests.note(part.origin, part.state, sha256)
+            digests.note(part.origin, part.state_for(digests), sha256)
             known[part] = sha256
     return {part: str(sha256) for part, sha256 in known.items()}
 

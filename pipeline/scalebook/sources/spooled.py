@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from scalebook.errors import ConfigError
 from scalebook.files.spool import Spool
-from scalebook.sources.columnar import describe
-from scalebook.sources.table import Chunk, Selection, Table
+from scalebook.sources.columnar import describe, from_arrow
+from scalebook.sources.table import Chunk, NumberedRows, Selection, Table, recut
 from scalebook.tables.stored import Rows, Schema
 
 MEMORY = 2**26  # bytes of a spool that stay in memory
@@ -84,19 +85,34 @@ class SpooledRows:
         return pa.concat_tables(self.run_at(place).slice(start, size) for place, start, size in slices)
 
 
-class SpooledTable(Table):
-    """Its rows are fetched when they are first needed."""
+class _FetchedTable(Table):
+    """Its rows are fetched when they are needed."""
 
-    def __init__(
-        self, name: str, schema: Schema, keys: Sequence[str], rows: Callable[[], SpooledRows]
-    ) -> None:
+    def __init__(self, name: str, schema: Schema, keys: Sequence[str], rows: Callable[[], Any]) -> None:
         self.name, self._rows = name, rows
         self.schema, self.offsets = describe(schema, name)
         self.keys = [key for key in keys if key in self.schema]
 
     def __getstate__(self) -> dict[str, Any]:
-        """A cluster's worker is sent its task's rows, and not the spool."""
+        """A cluster's worker is sent its task's rows, and cannot fetch others."""
         return vars(self) | {"_rows": partial(_out_of_reach, self.name)}
+
+
+class StreamedTable(_FetchedTable):
+    """`rows` gives runs of them, anew for each pass."""
+
+    def chunks(self, selection: Selection) -> Iterator[Chunk]:
+        return recut(self._numbered(list(selection.columns)), selection.rows)
+
+    def _numbered(self, columns: list[str]) -> Iterator[NumberedRows]:
+        first = 1
+        for rows in self._rows():
+            yield from_arrow(rows.select(columns)), np.arange(first, first + len(rows))
+            first += len(rows)
+
+
+class SpooledTable(_FetchedTable):
+    """`rows` gives them as SpooledRows."""
 
     @property
     def height(self) -> int:  # type: ignore[override]

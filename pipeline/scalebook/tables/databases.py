@@ -101,6 +101,12 @@ class DatabaseSnapshot(Snapshot):
         self._queries = 0
         check_keys(keys, self.schema, self._address)
 
+    def partitions(self) -> Collection[str]:
+        if self.keys:
+            return super().partitions()
+        # A job that keeps no digests is spared the scan for a fingerprint.
+        return [""] if sum(map(len, self._query(f"SELECT 1 FROM {self._name} LIMIT 1"))) else []
+
     def fingerprints(self) -> dict[str, str]:
         return {name: fingerprint for name, (_, fingerprint) in self.totals(None).items()}
 

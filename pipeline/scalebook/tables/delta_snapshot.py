@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
@@ -58,6 +59,7 @@ class DeltaSnapshot(LakeSnapshot):
         self.schema = plain_schema(self._fields)
         self.keys = tuple(table.metadata().partition_columns)
         self.version = table.version()
+        self.is_on_local_files = isinstance(place, Path)
         self.columns_identity = repr([(self._stored_name(field), str(field)) for field in self._fields])
         self.files = self._list_files()
 

@@ -6,7 +6,7 @@ PyIceberg's own overwrite needs all the rows in memory, so this writes the files
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 import pyarrow as pa
@@ -20,6 +20,7 @@ from pyiceberg.table import WriteTask
 from pyiceberg.utils.config import Config
 
 from scalebook.errors import ConfigError
+from scalebook.parallel.threads import in_order
 from scalebook.tables.column_types import (
     SIGNED,
     new_schema,
@@ -153,10 +154,14 @@ class Iceberg(StoredTable):
             batches = rows.cast(stored_schema).to_batches()
             return WriteTask(write_id, next(numbers), schema, batches, partition_key=key)
 
-        for files in rounds_of_files(change):
+        def write(tasks: list[Any]) -> list[Any]:
             with iceberg_errors("write", self.address):
-                yield from arrow_io.write_file(io, metadata, map(task, files.values()))
-            files.clear()
+                return list(arrow_io.write_file(io, metadata, iter(tasks)))
+
+        # PyIceberg gives a file one thread, so one round is written while the next is gathered.
+        rounds = (list(map(task, files.values())) for files in rounds_of_files(change))
+        with in_order(write, rounds, 2) as written:
+            yield from chain.from_iterable(written)
 
 
 def _head(metadata: Any) -> tuple[object, ...]:

@@ -55,6 +55,7 @@ class IcebergSnapshot(LakeSnapshot):
         tasks = self._oldest_first(list(scan.plan_files()), snapshot) if snapshot else []
         self._key_fields = self._shared_fields({task.file.spec_id for task in tasks})
         self.keys = tuple(self._key_fields)
+        self.is_on_local_files = self.metadata.location.startswith(("file:", "/"))
         self.files = [
             LakeFile(name, _identity(task), task)
             for name, task in zip(self._partition_names(tasks), tasks, strict=True)

@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -35,12 +36,12 @@ class LakeSnapshot(Snapshot):
         """Those that have not been deleted, in the snapshot's schema."""
 
     def fingerprints(self) -> dict[str, str]:
-        return {name: self._fingerprint(files) for name, files in self._by_partition().items()}
+        return {name: self._fingerprint(files) for name, files in self._by_partition.items()}
 
     def read(
         self, partitions: Collection[str] | None, order_by: Sequence[str] = ()
     ) -> Iterator[tuple[str, Rows]]:
-        files = self._by_partition()
+        files = self._by_partition
         for name in sorted(files if partitions is None else files.keys() & set(partitions)):
             for file in files[name]:
                 yield from ((name, rows) for rows in self.rows_of(file) if len(rows))
@@ -49,6 +50,7 @@ class LakeSnapshot(Snapshot):
         names = set(partitions)
         return [file for file in self.files if file.partition in names]
 
+    @cached_property
     def _by_partition(self) -> dict[str, list[LakeFile]]:
         files = defaultdict(list)
         for file in self.files:

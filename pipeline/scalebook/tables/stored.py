@@ -24,6 +24,11 @@ class Snapshot(ABC):
     schema: Schema  # of the rows that `read` gives
     keys: tuple[str, ...]  # Those that the table derives, as the day of a timestamp, are not in the schema.
     version: int | None = None  # of a Delta table, or the id of an Iceberg snapshot
+    is_on_local_files = False  # Then reading it again is cheap, and several threads may do so at once.
+
+    def partitions(self) -> Collection[str]:
+        """Those that have rows."""
+        return self.fingerprints().keys()
 
     @abstractmethod
     def fingerprints(self) -> dict[str, str]:
