@@ -16,7 +16,7 @@ settings.register_profile(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=25,
+    max_examples=25 if os.environ.get("SCALEBOOK_TEST_EVERYTHING") else 12,
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

@@ -19,18 +19,19 @@ import scalebook as sb
 
 ROOT = Path(__file__).parent.parent
 CASES = ROOT.parent / "shared" / "cases"
+IS_THOROUGH = bool(os.environ.get("SCALEBOOK_TEST_EVERYTHING"))  # as in CI
 
 
 def require(available, what):
     """Skip without something from outside the clone. CI has it all, and sets the variable that says so."""
     if not available:
-        (pytest.fail if os.environ.get("SCALEBOOK_TEST_EVERYTHING") else pytest.skip)(f"needs {what}")
+        (pytest.fail if IS_THOROUGH else pytest.skip)(f"needs {what}")
     return available
 
 
 def require_everything():
     """For a test that is too slow for the everyday command."""
-    require(os.environ.get("SCALEBOOK_TEST_EVERYTHING"), "SCALEBOOK_TEST_EVERYTHING=1, since it is slow")
+    require(IS_THOROUGH, "SCALEBOOK_TEST_EVERYTHING=1, since it is slow")
 
 
 def case(path):

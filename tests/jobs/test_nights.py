@@ -26,7 +26,7 @@ from scalebook.files.locations import files_under, locate
 from scalebook.files.remote import Remote
 from scalebook.files.staging import write_file
 from scalebook.sinks.table_change import TableChange
-from support import fit, policies, require_everything
+from support import IS_THOROUGH, fit, policies, require_everything
 
 ROWS = 20
 PICK = st.integers(0, 99)
@@ -412,9 +412,7 @@ class TableNights(Nights):
 
 
 def run_nights(machine, examples, steps=40):
-    examples *= int(
-        os.environ.get("SCALEBOOK_TEST_NIGHTS", 3 if os.environ.get("SCALEBOOK_TEST_EVERYTHING") else 1)
-    )
+    examples *= int(os.environ.get("SCALEBOOK_TEST_NIGHTS", 6 if IS_THOROUGH else 1))
     seen = Counter()
     run_state_machine_as_test(
         lambda: machine(seen=seen),
@@ -428,13 +426,16 @@ def run_nights(machine, examples, steps=40):
 def test_the_six_rules_hold(place, has_keys, request):
     if place == "s3":
         request.getfixturevalue("s3")
-    top, examples = (locate("s3://lake"), 2) if place == "s3" else (Path.cwd().resolve(), 8)
+    top, examples = (locate("s3://lake"), 1) if place == "s3" else (Path.cwd().resolve(), 4)
     seen = run_nights(partial(Nights, top, has_keys), examples)
-    assert place == "s3" or seen.keys() >= {2, 5, "written", "held", "expired"}
+    # A few histories need not have every outcome.
+    assert seen.keys() >= (
+        {2, 5, "written", "held", "expired"} if IS_THOROUGH and place != "s3" else {"written"}
+    )
 
 
 @pytest.mark.parametrize("has_keys", [True, False], ids=["keys", "flat"])
 def test_the_six_rules_hold_in_a_table(warehouse, has_keys):
     require_everything()
-    seen = run_nights(partial(TableNights, Path.cwd().resolve(), has_keys, warehouse=warehouse), 2)
+    seen = run_nights(partial(TableNights, Path.cwd().resolve(), has_keys, warehouse=warehouse), 1)
     assert seen.keys() >= {"written", "held"}

@@ -18,7 +18,7 @@ from scalebook.jobs.fit import fit_into_store
 from scalebook.learn.block_reader import BlockReader
 from scalebook.learn.refit import packing
 from scalebook.sources.file_source import FilePart
-from support import key_words, ledger, motor_job, policies, write
+from support import IS_THOROUGH, key_words, ledger, motor_job, policies, write
 
 LASSO = {"l1_ratio": 1.0, "folds": 3, "grid": [10, 1, 0.1]}
 COLUMNS = {"numeric": ["age", "mileage"], "categorical": ["region"], "target": "cost"}
@@ -126,7 +126,7 @@ CHANGES = st.tuples(
 
 
 @pytest.mark.usefixtures("small_sample", "small_tasks")
-@settings(max_examples=10, phases=[Phase.generate])  # Shrinking a history would take minutes.
+@settings(max_examples=10 if IS_THOROUGH else 3, phases=[Phase.generate])  # Shrinking would take minutes.
 @given(st.sampled_from(list(DESIGNS)), st.lists(CHANGES, min_size=2, max_size=3), st.sampled_from([1, 3]))
 def test_any_history_of_windows_gives_the_cold_id(design, changes, workers):
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
