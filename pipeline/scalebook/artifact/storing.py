@@ -41,8 +41,9 @@ def stored(
         name: getattr(design, name) for name in StoredDesign.model_fields if name not in ("values", "reading")
     }
     reading = design.reading.model_dump(mode="json", exclude_defaults=True)
+    has_newer_keys = config.derived or config.data.where or config.data.partition_by
     return table, Manifest(
-        format_version=FORMAT_VERSION if config.derived or config.data.where else PLAIN_FORMAT_VERSION,
+        format_version=FORMAT_VERSION if has_newer_keys else PLAIN_FORMAT_VERSION,
         settings=_settings(config),
         config=config.model_dump(mode="json"),
         design=StoredDesign(

@@ -2,14 +2,14 @@
 
 from scalebook.config.sections import (
     INTERCEPT,
-    PARTITIONS,
+    SIDES,
     Drift,
     FamilyName,
     Method,
     Model,
-    Partition,
     Reading,
     Scaling,
+    Side,
     Split,
 )
 from scalebook.config.steps import Steps
@@ -17,15 +17,15 @@ from scalebook.config.whole import Config
 
 __all__ = [
     "INTERCEPT",
-    "PARTITIONS",
+    "SIDES",
     "Config",
     "Drift",
     "FamilyName",
     "Method",
     "Model",
-    "Partition",
     "Reading",
     "Scaling",
+    "Side",
     "Split",
     "Steps",
 ]

@@ -20,8 +20,8 @@ from scalebook.config.base import (
 from scalebook.phrases import listed
 
 INTERCEPT = "(Intercept)"
-Partition = Literal["train", "validation", "production"]
-PARTITIONS: tuple[Partition, ...] = get_args(Partition)
+Side = Literal["train", "validation", "production"]  # of the split
+SIDES: tuple[Side, ...] = get_args(Side)
 
 
 class Reading(Section):
@@ -60,8 +60,9 @@ class Data(Reading):
     source: Addresses = ()
     validation: Addresses = ()
     production: Addresses = ()
+    # These two are left out of an artifact unless they are used, since format 2 does not have them.
     where: str | None = Field(default=None, exclude_if=lambda where: where is None)
-    partition_by: Texts = ()  # for a source in a database
+    partition_by: Texts = Field(default=(), exclude_if=lambda keys: not keys)  # for a source in a database
     similar_levels: Literal["error", "merge", "keep"] = "error"
 
 

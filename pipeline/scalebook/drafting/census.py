@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from scalebook.config import PARTITIONS, Split
+from scalebook.config import SIDES, Split
 from scalebook.design.levels import read_levels
 from scalebook.drafting.survey import MARKER, MOST_LEVELS, SurveyedColumn
 from scalebook.numerics.arrays import Floats, Mask
@@ -39,15 +39,15 @@ def count(
     source: Inputs, columns: list[SurveyedColumn], rule: Split, target: SurveyedColumn | None
 ) -> list[int]:
     """Fill in the columns' counts under this split. Gives the rows in each partition."""
-    rows = np.zeros(len(PARTITIONS), np.int64)
+    rows = np.zeros(len(SIDES), np.int64)
     names = [*(column.name for column in columns), *(name for name, _ in columns_used(rule))]
     size = min(max(2**22 // max(len(columns), 1), 256), 2**15)
     sample = Sample.of(np.empty((len(columns), 0)), np.empty(0, np.int64), size)
     for task in source.tasks(list(dict.fromkeys(names)), task_rows(len(names)), keep_text=True):
         for batch in batches(task):
-            labels = Splitter(rule).label(batch).partition
+            labels = Splitter(rule).label(batch).side
             batch.raise_faults()
-            rows += np.bincount(labels, minlength=len(PARTITIONS))
+            rows += np.bincount(labels, minlength=len(SIDES))
             training = labels == TRAIN
             used = training & _has_value(batch.without_faults(), target) if target else training
             used_values = np.empty((len(columns), int(used.sum())))

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from scalebook.config import PARTITIONS
+from scalebook.config import SIDES
 from scalebook.design.levels import read_levels
 from scalebook.numerics.arrays import Floats
 from scalebook.sources import values
@@ -78,7 +78,7 @@ def classify(batch: Batch, name: str, parsed: bool, is_target: bool) -> Surveyed
     if parsed and _share(text, "^=") > 0.8:
         why = "its formulas have no stored results: open it in a spreadsheet and save it"
         return SurveyedColumn(name, "other", why)
-    if {"train"} < set(text.str.to_lowercase().unique()) <= set(PARTITIONS):
+    if {"train"} < set(text.str.to_lowercase().unique()) <= set(SIDES):
         return SurveyedColumn(name, "partition", "it labels the partitions")
 
     column = SurveyedColumn(name, "category", distinct=distinct, repeats=distinct < len(text))

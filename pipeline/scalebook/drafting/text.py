@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import tomlkit
 
 from scalebook import limits
-from scalebook.config import PARTITIONS
+from scalebook.config import SIDES
 from scalebook.design.levels import likeness
 from scalebook.drafting import advice
 from scalebook.drafting.draft import Draft, varies
@@ -82,7 +82,7 @@ def _split(draft: Draft) -> Iterator[str]:
         "none": "There are too few rows to hold any out.",
     }
     yield "[split]"
-    yield _comment(f"{reasons[rule.method]} Rows: {_counts(zip(PARTITIONS, draft.rows, strict=True))}.")
+    yield _comment(f"{reasons[rule.method]} Rows: {_counts(zip(SIDES, draft.rows, strict=True))}.")
     for key, value in rule.model_dump(exclude_defaults=True).items():
         yield _entry(key, value[0] if key == "key" else value)
     if draft.by_time and rule.method != "time":

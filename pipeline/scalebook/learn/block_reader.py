@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scalebook.config import PARTITIONS, Config
+from scalebook.config import SIDES, Config
 from scalebook.design.cells import flag_missing, read_target
 from scalebook.design.design import Equation, Response
 from scalebook.design.evaluate import outside
@@ -44,7 +44,7 @@ class OutsideDomain(NamedTuple):
 class ReadingNotes:
     """What reading the rows shows, beside the blocks."""
 
-    split_counts: Integers  # the rows under each of PARTITIONS
+    split_counts: Integers  # the rows under each of SIDES
     sample: Sample  # of the training rows
     passed: tuple[PassedOver, ...]
     outside_domain: tuple[OutsideDomain, ...]
@@ -54,7 +54,7 @@ class ReadingNotes:
     def empty(cls, config: Config) -> "ReadingNotes":
         columns = len(monitored_columns(config))
         sample = Sample.of(np.empty((columns, 0)), np.empty(0, np.int64), sample_size(columns))
-        return cls(np.zeros(len(PARTITIONS), np.int64), sample, (), (), TimeSpan())
+        return cls(np.zeros(len(SIDES), np.int64), sample, (), (), TimeSpan())
 
     @staticmethod
     def joined(notes: Sequence["ReadingNotes"]) -> "ReadingNotes":
@@ -111,11 +111,11 @@ class BlockReader:
         self, task: Task, sample_bound: int = NO_BOUND, sample_salt: str | None = None
     ) -> tuple[ReadingNotes, list[TrainingBlock]]:
         """A block for each fold that has rows. `sample_salt` is for rows that are numbered within a part."""
-        split_counts, parts, span = np.zeros(len(PARTITIONS), np.int64), [], TimeSpan()
+        split_counts, parts, span = np.zeros(len(SIDES), np.int64), [], TimeSpan()
         for batch in batches(task):
             labels = self.splitter.label(batch)
             batch.raise_faults()
-            split_counts += code_counts(labels.partition, len(PARTITIONS))
+            split_counts += code_counts(labels.side, len(SIDES))
             span = span.merge(labels.span)
             parts.append(self._training_batch(batch, labels))
 
@@ -161,7 +161,7 @@ class BlockReader:
     def _training_batch(self, batch: Batch, labels: Labels) -> _TrainingBatch:
         """Rows that count for nothing are left out first, so that nothing else in them is a fault."""
         columns, response = self.config.columns, self.response
-        batch = batch.pick(np.flatnonzero(labels.partition == TRAIN))
+        batch = batch.pick(np.flatnonzero(labels.side == TRAIN))
         if columns.weight is not None:
             batch = batch.pick(np.flatnonzero(values.number(batch.without_faults(), columns.weight) != 0))
         if response and self.config.scaling.missing_target == "skip":

@@ -91,7 +91,7 @@ def training_times(splitter: Splitter, task: Task) -> tuple[TimeCounts, TimeSpan
         labels = splitter.label(batch)
         batch.raise_faults()
         assert labels.time is not None
-        times.append(labels.time[labels.partition == TRAIN])
+        times.append(labels.time[labels.side == TRAIN])
         span = span.merge(labels.span)
     distinct, counts = np.unique(np.concatenate(times), return_counts=True)
     return TimeCounts(distinct, counts.astype(np.float64)), span

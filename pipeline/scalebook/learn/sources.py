@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from scalebook.config import PARTITIONS, Config, Partition, Reading, Split
+from scalebook.config import SIDES, Config, Reading, Side, Split
 from scalebook.design.checks import checked
 from scalebook.design.derived import batch_formulas
 from scalebook.design.design import Response, target_use
@@ -47,7 +47,7 @@ def _uses(config: Config) -> tuple[tuple[str, Use], ...]:
 @dataclass(frozen=True)
 class Sources:
     main_parts: Sequence[Part]  # A frame has none.
-    apart: dict[Partition, Inputs]  # rows that are already set apart
+    apart: dict[Side, Inputs]  # rows that are already set apart
     splitter: Splitter
     contract: Contract
     reading: Reading
@@ -85,7 +85,7 @@ class Sources:
         # Which features these rows must have is known only once constant columns are dropped.
         keys: tuple[tuple[str, Use], ...] = tuple((name, "key") for name in rule.key)
         later = Contract((), (*_uses(config), *keys), columns.units, raw=raw, derived=derived)
-        apart = {role: _opened(parts[role], later, data) for role in PARTITIONS[1:] if getattr(data, role)}
+        apart = {role: _opened(parts[role], later, data) for role in SIDES[1:] if getattr(data, role)}
         validation = apart.get("validation", Inputs([]))
         main_parts = parts["source"] if frame is None else []
         _refuse_overlap(main_parts, validation)
@@ -124,7 +124,7 @@ class Sources:
         return self.apart.get("validation", Inputs([]))
 
     @cached_property
-    def counts(self) -> dict[Partition, int]:
+    def counts(self) -> dict[Side, int]:
         """Of the rows that are already set apart."""
         return {role: source.count() for role, source in self.apart.items()}
 
@@ -239,8 +239,8 @@ def keys_and_sides(splitter: Splitter, task: Task) -> tuple[TaggedHashes, TimeSp
     hashes, sides, span = [], [], TimeSpan()
     for batch in batches(task):
         labels = splitter.label(batch)
-        counts = labels.partition != PRODUCTION
+        counts = labels.side != PRODUCTION
         hashes.append(splitter.hashes(batch)[counts])
-        sides.append(labels.partition[counts])
+        sides.append(labels.side[counts])
         span = span.merge(labels.span)
     return (np.concatenate(hashes), np.concatenate(sides)), span

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from scalebook.artifact.artifact import Artifact
 from scalebook.artifact.manifest import RowCounts, SourceFile
-from scalebook.config import PARTITIONS, Config
+from scalebook.config import SIDES, Config
 from scalebook.errors import DataError, ScalebookError
 from scalebook.learn import least_squares
 from scalebook.learn.basis import bases_of
@@ -133,7 +133,7 @@ def _fitted(
 def _row_counts(config: Config, sources: Sources, scan: FirstPass) -> RowCounts:
     if sources.counts.get("validation") == 0:
         raise DataError("data.validation has no rows", "Point it at the held-out rows, or remove the key.")
-    from_split = zip(PARTITIONS, scan.notes.split_counts.tolist(), strict=True)
+    from_split = zip(SIDES, scan.notes.split_counts.tolist(), strict=True)
     counts = {role: count + sources.counts.get(role, 0) for role, count in from_split}
     used = sum(summary.rows for summary in scan.inputs.values())
     failing = None
@@ -143,7 +143,7 @@ def _row_counts(config: Config, sources: Sources, scan: FirstPass) -> RowCounts:
         )
     rows, split = RowCounts(**counts, unused=counts["train"] - used, left_out=failing), config.split
     outcome = "the rows are " if split.method == "none" else f"the {split.method} split gave "
-    outcome += ", ".join(f"{counts[role]:,} {role}" for role in PARTITIONS)
+    outcome += ", ".join(f"{counts[role]:,} {role}" for role in SIDES)
     if rows.left_out:
         outcome += f"; data.where left out {rows.left_out:,}"
     if used < 2:

@@ -12,7 +12,7 @@ from scalebook.artifact.artifact import Artifact
 from scalebook.artifact.attaching import has_wrong_total
 from scalebook.artifact.manifest import PLAIN_FORMAT_VERSION
 from scalebook.artifact.rating import levels_in_order
-from scalebook.config import PARTITIONS, Split
+from scalebook.config import SIDES, Split
 from scalebook.design.design import Design
 from scalebook.design.effects import dummies_of
 from scalebook.design.evaluate import Values
@@ -117,9 +117,7 @@ def overview(artifact: Artifact) -> list[tuple[str, str]]:
     manifest, design = artifact.manifest, artifact.design
     facts = {"Artifact": artifact.id}
     if rows := manifest.rows:
-        facts["Rows"] = ", ".join(
-            f"{getattr(rows, name):,} {name}" for name in PARTITIONS if getattr(rows, name)
-        )
+        facts["Rows"] = ", ".join(f"{getattr(rows, name):,} {name}" for name in SIDES if getattr(rows, name))
         if rows.unused:
             facts["Rows"] += (
                 f" ({counted(rows.unused, 'training row')} unused: no weight, exposure or target)"

@@ -13,7 +13,7 @@ from scalebook.apply.operations import Transform
 from scalebook.apply.outcome import Outcome
 from scalebook.apply.verdict import full_report
 from scalebook.artifact.artifact import Artifact
-from scalebook.config import PARTITIONS
+from scalebook.config import SIDES
 from scalebook.files.locations import Location
 from scalebook.learn.sources import Sources
 from scalebook.monitor.drift import DriftReport
@@ -35,7 +35,7 @@ class SplitRows:
         self._policy = policy_of(job, artifact.config.drift)
         self._scorer = job.resources.enter_context(Scorer(artifact.design))
         rows = artifact.manifest.rows
-        self.routes: list[str] = [route for route in PARTITIONS if getattr(rows, route)]
+        self.routes: list[str] = [route for route in SIDES if getattr(rows, route)]
         self._apart = {str(route): inputs for route, inputs in sources.apart.items() if route in self.routes}
         counted = {str(route): count for route, count in sources.counts.items()}
         self._from_split = [route for route in self.routes if getattr(rows, route) > counted.get(route, 0)]
@@ -115,7 +115,7 @@ class SplitRows:
 
 
 def _divide(splitter: Splitter, routes: list[str], batch: Batch) -> dict[str, Batch]:
-    labels = splitter.label(batch).partition
+    labels = splitter.label(batch).side
     batch.raise_faults()
-    picks = {route: np.flatnonzero(labels == PARTITIONS.index(route)) for route in routes}
+    picks = {route: np.flatnonzero(labels == SIDES.index(route)) for route in routes}
     return {route: batch.pick(rows) for route, rows in picks.items() if len(rows)}

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from scalebook.artifact.artifact import Artifact
-from scalebook.config import PARTITIONS
+from scalebook.config import SIDES
 from scalebook.design.checks import stamp_of
 from scalebook.errors import ConfigError, ScalebookError, file_access
 from scalebook.files import digest
@@ -23,7 +23,7 @@ _SIGNS = {
     "report.html": b"scalebook report</title>",
     "run.json": b'"complete": true,\n "artifact":',
 }
-_NAMES = (*(f"{name}.parquet" for name in PARTITIONS), "artifact.parquet", *_SIGNS)
+_NAMES = (*(f"{name}.parquet" for name in SIDES), "artifact.parquet", *_SIGNS)
 
 
 class RunFolder:
@@ -52,7 +52,7 @@ class RunFolder:
         """A killed run leaves no run.json, so each file must show it by itself too."""
         path, recorded = self.folder / name, self._recorded_files().get(name)
         with suppress(ScalebookError), file_access("read", path):
-            if name.removesuffix(".parquet") in PARTITIONS:
+            if name.removesuffix(".parquet") in SIDES:
                 table = ParquetTable(path, name)
                 return bool(stamp_of(table)) and (recorded is None or recorded.get("rows") == table.height)
             if recorded:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from scalebook.config import PARTITIONS, Config
+from scalebook.config import SIDES, Config
 from scalebook.design.checks import checked
 from scalebook.design.levels import read_levels
 from scalebook.errors import DataError
@@ -31,13 +31,11 @@ def split_frame(frame: Any, config: Config, training_rows: int) -> dict[str, Any
             f"the frame gives {counted(trained, 'training row')}, and the artifact had {training_rows:,}",
             "A random or a stratified split can be repeated only on the very rows that were fitted.",
         )
-    return {
-        name: frames.rows_at(frame, np.flatnonzero(sides == side)) for side, name in enumerate(PARTITIONS)
-    }
+    return {name: frames.rows_at(frame, np.flatnonzero(sides == side)) for side, name in enumerate(SIDES)}
 
 
 def _sides(frame: Any, config: Config) -> Integers:
-    """For each row, an index into PARTITIONS."""
+    """For each row, an index into SIDES."""
     rule = config.split
     contract = Contract(columns_used(rule))
     table = frames.as_table(frame, contract.names)
@@ -51,7 +49,7 @@ def _sides(frame: Any, config: Config) -> Integers:
     if rule.stratify is not None:
         strata = ((splitter.hashes(batch), read_levels(batch, rule.stratify)) for batch in rows)
         splitter = Splitter(rule, strata_cuts(rule, strata))
-    sides = [splitter.label(batch).partition for batch in rows]
+    sides = [splitter.label(batch).side for batch in rows]
     for batch in rows:
         batch.raise_faults()
     return np.concatenate([np.empty(0, np.int64), *sides])

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from scalebook.config import PARTITIONS, Split
+from scalebook.config import SIDES, Split
 from scalebook.design.levels import read_levels
 from scalebook.numerics.arrays import Floats, Integers, Mask
 from scalebook.sources import values
@@ -35,7 +35,7 @@ class TimeSpan(NamedTuple):
 
 @dataclass(frozen=True)
 class Labels:
-    partition: Integers  # an index into PARTITIONS
+    side: Integers  # an index into SIDES
     hashes: Hashes | None = None  # kept where the split had to hash anyway
     time: Floats | None = None
 
@@ -79,7 +79,7 @@ class Splitter:
         if rule.column is None:
             return Labels(np.full(len(batch), TRAIN))
         levels, codes = read_levels(batch, rule.column)
-        known: dict[str, int] = {name: index for index, name in enumerate(PARTITIONS)}
+        known: dict[str, int] = {name: index for index, name in enumerate(SIDES)}
         sides = np.array([known.get(str(level).lower(), -1) for level in levels])[codes]
         remedy = "Label every row with one of those three words."
         batch.flag(rule.column, sides < 0, "is not train, validation or production", remedy)
@@ -97,7 +97,7 @@ class Splitter:
         ]
 
     def trains(self, batch: Batch) -> Mask:
-        return np.asarray(self.label(batch).partition == TRAIN)
+        return np.asarray(self.label(batch).side == TRAIN)
 
     def hashes(self, batch: Batch) -> Hashes:
         """The first eight bytes of SHA-256("<seed>:<key>"). Without a key, the row number stands for it."""
