@@ -23,7 +23,7 @@ sb.predict("motor@production", "incoming", "priced", prun=True)  # wrong
 sb.predict("motor@production", "incoming", "priced", workers="two")  # wrong
 sb.evaluate("motor@production", "incoming", prune=True)  # wrong
 result["rowz"]  # wrong
-sb.run("motor.toml")["partitions"]  # wrong
+sb.run("motor.toml")["held"]  # wrong
 """
 
 
