@@ -50,13 +50,15 @@ def measure(command, folder):
 def in_turn(commands, repeats, outputs=(), keeps_store=False):
     """Median seconds and median peak memory for each (command, folder)."""
     measured = [[] for _ in commands]
+    turns = list(zip(measured, commands, strict=True))
     for _ in range(repeats):
         for output in outputs:
             remove(output)
-        for results, (command, folder) in zip(measured, commands, strict=True):
+        for results, (command, folder) in turns:
             if not keeps_store:  # A fit would otherwise reuse the answers of the last.
                 remove(folder / "store")
             results.append(measure(command, folder))
+        turns.reverse()  # The first to write gets the pages that were just freed, which favours it.
     return [tuple(map(statistics.median, zip(*results, strict=True))) for results in measured]
 
 
