@@ -17,13 +17,15 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from support import free_port, package, require
+from support import free_port, package, require, require_everything
 
 KINDS = ("delta", "iceberg", "postgres", "duckdb")
 
 
 @pytest.fixture(params=KINDS)
 def warehouse(request, tmp_path_factory):
+    if request.param == "iceberg":  # Its commits are the slowest.
+        require_everything()
     with warehouse_of(request.param, tmp_path_factory.mktemp("warehouse")) as opened:
         yield opened
 

@@ -55,8 +55,7 @@ def a_folder(cli):
 @pytest.mark.parametrize("fault", ["kill", "term", "full"])
 @pytest.mark.parametrize("job", [a_run, a_folder])
 def test_a_fault_at_each_step_of_publishing(cli, faulty, job, fault):
-    if (job, fault) != (a_folder, "kill"):
-        require_everything()
+    require_everything()
     arguments, marker = job(cli)
     for folder in ("store", "published"):
         shutil.copytree(folder, f"before/{folder}")

@@ -14,7 +14,7 @@ import scalebook as sb
 from portfolios import EVERY_STEP, NUMERIC, claims, designs
 from scalebook.sklearn import ScalebookScaler
 from scalebook.sources.columnar import ParquetTable
-from support import constants, fit, write
+from support import IS_THOROUGH, constants, fit, write
 
 
 def scaled(artifact, **columns):
@@ -174,7 +174,7 @@ def test_unpenalised_fits_predict_as_statsmodels_formulas_do(options, formula):
     np.testing.assert_allclose(artifact.predict(later)["prediction"], expected, rtol=1e-9)
 
 
-@settings(max_examples=12)
+@settings(max_examples=12 if IS_THOROUGH else 4)
 @given(designs(), st.sampled_from([("gaussian", "cost"), ("poisson", "claims")]), st.sampled_from([0, 1]))
 def test_the_error_curve_equals_a_refit_of_every_step_in_every_fold(design, outcome, l1_ratio):
     (family, target), data, grid = outcome, claims(450), [0.1, 0.003]

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import scalebook as sb
-from support import constants, fit, write
+from support import IS_THOROUGH, constants, fit, write
 
 CLEAN = "id,größe cm,cost,region\n007,1.5,1200,north\n008,2,30.25,Zürich\n009,4.25,7,north\n010,3,15,None\n"
 COLUMNS = {"numeric": ["größe cm", "cost"], "categorical": ["region"]}
@@ -313,7 +313,7 @@ def test_dates_with_two_readings(spelling, message):
     assert constants(fit(path, split=BY_DAY, reading={"date_format": spelling}))["x"][0] == 0.5
 
 
-@settings(max_examples=60)
+@settings(max_examples=60 if IS_THOROUGH else 15)
 @given(st.data())
 def test_any_dialect_gives_the_same_constants(data):
     def pick(*options):

@@ -15,7 +15,7 @@ from scalebook.sources import values
 from scalebook.sources.contract import Contract
 from scalebook.sources.file_source import FileSource
 from scalebook.sources.tasks import Inputs, batches
-from support import constants, fit, write
+from support import IS_THOROUGH, constants, fit, write
 
 BY_PART = {"method": "column", "column": "part"}
 
@@ -100,7 +100,7 @@ CELLS = st.sampled_from(
 TEXTS = st.sampled_from(["a", "", '"b,c"', '"d\ne"', ' "f" ', '"g""h"', '5" pipe', "é", "\ufeffz"])
 
 
-@settings(max_examples=120)
+@settings(max_examples=120 if IS_THOROUGH else 30)
 @given(st.data())
 def test_the_quick_and_the_strict_path_agree_wherever_blocks_are_cut(tmp_path, monkeypatch, data):
     # Without quotes and markers, a block goes to another library.
