@@ -30,6 +30,21 @@ def warehouse(request, tmp_path_factory):
         yield opened
 
 
+def _fixture_of(kind, name):
+    @pytest.fixture(name=name)
+    def of_one_kind(tmp_path):
+        with warehouse_of(kind, tmp_path) as opened:
+            yield opened
+
+    return of_one_kind
+
+
+delta = _fixture_of("delta", "delta")
+iceberg = _fixture_of("iceberg", "iceberg")
+postgres = _fixture_of("postgres", "postgres")
+duck = _fixture_of("duckdb", "duck")
+
+
 @pytest.fixture
 def postgres_port():
     with postgres_server() as port:

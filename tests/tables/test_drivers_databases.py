@@ -18,22 +18,9 @@ from scalebook.errors import ConfigError, DataError, InputOutputError
 from scalebook.tables.addresses import table_at
 from scalebook.tables.stored import Replacement
 from support import free_port
-from warehouses import warehouse_of
 
 databases = pytest.mark.parametrize("warehouse", ["postgres", "duckdb"], indirect=True)
 KEY = "0a000000-0000-4000-8000-00000000000b"
-
-
-@pytest.fixture
-def postgres(tmp_path):
-    with warehouse_of("postgres", tmp_path) as opened:
-        yield opened
-
-
-@pytest.fixture
-def duck(tmp_path):
-    with warehouse_of("duckdb", tmp_path) as opened:
-        yield opened
 
 
 @databases

@@ -19,21 +19,8 @@ import scalebook as sb
 from scalebook.errors import ConfigError, DataError, InputOutputError
 from scalebook.tables.addresses import table_at
 from support import fit, motor_job, policies
-from warehouses import warehouse_of
 
 lakes = pytest.mark.parametrize("warehouse", ["delta", "iceberg"], indirect=True)
-
-
-@pytest.fixture
-def delta(tmp_path):
-    with warehouse_of("delta", tmp_path) as opened:
-        yield opened
-
-
-@pytest.fixture
-def iceberg(tmp_path):
-    with warehouse_of("iceberg", tmp_path) as opened:
-        yield opened
 
 
 @lakes

@@ -28,12 +28,6 @@ def model():
     )
 
 
-@pytest.fixture
-def duck():
-    with warehouse_of("duckdb", "warehouse") as warehouse:
-        yield warehouse
-
-
 def deliver(*numbers):
     for day in numbers:
         write(f"in/day={day}/a.parquet", policies(100, day))
