@@ -6,6 +6,7 @@ LEVELS = 1_000
 LEVELS_BEFORE_POOLING = 100_000
 BANDS = 100
 KNOTS = 50
+PAIRS = 20
 FORMULA_NODES = 200
 FOLDS = 1_000
 # Cross-validation keeps a features-by-features matrix per fold.

@@ -1,6 +1,5 @@
 """Columns that a formula makes. DuckDB calculates the same formulas for comparison."""
 
-import json
 from pathlib import Path
 
 import duckdb
@@ -144,9 +143,3 @@ def test_a_run_is_reported_and_derived_again(cli):
     assert [entry["result"] for entry in recomputed] == ["the same to the bit"]
     attached = sb.load("out/artifact.parquet").with_coefficients({"const": 1, "per_year": 1, "age": 0})
     assert attached.manifest.format_version == 3
-
-
-def test_an_artifact_that_uses_nothing_new_is_of_format_2():
-    footer = fit({"x": [1, 2]}).footer
-    assert json.loads(footer)["format_version"] == 2
-    assert not any(key in footer for key in ("derived", "where", "left_out"))

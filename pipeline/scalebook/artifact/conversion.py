@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from scalebook.artifact.manifest import PLAIN_FORMAT_VERSION, Manifest, StoredModel
+from scalebook.artifact.manifest import FORMAT_VERSION, Manifest, StoredModel
 from scalebook.errors import DataError
 from scalebook.numerics.arrays import Floats
 
@@ -38,8 +38,7 @@ def with_equation(
     model = StoredModel(
         intercept=intercept, original_intercept=original_intercept, conversion_error=error, **facts
     )
-    version = max(manifest.format_version, PLAIN_FORMAT_VERSION)
-    return table, manifest.model_copy(update={"model": model, "format_version": version})
+    return table, manifest.model_copy(update={"model": model, "format_version": FORMAT_VERSION})
 
 
 def _probes(predictors: pl.DataFrame) -> Floats:

@@ -10,9 +10,7 @@ from scalebook.design.families import Link
 from scalebook.design.levels import LevelInput
 from scalebook.design.nodes import Number
 
-FORMAT_VERSION = 3  # the newest that can be read
-# An artifact that needs nothing newer is written in this format, so that earlier releases can open it.
-PLAIN_FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class ManifestRecord(BaseModel):
@@ -86,6 +84,8 @@ class Training(ManifestRecord):
     target_deviation: float | None  # with divisor n
     column_order: tuple[str, ...]  # of the features' columns in the first training file
     distributions: tuple[Distribution, ...]
+    # The edition of the rules that fitted it. Formats 1 and 2 do not name it, and were fitted by the first.
+    rules: Literal[1, 2] = 1
 
 
 class Curve(ManifestRecord):
@@ -103,6 +103,17 @@ class Curve(ManifestRecord):
     unsolved: int = 0  # the penalties at the end of the grid that were too small to solve
 
 
+class Effect(ManifestRecord):
+    """What penalty = "auto" chose for a column, an interaction or a pair. The last two are approximate."""
+
+    name: str
+    kind: str  # a shape, or "levels", "interaction" or "pair"
+    penalty: float
+    degrees_of_freedom: float
+    # On the link's scale: of each level or band about the column's mean, or of each feature's slope.
+    std_errors: tuple[float, ...]
+
+
 class StoredModel(ManifestRecord):
     origin: Literal["solved", "attached"]
     intercept: float
@@ -113,7 +124,10 @@ class StoredModel(ManifestRecord):
     power: float | None = None
     offset: str | None = None
     exposure: str | None = None
+    weighs_by_exposure: bool = False  # Its loss is that of the rate, weighted by the exposure.
+    highest_rate: float | None = None  # in the training rows, under a log link
     penalty: float | None = None
+    effects: tuple[Effect, ...] = ()
     l1_ratio: float | None = None
     kkt_residual: float | None = None
     unique: bool = True
@@ -121,12 +135,12 @@ class StoredModel(ManifestRecord):
     # Only an unpenalised fit has standard errors. They are in original units, with the intercept's first.
     std_errors: tuple[float, ...] | None = None
     critical_value: float | None = None  # the standard errors on each side of a 95% interval
+    dispersion: float | None = None  # Pearson's, if the standard errors use it
     # The scores are on the training rows, or on the rows that an attached model was checked with.
     scores: dict[str, Any] | None = None
     scored_on: str | None = None
     negative_predictions: int = 0  # of training rows, for a target that never is negative
-    # The sampled rows that they were counted in. A count over all rows leaves it out, and so keeps its id.
-    negative_predictions_among: int | None = Field(default=None, exclude_if=lambda rows: rows is None)
+    negative_predictions_among: int | None = None  # the sampled rows, if they were not counted in all
 
 
 class StoredDesign(ManifestRecord):
@@ -142,11 +156,11 @@ class StoredDesign(ManifestRecord):
     is_ordered: bool
     groups: tuple[str, ...]
     response: Response | None
-    derived: tuple[Derived, ...] = Field((), exclude_if=lambda derived: not derived)
+    derived: tuple[Derived, ...] = ()
 
 
 class Manifest(ManifestRecord):
-    format_version: int = PLAIN_FORMAT_VERSION
+    format_version: int = FORMAT_VERSION
     origin: Literal["fitted", "imported"] = "fitted"
     settings: dict[str, Any]  # the config's keys that differ from their defaults, without any location
     config: dict[str, Any]  # all of its keys, for people and other tools

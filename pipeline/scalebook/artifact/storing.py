@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from scalebook.artifact.identity import table_of
-from scalebook.artifact.manifest import FORMAT_VERSION, PLAIN_FORMAT_VERSION, Manifest, StoredDesign
+from scalebook.artifact.manifest import Manifest, StoredDesign
 from scalebook.config import Config, Reading
 from scalebook.design.design import Design, Equation, Feature
 
@@ -41,9 +41,7 @@ def stored(
         name: getattr(design, name) for name in StoredDesign.model_fields if name not in ("values", "reading")
     }
     reading = design.reading.model_dump(mode="json", exclude_defaults=True)
-    has_newer_keys = config.derived or config.data.where or config.data.partition_by
     return table, Manifest(
-        format_version=FORMAT_VERSION if has_newer_keys else PLAIN_FORMAT_VERSION,
         settings=_settings(config),
         config=config.model_dump(mode="json"),
         design=StoredDesign(
@@ -79,7 +77,11 @@ def design_of(table: pl.DataFrame, manifest: Manifest) -> Design:
 def config_of(manifest: Manifest) -> Config:
     """The id covers the settings, so only the locations are taken from the full config."""
     full = manifest.config
-    config = Config(**manifest.settings)
+    settings = dict(manifest.settings)
+    if "model" in settings:
+        # The settings leave out a penalty of "cv", which a config that names none does not always mean.
+        settings["model"] = {"penalty": "cv"} | settings["model"]
+    config = Config(**settings)
     # The locations are copied in without validation, so that no ${VARIABLE} in them is expanded again.
     sources = {key: tuple(full["data"][key]) for key in _SOURCE_KEYS}
     places = {
@@ -88,3 +90,9 @@ def config_of(manifest: Manifest) -> Config:
         "output": full["output"],
     }
     return config.model_copy(update=places)
+
+
+def config_as_fitted(manifest: Manifest) -> Config:
+    """The config that derives this artifact again, under the rules that first did."""
+    config = config_of(manifest)
+    return config.under_first_rules() if manifest.training and manifest.training.rules == 1 else config

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from scalebook.artifact.artifact import Artifact
+from scalebook.artifact.storing import config_as_fitted
 from scalebook.design.float32 import configured_readings
 from scalebook.errors import ConfigError, DataError, IntegrityError
 from scalebook.files.locations import Location
@@ -62,9 +63,10 @@ def _checked(artifact: Artifact, fitted: Artifact, folders: list[Location], exec
 def _derived(fitted: Artifact, folders: list[Location], execution: Execution, only_widens: bool) -> Artifact:
     with ExitStack() as stack:
         parts = recorded_parts(fitted, folders, stack)
-        sources = Sources.open(fitted.config, parts, None, True, execution, only_widens)
+        config = config_as_fitted(fitted.manifest)
+        sources = Sources.open(config, parts, None, True, execution, only_widens)
         digests = stack.enter_context(digests_of(sources.parts, execution))
-        return train(fitted.config, sources, execution, digests).artifact
+        return train(config, sources, execution, digests).artifact
 
 
 def _moved_steps(stored: Artifact, derived: Artifact, tolerance: float) -> list[str]:

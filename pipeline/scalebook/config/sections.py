@@ -60,10 +60,11 @@ class Data(Reading):
     source: Addresses = ()
     validation: Addresses = ()
     production: Addresses = ()
-    # These two are left out of an artifact unless they are used, since format 2 does not have them.
-    where: str | None = Field(default=None, exclude_if=lambda where: where is None)
-    partition_by: Texts = Field(default=(), exclude_if=lambda keys: not keys)  # for a source in a database
+    where: str | None = None
+    partition_by: Texts = ()  # for a source in a database
     similar_levels: Literal["error", "merge", "keep"] = "error"
+    # Numbers such as -999 that look like codes for a missing value, and are not.
+    real_values: Annotated[tuple[Number, ...], BeforeValidator(one_or_many)] = ()
 
 
 # For each method: the keys that it needs, and the others that it uses.
@@ -154,6 +155,7 @@ class Columns(Section):
 Method = Literal["standard", "robust", "minmax", "none"]
 Missing = Literal["error", "mean", "median", "keep"]
 Unseen = Literal["error", "reference", "other"]
+Shape = Literal["linear", "smooth", "increasing", "decreasing", "steps"]
 FamilyName = Literal["gaussian", "poisson", "gamma", "tweedie", "binomial"]
 
 
@@ -174,15 +176,21 @@ class Model(Section):
     power: Annotated[float, Field(gt=1, lt=2)] | None = None
     unpenalised: Texts = ()
     l1_ratio: Annotated[float, Field(ge=0, le=1)] = 0.0
-    penalty: Penalty | Literal["cv", "cv-1se"] = "cv"
+    penalty: Penalty | Literal["auto", "cv", "cv-1se"] = "cv"
     folds: Annotated[int, Field(ge=2, le=limits.FOLDS)] | str = 10
     grid: Annotated[tuple[Penalty, ...], BeforeValidator(one_or_many), Field(max_length=limits.GRID)] = ()
+    shape: Shape = "linear"
+    pairs: Annotated[int, Field(ge=0, le=limits.PAIRS)] = 0
+
+    @property
+    def is_cross_validated(self) -> bool:
+        return self.penalty in ("cv", "cv-1se")
 
     @model_validator(mode="after")
     def _keys_are_used(self) -> Self:
         if (self.family == "tweedie") != (self.power is not None):
             raise ValueError('family = "tweedie" needs a power between 1 and 2, and no other family has one')
-        if self.grid and not isinstance(self.penalty, str):
+        if self.grid and not self.is_cross_validated:
             raise ValueError('grid is for penalty = "cv" or "cv-1se"')
         return self
 

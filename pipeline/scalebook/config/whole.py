@@ -37,7 +37,7 @@ class Config(Section):
     store: Address = "store"
     output: Address = "out"
     data: Data = Field(default_factory=Data)
-    derived: dict[str, str] = Field(default_factory=dict, exclude_if=lambda derived: not derived)
+    derived: dict[str, str] = Field(default_factory=dict)
     split: Split
     columns: Columns
     scaling: Scaling = Field(default_factory=Scaling)
@@ -46,6 +46,7 @@ class Config(Section):
     drift: Drift = Field(default_factory=Drift)
 
     _folder: Location = PrivateAttr(default=Path())
+    _has_first_rules: bool = PrivateAttr(default=False)
 
     def __init__(self, /, **settings: Any) -> None:
         try:
@@ -98,6 +99,16 @@ class Config(Section):
     def folder(self) -> Location:
         """What the config's paths are relative to."""
         return self._folder
+
+    def under_first_rules(self) -> "Config":
+        earlier = self.model_copy()
+        earlier._has_first_rules = True
+        return earlier
+
+    @property
+    def has_first_rules(self) -> bool:
+        """Is it fitted as the artifacts of formats 1 and 2 were? Only a recomputation asks for that."""
+        return self._has_first_rules
 
     @property
     def fold_column(self) -> str | None:

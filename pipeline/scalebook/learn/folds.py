@@ -65,7 +65,7 @@ class TimeCounts(NamedTuple):
 
 
 def fold_rule_of(config: Config, count_times: Callable[[], TimeCounts]) -> FoldRule | None:
-    if not config.model or not isinstance(config.model.penalty, str):
+    if not config.model or not config.model.is_cross_validated:
         return None
     count = config.model.folds
     if isinstance(count, str):

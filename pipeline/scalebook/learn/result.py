@@ -147,4 +147,5 @@ def _training(plan: FeaturePlan, scan: FirstPass, design: Design) -> Training:
         target_deviation=math.sqrt(target.sum_of_squares[0] / inputs.weight) if target else None,
         column_order=design.columns,
         distributions=tuple(shapes),
+        rules=1 if config.has_first_rules else 2,
     )

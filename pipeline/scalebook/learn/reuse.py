@@ -21,7 +21,7 @@ def is_answered_by_part(config: Config, parts: Sequence[Part]) -> bool:
 def _rows_stand_alone(config: Config) -> bool:
     """Do a row's side, fold and target follow from its own cells, whatever the other rows are?"""
     split, model = config.split, config.model
-    has_folds = model is not None and isinstance(model.penalty, str)
+    has_folds = model is not None and model.is_cross_validated
     folds_by_row_number = has_folds and not (split.key or config.fold_column or split.method == "time")
     return (
         split.method != "random"

@@ -10,7 +10,6 @@ import polars as pl
 
 from scalebook.artifact.artifact import Artifact
 from scalebook.artifact.attaching import has_wrong_total
-from scalebook.artifact.manifest import PLAIN_FORMAT_VERSION
 from scalebook.artifact.rating import levels_in_order
 from scalebook.config import SIDES, Split
 from scalebook.design.design import Design
@@ -32,7 +31,7 @@ def as_json(artifact: Artifact) -> dict[str, Any]:
     if artifact.manifest.model:
         tables["coefficients"] = artifact.coefficients().to_dicts()
     stored = json.loads(artifact.footer)
-    if stored["format_version"] < PLAIN_FORMAT_VERSION:
+    if stored["format_version"] == 1:
         stored |= artifact.manifest.model_dump(
             mode="json"
         )  # with the fields that the format has since gained
