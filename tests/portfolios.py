@@ -1,11 +1,18 @@
 """A synthetic portfolio with something for every step to do, and designs for it."""
 
+from dataclasses import replace
 from functools import cache
+from itertools import pairwise, product
 
 import numpy as np
 import polars as pl
 from hypothesis import strategies as st
 
+from scalebook.artifact.artifact import Artifact
+from scalebook.artifact.conversion import with_equation
+from scalebook.artifact.storing import stored
+from scalebook.design import nodes
+from scalebook.design.design import Factor, Feature
 from support import case, fit
 
 NUMERIC = ["age", "mileage", "value", "power", "size", "debt"]
@@ -110,4 +117,61 @@ def belgian():
             "postcode": {"pool_below": 700, "unseen": "other"},
         },
         model={"family": "poisson", "penalty": 1e-4},
+    )
+
+
+def _bands(value, edges):
+    labels = [f"[{low:g},{high:g})" for low, high in pairwise([-np.inf, *edges, np.inf])]
+    return nodes.Band(value, tuple(map(float, edges))), labels
+
+
+@cache
+def with_tables(edges=12, pair_edges=3):
+    """A model of `claims` with random slopes: bands beside a slope, and three kinds of pair.
+
+    Ages may be missing. A power must have a logarithm.
+    """
+    numeric, features = ["age", "power", "debt"], {"power": {"function": "log", "missing": "error"}}
+    columns = {
+        "numeric": numeric,
+        "categorical": ["region", "brand"],
+        "target": "claims",
+        "exposure": "years",
+    }
+    plain = fit(
+        claims(2000),
+        features=features,
+        missing="mean",
+        model={"family": "poisson", "penalty": 0.01},
+        **columns,
+    )
+    age, power = nodes.Value("age"), nodes.Value("power")
+    checked_power = nodes.Sum((1.0, 0.0), (power, nodes.Function(power, "log")))
+    coarse = {factor.name: (factor.code, factor.levels) for factor in plain.design.factors}
+    coarse["age"] = _bands(age, np.linspace(20, 75, pair_edges))
+    coarse["power"] = _bands(checked_power, np.linspace(40.1, 140.1, pair_edges))
+    tables = {"age": _bands(age, np.linspace(19, 79, edges))}
+    for left, right in (("age", "region"), ("power", "age"), ("region", "brand")):
+        (left_code, rows), (right_code, across) = coarse[left], coarse[right]
+        labels = list(map(":".join, product(rows, across)))
+        tables[f"{left}:{right}"] = nodes.Cell(left_code, right_code, len(across)), labels
+    random, factors, dummies = np.random.default_rng(0), [], []
+    for name, (code, labels) in tables.items():
+        factors.append(Factor(name, code, tuple(labels), reference=1))
+        for value, label in enumerate(labels):
+            share, dummy = 1 / len(labels), nodes.Indicator(code, value)
+            dummy = nodes.Fill(dummy, nodes.Constant(share)) if "age" in name else dummy
+            constants = (share, random.uniform(0.5, 1)) if value % 5 else (0.0, 1.0)
+            dummies += [Feature(f"{name}={label}", dummy, *constants, name, label)] * (value != 1)
+    design = replace(
+        plain.design, factors=(*plain.design.factors, *factors), features=(*plain.design.features, *dummies)
+    )
+    facts = {name: getattr(plain.manifest, name) for name in ("rows", "training", "categories")}
+    counts = {"count": [2000] * (len(design.features) + 1), "missing": [0] * (len(design.features) + 1)}
+    slopes = np.append(plain.design.model.slopes, random.normal(0, 0.1, len(dummies)))
+    model = plain.model.model_dump(
+        include={"origin", "link", "family", "exposure", "highest_rate", "intercept"}
+    )
+    return Artifact.sealed(
+        *with_equation(*stored(design, plain.config, counts, **facts), slopes=slopes, **model)
     )

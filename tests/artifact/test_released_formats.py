@@ -107,8 +107,8 @@ def test_format_3_keeps_its_id_its_formulas_and_its_condition(cli, monkeypatch):
 @pytest.mark.parametrize("version", [max(OUTPUTS)], indirect=True)
 def test_the_fixtures_have_every_kind_of_node_and_event(cli):
     expressions = [feature.scaled for feature in sb.load("artifact.parquet").design.features]
-    derived = sb.load(ROOT / "tests/fixtures/format-3/artifact.parquet").design.derived
-    expressions += [column.formula for column in derived]
+    newest = sb.load(ROOT / "tests/fixtures/format-3/artifact.parquet").design
+    expressions += [newest.prediction, *(column.formula for column in newest.derived)]
     used = {type(node) for expression in expressions for node in nodes.walk(expression)}
     assert used == {kind for union in (nodes.Number, nodes.Code) for kind in get_args(get_args(union)[0])}
     events = {kind.model_fields["event"].default for kind in get_args(Event)}

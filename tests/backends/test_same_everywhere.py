@@ -25,7 +25,7 @@ from hypothesis import strategies as st
 
 import scalebook as sb
 from back_ends import ENGINES, recalculated
-from portfolios import EVERY_STEP, belgian, claims, designs
+from portfolios import EVERY_STEP, belgian, claims, designs, with_tables
 from scalebook.design import nodes
 from scalebook.reports.files import render
 from scalebook.sklearn import StoredScaler
@@ -248,6 +248,32 @@ def derived_cases():
     return artifact, rows, answers
 
 
+# Each is a change to the ordinary record. Those after the first seven are refused.
+IN_TABLES = [
+    {},
+    {"age": None},
+    {"age": 20.0, "power": 40.1, "region": "city", "brand": "20"},
+    {"age": 19.5, "power": 1.0},
+    {"age": 79.0, "power": 140.1, "region": "south", "brand": "b9"},
+    {"age": 47.5, "power": 90.0},
+    {"debt": 100.0, "years": 0.0},
+    {"power": 0.0},
+    {"power": None},
+    {"region": "west"},
+    {"debt": 1e4},
+    {"debt": 1e4, "years": 0.0},
+    {"debt": 1e9},
+]
+
+
+@cache
+def table_cases(*sizes):
+    rows = pl.DataFrame([ORDINARY | change for change in IN_TABLES]).with_row_index("n").cast({"n": pl.Int64})
+    answers = each_alone(with_tables(*sizes), rows)
+    assert [price is None for _, price in answers] == [place >= 7 for place in range(len(IN_TABLES))]
+    return with_tables(*sizes), rows, answers
+
+
 @cache
 def drawn_cases():
     """Designs that Hypothesis draws, each with new rows. They are drawn once, for all back ends."""
@@ -358,6 +384,7 @@ def spelled_cases_without(*names):
 TABLES = {
     "awkward": lambda: [awkward_cases()],
     "derived": lambda: [derived_cases()],
+    "tables": lambda: [table_cases()],
     "drawn": drawn_cases,
     "belgian": lambda: [belgian_cases()],
     "spelled": spelled_cases_without,
@@ -396,6 +423,7 @@ def test_the_table_of_cases_has_every_node_and_both_outcomes():
     used |= {
         type(node) for column in derived_cases()[0].design.derived for node in nodes.walk(column.formula)
     }
+    used |= {type(node) for node in nodes.walk(with_tables().design.prediction)}
     assert used == {kind for union in (nodes.Number, nodes.Code) for kind in get_args(get_args(union)[0])}
     refused = [change for change, (_, price) in zip(AWKWARD, answers, strict=True) if price is None]
     assert refused == [
@@ -508,9 +536,21 @@ def test_sql_for_many_levels_cleans_each_cell_once(engine):
     assert [row[-1] for row in priced] == pytest.approx(artifact.predict(rows)["prediction"].to_list())
 
 
+def test_sql_looks_up_large_tables(engine):
+    require_everything()
+    dialect, execute = engine
+    artifact, rows = with_tables(128, 62), claims(3000, 1)
+    start = time.monotonic()
+    priced = execute(rows, artifact.to_sql(dialect, "my table", predict=True))
+    assert time.monotonic() - start < 60
+    assert [row[-1] for row in priced] == pytest.approx(
+        artifact.predict(rows)["prediction"].to_list(), rel=1e-12
+    )
+
+
 @pytest.mark.parametrize("table", TABLES)
 def test_the_workbook_agrees_with_a_batch(table):
-    if table in ("awkward", "derived", "spelled"):
+    if table in ("awkward", "derived", "spelled", "tables"):
         require_everything()
     count = {"drawn": 1, "belgian": 2}.get(table)
     # A level is typed as text, and a number is a Float64.
@@ -540,6 +580,7 @@ def test_the_formulas_are_within_the_limits_of_excel():
         *artifacts,
         with_every_step(),
         derived_cases()[0],
+        with_tables(128, 31),
         banded.with_coefficients({"const": 1}, absent_as_zero=True),
     ]:
         book = openpyxl.load_workbook(io.BytesIO(render(artifact, "r.xlsx")))

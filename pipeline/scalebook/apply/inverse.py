@@ -62,7 +62,7 @@ def losses(design: Design) -> Iterator[str]:
     for column in (number.column for number in design.numbers):
         expressions = [design.features[index].value for index in design.features_of[column]]
         reversible = list(filter(_is_reversible, expressions))
-        if column in banded:
+        if column in banded and not reversible:
             yield f"{column} was cut into bands, so it comes back as their names"
         elif not reversible:
             yield f"the features of {column} were constant and were dropped, so it does not come back"
@@ -85,7 +85,6 @@ class Inverse(Operation):
         uses += [(name, "category") for name in design.groups]
         self._target = design.response.column if design.response else None
         self.contract = Contract(tuple(uses), ((self._target, "number"),) if self._target is not None else ())
-        self._dummies = {factor.name: dummies_of(design, factor) for factor in design.factors}
         # For each numeric column, the first feature from which its values can be worked back.
         self._carriers = {
             number.column: index
@@ -93,9 +92,17 @@ class Inverse(Operation):
             for index in reversed(design.features_of[number.column])
             if _is_reversible(design.features[index].value)
         }
+        # The bands of such a column, and the cells of a pair, tell nothing more.
+        self._factors = [
+            factor for factor in design.factors if not factor.is_pair and factor.name not in self._carriers
+        ]
         self._references = [reference for reference in preparation.baseline.numbers if reference.scaling]
         fills = [self._scaled_fill(reference.column) for reference in self._references]
         self._fills = np.array(fills).reshape(-1, 1)
+
+    @property
+    def added_width(self) -> int:
+        return len(self.design.features) - len(self.design.numbers)
 
     def _scaled_fill(self, column: str) -> float:
         feature = self.design.features[self._carriers[column]]
@@ -125,9 +132,9 @@ class Inverse(Operation):
         outcomes = self._outcomes(batch, scaled)
         scales = np.array([[feature.scale] for feature in design.features])
         unscaled = scaled * scales + [[feature.center] for feature in design.features]
-        codes = {factor.name: self._codes(batch, factor, unscaled) for factor in design.factors}
+        codes = {factor.name: self._codes(batch, factor, unscaled) for factor in self._factors}
         levels = Values(len(batch), {}, {**codes, **self._group_codes(batch)})
-        columns = {factor.name: self._names(factor, codes[factor.name]) for factor in design.factors}
+        columns = {factor.name: self._names(factor, codes[factor.name]) for factor in self._factors}
         for column, carrier in self._carriers.items():
             raw = _undone(design.features[carrier].value, unscaled[carrier], levels)
             columns[column] = pl.Series(column, raw, nan_to_null=True)
@@ -165,7 +172,7 @@ class Inverse(Operation):
 
     def _codes(self, batch: Batch, factor: Factor, unscaled: Floats) -> Integers:
         """The level that each row's dummies describe."""
-        position_by_code = self._dummies[factor.name]
+        position_by_code = dummies_of(self.design, factor)
         dummies = unscaled[list(position_by_code.values())]
         features = [self.design.features[position] for position in position_by_code.values()]
         is_on, is_off = np.abs(dummies - 1) < 1e-3, np.abs(dummies) < 1e-3
@@ -190,7 +197,7 @@ class Inverse(Operation):
 
     def changes(self, schema: Schema) -> tuple[set[str], dict[str, pl.DataType]]:
         added: dict[str, pl.DataType] = dict.fromkeys(self._carriers, pl.Float64())
-        added |= {factor.name: pl.String() for factor in self.design.factors}
+        added |= {factor.name: pl.String() for factor in self._factors}
         if self.design.response and self.design.response.column in schema:
             added[self.design.response.column] = pl.String() if self.design.response.classes else pl.Float64()
         return set(self.contract.names) - set(self.design.groups), added

@@ -1,7 +1,7 @@
 """What can be done to one batch. Files, frames and unusual records all come through here."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,8 +13,10 @@ from scalebook.config import Reading
 from scalebook.design.cells import Cells, admitted, flag_extra_column, read_target
 from scalebook.design.design import no_model, target_use
 from scalebook.design.evaluate import Values, predictions
+from scalebook.design.families import linked
 from scalebook.design.nodes import Fill, Value, columns_of
 from scalebook.errors import ConfigError, DataError
+from scalebook.monitor.extreme_rates import flag_extreme_rates
 from scalebook.monitor.gate import Finding
 from scalebook.monitor.profile import Profile
 from scalebook.numerics.arrays import Floats, new_matrix
@@ -74,6 +76,11 @@ class Operation(ABC):
         """Refuse a file for what its footer says."""
 
     @property
+    def added_width(self) -> int:
+        """About how many more columns a batch has in memory while it is worked on."""
+        return len(self.design.factors)
+
+    @property
     def columns_looked_at(self) -> list[str]:
         return [*self.contract.names, *(column for column, _ in self.preparation.baseline.dropped)]
 
@@ -105,8 +112,9 @@ class Operation(ABC):
         unbounded = ~np.isfinite(predicted)
         if unbounded.any():
             unbounded &= ~np.isin(batch.positions(), [row for fault in batch.faults for row in fault.rows])
+            explained = flag_extreme_rates(self.design, self.preparation.baseline, batch, values, unbounded)
             remedy = "Check the row's units, and that an offset is on the link's scale: log exposure."
-            batch.flag(PREDICTION, unbounded, "is past what Float64 can hold", remedy)
+            batch.flag(PREDICTION, unbounded & ~explained, "is past what Float64 can hold", remedy)
         return predicted
 
     def _weighted_target(self, batch: Batch) -> tuple[Floats, Floats | None]:
@@ -228,20 +236,30 @@ class Transform(Operation):
             if self._is_only_scaled(number.column) and not score
         }
 
+    @property
+    def added_width(self) -> int:
+        return len(self.design.features) - len(self.design.numbers)
+
     def _is_only_scaled(self, column: str) -> bool:
         made = [self.design.features[index].value for index in self.design.features_of[column]]
         return len(made) == 1 and (made[0].of if isinstance(made[0], Fill) else made[0]) == Value(column)
 
     def __call__(self, batch: Batch) -> BatchResult:
         cells, values, outcomes = self._admitted(batch)
-        spare = iter(new_matrix(len(self.design.features) - len(self._in_place), len(batch)))
-        may_be_null = bool(outcomes[0].missing) and not self.never_null()
-        columns = {}
-        for index, feature in enumerate(self.design.features):
+        features = self.design.other_features
+        spare = iter(new_matrix(len(features) - len(self._in_place), len(batch)))
+        scaled = {}
+        for index, feature in features.items():
             out = cells.numbers[self._in_place[index]] if index in self._in_place else next(spare)
-            columns[feature.name] = pl.Series(
-                feature.name, values.scaled(feature, out), nan_to_null=may_be_null
-            )
+            scaled[index] = values.scaled(feature, out)
+        for code, dummies in self.design.dummies.items():
+            positions = [dummy.position for dummy in dummies.values()]
+            scaled.update(zip(positions, values.scaled_dummies(code, dummies), strict=True))
+        may_be_null = bool(outcomes[0].missing) and not self.never_null()
+        columns = {
+            name: pl.Series(name, scaled[index], nan_to_null=may_be_null)
+            for index, name in enumerate(self.design.names)
+        }
         response = self.design.response
         if response and response.column in batch:
             target = (self._weighted_target(batch)[0] - response.center) / response.scale
@@ -314,3 +332,51 @@ class Predict(Operation):
 
     def made_from(self) -> dict[str, tuple[str, ...]]:
         return {self.column: tuple(self.contract.names)}
+
+
+class Explain(Operation):
+    """Each row's prediction in parts, on the link's scale. Of the input, only the columns in `keep` stay."""
+
+    action = "explain"
+
+    def __init__(
+        self,
+        preparation: Preparation,
+        assume_raw: bool = False,
+        measure: bool = False,
+        keep: Sequence[str] = (),
+    ) -> None:
+        super().__init__(preparation, Intake(preparation, assume_raw, measure, reads_extra=True))
+        self._keep = tuple(keep)
+        self._columns = {name: columns_of(part) for name, part in self.design.contributions.items()}
+        if (extra := self.design.model.extra_column) is not None:
+            self._columns[extra] = (extra,)
+
+    def __call__(self, batch: Batch) -> BatchResult:
+        cells, values, outcomes = self._admitted(batch)
+        extra, equation = self._extra(cells), self.design.model
+        self._predicted(batch, values, extra)  # A row that has no prediction has no parts.
+        with np.errstate(over="ignore", invalid="ignore"):
+            parts = {name: values.number(part) for name, part in self.design.contributions.items()}
+            if extra is not None and equation.extra_column is not None:
+                offset = extra if equation.exposure is None else linked(extra, "log")
+                parts[equation.extra_column] = offset + parts.get(equation.extra_column, 0.0)
+        return BatchResult({name: pl.Series(name, np.array(part)) for name, part in parts.items()}, outcomes)
+
+    @property
+    def added_width(self) -> int:
+        return len(self._columns)
+
+    def changes(self, schema: Schema) -> tuple[set[str], dict[str, pl.DataType]]:
+        if absent := [name for name in self._keep if name not in schema]:
+            raise DataError(
+                f"the input has no column {listed(absent)} to keep",
+                f"The columns there are: {listed(schema, 20)}.",
+            )
+        return set(schema) - set(self._keep), dict.fromkeys(self._columns, pl.Float64())
+
+    def made_from(self) -> dict[str, tuple[str, ...]]:
+        return {name: self.design.ingredients_of(*columns) for name, columns in self._columns.items()}
+
+    def never_null(self) -> tuple[str, ...]:
+        return tuple(self._columns)

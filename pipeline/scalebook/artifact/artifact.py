@@ -8,7 +8,7 @@ import polars as pl
 
 from scalebook.apply.intake import Preparation
 from scalebook.apply.inverse import Inverse, losses
-from scalebook.apply.operations import PREDICTION, Evaluate, Measure, Predict, Transform
+from scalebook.apply.operations import PREDICTION, Evaluate, Explain, Measure, Predict, Transform
 from scalebook.artifact import attaching, file, format1, identity, schemas, storing
 from scalebook.artifact.baseline import baseline_of
 from scalebook.artifact.coefficients import coefficient_table
@@ -176,6 +176,17 @@ class Artifact:
         """The frame's columns plus the prediction, under the name `as_`. Both are in original units."""
         return apply_to_frame(Predict(self.preparation, assume_raw, column=as_), frame, accept)
 
+    def explain(
+        self, frame: Frame, *, keep: Sequence[str] = (), assume_raw: bool = False, accept: bool = False
+    ) -> Frame:
+        """`(Intercept)`, and what each column, interaction, pair and offset adds to it on the link's scale.
+
+        A row's sum, through the link, is its prediction. An exposure adds its logarithm. Of the frame's own
+        columns, only those in `keep` stay.
+        """
+        kept = [keep] if isinstance(keep, str) else keep
+        return apply_to_frame(Explain(self.preparation, assume_raw, keep=kept), frame, accept)
+
     def transform_record(self, record: Mapping[str, Any]) -> dict[str, Any]:
         """`transform` for one dict, with the same policies and the same bits. Safe from any thread."""
         return self._records.transform(record)
@@ -241,9 +252,9 @@ class Artifact:
         if objection and not accept:
             raise objection
         scored_on = "the training rows" if is_training else "other rows"
-        model = self.model.model_copy(
-            update={"scores": scores | {"accepted": bool(objection)}, "scored_on": scored_on}
-        )
+        facts = {"scores": scores | {"accepted": bool(objection)}, "scored_on": scored_on}
+        highest_rate = scores.get("highest_rate") if is_training else None
+        model = self.model.model_copy(update=facts | {"highest_rate": highest_rate})
         return Artifact.sealed(self._table, self._manifest.model_copy(update={"model": model}))
 
     def to_sql(

@@ -85,13 +85,16 @@ def model_facts(design: Design, config: Config, link: Link | None, offset: str |
             "the config's columns.exposure is used by itself.",
         )
     model = config.model if link == config_link else None
+    family = model.family if model else _USUAL_FAMILIES[link]
+    exposure = columns.exposure if link == "log" and not offset else None
     return {
         "origin": "attached",
         "link": link,
-        "family": model.family if model else _USUAL_FAMILIES[link],
+        "family": family,
         "power": model.power if model else None,
         "offset": offset or columns.offset,
-        "exposure": columns.exposure if link == "log" and not offset else None,
+        "exposure": exposure,
+        "weighs_by_exposure": exposure is not None and family in ("gamma", "tweedie"),
     }
 
 

@@ -32,12 +32,21 @@ def coefficient_table(design: Design, manifest: Manifest) -> pl.DataFrame:
     ]
     curved = _inputs_of(design, Hinge)
     interacting = _inputs_of(design, Product)
+    interacting |= {
+        column for factor in design.factors if factor.is_pair for column in columns_of(factor.code)
+    }
     for feature, standardized, slope in zip(
         design.features, equation.slopes, original_slopes(design).tolist(), strict=True
     ):
         unit = design.unit_of(feature)
         # "For" keeps a spreadsheet from taking +1 for a formula.
         sentence = f"For {_change_in(feature, unit, references)}: {_effect(slope, model.link, target_unit)}"
+        if (
+            feature.column in references
+            and feature.level is None
+            and not isinstance(feature.value, IsMissing)
+        ):
+            sentence += ", beside the effect of its band"
         if feature.column in curved and feature.level is None and not isinstance(feature.value, IsMissing):
             sentence = f"One term of the spline of {feature.column}. Its terms only move together"
         elif feature.column in interacting and not isinstance(feature.value, Product | IsMissing):
@@ -75,7 +84,7 @@ def _intercept_note(design: Design, manifest: Manifest, references: dict[str, st
 
 def _inputs_of(design: Design, kind: type) -> set[str]:
     """The columns that pass through a node of this kind."""
-    used = (node for feature in design.features for node in walk(feature.value))
+    used = (node for feature in design.other_features.values() for node in walk(feature.value))
     return {column for node in used if isinstance(node, kind) for column in columns_of(node)}
 
 

@@ -40,9 +40,9 @@ class Rate:
 
 
 def levels_in_order(factor: Factor, manifest: Manifest) -> list[str]:
-    """The order to show levels in: natural order, unless they are bands or the config orders them."""
+    """The order to show levels in: natural, unless they are bands or cells, or the config orders them."""
     has_given_order = manifest.settings.get("features", {}).get(factor.name, {}).get("order")
-    if has_given_order or isinstance(factor.code, nodes.Band):
+    if has_given_order or not isinstance(factor.code, nodes.Level):
         return list(factor.levels)
     return natural_order(factor.levels)
 
@@ -55,7 +55,7 @@ def rates(design: Design, manifest: Manifest) -> list[Rate]:
         )
     slopes = original_slopes(design).tolist()
     # The rates keep the features' order. A factor's rates stand in the place of its first dummy.
-    by_feature = {index: _feature_rates(design, index, slope) for index, slope in enumerate(slopes)}
+    by_feature = {index: _feature_rates(design, index, slopes[index]) for index in design.other_features}
     for factor in design.factors:
         dummies = list(dummies_of(design, factor).values())
         effects = dict(zip(factor.levels, level_effects(design, factor).tolist(), strict=True))
@@ -63,15 +63,12 @@ def rates(design: Design, manifest: Manifest) -> list[Rate]:
             Rate(factor.name, level, effects[level], level == factor.levels[factor.reference])
             for level in levels_in_order(factor, manifest)
         ]
-        if_missing = [
-            rate.effect for index in dummies for rate in by_feature[index] if rate.level == MISSING_LEVEL
-        ]
-        if if_missing:
+        fills = {index: _value_if_missing(design, design.features[index]) for index in dummies}
+        if if_missing := [slopes[index] * fill for index, fill in fills.items() if fill is not None]:
             level_rates.append(Rate(factor.name, MISSING_LEVEL, sum(if_missing)))
-        by_feature |= {index: [] for index in dummies}
         by_feature[dummies[0]] = level_rates
     base_rate = Rate(BASE_RATE, None, manifest.model.original_intercept, is_base=True)
-    return [base_rate, *chain.from_iterable(by_feature.values())]
+    return [base_rate, *chain.from_iterable(by_feature[index] for index in sorted(by_feature))]
 
 
 def _feature_rates(design: Design, index: int, slope: float) -> list[Rate]:
@@ -80,7 +77,12 @@ def _feature_rates(design: Design, index: int, slope: float) -> list[Rate]:
     per = f"per scale within {feature.group}" if feature.group else PER_UNIT
     per_unit = Rate(feature.name, per, slope, feature=index)
     fill = _value_if_missing(design, feature)
-    return [per_unit] if fill is None else [per_unit, Rate(feature.name, MISSING_LEVEL, slope * fill)]
+    if fill is None:
+        return [per_unit]
+    # The column's bands have a row for a missing value too.
+    has_bands = any(design.label_of(factor.name) == feature.name for factor in design.factors)
+    level = f"{MISSING_LEVEL}, for the slope" if has_bands else MISSING_LEVEL
+    return [per_unit, Rate(feature.name, level, slope * fill)]
 
 
 def _value_if_missing(design: Design, feature: Feature) -> float | None:

@@ -68,8 +68,17 @@ def design_of(table: pl.DataFrame, manifest: Manifest) -> Design:
     ]
     equation = None
     if model:
-        slopes = tuple(predictors["coefficient"])
-        equation = Equation(model.intercept, slopes, model.family, model.power, model.offset, model.exposure)
+        equation = Equation(
+            model.intercept,
+            tuple(predictors["coefficient"]),
+            model.family,
+            model.power,
+            model.offset,
+            model.exposure,
+            model.weighs_by_exposure,
+            model.highest_rate,
+            adds_each_dummy=manifest.training is not None and manifest.training.rules == 1,
+        )
     reading = Reading().overridden(**parts.pop("reading"))
     return Design(features=tuple(features), reading=reading, equation=equation, **parts)
 

@@ -44,6 +44,8 @@ def formula(
         case nodes.Clip(x, low, high):
             text = of(x) if low is None else f"MAX({of(x)},{literal(low)})"
             return text if high is None else f"MIN({text},{literal(high)})"
+        case nodes.AtMost(x, bound):
+            return f"IF({of(x)}>{literal(bound)},{REFUSED},{of(x)})"
         case nodes.Function(x, name):
             return _FUNCTIONS[name].format(of(x))
         case nodes.Hinge(x, knot, power):
@@ -63,4 +65,6 @@ def formula(
             return f"INDEX({range_of(table)},{of(x)}+1)"
         case nodes.Band(x, edges):
             return f"SUMPRODUCT(--({of(x)}>={range_of(edges)}))"
+        case nodes.Cell(left, right, width):
+            return f"({of(left)}*{width}+{of(right)})"
     raise NotImplementedError(node)

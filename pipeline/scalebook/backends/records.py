@@ -10,6 +10,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from functools import cached_property
+from itertools import takewhile
 from operator import itemgetter
 from typing import Any
 
@@ -61,6 +62,8 @@ def _compiled(node: nodes.Node, keys: Mapping[nodes.Node, object]) -> Evaluator:
             lowest = -math.inf if low is None else low
             highest = math.inf if high is None else high
             return lambda row: min(max(of(row), lowest), highest)  # Both keep a NaN that comes first.
+        case nodes.AtMost(_, bound), [of]:
+            return lambda row: math.nan if (value := of(row)) > bound else value
         case nodes.Function(_, name), [of]:
             return lambda row: _function(name, of(row))
         case nodes.Hinge(_, knot, power), [of]:
@@ -70,6 +73,8 @@ def _compiled(node: nodes.Node, keys: Mapping[nodes.Node, object]) -> Evaluator:
         case nodes.Extreme(_, _, which), [left, right]:
             extreme = min if which == "least" else max
             return lambda row: extreme(left(row), right(row))  # A formula is not given a missing value.
+        case nodes.Affine(_, nodes.Constant(origin), nodes.Constant(divisor)), [of, _, _]:
+            return lambda row: (of(row) - origin) / divisor
         case nodes.Affine(), [of, center, scale]:
             return lambda row: (of(row) - center(row)) / scale(row)
         case nodes.Indicator(_, wanted), [of]:
@@ -79,16 +84,21 @@ def _compiled(node: nodes.Node, keys: Mapping[nodes.Node, object]) -> Evaluator:
             return lambda row: entries[of(row)]
         case nodes.Band(_, edges), [of]:
             return lambda row: MISSING if math.isnan(value := of(row)) else bisect_right(edges, value)
+        case nodes.Cell(_, _, width), [left, right]:
+            return lambda row: _cell(left(row), right(row), width)
     raise NotImplementedError(node)
 
 
+def _cell(left: int, right: int, width: int) -> int:
+    return MISSING if MISSING in (left, right) else left * width + right
+
+
 def _compiled_sum(node: nodes.Sum, keys: Mapping[nodes.Node, object]) -> Evaluator:
-    first_weight, *weights = node.weights
-    first, *parts = [_compiled(part, keys) for part in node.parts]
-    # The features of a linear predictor are in the row, and looking one up is quicker than a call.
-    is_in_row = all(part in keys for part in node.parts[1:])
-    looked_up = list(zip(weights, map(keys.get, node.parts[1:]), strict=True)) if is_in_row else []
-    evaluated = [] if is_in_row else list(zip(weights, parts, strict=True))
+    (first_weight, first_part), *terms = zip(node.weights, node.parts, strict=True)
+    first = _compiled(first_part, keys)
+    # A linear predictor may start with features that are in the row. Looking one up is quicker than a call.
+    looked_up = [(weight, keys[part]) for weight, part in takewhile(lambda term: term[1] in keys, terms)]
+    evaluated = [(weight, _compiled(part, keys)) for weight, part in terms[len(looked_up) :]]
 
     def total_of(row: Row) -> float:
         total: float = first_weight * first(row)
@@ -137,8 +147,8 @@ def _only_scales(design: Design) -> bool:
 class Records:
     """Holds nothing that changes, so threads can share it.
 
-    Most designs only scale. Their numbers are scaled as they are read, and their dummies are looked up. Any
-    other design reads its inputs unscaled, and then evaluates each feature.
+    Most designs only scale. Their numbers are scaled as they are read. Any other design reads its inputs
+    unscaled, and then evaluates each feature. Dummies are looked up.
     """
 
     def __init__(self, preparation: Preparation) -> None:
@@ -153,34 +163,37 @@ class Records:
         self._codes = {
             category.column: exact_texts(category, design.reading) for category in design.categories
         }
-        self._evaluators: list[tuple[str, Evaluator]] = []
-        self._scalings: list[tuple[str, float, float]] = []
+        self._is_scaled_as_read = _only_scales(design)
+        self._scalings = [(number.column, 0.0, 1.0) for number in design.numbers]
         self._fills: dict[str, float] = {}
-        # For each column, all of its dummies when they are off, and by code the one that is then on.
-        self._dummies: dict[str, tuple[Row, dict[int, Row]]] = {}
-        if _only_scales(design):
-            self._tabulate_features()
-        else:
-            self._scalings = [(number.column, 0.0, 1.0) for number in design.numbers]
-            self._evaluators = [(feature.name, _compiled(feature.scaled, {})) for feature in design.features]
+        self._evaluators = [
+            (feature.name, _compiled(feature.scaled, {})) for feature in design.other_features.values()
+        ]
+        if self._is_scaled_as_read:
+            numeric = design.other_features.values()
+            self._scalings = [(feature.column, feature.center, feature.scale) for feature in numeric]
+            self._fills = {name: scaled({name: math.nan}) for name, scaled in self._evaluators}
 
-    def _tabulate_features(self) -> None:
-        for feature in self._design.features:
-            scaled = _compiled(feature.scaled, {})
-            if isinstance(feature.value, nodes.Indicator):
-                code = feature.value.code
-                off, on = self._dummies.setdefault(feature.column, ({}, {}))
-                off[feature.name] = scaled({feature.column: code + 1})
-                on[code] = {feature.name: scaled({feature.column: code})}
-            else:
-                self._scalings.append((feature.column, feature.center, feature.scale))
-                self._fills[feature.column] = scaled({feature.column: math.nan})
+    @cached_property
+    def _dummies(self) -> tuple[Row, list[tuple[Evaluator, dict[int, Row]]]]:
+        """Every feature in order, with the dummies off. Then each code, with what its values change."""
+        names = self._design.names
+        all_off: Row = dict.fromkeys(names)
+        codes = []
+        for code, dummies in self._design.dummies.items():
+            all_off |= {names[dummy.position]: dummy.off for dummy in dummies.values()}
+            changes = {value: {names[dummy.position]: dummy.on} for value, dummy in dummies.items()}
+            changes[MISSING] = {names[dummy.position]: dummy.if_missing for dummy in dummies.values()}
+            codes.append((_compiled(code, {}), changes))
+        return all_off, codes
 
     @cached_property
     def _predictor(self) -> tuple[Evaluator, str | None]:
-        """The prediction from the scaled features, and the column that it needs beside them."""
+        """The prediction from a row as it is read, and the column that it needs beside the features."""
         design = self._design
-        keys: dict[nodes.Node, object] = {feature.scaled: feature.name for feature in design.features}
+        keys: dict[nodes.Node, object] = {}
+        if self._is_scaled_as_read:
+            keys = {feature.scaled: feature.name for feature in design.other_features.values()}
         extra_column = design.model.extra_column
         if extra_column is not None:
             keys[nodes.Value(extra_column)] = _EXTRA
@@ -196,7 +209,7 @@ class Records:
     def predict(self, record: Record) -> float:
         prediction_of, extra_column = self._predictor
         try:
-            row = self._scaled(record)
+            row = self._read(record)
             if extra_column in self._formulas:
                 row[_EXTRA] = self._derived(extra_column, record)
             elif extra_column is not None:
@@ -254,6 +267,23 @@ class Records:
         return {**record, **{column: self._derived(column, record) for column in columns}}
 
     def _scaled(self, record: Record) -> Row:
+        row = self._read(record)
+        all_off, codes = self._dummies
+        if self._is_scaled_as_read and not codes:
+            return row
+        features = all_off.copy()
+        for code_of, changes in codes:
+            features.update(changes.get(code_of(row), ()))
+        if self._is_scaled_as_read:
+            for category in self._design.categories:
+                del row[category.column]
+            features.update(row)
+        else:
+            for name, feature_of in self._evaluators:
+                features[name] = feature_of(row)
+        return features
+
+    def _read(self, record: Record) -> Row:
         row: Row = {}
         if self._formulas:
             record = self._with_derived(record)
@@ -268,20 +298,14 @@ class Records:
                 else:
                     row[column] = self._scaled_with_care(column, cell, center, scale)
             for category in self._design.categories:
-                code = self._code(category, record[category.column])
-                if self._evaluators:
-                    row[category.column] = code
-                else:
-                    off, on = self._dummies[category.column]
-                    row |= off
-                    row |= on.get(code, ())
+                row[category.column] = self._code(category, record[category.column])
         except (KeyError, TypeError, IndexError):
             raise _NeedsFrame from None
         if self._design.is_ordered:
             order = tuple(key for key in record if key in self._inputs)
             if order != self._design.columns:
                 raise _NeedsFrame
-        return {name: feature_of(row) for name, feature_of in self._evaluators} if self._evaluators else row
+        return row
 
     def _scaled_with_care(self, column: str, cell: Any, center: float, scale: float) -> float:
         number_input = self._number_inputs[column]

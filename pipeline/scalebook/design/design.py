@@ -1,16 +1,23 @@
 """The one value that says what each feature means. A fit learns it, and every back end interprets it."""
 
+import math
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
-from scalebook.config import FamilyName, Reading
+from scalebook.config import INTERCEPT, FamilyName, Reading
 from scalebook.design import nodes
+from scalebook.design.dummies import Dummy, as_dummy, size_of
 from scalebook.design.families import Family, Link, family_of
 from scalebook.design.float32 import edge_readings
 from scalebook.design.levels import LevelInput
 from scalebook.errors import ConfigError
 from scalebook.sources.contract import Use
+
+RATE_LIMIT = 100  # A row is refused if its rate is over this many times the highest in training.
+_WeightedPart = tuple[float, nodes.Number]
 
 
 @dataclass(frozen=True)
@@ -34,12 +41,16 @@ class Derived:
 
 @dataclass(frozen=True)
 class Factor:
-    """A column's levels or bands. Each but the reference has a dummy."""
+    """A column's levels or bands, or the cells of a pair of columns. Each but the reference has a dummy."""
 
     name: str
     code: nodes.Code
     levels: tuple[str, ...]
     reference: int
+
+    @property
+    def is_pair(self) -> bool:
+        return isinstance(self.code, nodes.Cell)
 
 
 @dataclass(frozen=True)
@@ -92,6 +103,9 @@ class Equation:
     power: float | None = None
     offset: str | None = None
     exposure: str | None = None  # It multiplies the mean.
+    weighs_by_exposure: bool = False  # Its deviance is that of the rate, weighted by the exposure.
+    highest_rate: float | None = None  # in the training rows, without the offset or the exposure
+    adds_each_dummy: bool = False  # as artifacts of the first rules do, which keep their last bits so
 
     @property
     def family(self) -> Family:
@@ -106,9 +120,16 @@ class Equation:
         """What a prediction needs beside the features."""
         return self.offset if self.exposure is None else self.exposure
 
+    @property
+    def highest_linear_predictor(self) -> float | None:
+        """A row above it is refused."""
+        return math.log(RATE_LIMIT) + math.log(self.highest_rate) if self.highest_rate else None
+
     def mean_of(self, linear_predictor: nodes.Number) -> nodes.Number:
         """The prediction that a linear predictor gives, with the offset, the link and the exposure."""
         mean = linear_predictor
+        if self.highest_linear_predictor is not None:
+            mean = nodes.AtMost(mean, self.highest_linear_predictor)
         if self.offset is not None:
             mean = nodes.Sum((1.0, 1.0), (mean, nodes.Value(self.offset)))
         if self.link != "identity":
@@ -158,19 +179,80 @@ class Design:
         return (self.response.center, self.response.scale) if self.response else (0.0, 1.0)
 
     @cached_property
+    def dummies(self) -> dict[nodes.Code, dict[int, Dummy]]:
+        """For each code that has dummies, the dummy of each of its values."""
+        by_code: dict[nodes.Code, dict[int, Dummy]] = defaultdict(dict)
+        for position, feature in enumerate(self.features):
+            if parts := as_dummy(feature.value):
+                indicator, fill = parts
+                dummy = Dummy.of(position, fill, feature.center, feature.scale)
+                by_code[indicator.of][indicator.code] = dummy
+        return dict(by_code)
+
+    @cached_property
+    def other_features(self) -> dict[int, Feature]:
+        """By position, those that are not among `dummies`."""
+        return {index: feature for index, feature in enumerate(self.features) if not as_dummy(feature.value)}
+
+    @cached_property
     def linear_predictor(self) -> nodes.Number:
         """On the link's scale, without the offset. The order of its terms fixes a prediction's last bits."""
-        weights = [1.0]
-        parts: list[nodes.Number] = [nodes.Constant(self.model.intercept + 0.0)]  # No negative zero.
-        for feature, slope in zip(self.features, self.model.slopes, strict=True):
-            # A value outside a function's domain is refused at any slope, so that feature stays in.
-            if slope or any(isinstance(node, nodes.Function) for node in nodes.walk(feature.value)):
-                weights.append(slope)
-                parts.append(feature.scaled)
-        linear = nodes.Sum(tuple(weights), tuple(parts))
+        if self.model.adds_each_dummy:
+            return self._with_intercept(self._term_by_term(range(len(self.features))))
+        return self.tabulated_predictor
+
+    @cached_property
+    def tabulated_predictor(self) -> nodes.Number:
+        """The linear predictor, with one look-up for all of a code's dummies."""
+        return self._with_intercept(self._tabulated(range(len(self.features))))
+
+    def effect_of(self, positions: Iterable[int]) -> nodes.Number:
+        """What these features add to the linear predictor."""
+        scale = self.response_constants[1]
+        parts = [(scale * weight, part) for weight, part in self._tabulated(positions)]
+        return _sum([(1.0, nodes.Constant(0.0)), *parts])
+
+    @cached_property
+    def contributions(self) -> dict[str, nodes.Number]:
+        """The intercept, then each column, interaction and pair. They add up to the linear predictor."""
+        positions = defaultdict(list)
+        for index, feature in enumerate(self.features):
+            positions[feature.column].append(index)
+        center, scale = self.response_constants
+        intercept = nodes.Constant(center + scale * self.model.intercept)
+        return {INTERCEPT: intercept} | {name: self.effect_of(own) for name, own in positions.items()}
+
+    def _with_intercept(self, parts: list[_WeightedPart]) -> nodes.Number:
+        linear = _sum([(1.0, nodes.Constant(self.model.intercept + 0.0)), *parts])  # No negative zero.
         center, scale = self.response_constants
         is_unchanged = (center, scale) == (0, 1)
         return linear if is_unchanged else nodes.Sum((1.0, scale), (nodes.Constant(center), linear))
+
+    def _term_by_term(self, positions: Iterable[int]) -> list[_WeightedPart]:
+        parts = [(self.model.slopes[index], self.features[index].scaled) for index in positions]
+        return [(slope, part) for slope, part in parts if slope or _can_refuse(part)]
+
+    def _tabulated(self, positions: Iterable[int]) -> list[_WeightedPart]:
+        """The other features in order, then all dummies as if off, then what each code's value adds."""
+        wanted, slopes = set(positions), self.model.slopes
+        level_counts = {category.column: len(category.levels) for category in self.categories}
+        all_off: list[float] = []
+        lookups: list[_WeightedPart] = []
+        for code, dummies in self.dummies.items():
+            own = {value: dummy for value, dummy in dummies.items() if dummy.position in wanted}
+            if not own or not (any(slopes[dummy.position] for dummy in own.values()) or _can_refuse(code)):
+                continue
+            table, if_missing = [0.0] * size_of(code, level_counts), 0.0
+            for value, dummy in own.items():
+                feature, slope = self.features[dummy.position], slopes[dummy.position]
+                table[value] = slope / feature.scale + 0.0
+                all_off.append(-table[value] * feature.center)
+                if_missing += slope * (dummy.if_missing - dummy.off)
+            lookup = nodes.Lookup(code, tuple(table))
+            is_filled = not math.isnan(if_missing)
+            lookups.append((1.0, nodes.Fill(lookup, nodes.Constant(if_missing)) if is_filled else lookup))
+        parts = self._term_by_term(sorted(wanted & self.other_features.keys()))
+        return [*parts, (1.0, nodes.Constant(math.fsum(all_off))), *lookups] if lookups else parts
 
     @cached_property
     def prediction(self) -> nodes.Number:
@@ -192,8 +274,13 @@ class Design:
     @cached_property
     def float32_readings(self) -> dict[str, dict[float, float]]:
         """For each column that is cut into bands, the Float32 cells that are read as an edge."""
-        banded = {factor.name: factor.code for factor in self.factors if isinstance(factor.code, nodes.Band)}
-        return {column: edge_readings(band.edges) for column, band in banded.items()}
+        # A band in an interaction is its column's factor too.
+        readings: dict[str, dict[float, float]] = defaultdict(dict)
+        for code in dict.fromkeys([*(factor.code for factor in self.factors), *self.dummies]):
+            for node in nodes.walk(code):
+                if isinstance(node, nodes.Band):
+                    readings[nodes.columns_of(node)[0]] |= edge_readings(node.edges)
+        return dict(readings)
 
     @cached_property
     def features_of(self) -> dict[str, list[int]]:
@@ -201,10 +288,13 @@ class Design:
         direct = dict.fromkeys(number.column for number in self.numbers)
         direct |= dict.fromkeys(category.column for category in self.categories)
         positions: dict[str, list[int]] = {name: [] for name in (*self.columns, *direct) if name in direct}
-        for index, feature in enumerate(self.features):
+        for index, feature in self.other_features.items():
             for column in nodes.columns_of(feature.value):
                 positions[column].append(index)
-        return positions
+        for code, dummies in self.dummies.items():
+            for column in nodes.columns_of(code):
+                positions[column] += [dummy.position for dummy in dummies.values()]
+        return {column: sorted(entered) for column, entered in positions.items()}
 
     @cached_property
     def _factor_labels(self) -> dict[str, str]:
@@ -224,6 +314,15 @@ class Design:
         if self.equation is None:
             raise no_model()
         return self.equation
+
+
+def _sum(parts: list[_WeightedPart]) -> nodes.Sum:
+    return nodes.Sum(tuple(weight for weight, _ in parts), tuple(part for _, part in parts))
+
+
+def _can_refuse(part: nodes.Node) -> bool:
+    """A value outside a function's domain is refused at any slope, so such a part stays in a sum."""
+    return any(isinstance(node, nodes.Function) for node in nodes.walk(part))
 
 
 def no_model() -> ConfigError:

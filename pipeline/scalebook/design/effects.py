@@ -3,7 +3,6 @@
 import numpy as np
 
 from scalebook.design.design import Design, Factor
-from scalebook.design.nodes import Fill, Indicator
 from scalebook.numerics.arrays import Floats
 
 
@@ -14,12 +13,7 @@ def original_slopes(design: Design) -> Floats:
 
 def dummies_of(design: Design, factor: Factor) -> dict[int, int]:
     """For each of the factor's codes that has a dummy, that feature's position."""
-    positions = {}
-    for index, feature in enumerate(design.features):
-        value = feature.value.of if isinstance(feature.value, Fill) else feature.value
-        if isinstance(value, Indicator) and value.of == factor.code:
-            positions[value.code] = index
-    return positions
+    return {code: dummy.position for code, dummy in design.dummies.get(factor.code, {}).items()}
 
 
 def level_effects(design: Design, factor: Factor) -> Floats:

@@ -8,9 +8,10 @@ import numpy as np
 
 from scalebook.design import nodes
 from scalebook.design.design import Design, Feature
+from scalebook.design.dummies import Dummy
 from scalebook.design.families import logistic
 from scalebook.design.levels import MISSING
-from scalebook.numerics.arrays import Floats, Integers, Mask
+from scalebook.numerics.arrays import Floats, Integers, Mask, new_matrix
 
 FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     "log": np.log,
@@ -58,6 +59,9 @@ class Values:
                 return np.isnan(self.number(of)).astype(np.float64)
             case nodes.Clip(of, low, high):
                 return np.clip(self.number(of), low, high)
+            case nodes.AtMost(of, bound):
+                values = self.number(of)
+                return np.where(values > bound, np.nan, values)
             case nodes.Function(_, name) if name in nodes.DOMAINS:
                 return self._function(node)
             case nodes.Function(of, name):
@@ -86,11 +90,17 @@ class Values:
     def code(self, node: nodes.Code) -> Integers:
         if isinstance(node, nodes.Level):
             return self.codes[node.column]
-        if node not in self._shared:
+        if (codes := self._shared.get(node)) is not None:
+            return codes
+        if isinstance(node, nodes.Band):
             values = self.number(node.of)
-            bands = np.searchsorted(node.edges, values, "right")
-            self._shared[node] = np.where(np.isnan(values), MISSING, bands)
-        return self._shared[node]
+            codes = np.where(np.isnan(values), MISSING, np.searchsorted(node.edges, values, "right"))
+        else:
+            left, right = self.code(node.left), self.code(node.right)
+            # A fit may hold its codes in narrow integers, which the product would overflow.
+            codes = np.where((left < 0) | (right < 0), MISSING, left.astype(np.int64) * node.width + right)
+        self._shared[node] = codes
+        return codes
 
     def _function(self, node: nodes.Function) -> Floats:
         if node not in self._shared:
@@ -122,6 +132,21 @@ class Values:
 
     def scaled(self, feature: Feature, out: Floats) -> Floats:
         return self._affine(feature.scaled, out)
+
+    def scaled_dummies(self, code: nodes.Code, dummies: Mapping[int, Dummy]) -> Floats:
+        """A row for each dummy."""
+        codes, out = self.code(code), new_matrix(len(dummies), self.rows)
+        off, on, if_missing = np.array(
+            [(dummy.off, dummy.on, dummy.if_missing) for dummy in dummies.values()]
+        ).T
+        out[:] = off[:, None]
+        places = np.full(max(codes.max(initial=0), *dummies) + 2, -1)  # The last is for missing.
+        places[list(dummies)] = range(len(dummies))
+        rows = np.flatnonzero(places[codes] >= 0)
+        switched_on = places[codes[rows]]
+        out[switched_on, rows] = on[switched_on]
+        out[:, codes < 0] = if_missing[:, None]
+        return out
 
 
 def linear_predictor(design: Design, values: Values) -> Floats:

@@ -51,6 +51,15 @@ class Clip:
 
 
 @dataclass(frozen=True)
+class AtMost:
+    """`of`. A value above the bound is refused."""
+
+    of: "Number"
+    bound: float
+    node: Literal["at_most"] = "at_most"
+
+
+@dataclass(frozen=True)
 class Function:
     """A value outside the function's domain is refused. "nonnegative" gives any other value back."""
 
@@ -136,12 +145,23 @@ class Band:
     node: Literal["band"] = "band"
 
 
+@dataclass(frozen=True)
+class Cell:
+    """left * width + right: a place in a two-way table. `width` is the number of the right code's values."""
+
+    left: "Code"
+    right: "Code"
+    width: int
+    node: Literal["cell"] = "cell"
+
+
 Number = Annotated[
     Value
     | Constant
     | Fill
     | IsMissing
     | Clip
+    | AtMost
     | Function
     | Hinge
     | Sum
@@ -152,7 +172,7 @@ Number = Annotated[
     | Lookup,
     Field(discriminator="node"),
 ]
-Code = Annotated[Level | Band, Field(discriminator="node")]
+Code = Annotated[Level | Band | Cell, Field(discriminator="node")]
 Node = Number | Code
 Same = TypeVar("Same", Number, Code)
 

@@ -47,7 +47,10 @@ def model_facts(design: Design, scaled: ScaledPlan, fit: ModelFit, scan: FirstPa
     if model.family == "gaussian":
         facts |= _negative_predictions(design, scaled, scan)
     else:
-        facts |= {"scores": _scores(design, scaled, scan.blocks), "scored_on": "the training rows"}
+        scores = _scores(design, scaled, scan.blocks)
+        facts |= {"scores": scores, "scored_on": "the training rows"}
+        if not config.has_first_rules:
+            facts["highest_rate"] = scores.get("highest_rate")
     if fit.covariance is not None:
         facts |= _standard_errors(design, scaled, fit.covariance)
     return facts

@@ -60,6 +60,7 @@ class Calculator:
         sheet.put(1, [title], "bold")
         sheet.put(_FIRST_INPUT_ROW - 1, ["Input", "Value", "Unit", "Used as", "Caution"], "heading")
         self._write_inputs()
+        self._write_codes()
 
         intercept_row = self._next_input_row + 2
         feature_rows = self._write_terms(intercept_row)
@@ -98,6 +99,18 @@ class Calculator:
                 self._write_number(NumberInput(column, required=False), None, 1.0)
         for number, training in derived:
             self._write_derived(number, training)
+
+    def _write_codes(self) -> None:
+        """Each band and each pair's cell is found once, for all of its dummies. F has its code."""
+        for factor in self._design.factors:
+            if factor.code not in self._cells:
+                row, typical = self._next_input_row, int(self._typical.code(factor.code)[0])
+                names = self._table(factor.name, ((level, code) for code, level in enumerate(factor.levels)))
+                name = Formula(f"=INDEX({names.texts},F{row}+1)", factor.levels[typical])
+                kind = "cell" if factor.is_pair else "band"
+                self._sheet.put(row, [f"{factor.name} ({kind})", None, None, name])
+                self._sheet.put(row, [Formula(f"={self._formula(factor.code)}", typical)], "faint", start=5)
+                self._cells[factor.code] = f"F{row}"
 
     @property
     def _next_input_row(self) -> int:
@@ -280,7 +293,7 @@ class Calculator:
     def _relativity(self, factor: Factor, cells: Mapping[tuple[str, str | None], Formula]) -> Formula:
         table = self._table(factor.name, ((level, cells[factor.name, level]) for level in factor.levels))
         text = f"INDEX({table.numbers},{self._formula(factor.code)}+1)"
-        if isinstance(factor.code, nodes.Band) and (factor.name, MISSING_LEVEL) in cells:
+        if not isinstance(factor.code, nodes.Level) and (factor.name, MISSING_LEVEL) in cells:
             text = f"_xlfn.IFNA({text},{cells[factor.name, MISSING_LEVEL].text[1:]})"
         typical = factor.levels[self._typical.code(factor.code)[0]]
         return Formula(f"={text}", cells[factor.name, typical].value)

@@ -10,7 +10,6 @@ from scalebook.artifact.manifest import Curve
 from scalebook.artifact.rating import levels_in_order
 from scalebook.design import nodes
 from scalebook.design.design import Factor
-from scalebook.design.effects import original_slopes
 from scalebook.monitor.baseline import LevelBaseline, NumberBaseline
 from scalebook.numerics.arrays import Floats
 from scalebook.reports import facts
@@ -78,11 +77,7 @@ def _effect(artifact: Artifact, column: str, inputs: np.ndarray, base: float) ->
     rows = facts.typical_rows(artifact, len(inputs) + 1)
     cells = rows.numbers[column] if column in rows.numbers else rows.codes[column]
     cells[:] = [*inputs, base]
-    slopes = original_slopes(design)
-    terms = [
-        slopes[index] * rows.number(design.features[index].value) for index in design.features_of[column]
-    ]
-    linear = np.sum(terms, axis=0)
+    linear = rows.number(design.effect_of(design.features_of[column]))
     effects = linear[:-1] - linear[-1]
     if design.model.link == "identity":
         unit = facts.target_unit(design)

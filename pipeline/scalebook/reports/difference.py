@@ -4,11 +4,15 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from scalebook.artifact.artifact import Artifact
 from scalebook.artifact.rating import levels_in_order
 from scalebook.config import INTERCEPT
 from scalebook.design.design import Factor
 from scalebook.design.effects import level_effects
+from scalebook.design.evaluate import Values
+from scalebook.design.nodes import Band
 
 # Columns of an artifact's table, each with its name in the result.
 _COMPARED = {
@@ -89,11 +93,24 @@ class _Effects(NamedTuple):
     def relativity(self, level: str, base: str | None) -> float | None:
         if level not in self.by_level:
             return None
-        return math.exp(min(self.by_level[level] - (0 if base is None else self.by_level[base]), 709))
+        return math.exp(
+            min(self.by_level[level] - self.by_level[str(self.reference if base is None else base)], 709)
+        )
 
 
 def _effects(artifact: Artifact, factor: Factor) -> _Effects:
-    effects = level_effects(artifact.design, factor).tolist()
+    design = artifact.design
+    effects = level_effects(design, factor).tolist()
+    own = [index for index, feature in design.other_features.items() if feature.column == factor.name]
+    if own and isinstance(factor.code, Band):
+        # Two fits may share one trend differently between a slope and the bands, so the slope is counted in.
+        (training,) = (
+            number for number in artifact.preparation.baseline.numbers if number.column == factor.name
+        )
+        starts = np.array([training.minimum, *factor.code.edges])
+        effects = (
+            Values(len(starts), {factor.name: starts}, {}).number(design.effect_of(own)) + effects
+        ).tolist()
     aliases = {category.column: category.aliases for category in artifact.design.categories}
     codes = dict(aliases.get(factor.name, ())) | {level: code for code, level in enumerate(factor.levels)}
     by_level = {level: effects[code] for level, code in codes.items()}
@@ -118,7 +135,7 @@ def _relativities(a: Artifact, b: Artifact) -> Iterator[dict[str, Any]]:
         before, after = (side.get(factor, _Effects([], {}, None)) for side in (old, new))
         levels = list(dict.fromkeys([*before.levels, *after.levels]))
         shared = before.by_level.keys() & after.by_level.keys()
-        # With no level in common, each side keeps its own reference, whose effect is 0.
+        # With no level in common, each side keeps its own reference.
         base = next((level for level in (before.reference, *levels) if level in shared), None)
         for level in levels:
             relativities = {"a": before.relativity(level, base), "b": after.relativity(level, base)}

@@ -1,5 +1,6 @@
 """Deviance, totals, lift and ranking of a model's predictions on rows with a known target."""
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ import numpy as np
 
 from scalebook.design.design import Design, Equation
 from scalebook.design.evaluate import Values, linear_predictor
-from scalebook.design.families import Family, Link, inverse_link, linked
+from scalebook.design.families import Link, inverse_link, linked
 from scalebook.design.levels import MISSING_LEVEL
 from scalebook.errors import DataError
 from scalebook.files.spool import Spool
@@ -73,6 +74,16 @@ def _totals(link: Link, target: Floats, weight: Floats, offset: Floats, linear: 
     )
 
 
+def _as_modelled(
+    equation: Equation, target: Floats, weight: Floats, offset: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """The target, the weight and the offset that the deviance is of."""
+    if not equation.weighs_by_exposure:
+        return target, weight, offset
+    exposure = np.exp(offset)
+    return target / exposure, weight * exposure, np.zeros(len(offset))
+
+
 def scored(
     design: Design, values: Values, target: Floats, weights: Floats | None, extra: Floats | None
 ) -> Scored:
@@ -90,7 +101,8 @@ def scored(
     totals = _totals(equation.link, target, weight, offset, linear)
     _, _, observed, fitted = totals
     with np.errstate(over="ignore", invalid="ignore"):
-        deviance = weight @ equation.family.deviance(target, offset + linear)
+        outcome, importance, shift = _as_modelled(equation, target, weight, offset)
+        deviance = importance @ equation.family.deviance(outcome, shift + linear)
         squared_residuals = np.square(observed - fitted).sum()
         sums = np.array([*totals.sum(axis=1), deviance, squared_residuals, (fitted < 0).sum()])
     by_level: list[Floats] = []
@@ -111,6 +123,7 @@ class Scorer(ExitStack):
         self._sums = np.zeros(len(TOTALS) + 3)
         self._weight = 0.0
         self.least_target = np.inf
+        self._highest_linear = -np.inf
         self._by_level = [np.zeros((len(TOTALS), len(factor.levels) + 1)) for factor in design.factors]
 
     def add(self, rows: Scored) -> None:
@@ -119,6 +132,7 @@ class Scorer(ExitStack):
         self._weight = self._weight + float(rows.weight.sum())
         self._by_level = [so_far + more for so_far, more in zip(self._by_level, rows.by_level, strict=True)]
         self.least_target = min(self.least_target, rows.target.min(initial=np.inf))
+        self._highest_linear = max(self._highest_linear, rows.linear.max(initial=-np.inf))
 
     @property
     def has_rows(self) -> bool:
@@ -140,10 +154,11 @@ class Scorer(ExitStack):
                 yield rank, _totals(equation.link, target, weight, offset, linear)
 
         gini, auc, deciles = ranked(batches, int(rows), exposure, observed)
+        total_weight = exposure if equation.weighs_by_exposure else self._weight
         summary: Json = {
             "rows": int(rows),
-            "deviance": deviance / self._weight,
-            "null_deviance": self._null_deviance(equation.family, observed / exposure),
+            "deviance": deviance / total_weight,
+            "null_deviance": self._null_deviance(equation, observed / exposure) / total_weight,
             "exposure": exposure,
             "observed": observed,
             "fitted": fitted,
@@ -153,6 +168,8 @@ class Scorer(ExitStack):
         }
         if equation.family_name == "binomial":
             summary["auc"] = auc
+        if equation.link == "log":
+            summary["highest_rate"] = math.exp(min(self._highest_linear, 709))
         summary["by_decile"] = [{"decile": number, **_named(totals)} for number, totals in deciles]
         summary["by_level"] = [
             {"factor": factor.name, "level": level, **_named(totals)}
@@ -162,14 +179,16 @@ class Scorer(ExitStack):
         ]
         return summary
 
-    def _null_deviance(self, family: Family, rate: float) -> float:
-        """The deviance of a model with only an intercept and the offset, fitted by Newton's method."""
+    def _null_deviance(self, equation: Equation, rate: float) -> float:
+        """The total deviance of a model with only an intercept and the offset, fitted by Newton's method."""
+        family = equation.family
         intercept = float(linked(np.array(rate), family.link))
         if not np.isfinite(intercept):
             return 0.0  # Every outcome is the same, and a constant fits them all.
         for _ in range(100):
             slope = curvature = deviance = 0.0
-            for target, weight, offset, _ in self._rows:
+            for *rows, _ in self._rows:
+                target, weight, offset = _as_modelled(equation, *rows)
                 slope += float(weight @ family.loss_and_slope(target, intercept + offset)[1])
                 curvature += float(weight @ family.curvature(target, intercept + offset))
                 deviance += float(weight @ family.deviance(target, intercept + offset))
@@ -177,7 +196,7 @@ class Scorer(ExitStack):
             if abs(step * slope) <= 1e-15 * deviance:
                 break
             intercept -= step if family.link == "identity" else min(max(step, -2), 2)
-        return float(deviance / self._weight)
+        return deviance
 
 
 def _named(totals: Floats) -> dict[str, float]:

@@ -3,8 +3,9 @@
 The rest is written as text, because SQLGlot may rewrite a function or a division, which could move a bit.
 """
 
+import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -20,6 +21,8 @@ JINJA_TAG = re.compile(r"\{[{%#]")
 _CUTS_IN_TEXT = re.compile(r"(?<=\{)(?=[{%#])|(?<=\$)(?=\{)|(?=\r)|(?<=\r)")
 # PostgreSQL aborts on a number that Float64 cannot hold, so the digits and the exponent are bounded.
 _NUMERAL = "^[-+]?([0-9]{1,100}([.][0-9]{0,100})?|[.][0-9]{1,100})([eE][-+]?0*1?[0-9]{1,2})?$"
+_FEW_EDGES = 8
+_FIELD = 24  # The longest text of a Float64 has so many characters.
 
 TypeKind = Literal["number", "fraction", "float32", "timestamp"]
 # For each kind: PostgreSQL's types, SQLite's, and the first four letters of DuckDB's and Spark's.
@@ -36,7 +39,10 @@ _TYPES = {
 
 
 def case(branches: Iterable[tuple[str, str]], otherwise: str | None = None, subject: str = "") -> str:
-    parts = ["CASE", subject, *(f"WHEN {test} THEN {result}" for test, result in branches)]
+    tests = [f"WHEN {test} THEN {result}" for test, result in branches]
+    if not tests:
+        return otherwise or "NULL"
+    parts = ["CASE", subject, *tests]
     if otherwise is not None:
         parts.append(f"ELSE {otherwise}")
     return " ".join(filter(None, [*parts, "END"]))
@@ -106,9 +112,46 @@ class Dialect:
         return f"CAST({value} AS {'STRING' if self.name == 'spark' else 'TEXT'})"
 
     def clipped(self, value: str, low: float | None, high: float | None) -> str:
-        if low is not None:
-            value = self.extreme("greatest", value, self.number(low))
-        return value if high is None else self.extreme("least", value, self.number(high))
+        """Three engines skip a NULL here, and then give the upper bound if there is one."""
+        if high is not None:
+            value = self.extreme("least", value, self.number(high))
+        return value if low is None else self.extreme("greatest", value, self.number(low))
+
+    def band(self, value: str, edges: Sequence[float], results: Sequence[str] = ()) -> str:
+        """The number of edges at or below the value, or the result in that place."""
+        if self.name == "postgres" and not results:
+            return f"WIDTH_BUCKET({value}, {self._array(edges)})"
+        *lower, last = results or map(str, range(len(edges) + 1))
+        branches = [
+            (f"{value} < {self.number(edge)}", result) for edge, result in zip(edges, lower, strict=True)
+        ]
+        if len(branches) > _FEW_EDGES:
+            # Two short searches take the place of a long one. SQLite's parser cannot nest many more.
+            step = math.isqrt(len(branches))
+            runs = [branches[start : start + step] for start in range(0, len(branches), step)]
+            branches = [(test, case(earlier, result)) for *earlier, (test, result) in runs]
+        return case(branches, last)
+
+    def entry(self, table: Sequence[float], row: str, column: str, width: int) -> str:
+        """Of a table that is given row after row. Both positions count from 0."""
+        if self.name == "sqlite":
+            # It has no arrays, so a row is a text with fields of one length. Its parser may miss a last bit.
+            fields = [repr(float(number)).ljust(_FIELD) for number in table]
+            texts = [
+                self.text("".join(fields[start : start + width])) for start in range(0, len(table), width)
+            ]
+            text = case(((str(index), text) for index, text in enumerate(texts)), subject=row)
+            return self.as_double(f"SUBSTR({text}, {column} * {_FIELD} + 1, {_FIELD})")
+        place = f"{row} * {width} + {column}"
+        return f"{self._array(table)}[{place}{'' if self.name == 'spark' else ' + 1'}]"
+
+    def _array(self, numbers: Sequence[float]) -> str:
+        if self.name == "spark":
+            return f"ARRAY({', '.join(map(self.number, numbers))})"
+        texts = ",".join(repr(float(number)) for number in numbers)
+        if self.name == "postgres":
+            return f"(CAST('{{{texts}}}' AS DOUBLE PRECISION[]))"
+        return f"(CAST('[{texts}]' AS DOUBLE[]))"
 
     def extreme(self, name: Literal["least", "greatest"], left: str, right: str) -> str:
         function = {"least": "MIN", "greatest": "MAX"}[name] if self.name == "sqlite" else name.upper()

@@ -90,15 +90,18 @@ class Expressions:
                 return Guarded(case([(_any(given.missing), "1")], "0"), (), given.refused)
             case nodes.Clip(of, low, high):
                 return self._combined(lambda x: sql.clipped(x, low, high), of)
+            case nodes.AtMost(of, bound):
+                # A guard would repeat the whole operand. This gives NULL, which the link passes on.
+                beyond = sql.number(math.nextafter(bound, math.inf))
+                return self._combined(lambda x: f"NULLIF({sql.extreme('least', x, beyond)}, {beyond})", of)
             case nodes.Function():
                 return self._function(node)
             case nodes.Hinge(of, knot, power):
                 given = self._of(of)
                 hinge = sql.clipped(f"{given.value} - {sql.number(knot)}", 0, None)
                 return replace(given, value=f"({' * '.join([hinge] * power)})")
-            case nodes.Sum():
-                shorter = self._with_lookups(node)
-                return self._combined(lambda *parts: self._sum(shorter.weights, parts), *shorter.parts)
+            case nodes.Sum(weights, parts):
+                return self._combined(lambda *texts: self._sum(weights, texts), *parts)
             case nodes.Product(left, right):
                 return self._combined("({} * {})".format, left, right)
             case nodes.Extreme(left, right, which):
@@ -110,17 +113,39 @@ class Expressions:
                 return self._combined(lambda level: case([(name, "1")], "0", level), nodes.Level(column))
             case nodes.Indicator(nodes.Band(of, edges), code):
                 own_edges = edges[max(code - 1, 0) : code + 1]
-                table = (0, 1, 0) if code else (1, 0)
-                return self._of(nodes.Lookup(nodes.Band(of, own_edges), table[: len(own_edges) + 1]))
+                results = ("0", "1", "0") if code else ("1", "0")
+                return self._combined(lambda x: sql.band(x, own_edges, results[: len(own_edges) + 1]), of)
+            case nodes.Indicator(nodes.Cell(left, right, width), code):
+                left_code, right_code = divmod(code, width)
+                both = nodes.Indicator(left, left_code), nodes.Indicator(right, right_code)
+                return self._of(nodes.Product(*both))
             case nodes.Lookup(nodes.Level(column), table):
-                branches = zip(map(sql.text, self._levels[column]), map(sql.number, table), strict=True)
-                return self._combined(lambda level: case(branches, subject=level), nodes.Level(column))
-            case nodes.Lookup(nodes.Band(of, edges), table):
-                return self._combined(lambda x: self._by_band(x, edges, table), of)
+                return self._by_level(column, map(sql.number, table))
+            case nodes.Lookup(nodes.Band(of, edges) as band, table):
+                if sql.name == "postgres":
+                    return self._combined(lambda place: sql.entry(table, "0", place, 0), self._code(band))
+                return self._combined(lambda x: sql.band(x, edges, list(map(sql.number, table))), of)
+            case nodes.Lookup(nodes.Cell(left, right, width), table):
+                codes = self._code(left), self._code(right)
+                return self._combined(lambda row, column: sql.entry(table, row, column, width), *codes)
         raise NotImplementedError(node)
 
-    def _combined(self, combine: Callable[..., str], *operands: nodes.Node) -> Guarded:
-        parts = [self._of(operand) for operand in operands]
+    def _code(self, code: nodes.Code) -> Guarded:
+        """As an integer. A cleaned level is its name."""
+        match code:
+            case nodes.Level(column):
+                return self._by_level(column, map(str, range(len(self._levels[column]))))
+            case nodes.Band(of, edges):
+                return self._combined(lambda x: self._sql.band(x, edges), of)
+            case nodes.Cell(left, right, width):
+                return self._combined(f"({{}} * {width} + {{}})".format, self._code(left), self._code(right))
+
+    def _by_level(self, column: str, results: Iterable[str]) -> Guarded:
+        branches = zip(map(self._sql.text, self._levels[column]), results, strict=True)
+        return self._combined(lambda level: case(branches, subject=level), nodes.Level(column))
+
+    def _combined(self, combine: Callable[..., str], *operands: nodes.Node | Guarded) -> Guarded:
+        parts = [operand if isinstance(operand, Guarded) else self._of(operand) for operand in operands]
         return Guarded(
             combine(*(part.value for part in parts)),
             tuple(dict.fromkeys(condition for part in parts for condition in part.missing)),
@@ -148,7 +173,7 @@ class Expressions:
         return Guarded(value, given.missing, (*given.refused, outside))
 
     def _exp_or_null(self, exponent: str) -> str:
-        """NULL where it overflows."""
+        """NULL where it overflows, and where the exponent is NULL."""
         bounded = self._sql.clipped(exponent, _LEAST_EXPONENT, _GREATEST_EXPONENT)
         return f"NULLIF(EXP({bounded}), EXP({self._sql.number(_GREATEST_EXPONENT)}))"
 
@@ -162,30 +187,6 @@ class Expressions:
             starts = range(0, len(terms), _TERMS_IN_BRACKETS)
             terms = [f"({plus.join(terms[start : start + _TERMS_IN_BRACKETS])})" for start in starts]
         return f"({plus.join(terms)})"
-
-    def _with_lookups(self, node: nodes.Sum) -> nodes.Sum:
-        """The same sum to rounding, with one lookup in the place of all of a factor's scaled dummies."""
-        terms: list[tuple[float, nodes.Number]] = []
-        tables: dict[nodes.Code, list[float]] = {}
-        at_references = []
-        for weight, part in zip(node.weights, node.parts, strict=True):
-            match part:
-                case nodes.Affine(nodes.Indicator(of, code), nodes.Constant(center), nodes.Constant(scale)):
-                    size = len(of.edges) + 1 if isinstance(of, nodes.Band) else len(self._levels[of.column])
-                    tables.setdefault(of, [0.0] * size)[code] += weight / scale
-                    at_references.append(-weight / scale * center)
-                case _:
-                    terms.append((weight, part))
-        if tables:
-            terms.append((1, nodes.Constant(math.fsum(at_references))))
-            terms += [(1, nodes.Lookup(code, tuple(table))) for code, table in tables.items()]
-        weights, parts = zip(*terms, strict=True)
-        return nodes.Sum(weights, parts)
-
-    def _by_band(self, x: str, edges: Sequence[float], table: Sequence[float]) -> str:
-        *lower_entries, last_entry = map(self._sql.number, table)
-        is_below = [f"{x} < {self._sql.number(edge)}" for edge in edges]
-        return case(zip(is_below, lower_entries, strict=True), last_entry)
 
 
 def _any(conditions: Sequence[str]) -> str:

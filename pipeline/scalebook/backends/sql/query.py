@@ -110,7 +110,8 @@ def _prediction(design: Design, sql: Dialect, source: str, name: str) -> str:
     cleaned = _cleaned(design, sql, design.prediction_numbers)
     needed = [number.column for number in design.prediction_numbers]
     needed += [category.column for category in design.categories]
-    prediction = Expressions(design, sql, "\n    ").value_or_null(design.prediction, also_needs=needed)
+    mean = design.model.mean_of(design.tabulated_predictor)
+    prediction = Expressions(design, sql, "\n    ").value_or_null(mean, also_needs=needed)
     columns, lateral_view = "t.*", ""
     # DuckDB would turn a subquery into a join, which loses the order of the rows, and Spark would inline it.
     if cleaned and sql.name == "duckdb":
