@@ -1,16 +1,20 @@
 """The stated limits. docs/config.md lists them for users."""
 
 FEATURES = 10_000
-MODEL_FEATURES = 2_000
-LEVELS = 1_000
+MODEL_FEATURES = 4_000
+LEVELS = 4_000
 LEVELS_BEFORE_POOLING = 100_000
 BANDS = 100
 KNOTS = 50
+SHAPE_BANDS = 128
+BANDS_OF_ALL_SHAPES = 2_048
 PAIRS = 20
+PAIR_CELLS = 1_024
+COLUMNS_IN_PAIRS = 50
 FORMULA_NODES = 200
 FOLDS = 1_000
 # Cross-validation keeps a features-by-features matrix per fold.
-FOLD_MATRIX_CELLS = 20 * MODEL_FEATURES**2
+FOLD_MATRIX_CELLS = 80_000_000
 GRID = 1_000
 
 # Between these, squares and weighted sums of squares neither overflow nor lose digits in Float64.

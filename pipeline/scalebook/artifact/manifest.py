@@ -101,17 +101,22 @@ class Curve(ManifestRecord):
     best: float
     at_edge: Literal["largest", "smallest"] | None
     unsolved: int = 0  # the penalties at the end of the grid that were too small to solve
+    # A fold has no say if its error comes from a row that is far from all others in one of these features.
+    folds_left_out: int = 0
+    far_features: tuple[str, ...] = ()
 
 
 class Effect(ManifestRecord):
-    """What penalty = "auto" chose for a column, an interaction or a pair. The last two are approximate."""
+    """What penalty = "auto" chose for a column, an interaction or a pair."""
 
     name: str
     kind: str  # a shape, or "levels", "interaction" or "pair"
-    penalty: float
+    penalties: tuple[float, ...]  # A slope has its own, before that of the bands or the spline.
     degrees_of_freedom: float
-    # On the link's scale: of each level or band about the column's mean, or of each feature's slope.
-    std_errors: tuple[float, ...]
+    # A column's effect about its mean, on the link's scale: at each level, or else at these values.
+    at: tuple[float, ...] = ()
+    effects: tuple[float, ...] = ()
+    std_errors: tuple[float, ...] = ()  # approximate, since they take the penalties as known
 
 
 class StoredModel(ManifestRecord):

@@ -9,6 +9,7 @@ from scalebook.config.sections import (
     Model,
     Reading,
     Scaling,
+    Shape,
     Side,
     Split,
 )
@@ -25,6 +26,7 @@ __all__ = [
     "Model",
     "Reading",
     "Scaling",
+    "Shape",
     "Side",
     "Split",
     "Steps",

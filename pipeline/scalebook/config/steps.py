@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from scalebook import limits
-from scalebook.config.base import Level, Number, Section, one_or_many
-from scalebook.config.sections import Method, Missing, Unseen
+from scalebook.config.base import Level, Number, Section, Threshold, one_or_many
+from scalebook.config.sections import Method, Missing, Shape, Unseen
 
 
 def _as_tuple(value: object) -> object:
@@ -56,6 +56,8 @@ class Steps(Section):
     knots: Points | None = None
     pool_below: Annotated[Number, Field(gt=0)] | None = None
     order: Annotated[tuple[Level, ...], BeforeValidator(one_or_many)] = ()
+    shape: Shape | None = None
+    fixed: dict[Level, Threshold] | None = None
 
     def problems(self, is_numeric: bool) -> Iterator[str]:
         """Combinations that make no sense. The policies of [scaling] must be filled in."""
@@ -86,3 +88,20 @@ class Steps(Section):
             yield f"a {self.spline} spline needs between {fewest} and {limits.KNOTS} knots"
         if len(set(self.order)) < len(self.order):
             yield "order lists a level twice"
+        yield from self._model_problems(is_numeric)
+
+    def _model_problems(self, is_numeric: bool) -> Iterator[str]:
+        if self.shape and not is_numeric and not self.order:
+            yield "a shape follows the order of the levels, so give that too"
+        if self.shape not in (None, "linear") and (self.spline or self.by):
+            yield f"a shape does not go with {'a spline' if self.spline else 'by'}, so give one of the two"
+        if self.shape == "linear" and self.bands is not None:
+            yield 'bands are not linear, so remove them or shape = "linear"'
+        if self.fixed is None:
+            return
+        if not self.fixed:
+            yield "fixed needs a relativity for each level"
+        if is_numeric and not isinstance(self.bands, tuple):
+            yield "fixed gives a relativity to each level or band, so list the edges of the bands"
+        if self.shape or self.pool_below:
+            yield f"fixed relativities leave nothing for {'a shape' if self.shape else 'pool_below'} to learn"

@@ -19,7 +19,7 @@ from scalebook.config.base import (
     plain,
 )
 from scalebook.config.overrides import overridden
-from scalebook.config.sections import Columns, Data, Drift, Model, Scaling, Split
+from scalebook.config.sections import Columns, Data, Drift, Model, Scaling, Shape, Split
 from scalebook.config.steps import Steps
 from scalebook.errors import ConfigError, file_access
 from scalebook.files.locations import Location, locate
@@ -123,6 +123,7 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        self._choose_penalty()
         columns, split = self.columns, self.split
         roles = {
             "columns.numeric": columns.numeric,
@@ -149,6 +150,16 @@ class Config(Section):
             raise ValueError(f"{counted(count, 'feature')} are past the limit of {self.feature_limit:,}")
         return self
 
+    def _choose_penalty(self) -> None:
+        """The default is "cv" only for plain least squares. The key stays unset for later overrides."""
+        model = self.model
+        if model is None or model.model_fields_set & {"penalty", "l1_ratio", "grid", "folds"}:
+            return
+        if model.family != "gaussian" or model.pairs or self.has_shapes:
+            self.__dict__["model"] = Model.model_construct(
+                model.model_fields_set, **dict(model, penalty="auto")
+            )
+
     def _derived_problems(self) -> Iterator[str]:
         columns, split = self.columns, self.split
         of_levels = (*columns.categorical, *self.groups, columns.target if columns.positive else None)
@@ -169,15 +180,24 @@ class Config(Section):
                 yield (
                     f"features.{name}: by needs a column of levels, and {steps.by} is a number or the target"
                 )
-            if steps.unseen == "other" and not steps.pool_below:
-                yield f'features.{name}: unseen = "other" needs pool_below, which makes that level'
-        if self.scaling.unseen == "other" and not any(steps.pool_below for steps in self.features.values()):
-            yield 'scaling.unseen = "other" needs a column with pool_below, which makes that level'
+            if steps.unseen == "other" and not self._has_other_level(name):
+                yield f'features.{name}: unseen = "other" needs pool_below, or model.penalty = "auto"'
+            if self.model is None and (steps.shape or steps.fixed):
+                yield f"features.{name}: {'shape' if steps.shape else 'fixed'} needs a [model]"
+        with_levels = (*columns.categorical, *self.groups)
+        if self.scaling.unseen == "other" and not any(map(self._has_other_level, with_levels)):
+            yield 'scaling.unseen = "other" needs a column with pool_below, or model.penalty = "auto"'
         for name in () if columns.reference == "largest" else columns.reference:
-            if name not in (*columns.categorical, *self.groups) and not self.steps_of(name).bands:
+            has_bands = self.steps_of(name).bands or (
+                name in columns.numeric and self.shape_of(name) != "linear"
+            )
+            if name not in with_levels and not has_bands:
                 yield f"columns: reference names {name}, not listed under categorical"
         if self.split.stratify and self.split.stratify in self.split.key:
             yield "split.stratify cannot be the key, since each of its levels is then one key"
+
+    def _has_other_level(self, column: str) -> bool:
+        return bool(self.steps_of(column).pool_below) or self.has_credibility(column)
 
     def _model_problems(self) -> Iterator[str]:
         columns, model = self.columns, self.model
@@ -188,8 +208,19 @@ class Config(Section):
             yield 'a model cannot use missing = "keep"; choose "mean", "median" or "error"'
         if strays := set(model.unpenalised) - set(features):
             yield f"model.unpenalised names {listed(sorted(strays))}, not listed as a feature"
-        if set(features) <= set(model.unpenalised) and model.penalty:
-            yield "every column is unpenalised, so set model.penalty = 0"
+        fixed = {name for name, steps in self.features.items() if steps.fixed}
+        if set(features) <= {*model.unpenalised, *fixed} and model.penalty not in (0, "auto"):
+            yield f"every column is unpenalised{' or fixed' if fixed else ''}, so set model.penalty = 0"
+        if fixed and model.family == "gaussian":
+            yield "fixed relativities multiply the mean or the odds, and a gaussian model has neither link"
+        if model.pairs and not self.is_auto:
+            yield 'model.pairs needs penalty = "auto", which decides how far each table can be trusted'
+        if self.is_auto and (keys := [key for key in ("l1_ratio", "folds") if key in model.model_fields_set]):
+            yield f'penalty = "auto" does not use {listed(keys)}'
+        for name in dict.fromkeys(name for names in columns.interactions for name in names):
+            if self.is_constrained(name):
+                rule = "fixed" if name in fixed else self.shape_of(name)
+                yield f"an interaction with {name} would undo its being {rule}"
         if columns.exposure and model.family in ("gaussian", "binomial"):
             yield (
                 f"columns.exposure needs a log link, which {model.family} lacks; use poisson, "
@@ -208,6 +239,57 @@ class Config(Section):
         shared = _only_policies(self.scaling).model_dump(exclude_defaults=True)
         given = own.model_dump(exclude_defaults=True)
         return Steps.model_construct(set(given), **shared | given)
+
+    def shape_of(self, column: str) -> Shape:
+        """The model's shape is for numbers that have nothing of their own to shape them."""
+        own = self.features.get(column)
+        if own and own.shape:
+            return own.shape
+        is_shaped_otherwise = own and (own.bands is not None or own.spline or own.by)
+        if self.model is None or self.model.shape == "linear" or is_shaped_otherwise:
+            return "linear"
+        return self.model.shape if column in self.columns.numeric else "linear"
+
+    @property
+    def has_shapes(self) -> bool:
+        own = any(
+            steps.shape not in (None, "linear") or (steps.shape and steps.order)
+            for steps in self.features.values()
+        )
+        return own or any(self.shape_of(name) != "linear" for name in self.columns.numeric)
+
+    def is_constrained(self, column: str) -> bool:
+        """Is its effect fixed, or held to one direction?"""
+        return bool(self.steps_of(column).fixed) or self.shape_of(column) in ("increasing", "decreasing")
+
+    @property
+    def is_auto(self) -> bool:
+        return self.model is not None and self.model.penalty == "auto"
+
+    @property
+    def weighs_by_exposure(self) -> bool:
+        """Is it a model of the rate, weighted by the exposure? For Poisson, an offset is the same."""
+        is_of_amounts = self.model is not None and self.model.family in ("gamma", "tweedie")
+        return is_of_amounts and self.columns.exposure is not None and not self.has_first_rules
+
+    @property
+    def needs_likelihood_passes(self) -> bool:
+        """Plain least squares needs only the features' cross products."""
+        model = self.model
+        if model is None:
+            return False
+        # Products of numbers that are far from 0 are nearly collinear, and only passes regain the digits.
+        is_delicate = model.penalty == 0 and bool(self.columns.interactions)
+        return model.family != "gaussian" or self.is_auto or self.has_shapes or is_delicate
+
+    @property
+    def unpenalised(self) -> tuple[str, ...]:
+        return self.model.unpenalised if self.model else ()
+
+    def has_credibility(self, column: str) -> bool:
+        """Are its levels shrunk toward their common mean?"""
+        is_learned = column not in self.unpenalised and not self.steps_of(column).fixed
+        return self.is_auto and column in self.columns.categorical and is_learned
 
     @property
     def groups(self) -> tuple[str, ...]:

@@ -108,7 +108,7 @@ def merged_scans(
 
 def needs_one_pass(config: Config) -> bool:
     """Do the first pass's answers give the whole design, and any model?"""
-    return _has_plain_features(config) and (config.model is None or config.model.family == "gaussian")
+    return _has_plain_features(config) and not config.needs_likelihood_passes
 
 
 def _has_plain_features(config: Config) -> bool:

@@ -10,8 +10,8 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from scalebook.config.sections import Columns
-from scalebook.design.nodes import Code, Indicator, Number
+from scalebook.config import Config
+from scalebook.design.nodes import Code, Indicator, Number, Value
 from scalebook.learn.basis import Basis
 from scalebook.learn.scaling import ScaledPlan
 from scalebook.numerics.arrays import Floats
@@ -25,10 +25,13 @@ from scalebook.statistics.summary import Summary
 @dataclass(frozen=True)
 class ColumnLayout:
     question: SummaryOf
-    roles: Columns
+    config: Config
     numbers: tuple[Number, ...]
     origins: Floats
     gappy: tuple[int, ...]
+    # Under squared error the target is standardized, so that the solver's tolerances need no unit.
+    target_center: float
+    target_scale: float
 
     @classmethod
     def of(cls, basis: Basis, whole: Summary) -> Self:
@@ -37,9 +40,15 @@ class ColumnLayout:
         )
         moments = whole.moments_of([ColumnKey(number) for number in numbers])
         gappy = tuple(np.flatnonzero(moments.count < whole.rows).tolist())
-        return cls(
-            basis.question, basis.plans[0].training.config.columns, tuple(numbers), moments.origin, gappy
-        )
+        training, center, scale = basis.plans[0].training, 0.0, 1.0
+        config = training.config
+        if config.model and config.model.family == "gaussian":
+            target = training.all_inputs.moments_of([ColumnKey(Value(str(config.columns.target)))])
+            center, scale = (
+                float(target.origin[0]),
+                float(target.deviation(0)[0]) if target.varies[0] else 1.0,
+            )
+        return cls(basis.question, config, tuple(numbers), moments.origin, gappy, center, scale)
 
     @property
     def dense_width(self) -> int:
@@ -55,7 +64,7 @@ class ColumnLayout:
         return places
 
     def encode(self, block: TrainingBlock) -> EncodedBlock:
-        values, roles = block.values(self.question.categories), self.roles
+        values, roles = block.values(self.question.categories), self.config.columns
         dense = np.ones((self.dense_width, len(block)))
         for row, number, origin in zip(dense[1:], self.numbers, self.origins, strict=False):
             np.subtract(values.number(number), origin, out=row)
@@ -69,10 +78,15 @@ class ColumnLayout:
         if roles.exposure:
             offset = np.log(values.numbers[roles.exposure])
         elif roles.offset:
-            offset = values.numbers[roles.offset].copy()
-        target = values.numbers[str(roles.target)].copy()
+            offset = values.numbers[roles.offset] / self.target_scale
+        target = (values.numbers[str(roles.target)] - self.target_center) / self.target_scale
         weight = np.ones(len(block)) if block.weights is None else block.weights
-        return EncodedBlock(block.fold, dense.T.copy(), codes, target, weight, offset)
+        if self.config.weighs_by_exposure:
+            # The exposure times the deviance of the rate is the amount's own deviance with this weight.
+            power = self.config.model.power if self.config.model else None
+            weight = weight * values.numbers[str(roles.exposure)] ** ((power or 2) - 1)
+        sizes = tuple(map(len, self.level_places.values()))
+        return EncodedBlock(block.fold, dense.T.copy(), codes, sizes, target, weight, offset)
 
     def standardizer(self, scaled: ScaledPlan) -> Any:
         """The sparse matrix that turns these columns into 1 and a training set's standardized features."""

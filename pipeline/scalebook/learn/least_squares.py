@@ -10,7 +10,7 @@ import numpy as np
 from scalebook.config import Model
 from scalebook.design import nodes
 from scalebook.learn.basis import bases_of
-from scalebook.learn.cross_validation import HeldOutErrors, ModelFit, chosen_fit, given_grid
+from scalebook.learn.cross_validation import HeldOutErrors, ModelFit, chosen_fit, far_features, given_grid
 from scalebook.learn.folds import FoldRule
 from scalebook.learn.plan import FeaturePlan
 from scalebook.learn.scaling import ScaledPlan, response_constants, scaled_plan
@@ -40,7 +40,11 @@ def fit(
             assert errors is not None
             folds.append(errors)
             execution.progress("Cross-validating", 1 + len(folds), len(plans))
-    return whole.scaled, chosen_fit(model, rule, grid, folds, slopes, whole.scaled.slope_factors, whole.fit)
+
+    def fit_at(place: int) -> ModelFit:
+        return whole.fit(float(grid[place]), slopes[place])
+
+    return whole.scaled, chosen_fit(model, rule, grid, folds, whole.scaled, slopes, fit_at)
 
 
 @dataclass(frozen=True)
@@ -85,7 +89,7 @@ class _LeastSquares:
         residual = np.column_stack([-level, -slopes / self.scale[:-1], of_response]) * self.scale[-1]
         weight = float(products[0, 0])
         errors = ((residual @ products) * residual).sum(axis=1) / weight
-        return slopes, HeldOutErrors(np.maximum(errors, 0), weight)
+        return slopes, HeldOutErrors(np.maximum(errors, 0), weight, far_features(self.scaled, self.held_out))
 
 
 def _problems(model: Model, plans: Sequence[FeaturePlan], engine: Engine) -> Iterator[_LeastSquares]:
@@ -122,5 +126,5 @@ def _problem(
         deviation=float(np.sqrt(max(covariance[-1, -1], 0))),
         names=[term.name for term in scaled.terms],
     )
-    penalty = Penalty(1.0, model.l1_ratio, scaled.penalty_factors(model))
+    penalty = Penalty.elastic_net(model.l1_ratio, scaled.penalty_factors(model))
     return _LeastSquares(scaled, quadratic, penalty, keys, center, scale, mean, held_out)

@@ -27,7 +27,15 @@ def model_facts(design: Design, scaled: ScaledPlan, fit: ModelFit, scan: FirstPa
     theta = fit.solution.theta
     slopes = theta[1:] * scaled.slope_factors
     intercept = float(theta[0] + theta[1:] @ ((scaled.center - scaled.moments.origin) / scaled.deviation))
-    equation = Equation(intercept, tuple(slopes.tolist()), model.family, model.power, offset, exposure)
+    equation = Equation(
+        intercept,
+        tuple(slopes.tolist()),
+        model.family,
+        model.power,
+        offset,
+        exposure,
+        config.weighs_by_exposure,
+    )
     design = replace(design, equation=equation)
     facts = {
         "intercept": intercept,
@@ -38,8 +46,11 @@ def model_facts(design: Design, scaled: ScaledPlan, fit: ModelFit, scan: FirstPa
         "power": model.power,
         "offset": offset,
         "exposure": exposure,
+        "weighs_by_exposure": equation.weighs_by_exposure,
         "penalty": fit.penalty,
-        "l1_ratio": model.l1_ratio,
+        "l1_ratio": None if fit.penalty is None else model.l1_ratio,
+        "effects": fit.effects,
+        "dispersion": fit.dispersion,
         "kkt_residual": fit.solution.kkt_residual,
         "unique": fit.solution.unique,
         "cv": fit.curve,

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from scalebook.artifact.artifact import Artifact
 from scalebook.artifact.conversion import with_equation
@@ -24,6 +25,7 @@ from scalebook.learn.plan import FeaturePlan
 from scalebook.learn.scaling import ScaledPlan, response_constants
 from scalebook.numerics.moments import Moments
 from scalebook.phrases import listed, number_text
+from scalebook.statistics.summary import LevelCount
 
 
 def design_of(scaled: ScaledPlan, response: Response | None, source_columns: Sequence[str]) -> Design:
@@ -91,7 +93,7 @@ def _categories(plan: FeaturePlan) -> list[Category]:
             reference=column.factor.levels[column.factor.reference]
             if column.factor in plan.factors
             else None,
-            counts=tuple(column.counts[level].rows for level in column.factor.levels),
+            counts=tuple(column.counts.get(level, LevelCount()).rows for level in column.factor.levels),
             missing=column.missing_rows,
         )
         for name, column in plan.categories.items()
@@ -107,8 +109,12 @@ def _statistics(scaled: ScaledPlan, design: Design) -> dict[str, Any]:
     if design.response:
         moments = Moments.stacked([moments, training.moments(design.response.column)])
         counts, missing = np.append(counts, training.inputs.rows), np.append(missing, 0)
-    # Adding 0 turns a negative zero into 0.
-    extremes = {"minimum": moments.minimum + 0.0, "maximum": moments.maximum + 0.0}
+    # A feature that no training row has is without a range. Adding 0 turns a negative zero into 0.
+    has_range = moments.varies | (np.arange(len(counts)) == len(scaled.terms))
+    extremes = {
+        name: pl.Series(np.where(has_range, values + 0.0, np.nan), nan_to_null=True)
+        for name, values in (("minimum", moments.minimum), ("maximum", moments.maximum))
+    }
     return {"count": counts, "missing": missing, **extremes}
 
 
@@ -122,8 +128,10 @@ def _steps(scaled: ScaledPlan, design: Design) -> dict[str, tuple[str, ...]]:
             case nodes.Fill(_, nodes.Constant(mean)) if config.steps_of(feature.column).missing == "mean":
                 if steps.get(feature.column) or mean != feature.center:
                     fills.setdefault(feature.column, []).append(f"{feature.name} becomes {number_text(mean)}")
+    tables = {*scaled.plan.shapes, *(pair.name for pair in scaled.plan.pairs)}  # too long to list
     for column, phrases in fills.items():
-        sentence = f"Where a value is missing, each feature takes its training mean: {', '.join(phrases)}."
+        means = "" if column in tables else f": {', '.join(phrases)}"
+        sentence = f"Where a value is missing, each feature takes its training mean{means}."
         steps.setdefault(column, []).append(sentence)
     for column in dict.fromkeys(term.column for term in scaled.constant):
         names = listed(term.name for term in scaled.constant if term.column == column)

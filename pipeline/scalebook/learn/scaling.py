@@ -21,7 +21,7 @@ from scalebook.statistics.summary import Summary
 
 @dataclass(frozen=True)
 class ScaledPlan:
-    """The terms of a plan that vary in its rows."""
+    """The terms of a plan that vary in its rows, or that are priced without rows and so are not scaled."""
 
     plan: FeaturePlan
     terms: list[Term]
@@ -36,14 +36,18 @@ class ScaledPlan:
         plan, config = self.plan, self.plan.training.config
         policies = {name: config.steps_of(name).missing for name in (*plan.numeric, *plan.categories)}
         mean_filled = {name for name in plan.numeric if policies[name] == "mean"}
+        kept = {name for name, policy in policies.items() if policy == "keep"}
         constants = (
             np.column_stack([self.moments.origin, self.center, self.scale]) + 0.0
         )  # No negative zeros.
         features = []
         for term, (mean, center, scale) in zip(self.terms, constants.tolist(), strict=True):
             value = term.value
-            keeps_gaps = any(policies[name] == "keep" for name in nodes.columns_of(value))
-            if nodes.may_be_missing(value, mean_filled) and not keeps_gaps:
+            if (
+                mean_filled
+                and nodes.may_be_missing(value, mean_filled)
+                and kept.isdisjoint(nodes.columns_of(value))
+            ):
                 value = nodes.Fill(value, nodes.Constant(mean))
             features.append(Feature(term.name, value, center, scale, term.column, term.level))
         return tuple(features)
@@ -65,17 +69,18 @@ class ScaledPlan:
 
 def scaled_plan(plan: FeaturePlan, summary: Summary) -> ScaledPlan:
     of_all_terms = summary.moments_of([term.key for term in plan.terms])
-    kept = np.flatnonzero(of_all_terms.varies).tolist()
+    is_kept = of_all_terms.varies | np.array([term.may_be_constant for term in plan.terms], bool)
+    kept = np.flatnonzero(is_kept).tolist()
     terms, moments = [plan.terms[index] for index in kept], of_all_terms.taken(kept)
-    constant = [plan.terms[index] for index in np.flatnonzero(~of_all_terms.varies)]
+    constant = [plan.terms[index] for index in np.flatnonzero(~is_kept)]
     observed = summary.moments_of([term.observed_key for term in terms])
     # Where only the fill makes a feature vary, the filled values are all there is to scale by.
     scaled_by = Moments(*np.where(observed.varies, observed.table(), moments.table()))
     names, ddof = [term.name for term in terms], plan.training.config.scaling.ddof
-    deviation = checked_deviation(moments, names, ddof)
+    deviation = np.where(moments.varies, checked_deviation(moments, names, ddof), 1)
     center, scale = scaled_by.origin.copy(), checked_deviation(scaled_by, names, ddof)
-    for index, term in enumerate(terms):
-        if term.method == "none":
+    for index, (term, varies) in enumerate(zip(terms, moments.varies, strict=True)):
+        if term.method == "none" or not varies:
             center[index], scale[index] = 0, 1
         elif term.method == "minmax":
             center[index] = scaled_by.minimum[index]

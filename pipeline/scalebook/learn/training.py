@@ -122,11 +122,13 @@ def _fitted(
         (basis,) = bases_of(plans)
         (summary,) = engine.summaries(basis.question).values()
         return scaled_plan(plans[0], summary), None
-    if model.family == "gaussian":
+    if not plans[0].training.config.needs_likelihood_passes:
         return least_squares.fit(model, plans, engine, fold_rule, execution)
-    from scalebook.learn import glm
+    from scalebook.learn import auto, glm
 
     with threadpool_limits(1, "blas"):  # SciPy has just brought a BLAS of its own.
+        if model.penalty == "auto":
+            return auto.fit(model, plans[0], engine, execution)
         return glm.fit(model, plans, engine, fold_rule, execution)
 
 

@@ -49,7 +49,7 @@ def refuse_lost_curvature(iterate: Iterate) -> None:
 
 
 def _free(iterate: Iterate) -> Mask:
-    return np.asarray((iterate.penalty.factors == 0) | (iterate.penalty.strength == 0))
+    return np.asarray(~iterate.penalty.is_penalised | (iterate.penalty.strength == 0))
 
 
 def _refusal(problem: GlmProblem, cause: str) -> UnsolvableError:
@@ -75,7 +75,7 @@ def _settled_levels(family: Family, rows: EncodedRows, problem: GlmProblem) -> l
 
 def _outcomes(problem: GlmProblem, block: EncodedBlock) -> Floats:
     """At each level: the problem's rows, and the sum of their targets."""
-    levels = problem.columns.shape[0] - block.dense.shape[1]
+    levels = sum(block.sizes)
     if block.fold not in problem.learned_from:
         return np.zeros((2, levels))
     codes, targets = block.codes.ravel(), np.repeat(block.target, block.codes.shape[1])

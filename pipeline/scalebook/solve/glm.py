@@ -15,11 +15,11 @@ from scalebook.errors import DataError
 from scalebook.numerics.arrays import Floats
 from scalebook.parallel.threads import in_order
 from scalebook.solve.divergence import refuse_divergence, refuse_lost_curvature
-from scalebook.solve.likelihood import EncodedRows, LossSums
+from scalebook.solve.likelihood import EncodedRows, LossSums, Residuals
 from scalebook.solve.newton import INFINITE, GlmProblem, Iterate, evaluate
 from scalebook.solve.paths import THREADED_WIDTH, default_grid
 from scalebook.solve.penalty import Penalty
-from scalebook.solve.quadratic import KKT_LIMIT, Solution, UnsolvableError, checked_residual, solve
+from scalebook.solve.quadratic import KKT_LIMIT, Quadratic, Solution, UnsolvableError, checked_residual, solve
 
 _MOST_PASSES = 100
 _STAGES = 8  # A path is followed in about this many stages, each a few penalties wide.
@@ -31,7 +31,6 @@ _MANY_ROWS = 10**5
 class GlmPath:
     """One problem along a grid."""
 
-    held_out_weight: float
     thetas: list[Floats] = field(default_factory=list)
     deviances: list[float] = field(default_factory=list)  # on the held-out rows
 
@@ -47,7 +46,7 @@ class GlmSolver:
         dense_columns: int,
         workers: int | None,
     ) -> None:
-        self._family, self._rows, self._penalties, self._workers = family, rows, penalties, workers
+        self.family, self.rows, self._penalties, self._workers = family, rows, penalties, workers
         self.problems = list(penalties)
         # A model whose step shrinks by less than this gets its own Hessian, which costs less if it is narrow.
         self._least_progress = 0.15 if dense_columns <= 16 else 0.3
@@ -56,7 +55,7 @@ class GlmSolver:
         nulls = list(self._nulls.values())
         # On many rows the folds are alike enough to start with one Hessian.
         leaders = nulls[:1] if len(nulls) > 2 and nulls[-1].problem.rows > _MANY_ROWS else nulls
-        has_free_slopes = any((null.penalty.factors[1:] == 0).any() for null in nulls)
+        has_free_slopes = any(not null.penalty.is_penalised[1:].all() for null in nulls)
         self._converge(nulls, 1e-9, leaders, may_diverge=has_free_slopes)
         if not all(math.isfinite(null.loss) for null in nulls):
             raise DataError(
@@ -67,6 +66,9 @@ class GlmSolver:
             refuse_lost_curvature(null)
         self._slow.clear()
 
+    def null_model(self, problem: GlmProblem) -> Iterate:
+        return self._nulls[problem]
+
     def default_grid(self, problem: GlmProblem) -> Floats:
         null = self._nulls[problem]
         quadratic, _ = null.quadratic(2 * null.loss)
@@ -74,7 +76,7 @@ class GlmSolver:
 
     def paths(self, grid: Floats) -> list[GlmPath]:
         """One for each problem, as far down the grid as all can be solved."""
-        paths = [GlmPath(problem.held_out_weight) for problem in self.problems]
+        paths = [GlmPath() for _ in self.problems]
         latest = list(self._nulls.values())
         most_at_once = _HESSIAN_CELLS // sum(len(null.theta) ** 2 for null in latest)
         width = max(min(math.ceil(len(grid) / _STAGES), most_at_once), 1)
@@ -101,46 +103,57 @@ class GlmSolver:
         penalty = self._penalties[iterate.problem]
         return [iterate.at(penalty.at(strength)) for strength in strengths.tolist()]
 
+    def started(self, problem: GlmProblem, penalty: Penalty, start: Floats | None) -> Iterate:
+        """An iterate whose trial is `start`, or else the first step from the model with no slopes."""
+        iterate = self._nulls[problem].at(penalty)
+        if start is not None:
+            return replace(iterate, trial=start, loss=math.inf)
+        iterate.propose()
+        return iterate
+
     def solve(self, problem: GlmProblem, strength: float, start: Floats | None = None) -> Solution:
-        """With its own Hessian in every pass, until only rounding is left."""
-        null = self._nulls[problem]
-        iterate, null_deviance = null.at(self._penalties[problem].at(strength)), 2 * null.loss
+        null, penalty = self._nulls[problem], self._penalties[problem].at(strength)
         if not strength:
-            solve(*iterate.quadratic(null_deviance))  # It refuses collinear features by name.
-        if start is None:
-            iterate.propose()
-        else:
-            iterate = replace(iterate, trial=start, loss=math.inf)
-        has_converged = self._polish(iterate, null_deviance)
+            solve(*null.at(penalty).quadratic(2 * null.loss))  # It refuses collinear features by name.
+        iterate = self.started(problem, penalty, start)
+        residual = self.polish(iterate)
+        return replace(solve(*self._quadratic(iterate), iterate.theta), kkt_residual=residual)
+
+    def polish(self, iterate: Iterate) -> float:
+        """Step on until only rounding is left. Gives the optimality residual."""
+        has_converged = self._reaches_rounding(iterate)
         refuse_lost_curvature(iterate)
         if not has_converged:
             raise _stuck(iterate)
-        quadratic, penalty = iterate.quadratic(max(null_deviance, 1e-8 * iterate.size))
-        residual = checked_residual(quadratic, penalty, iterate.theta, 10 * KKT_LIMIT)
-        return replace(solve(quadratic, penalty, iterate.theta), kkt_residual=residual)
+        return checked_residual(*self._quadratic(iterate), iterate.theta, 10 * KKT_LIMIT)
 
-    def covariance(self, problem: GlmProblem, theta: Floats) -> Floats | None:
-        """Of the coefficients of an unpenalised fit."""
-        freedom = problem.rows - len(theta)
-        if self._family.has_dispersion and freedom < 1:
-            return None
+    def residuals_and_information(self, problem: GlmProblem, theta: Floats) -> tuple[Residuals, Floats]:
         iterate = replace(self._nulls[problem], trial=theta, wants_hessian=True)
-        sums = evaluate(self._family, self._rows, [iterate], expected=True)
-        dispersion = sums.pearson / freedom if self._family.has_dispersion else 1.0
-        return np.asarray(dispersion * np.linalg.inv(problem.hessian(sums, 0, 1.0)), np.float64)
+        sums = evaluate(self.family, self.rows, [iterate], expected=True)
+        return sums.residuals, problem.hessian(sums, 0, 1.0)
 
-    def _polish(self, iterate: Iterate, null_deviance: float) -> bool:
+    def null_deviance(self, iterate: Iterate) -> float:
+        """The unit that the iterate's errors are measured in."""
+        return max(2 * self._nulls[iterate.problem].loss, 1e-8 * iterate.size)
+
+    def _quadratic(self, iterate: Iterate) -> tuple[Quadratic, Penalty]:
+        return iterate.quadratic(self.null_deviance(iterate))
+
+    def _reaches_rounding(self, iterate: Iterate) -> bool:
         last_size = math.inf
+        iterate.wants_hessian = True
         for _ in range(_MOST_PASSES):
-            iterate.wants_hessian = True
-            if not iterate.take(evaluate(self._family, self._rows, [iterate]), 0):
+            if not iterate.take(evaluate(self.family, self.rows, [iterate]), 0):
                 continue
             iterate.propose()
-            refuse_divergence(self._family, self._rows, iterate)
-            size = iterate.step_size / math.sqrt(max(null_deviance, 1e-8 * iterate.size))
+            refuse_divergence(self.family, self.rows, iterate)
+            size = iterate.step_size / math.sqrt(self.null_deviance(iterate))
             # A small step that no longer halves is made of rounding.
-            if size <= 1e-11 or last_size / 2 <= size <= 1e-8:
+            if size <= 1e-11 or (iterate.wants_hessian and last_size / 2 <= size <= 1e-8):
                 return True
+            # After a short step the Hessian is nearly the same, unless the steps have stopped shrinking.
+            is_short = np.abs(iterate.trial - iterate.theta).max() < 1e-2
+            iterate.wants_hessian = not (is_short and size < last_size / 10)
             last_size = size
         return False
 
@@ -154,7 +167,7 @@ class GlmSolver:
         for _ in range(_MOST_PASSES):
             if not active:
                 break
-            sums = evaluate(self._family, self._rows, active)
+            sums = evaluate(self.family, self.rows, active)
             last_sizes = {iterate: iterate.step_size for iterate in active}
             moved = [iterate for index, iterate in enumerate(active) if iterate.take(sums, index)]
             leaders = [leader for leader in leaders if leader in moved]
@@ -164,7 +177,7 @@ class GlmSolver:
             self._propose(moved)
             for iterate in moved:
                 if may_diverge:
-                    refuse_divergence(self._family, self._rows, iterate)
+                    refuse_divergence(self.family, self.rows, iterate)
                 iterate.wants_hessian = iterate.step_size > self._least_progress * last_sizes[iterate]
                 if iterate.step_size <= tolerance * math.sqrt(2 * max(iterate.loss, 1e-8 * iterate.size)):
                     active.remove(iterate)
@@ -182,7 +195,10 @@ def _null_model(problem: GlmProblem, penalty: Penalty) -> Iterate:
     """An infinite L1 term keeps every penalised slope at exactly 0."""
     theta = np.zeros(len(problem.names))
     theta[0] = problem.first_intercept
-    return Iterate(problem, Penalty(INFINITE, 1.0, penalty.factors), theta, theta)
+    only_free = Penalty(
+        INFINITE, penalty.is_penalised.astype(np.float64), np.zeros(len(theta)), penalty.signs
+    )
+    return Iterate(problem, only_free, theta, theta)
 
 
 def _share_hessians(iterates: list[Iterate], leaders: list[Iterate], sums: LossSums, first: int) -> None:

@@ -4,17 +4,17 @@ With every model's coefficients as a column, a block costs two matrix products. 
 matrix.
 """
 
+import math
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import sparse
 
 from scalebook.design.families import Family, inverse_link
 from scalebook.numerics.arrays import Floats
+from scalebook.numerics.gram import Codes, Gram, grams, indicators
 
 _CACHED_CELLS = 2**15
 Result = TypeVar("Result")
@@ -26,10 +26,20 @@ class EncodedBlock:
 
     fold: Hashable
     dense: Floats  # a row for each row of data
-    codes: NDArray[np.int32]  # for each factor, the position of the row's level among all levels
+    codes: Codes
+    sizes: tuple[int, ...]  # each factor's number of levels
     target: Floats
     weight: Floats
     offset: Floats
+
+    def linear_predictor(self, coefficients: Floats) -> Floats:
+        """With the offset."""
+        width = self.dense.shape[1]
+        return np.asarray(
+            self.offset
+            + self.dense @ coefficients[:width]
+            + indicators(self.codes, sum(self.sizes)) @ coefficients[width:]
+        )
 
 
 class EncodedRows(Protocol):
@@ -44,7 +54,24 @@ class LossRequest:
     learned_from: Sequence[Collection[Hashable]]  # each model's folds
     held_out: Sequence[Hashable]
     hessians: Sequence[int]  # the models that want one
-    expected: bool  # Give Fisher's information in its place, and Pearson's statistic.
+    expected: bool  # For a single model: give Fisher's information in its place, and the residuals' sums.
+
+
+class Residuals(NamedTuple):
+    """What the dispersion is estimated from."""
+
+    pearson: float = 0.0
+    score_squares: float = 0.0  # of each row's weighted slope of the loss
+    information: float = 0.0
+    least_event: float = math.inf  # the smallest weighted target above 0
+
+    def merge(self, other: "Residuals") -> "Residuals":
+        return Residuals(
+            self.pearson + other.pearson,
+            self.score_squares + other.score_squares,
+            self.information + other.information,
+            min(self.least_event, other.least_event),
+        )
 
 
 @dataclass(frozen=True)
@@ -53,24 +80,15 @@ class LossSums:
 
     loss: Floats  # half of the deviance
     gradient: Floats
-    hessian_parts: dict[int, list[Any]]  # dense by dense, then any levels by dense and levels by levels
-    pearson: float
+    hessians: dict[int, Gram]
+    residuals: Residuals
 
     def merge(self, other: "LossSums") -> "LossSums":
-        parts = self.hessian_parts | other.hessian_parts
-        for model in self.hessian_parts.keys() & other.hessian_parts.keys():
-            pairs = zip(self.hessian_parts[model], other.hessian_parts[model], strict=True)
-            parts[model] = [mine + theirs for mine, theirs in pairs]
-        return LossSums(
-            self.loss + other.loss, self.gradient + other.gradient, parts, self.pearson + other.pearson
-        )
-
-    def hessian(self, model: int) -> Floats:
-        dense, *with_levels = self.hessian_parts[model]
-        if not with_levels:
-            return np.asarray(dense)
-        mixed, levels = with_levels
-        return np.block([[dense, mixed.T], [mixed, levels.toarray()]])
+        hessians = self.hessians | other.hessians
+        for model in self.hessians.keys() & other.hessians.keys():
+            hessians[model] = self.hessians[model].merge(other.hessians[model])
+        residuals = self.residuals.merge(other.residuals)
+        return LossSums(self.loss + other.loss, self.gradient + other.gradient, hessians, residuals)
 
 
 def loss_sums(rows: EncodedRows, request: LossRequest) -> LossSums:
@@ -82,26 +100,36 @@ def _block_sums(request: LossRequest, block: EncodedBlock) -> LossSums:
     learns = np.array([block.fold in folds for folds in request.learned_from])
     sides = np.array([learns, [block.fold == fold for fold in request.held_out]])
     wanted = [model for model in request.hessians if learns[model]]
-    levels = _indicators(block, len(request.coefficients)) if block.codes.size else None
-    hessian_parts, pearson, family = {}, 0.0, request.family
+    levels = indicators(block.codes, sum(block.sizes)) if block.sizes else None
+    hessians, residuals, family = {}, Residuals(), request.family
     with np.errstate(all="ignore"):
         loss, gradient, linear = _loss_and_gradient(family, request.coefficients, block, levels, wanted)
-        for model, eta in zip(wanted, linear.T, strict=True):
+        if wanted:
             if request.expected:
-                curvature = family.curvature(inverse_link(eta, family.link), eta)
-                slope = family.loss_and_slope(block.target, eta)[1]
-                pearson += float(block.weight @ (slope**2 / curvature))
+                scores, information = scores_and_information(family, block, linear[:, 0])
+                curvatures, residuals = information[:, None], _residuals(block, scores, information)
             else:
-                curvature = family.curvature(block.target, eta)
-            hessian_parts[model] = _hessian_parts(block, levels, block.weight * curvature)
-    return LossSums(np.where(sides, loss, 0), np.where(sides[:, None], gradient, 0), hessian_parts, pearson)
+                curvatures = block.weight[:, None] * family.curvature(block.target[:, None], linear)
+            hessians = dict(
+                zip(wanted, grams(block.dense, block.codes, block.sizes, curvatures), strict=True)
+            )
+    return LossSums(np.where(sides, loss, 0), np.where(sides[:, None], gradient, 0), hessians, residuals)
 
 
-def _indicators(block: EncodedBlock, columns: int) -> Any:
-    rows, factors = block.codes.shape
-    row_starts = np.arange(rows + 1, dtype=np.int32) * factors
-    shape = rows, columns - block.dense.shape[1]
-    return sparse.csr_array((np.ones(block.codes.size), block.codes.ravel(), row_starts), shape)
+def scores_and_information(family: Family, block: EncodedBlock, eta: Floats) -> tuple[Floats, Floats]:
+    """For each row, weighted: how steeply its loss falls as eta rises, and Fisher's information."""
+    _, slope = family.loss_and_slope(block.target, eta)
+    return -block.weight * slope, block.weight * family.curvature(inverse_link(eta, family.link), eta)
+
+
+def _residuals(block: EncodedBlock, scores: Floats, information: Floats) -> Residuals:
+    squares, events = scores**2, block.weight * block.target
+    return Residuals(
+        pearson=float((squares / np.maximum(information, 1e-300)).sum()),
+        score_squares=float(squares.sum()),
+        information=float(information.sum()),
+        least_event=float(events[events > 0].min(initial=math.inf)),
+    )
 
 
 def _loss_and_gradient(
@@ -134,13 +162,3 @@ def _loss_and_gradient(
     if levels is not None:
         gradient[width:] = levels.T @ by_row
     return loss, gradient, linear
-
-
-def _hessian_parts(block: EncodedBlock, levels: Any, curvature: Floats) -> list[Any]:
-    root = np.sqrt(curvature)
-    dense = block.dense * root[:, None]
-    if levels is None:
-        return [dense.T @ dense]
-    entries = np.repeat(root, block.codes.shape[1])
-    weighted = sparse.csr_array((entries, levels.indices, levels.indptr), levels.shape)
-    return [dense.T @ dense, weighted.T @ dense, weighted.T @ weighted]

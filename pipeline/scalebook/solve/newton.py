@@ -6,13 +6,13 @@ A step minimises the penalty plus a quadratic model of the loss (Lee, Sun and Sa
 import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
 from scalebook.design.families import Family
 from scalebook.numerics.arrays import Floats
 from scalebook.solve.cholesky import ActiveSetCholesky
+from scalebook.solve.columns import ModelColumns
 from scalebook.solve.likelihood import EncodedRows, LossRequest, LossSums, loss_sums
 from scalebook.solve.penalty import Penalty
 from scalebook.solve.quadratic import Quadratic, descend
@@ -24,7 +24,7 @@ INFINITE = 1e100
 class GlmProblem:
     """A model of some folds of the encoded rows. Its first coefficient is the intercept."""
 
-    columns: Any  # the sparse matrix that turns the rows' columns into the model's
+    columns: ModelColumns
     names: Sequence[str]  # of the coefficients
     first_intercept: float
     learned_from: Collection[Hashable]
@@ -37,7 +37,7 @@ class GlmProblem:
 
     def hessian(self, sums: LossSums, index: int, weight: float) -> Floats:
         """That of a model in a pass, per unit of weight, on this problem's columns."""
-        return np.ascontiguousarray(self.columns.T @ (self.columns.T @ (sums.hessian(index) / weight)).T)
+        return self.columns.hessian(sums.hessians[index].matrix()) / weight
 
 
 @dataclass(eq=False)
@@ -66,6 +66,10 @@ class Iterate:
     def use_hessian(self, hessian: Floats) -> None:
         self.hessian, self._cholesky = hessian, ActiveSetCholesky()
 
+    def scaled_penalty(self) -> Penalty:
+        """In the unit of its quadratic."""
+        return self.penalty.at(min(self.penalty.strength / self.size, INFINITE))
+
     @property
     def size(self) -> float:
         """What the quadratic is divided by, to have about a unit diagonal."""
@@ -76,7 +80,7 @@ class Iterate:
         gram = self.hessian / self.size
         cross = gram @ self.theta - self.gradient / self.size
         quadratic = Quadratic(gram, cross, math.sqrt(deviance / self.size), self.problem.names, self.size)
-        return quadratic, self.penalty.at(min(self.penalty.strength / self.size, INFINITE))
+        return quadratic, self.scaled_penalty()
 
     def propose(self) -> None:
         if self.first_hessian is None:
@@ -89,7 +93,7 @@ class Iterate:
         """Move to the trial if it is no worse. Otherwise shorten the step."""
         problem = self.problem
         loss, held_out_loss = sums.loss[:, index] / (problem.weight, problem.held_out_weight)
-        gradient, held_out_gradient = (problem.columns.T @ sums.gradient[:, :, index].T).T
+        gradient, held_out_gradient = problem.columns.gradients(sums.gradient[:, :, index].T).T
         best = self.loss + self.penalty.of(self.theta)
         # A loss is a difference of sums that may be far larger, and rounds as they do.
         sum_size = self.size * (1 + abs(self.theta[0])) if self.hessian.size else 0
@@ -102,7 +106,7 @@ class Iterate:
         self.loss, self.gradient = loss, gradient / problem.weight
         self.held_out_loss = held_out_loss
         self.held_out_gradient = held_out_gradient / problem.held_out_weight
-        if index in sums.hessian_parts:
+        if index in sums.hessians:
             self.use_hessian(problem.hessian(sums, index, problem.weight))
         return True
 
@@ -120,7 +124,9 @@ def evaluate(
     """Every trial, in one pass."""
     request = LossRequest(
         family,
-        coefficients=np.column_stack([iterate.problem.columns @ iterate.trial for iterate in iterates]),
+        coefficients=np.column_stack(
+            [iterate.problem.columns.encoded(iterate.trial) for iterate in iterates]
+        ),
         learned_from=[iterate.problem.learned_from for iterate in iterates],
         held_out=[iterate.problem.held_out for iterate in iterates],
         hessians=[index for index, iterate in enumerate(iterates) if iterate.wants_hessian],

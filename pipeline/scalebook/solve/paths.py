@@ -24,10 +24,10 @@ _LARGEST_RIDGE = 1000.0
 
 def default_grid(problem: Quadratic, penalty: Penalty) -> Floats:
     """A penalty term matters in proportion to its size over the smallest eigenvalue that the data has."""
-    ratio, factors = penalty.l1_ratio, penalty.factors[penalty.factors > 0]
-    top = 0.0
-    if len(factors):
-        top = problem.zeroing_strength(penalty) if ratio else _LARGEST_RIDGE / factors.min() ** 2
+    lasso = penalty.lasso[penalty.lasso > 0]
+    only_ridge = penalty.ridge[penalty.is_penalised & (penalty.lasso == 0)]
+    zeroing = problem.zeroing_strength(penalty)
+    top = max(zeroing, _LARGEST_RIDGE / only_ridge.min(initial=np.inf))
     if not top or not problem.deviation:
         raise DataError(
             "the target is constant, or unrelated to every feature, so no penalty is better than another",
@@ -37,8 +37,8 @@ def default_grid(problem: Quadratic, penalty: Penalty) -> Floats:
     smallest, largest = sizes[sizes > 1e-12 * sizes[-1]][0], sizes[-1]
     negligible = float(np.clip(1e-4 * smallest, 1e-9 * largest, 1e-4))
     # The L1 term is in the response's units, like `top`. The L2 term has none.
-    l1_end = negligible * top * factors.min() / factors.max() if ratio else np.inf
-    l2_end = negligible / (1 - ratio) / factors.max() ** 2 if ratio < 1 else np.inf
+    l1_end = negligible * zeroing * lasso.min() / lasso.max() if zeroing else np.inf
+    l2_end = negligible / penalty.ridge.max() if penalty.ridge.any() else np.inf
     return problem.unit * np.geomspace(top, min(l1_end, l2_end), _GRID_POINTS)
 
 
@@ -57,8 +57,8 @@ def path(problem: Quadratic, penalty: Penalty, grid: Floats) -> Floats:
 
 
 def _solutions(problem: Quadratic, penalty: Penalty, grid: Floats) -> Iterator[Floats]:
-    positive, factors = grid[grid > 0], penalty.factors[penalty.factors > 0]
-    if not penalty.l1_ratio and len(factors) and factors.max() <= 1e3 * factors.min():
+    positive, ridge = grid[grid > 0], penalty.ridge[penalty.ridge > 0]
+    if not penalty.sticks_at_zero.any() and len(ridge) and ridge.max() <= 1e6 * ridge.min():
         yield from _ridge_path(problem, penalty, positive)
     else:
         for strength, theta in zip(positive, descents(problem, penalty, positive.tolist()), strict=True):
@@ -70,8 +70,8 @@ def _solutions(problem: Quadratic, penalty: Penalty, grid: Floats) -> Iterator[F
 
 def _ridge_path(problem: Quadratic, penalty: Penalty, strengths: Floats) -> Floats:
     """One eigendecomposition serves every strength, once the free coefficients are eliminated."""
-    free, gram = penalty.factors == 0, problem.gram
-    factors = penalty.factors[~free]
+    free, gram = ~penalty.is_penalised, problem.gram
+    factors = np.sqrt(penalty.ridge[~free])
     given = np.column_stack([gram[np.ix_(free, ~free)], problem.cross[free]])
     by_free = np.linalg.lstsq(gram[np.ix_(free, free)], given)[0] if free.any() else given
     reduced = np.column_stack([gram[np.ix_(~free, ~free)], problem.cross[~free]])

@@ -2,7 +2,7 @@
 
 With an L1 term this is an active-set method, after the feature-sign search of Lee, Battle, Raina and Ng
 (2007). It solves a linear system for a set of signs, so correlated features do not slow it and its zeros are
-exact.
+exact. A coefficient that is held to one sign is treated alike: it stops at 0, and leaves it only that way.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -42,17 +42,16 @@ class Quadratic:
     def at_infinity(self, penalty: Penalty) -> Floats:
         """The solution where every penalised coefficient is 0."""
         theta = np.zeros(len(self.cross))
-        free = np.flatnonzero(penalty.factors == 0)
+        free = np.flatnonzero(~penalty.is_penalised & (penalty.signs == 0))
         if len(free):
             theta[free] = np.linalg.lstsq(self.gram[np.ix_(free, free)], self.cross[free])[0]
         return theta
 
     def zeroing_strength(self, penalty: Penalty) -> float:
         """The least at which the L1 term makes every penalised coefficient 0."""
-        penalised = penalty.factors > 0
+        has_l1 = penalty.lasso > 0
         gradient = self.cross - self.gram @ self.at_infinity(penalty)
-        steepest = (np.abs(gradient[penalised]) / penalty.factors[penalised]).max(initial=0)
-        return float(steepest) / penalty.l1_ratio
+        return float((np.abs(gradient[has_l1]) / penalty.lasso[has_l1]).max(initial=0))
 
 
 @dataclass(frozen=True)
@@ -63,8 +62,8 @@ class Solution:
 
 
 def solve(problem: Quadratic, penalty: Penalty, start: Floats | None = None) -> Solution:
-    l1 = penalty.l1
-    if not l1.any():
+    l1, sticks = penalty.l1, penalty.sticks_at_zero
+    if not sticks.any():
         theta = np.zeros(len(problem.cross))
     elif start is None:
         (theta,) = descents(problem, penalty, [penalty.strength])
@@ -72,16 +71,16 @@ def solve(problem: Quadratic, penalty: Penalty, start: Floats | None = None) -> 
         theta = descend(problem, penalty, start, ActiveSetCholesky())
     gradient = problem.gradient(penalty, theta)
     # Features whose gradient is at the bound: those in the model, and any that could stand in for them.
-    active = np.flatnonzero((theta != 0) | (np.abs(gradient) >= l1 * (1 - 1e-9)))
+    active = np.flatnonzero((theta != 0) | (penalty.pull(gradient) >= l1 * (1 - 1e-9)))
     unique = True
-    if len(active) and (theta.any() or not l1.all()):
+    if len(active) and (theta.any() or not sticks.all()):
         signs = np.where(theta != 0, np.sign(theta), np.sign(gradient))[active]
-        has_l1 = l1[active] > 0
+        has_sign = sticks[active]
         right = problem.cross[active] - l1[active] * signs
         exact, are_dependent = _solve_active(problem, penalty, active, right)
         unique = bool(penalty.l2.any()) or not are_dependent
-        keeps_signs = (exact * signs > 0)[has_l1].all()
-        if keeps_signs and (are_dependent or theta[active][has_l1].all()):
+        keeps_signs = (exact * signs > 0)[has_sign].all()
+        if keeps_signs and (are_dependent or theta[active][has_sign].all()):
             theta = np.zeros(len(theta))
             theta[active] = exact
     return Solution(theta, checked_residual(problem, penalty, theta, KKT_LIMIT), unique)
@@ -90,7 +89,7 @@ def solve(problem: Quadratic, penalty: Penalty, start: Floats | None = None) -> 
 def descents(problem: Quadratic, penalty: Penalty, strengths: Iterable[float]) -> Iterator[Floats]:
     """A solution for each strength, largest first. Each starts from the one before."""
     theta, cholesky = problem.at_infinity(penalty), ActiveSetCholesky()
-    reached = problem.zeroing_strength(penalty) if penalty.l1_ratio else 0.0
+    reached = problem.zeroing_strength(penalty)
     floor = reached * 1e-12
     for strength in strengths:
         # Short steps keep each change of the active set small.
@@ -104,14 +103,14 @@ def descents(problem: Quadratic, penalty: Penalty, strengths: Iterable[float]) -
 
 def descend(problem: Quadratic, penalty: Penalty, theta: Floats, cholesky: ActiveSetCholesky) -> Floats:
     gram, cross, l1 = problem.gram, problem.cross, penalty.l1
-    free, largest = l1 == 0, np.abs(cross).max(initial=0)
+    free, largest = ~penalty.sticks_at_zero, np.abs(cross).max(initial=0)
     full_steps = 0
     for turn in range(200 + 20 * len(cross)):
         gradient = problem.gradient(penalty, theta)
         signs = np.where(free, 0, np.sign(theta))
         active = free | (theta != 0)
         tolerance = 1e-14 * (largest + np.abs(theta).sum())
-        entering = ~active & (np.abs(gradient) > l1 + tolerance)
+        entering = ~active & (penalty.pull(gradient) > l1 + tolerance)
         settled = full_steps > 20 or np.abs(gradient - l1 * signs)[active].max(initial=0) <= tolerance
         if settled and not entering.any():
             break
@@ -167,7 +166,7 @@ def _solve_active(
     if sizes[0] * CONDITION_LIMIT > sizes[-1]:
         theta = np.linalg.solve(system, right)
         return theta + np.linalg.solve(system, right - system @ theta), False
-    free = active[penalty.factors[active] == 0]
+    free = active[~penalty.is_penalised[active]]
     if penalty.strength and len(free) < len(active):
         if len(free):
             # No penalty chooses among free features, so this refuses any that are dependent.
@@ -192,7 +191,7 @@ def _solve_active(
 def checked_residual(problem: Quadratic, penalty: Penalty, theta: Floats, limit: float) -> float:
     """The worst breach of the optimality conditions, as a share of the response's deviation."""
     gradient, l1 = problem.gradient(penalty, theta), penalty.l1
-    breach = np.where(theta == 0, np.abs(gradient) - l1, np.abs(gradient - l1 * np.sign(theta)))
+    breach = np.where(theta == 0, penalty.pull(gradient) - l1, np.abs(gradient - l1 * np.sign(theta)))
     residual = float(breach.max(initial=0)) / (problem.deviation or 1)
     if not residual <= limit:
         worst = problem.names[int(np.argmax(breach))]

@@ -32,7 +32,7 @@ def learn(column: NumericColumn, training: TrainingSet) -> Asking[NumericColumn]
             edges = yield from _without_empty_bands(asked, column, training)
         if unused := [edge for edge in asked if edge not in edges]:
             origin = f", and not at {numbers_text(unused)}, which would leave a band without training rows"
-    band, labels = _band(column.value, edges), _labels(edges)
+    band, labels = _band(column.value, edges), labels_of(edges)
     counts = yield from _counts(band, labels, training)
     factor = Factor(column.name, band, labels, reference_of(column.name, labels, counts, training))
     sentence = f"It is cut into bands at {numbers_text(edges)}{origin}. An edge is in the band above it."
@@ -86,12 +86,12 @@ def _without_empty_bands(
     edges: tuple[float, ...], column: NumericColumn, training: TrainingSet
 ) -> Asking[tuple[float, ...]]:
     """An empty band joins the one below it, and the lowest joins the one above."""
-    labels = _labels(edges)
+    labels = labels_of(edges)
     counts = yield from _counts(Band(column.value, edges), labels, training)
     starts = [start for start, label in zip((-math.inf, *edges), labels, strict=True) if label in counts]
     return tuple(starts[1:]) or edges
 
 
-def _labels(edges: tuple[float, ...]) -> tuple[str, ...]:
+def labels_of(edges: tuple[float, ...]) -> tuple[str, ...]:
     texts = ["-inf", *map(number_text, edges), "inf"]
     return tuple(f"{'(' if low == '-inf' else '['}{low},{high})" for low, high in pairwise(texts))

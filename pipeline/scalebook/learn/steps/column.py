@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from scalebook.config import Config, Method, Steps
+from scalebook.config import Config, Method, Shape, Steps
 from scalebook.design import nodes
 from scalebook.design.design import Factor
 from scalebook.design.evaluate import Values
 from scalebook.design.levels import MISSING_LEVEL, OTHER_LEVEL, level_text
 from scalebook.errors import DataError
 from scalebook.learn.training_set import TrainingSet
+from scalebook.numerics.arrays import Floats
 from scalebook.phrases import listed, number_text, quoted
 from scalebook.statistics.products import ColumnKey
 from scalebook.statistics.summary import LevelCount, LevelCounts
@@ -29,6 +30,7 @@ class Term:
     method: Method
     level: str | None = None  # of a factor's dummy
     is_dummy: bool = False
+    may_be_constant: bool = False  # It has a coefficient even if no training row has it.
 
     @property
     def key(self) -> ColumnKey:
@@ -46,6 +48,16 @@ class Term:
         return self.key if self.is_dummy else ColumnKey(self.observed)
 
 
+@dataclass(frozen=True, eq=False)
+class Shaped:
+    """A factor whose first levels are tied to their neighbours."""
+
+    shape: Shape
+    factor: Factor
+    tied: int
+    values: Floats | None = None  # of each band, if the table is to hold a slope too
+
+
 @dataclass(frozen=True)
 class NumericColumn:
     """One input, part of the way through its steps."""
@@ -56,6 +68,7 @@ class NumericColumn:
     value: nodes.Number
     made: tuple[Term, ...] | None = None  # if a step has made it several features
     factor: Factor | None = None
+    shaped: Shaped | None = None
     words: tuple[str, ...] = ()  # a sentence for each step, with what it learned
 
     def then(self, sentence: str, **changes: object) -> "NumericColumn":
@@ -97,11 +110,17 @@ def reference_of(name: str, levels: Sequence[str], counts: LevelCounts, training
     return levels.index(text if text in present else candidates[0])
 
 
-def dummies(factor: Factor, label: str, config: Config) -> tuple[Term, ...]:
+def dummies(factor: Factor, label: str, config: Config, may_be_constant: bool = False) -> tuple[Term, ...]:
     method = config.scaling.dummies
     return tuple(
         Term(
-            f"{label}={level}", nodes.Indicator(factor.code, code), factor.name, method, level, is_dummy=True
+            f"{label}={level}",
+            nodes.Indicator(factor.code, code),
+            factor.name,
+            method,
+            level,
+            True,
+            may_be_constant,
         )
         for code, level in enumerate(factor.levels)
         if code != factor.reference

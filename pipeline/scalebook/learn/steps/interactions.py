@@ -23,7 +23,7 @@ def filled(terms: Sequence[Term], training: TrainingSet) -> Asking[tuple[Term, .
     return tuple(replace(term, value=Fill(term.value, mean)) for term, mean in zip(terms, means, strict=True))
 
 
-def terms_of(columns: Sequence[Sequence[Term]]) -> list[Term]:
+def terms_of(columns: Sequence[Sequence[Term]], keeps_empty_cells: bool) -> list[Term]:
     terms = []
     for parts in product(*columns):
         value: Number = reduce(Product, (part.value for part in parts))
@@ -31,5 +31,5 @@ def terms_of(columns: Sequence[Sequence[Term]]) -> list[Term]:
         leader = next((part for part in parts if not part.is_dummy), parts[0])
         name = ":".join(part.name for part in parts)
         column = ":".join(part.column for part in parts)
-        terms.append(Term(name, value, column, leader.method, is_dummy=leader.is_dummy))
+        terms.append(Term(name, value, column, leader.method, None, leader.is_dummy, keeps_empty_cells))
     return terms
