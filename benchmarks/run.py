@@ -193,6 +193,16 @@ def latency(folder, options):
         print(f"| {title} | {seconds:.2f} s |", flush=True)
 
 
+def status(folder, options):
+    entries = int(100_000 * options.scale)
+    subprocess.run(script("long_ledger.py", entries), cwd=folder, check=True)
+    for flags in ([], ["--json"], ["-o", "status.html"]):
+        command = [*SCALEBOOK, "status", *flags, "--store", "store"]
+        ((seconds, _),) = in_turn([(command, folder)], 5, keeps_store=True)
+        title = f"`{' '.join(['status', *flags])}` at {entries:,} entries and {entries // 10:,} partitions"
+        print(f"| {title} | {seconds:.2f} s |", flush=True)
+
+
 def nights(folder, options):
     """With --against, each figure stands beside that of another checkout."""
     checkouts = [HERE.parent, *([options.against.resolve()] if options.against else [])]
@@ -316,7 +326,8 @@ def scalebook_in(checkout):
 
 
 def main():
-    parts = [*TABLES, "models", "start", "growth", "latency", "nights", "refit", "tables", "table_growth"]
+    parts = [*TABLES, "models", "start", "growth", "latency", "status", "nights", "refit"]
+    parts += ["tables", "table_growth"]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--repeats", type=int, default=3)
@@ -344,7 +355,7 @@ def main():
             "| Job; peer | scalebook | Peer | scalebook ÷ the peer | Speed-up |\n|---|--:|--:|--:|--:|",
             (models, start),
         ),
-        ("| Measure | Result |\n|---|--:|", (growth, latency, nights, refit)),
+        ("| Measure | Result |\n|---|--:|", (growth, latency, status, nights, refit)),
         (
             "| Table | Job | scalebook | Bare library | Our job on Parquet | scalebook ÷ their sum |\n"
             "|---|---|--:|--:|--:|--:|",

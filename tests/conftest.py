@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 from scalebook.cli import invoke
 from scalebook.running.job import Job
 
-pytest_plugins = ["five_days", "servers", "warehouses"]
+pytest_plugins = ["five_days", "projects", "servers", "warehouses"]
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -15,7 +15,7 @@ from scalebook.errors import (
 if TYPE_CHECKING:
     from scalebook.artifact.artifact import Artifact
     from scalebook.config import Config
-    from scalebook.jobs.apply import drift, evaluate, predict, transform
+    from scalebook.jobs.apply import drift, evaluate, explain, predict, transform
     from scalebook.jobs.attach import attach
     from scalebook.jobs.audit import Store
     from scalebook.jobs.fit import demo, fit, run
@@ -38,6 +38,7 @@ __all__ = [
     "demo",
     "drift",
     "evaluate",
+    "explain",
     "export",
     "fit",
     "from_scaler",
@@ -55,7 +56,7 @@ __all__ = [
 _MODULES = {
     "artifact.artifact": ("Artifact",),
     "config": ("Config",),
-    "jobs.apply": ("drift", "evaluate", "predict", "transform"),
+    "jobs.apply": ("drift", "evaluate", "explain", "predict", "transform"),
     "jobs.attach": ("attach",),
     "jobs.audit": ("Store",),
     "jobs.fit": ("demo", "fit", "run"),

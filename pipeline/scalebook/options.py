@@ -5,6 +5,7 @@ import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date
 from typing import Annotated, Any, ParamSpec, TypedDict, TypeVar, get_args, get_type_hints
 
 PathText = str | os.PathLike[str]
@@ -43,6 +44,15 @@ ConfigOverrides = Annotated[
 
 class StoreOptions(TypedDict, total=False):
     store: Annotated[PathText | None, Flag("A folder or an address. Default: SCALEBOOK_STORE.", "STORE")]
+
+
+class TimeOptions(TypedDict, total=False):
+    as_of: Annotated[
+        str | date | None, Flag("Take an alias as it was in force at this date or time, in UTC.", "TIME")
+    ]
+
+
+class LoadOptions(StoreOptions, TimeOptions): ...
 
 
 class EntryOptions(TypedDict, total=False):
@@ -119,18 +129,24 @@ class FitOptions(StoreOptions, EntryOptions, ClusterOptions, RawOptions, KeyOpti
 class ImportOptions(StoreOptions, EntryOptions, ReadingOptions): ...
 
 
-class AttachOptions(ImportOptions, AcceptOptions): ...
+class AttachOptions(ImportOptions, TimeOptions, AcceptOptions): ...
 
 
 class DriftOptions(
-    StoreOptions, WhereOptions, ThreadOptions, ThresholdOptions, ReadingOptions, KeyOptions
+    LoadOptions, WhereOptions, ThreadOptions, ThresholdOptions, ReadingOptions, KeyOptions
 ): ...
 
 
-class DiffOptions(ThreadOptions, GateOptions, ReadingOptions, KeyOptions): ...
+class DiffOptions(TimeOptions, ThreadOptions, GateOptions, ReadingOptions, KeyOptions): ...
 
 
 class EvaluateOptions(StoreOptions, WhereOptions, DiffOptions): ...
+
+
+class PromoteOptions(EntryOptions, TimeOptions, ThreadOptions, ReadingOptions, WhereOptions): ...
+
+
+class VerifyOptions(TimeOptions, ClusterOptions): ...
 
 
 class RunOptions(FitOptions, GateOptions, total=False):
@@ -141,12 +157,21 @@ class RunOptions(FitOptions, GateOptions, total=False):
     dry_run: Annotated[bool, Flag("Judge the rows and print the plan, but change nothing.")]
 
 
-class ApplyOptions(RunOptions, WhereOptions, ReadingOptions, total=False):
+class ApplyOptions(RunOptions, TimeOptions, WhereOptions, ReadingOptions, total=False):
     """These are all of the shared options."""
 
+    as_of_key: Annotated[
+        str | None,
+        Flag(
+            "Give each partition the artifact that was in force at this key's date.", "KEY", panel=_PARTITIONS
+        ),
+    ]
     prune: Annotated[bool, Flag("Remove the outputs whose input has gone.", panel=_PARTITIONS)]
     backfill: Annotated[
         bool, Flag("Write again what another artifact, or other settings, issued.", panel=_PARTITIONS)
+    ]
+    backfill_from: Annotated[
+        PathText | Any, Flag("Write again only what this artifact issued.", "ARTIFACT", panel=_PARTITIONS)
     ]
     keep_issued: Annotated[
         bool, Flag("Let transform add to what another artifact scaled.", panel=_PARTITIONS)

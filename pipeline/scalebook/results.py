@@ -93,8 +93,10 @@ class EvaluateResult(JobResult, total=False):
     negative_predictions: int
     gini: float | None
     auc: float | None
+    highest_rate: float
     by_decile: list[Json]
     by_level: list[Json]
+    trained_on: list[str]  # the files or partitions that are of the artifact's training source
 
 
 class InitResult(JobResult, total=False):
@@ -113,6 +115,35 @@ class PromoteResult(JobResult, total=False):
     alias: str
     previous: str | None
     changes: Json | None
+    effective: str | None
+    in_force: str | None  # now, which a dated promotion need not be
+    check: Json | None
+
+
+class RollbackResult(JobResult, total=False):
+    alias: str
+    previous: str  # the artifact that was withdrawn
+    issued: list[Json]  # each output that has its rows, with the partitions
+
+
+class StatusResult(JobResult, total=False):
+    """docs/operating.md describes the keys."""
+
+    store: str
+    time: str
+    aliases: dict[str, str | None]
+    scheduled: list[Json]
+    promotions: list[Json]
+    outputs: list[Json]
+    omitted_files: int
+    open_holds: int
+
+
+class DismissResult(JobResult, total=False):
+    output: str
+    partition: str
+    status: int
+    reason: str
 
 
 class LogResult(JobResult, total=False):
@@ -140,6 +171,7 @@ class DiffResult(JobResult, total=False):
 
 
 class VerifyResult(JobResult, total=False):
+    store: str
     entries: int
     artifacts: int
     head_found_at: int | None
@@ -147,4 +179,5 @@ class VerifyResult(JobResult, total=False):
     backwards: list[Json]
     unrecorded: list[str]
     outputs: int
+    outputs_read: list[str]
     recomputed: list[Json]

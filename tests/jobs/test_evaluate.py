@@ -1,5 +1,7 @@
 """What a reviewer reads of a model: its scores, its rating table, and what a refit does to a portfolio."""
 
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 import pytest
@@ -8,7 +10,7 @@ from sklearn import metrics
 
 import scalebook as sb
 from portfolios import claims
-from support import fit, write
+from support import fit, motor_job, policies, write
 
 RATED = {
     "numeric": ["age", "mileage"],
@@ -199,3 +201,12 @@ def test_bands_of_a_logarithm_are_labelled_so(cli):
     assert "log(power)=(-inf," in cli("show", "a.parquet").out
     scores = cli("evaluate", "a.parquet", write("book.csv", claims()), "--json").json
     assert {one["factor"] for one in scores["by_level"]} == {"log(power)"}
+
+
+def test_scores_on_the_training_source_say_so(cli):
+    cli("fit", motor_job(), "-o", "motor.parquet")
+    copy = write("renamed.parquet", Path("policies.parquet").read_bytes())
+    ran = cli("evaluate", "motor.parquet", copy, "--json")
+    assert ran.json["trained_on"] == [copy]
+    assert f"was trained on {sb.load('motor.parquet').manifest.rows.train} rows" in ran.err
+    assert "trained" not in cli("evaluate", "motor.parquet", write("new.parquet", policies(seed=1))).err

@@ -91,7 +91,7 @@ def test_the_chain_can_be_checked_without_scalebook(cli, history):
     assert cli("verify", "--json").json["head"] == previous
 
 
-def test_a_refit_moves_no_alias_and_rolling_back_is_promoting(cli, history):
+def test_a_refit_moves_no_alias_and_an_older_artifact_can_be_promoted(cli, history):
     old, new = history
     assert (sb.load("motor@production").id, sb.load("motor@latest").id) == (old, new)
     cli("promote", new[:10], "production")
@@ -224,7 +224,7 @@ def test_recompute_checks_the_sources(cli, history):
     assert "the source more.parquet of artifact" in cli("verify", "--recompute", status=4).err
     cli("verify", history[0], "--recompute")
     Path("policies.parquet").unlink()
-    assert "is gone" in cli("verify", history[0], "--recompute", status=4).err
+    assert "is retired" in cli("verify", history[0], "--recompute", status=2).err
 
 
 def test_recompute_catches_constants_that_the_rows_do_not_give(cli):

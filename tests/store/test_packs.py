@@ -31,7 +31,8 @@ def test_searches_are_complete(store, state):
         traced = store.trace(f"copy-{number}.csv")
         later = traced["superseded"] and traced["superseded"]["number"]
         assert (traced["job"]["number"], later) == (number + 1, number + 10 if number < 14 else None)
-    assert store.log(run_id="run-1")["entries"] == ledger()[1::4]
+    logged = store.log(run_id="run-1")["entries"]
+    assert [entry["hash"] for entry in logged] == [entry["hash"] for entry in ledger()[1::4]]
     assert len(list(Path("store/cache/packs").iterdir())) == 4
 
 

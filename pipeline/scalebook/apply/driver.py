@@ -209,7 +209,7 @@ def _over_tasks(work: TaskWork, inputs: Inputs, execution: Execution) -> Any:
     every_column = list(dict.fromkeys(name for opened in inputs.inputs for name in opened.schema))
     needed = [*inputs.inputs[0].contract.names, *operation.columns_looked_at]
     columns = every_column if work.encoders or work.sketch_size else needed
-    width = len(every_column) + len(operation.design.features) - len(operation.design.numbers)
+    width = len(every_column) + operation.added_width
     # A number is wanted as it is stored where it is written out again.
     keep_text = REJECTS in work.encoders
     if isinstance(operation, Predict) and "" in work.encoders:

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from scalebook.apply.furthest import ComparisonAtOnce
 from scalebook.apply.outcome import Outcome
 from scalebook.config import Drift
 from scalebook.design.cells import Cells, read_cells
@@ -14,7 +15,7 @@ from scalebook.design.design import Design
 from scalebook.design.levels import MISSING
 from scalebook.errors import ConfigError
 from scalebook.monitor.baseline import Baseline, NumberBaseline
-from scalebook.monitor.drift import Comparison, DriftReport
+from scalebook.monitor.drift import DriftReport
 from scalebook.monitor.gate import Gate
 from scalebook.monitor.measures import Measures, measure, thresholds
 from scalebook.monitor.profile import Profile
@@ -92,8 +93,8 @@ class Intake:
         return thresholds([reference for reference in self._references if reference.rows])
 
     @cached_property
-    def _comparison(self) -> Comparison:
-        return Comparison(
+    def comparison(self) -> ComparisonAtOnce:
+        return ComparisonAtOnce(
             self.preparation.baseline, [reference for reference in self._references if reference.rows]
         )
 
@@ -126,4 +127,4 @@ class Intake:
         return Outcome(len(batch), profile=profile, measures=measures)
 
     def drift(self, measures: Measures, limits: Drift, brief: bool = False) -> DriftReport:
-        return self._comparison.report(measures, limits, brief)
+        return self.comparison.report(measures, limits, brief)

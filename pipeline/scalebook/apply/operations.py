@@ -321,6 +321,9 @@ class Predict(Operation):
     def __call__(self, batch: Batch) -> BatchResult:
         cells, values, outcomes = self._admitted(batch)
         predicted = self._predicted(batch, values, self._extra(cells))
+        with np.errstate(over="ignore", invalid="ignore"):
+            sums = [float(predicted[start:stop].sum()) for start, stop in batch.spans()]
+        outcomes = [replace(outcome, predicted=total) for outcome, total in zip(outcomes, sums, strict=True)]
         return BatchResult(self._beside(cells, values) | {self.column: pl.Series(predicted)}, outcomes)
 
     def _beside(self, cells: Cells, values: Values) -> Columns:

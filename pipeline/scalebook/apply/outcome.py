@@ -66,6 +66,13 @@ class Outcome:
     rejected: int = 0
     first_rejection: str = ""
     passed: tuple[PassedOver, ...] = ()
+    predicted: float | None = None  # the sum of the predictions
+
+    @property
+    def mean_prediction(self) -> float | None:
+        if self.predicted is None or not self.rows or not math.isfinite(self.predicted):
+            return None
+        return self.predicted / self.rows
 
     def merge(self, other: "Outcome") -> "Outcome":
         return Outcome(
@@ -78,6 +85,7 @@ class Outcome:
             self.rejected + other.rejected,
             self.first_rejection or other.first_rejection,
             self.passed + other.passed,
+            other.predicted if self.predicted is None else self.predicted + (other.predicted or 0),
         )
 
     def scores(self, scorer: Scorer) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from scalebook.apply.furthest import Furthest
 from scalebook.apply.operations import Operation
 from scalebook.apply.outcome import Outcome
 from scalebook.config import Drift
@@ -17,6 +18,7 @@ from scalebook.numerics.arrays import Floats
 from scalebook.sources.names import folded
 
 MAX_REJECTS = 0.01
+_LARGEST_SCALED = 10
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Verdict:
     too_many_rejects: DataError | None
     columns: tuple[str, ...]
     typical: Floats  # for each of those columns, the mean of log|x|
+    furthest: Furthest | None
     is_of_partition: bool = False  # and not of one of its files, or of several partitions
 
     @property
@@ -69,6 +72,11 @@ class Verdict:
     @property
     def is_quiet(self) -> bool:
         return not (self.findings or self.drift.severe or self.too_many_rejects)
+
+    @property
+    def is_plainly_raw(self) -> bool:
+        """Is some column's typical value larger than a scaled one's could be?"""
+        return bool((self.typical > np.log(_LARGEST_SCALED)).any())
 
     @property
     def sizes(self) -> dict[str, float]:
@@ -105,7 +113,10 @@ def judge(
         drifts = operation.intake.drift(outcome.measures, policy.drift, brief=True).columns
     report = DriftReport(outcome.rows, tuple(drift for drift in drifts if drift.column not in ignored))
     too_many = _too_many_rejects(outcome, policy.max_rejects)
-    return Verdict(label, route, policy, tuple(findings), report, too_many, columns, typical)
+    furthest = None
+    if outcome.measures:
+        furthest = operation.intake.comparison.furthest(outcome.measures, report, ignored)
+    return Verdict(label, route, policy, tuple(findings), report, too_many, columns, typical, furthest)
 
 
 def _too_many_rejects(outcome: Outcome, most: float) -> DataError | None:

@@ -87,7 +87,7 @@ def config_of(manifest: Manifest) -> Config:
     """The id covers the settings, so only the locations are taken from the full config."""
     full = manifest.config
     settings = dict(manifest.settings)
-    if "model" in settings:
+    if settings.get("model") is not None:
         # The settings leave out a penalty of "cv", which a config that names none does not always mean.
         settings["model"] = {"penalty": "cv"} | settings["model"]
     config = Config(**settings)

@@ -10,12 +10,20 @@ from scalebook.artifact.artifact import Artifact
 from scalebook.artifact.storing import config_as_fitted
 from scalebook.design.float32 import configured_readings
 from scalebook.errors import ConfigError, DataError, IntegrityError
-from scalebook.files.locations import Location
 from scalebook.learn.sources import Sources
 from scalebook.learn.training import train
 from scalebook.parallel.threads import Execution
 from scalebook.phrases import listed
-from scalebook.running.recorded import config_folders, fitted_ancestor, recorded_parts, unrecorded_folders
+from scalebook.results import Json
+from scalebook.running.recorded import (
+    Recorded,
+    RetiredError,
+    Site,
+    config_folders,
+    fitted_ancestor,
+    recorded_parts,
+    unrecorded_folders,
+)
 from scalebook.sources.passes import digests_of
 from scalebook.store.archive import Archive
 
@@ -23,46 +31,56 @@ from scalebook.store.archive import Archive
 _CONSTANT_TOLERANCE, _COEFFICIENT_TOLERANCE = 1e-10, 1e-6
 
 
-def recompute(archive: Archive | None, only: Artifact | None, execution: Execution) -> list[dict[str, Any]]:
-    folders = config_folders(archive)
-    results = {}
+def recompute(archive: Archive | None, only: Artifact | None, execution: Execution) -> list[Json]:
+    """For each artifact, the `result` in words and the sources that were `read`."""
+    sites = config_folders(archive)
+    checks = []
     for artifact in [only] if only or not archive else map(archive.load, archive.ids()):
         assert artifact is not None
         fitted = fitted_ancestor(archive, artifact)
-        places = folders.get(fitted.id) or unrecorded_folders(fitted)
-        if artifact.manifest.origin == "imported":
-            results[artifact.id] = "unavailable: its constants were imported, without training rows"
-        elif not all(source.sha256 for source in fitted.manifest.sources):
-            results[artifact.id] = "unavailable: it was fitted on a frame"
-        elif not places:
-            results[artifact.id] = (
-                "unavailable: no ledger entry says where its sources are, and they are not here"
-            )
-        else:
-            results[artifact.id] = _checked(artifact, fitted, places, execution)
-    if all(result.startswith("unavailable") for result in results.values()):
-        reasons = listed(f"{artifact_id[:12]} is {result}" for artifact_id, result in results.items())
+        recorded = [site for site in sites.get(fitted.id, ()) if site.moved(fitted.config) is not None]
+        result, read = _outcome(artifact, fitted, recorded or unrecorded_folders(fitted), execution)
+        checks.append({"artifact": artifact.id, "result": result, "read": read})
+    if not any(check["read"] for check in checks):
+        reasons = listed(f"{check['artifact'][:12]} is {check['result']}" for check in checks)
         raise ConfigError(
             "nothing could be derived again, so nothing was checked: "
             f"{reasons or 'the store has no artifacts'}",
-            "Give the store that it was fitted in, or run this in the folder of its config.",
+            "Put the sources back, give the store that it was fitted in, or run this in its config's folder.",
         )
-    return [{"artifact": artifact_id, "result": result} for artifact_id, result in results.items()]
+    return checks
 
 
-def _checked(artifact: Artifact, fitted: Artifact, folders: list[Location], execution: Execution) -> str:
+def _outcome(
+    artifact: Artifact, fitted: Artifact, sites: list[Site], execution: Execution
+) -> tuple[str, list[str]]:
+    if artifact.manifest.origin == "imported":
+        return "unavailable: its constants were imported, without training rows", []
+    if not all(source.sha256 for source in fitted.manifest.sources):
+        return "unavailable: it was fitted on a frame", []
+    if not sites:
+        return "unavailable: no ledger entry says where its sources are, and they are not here", []
+    with ExitStack() as stack:
+        try:
+            parts = recorded_parts(fitted, sites, stack)
+        except RetiredError as error:
+            return f"retired: {error.problem}", []
+        read = [part.origin for of_role in parts.values() for part in of_role]
+        return _checked(artifact, fitted, parts, execution), read
+
+
+def _checked(artifact: Artifact, fitted: Artifact, parts: Recorded, execution: Execution) -> str:
     try:
-        return _compare(artifact, _derived(fitted, folders, execution, only_widens=False))
+        return _compare(artifact, _derived(fitted, parts, execution, only_widens=False))
     except (DataError, IntegrityError):
         if not any(configured_readings(fitted.config).values()):
             raise
         # An earlier release may have fitted it, with Float32 cells in the band below their edge.
-        return _compare(artifact, _derived(fitted, folders, execution, only_widens=True))
+        return _compare(artifact, _derived(fitted, parts, execution, only_widens=True))
 
 
-def _derived(fitted: Artifact, folders: list[Location], execution: Execution, only_widens: bool) -> Artifact:
+def _derived(fitted: Artifact, parts: Recorded, execution: Execution, only_widens: bool) -> Artifact:
     with ExitStack() as stack:
-        parts = recorded_parts(fitted, folders, stack)
         config = config_as_fitted(fitted.manifest)
         sources = Sources.open(config, parts, None, True, execution, only_widens)
         digests = stack.enter_context(digests_of(sources.parts, execution))

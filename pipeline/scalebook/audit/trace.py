@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from scalebook.running.job import Job, full_path
 from scalebook.sources.contract import Contract
 from scalebook.sources.formats import IPC, PARQUET, open_table
 from scalebook.store.archive import Archive
-from scalebook.store.events import Entry, Made, OutputFile, Promoted, Published
+from scalebook.store.events import Entry, Made, OutputFile, Promoted, Published, with_places
 from scalebook.store.outputs import RecordedOutput, outputs_with
 
 _MOST_LISTED = 100  # of the jobs that wrote the same bytes, and of promotions
@@ -32,22 +33,22 @@ def trace(job: Job, file: PathText, partition: Sequence[str]) -> TraceResult:
     if not matches:
         raise _unknown_file(job.archive, where)
     # Several jobs may have written these bytes. Prefer the newest one that wrote them to this very path.
-    match = next((recorded for recorded in matches if recorded.output.path == full_path(where)), matches[0])
+    match = next((recorded for recorded in matches if recorded.path == full_path(where)), matches[0])
     described = facts.as_json(job.archive.load(match.artifact))
     made = _entry_that_made(job.archive, match.artifact)
     return job.result(
         TraceResult,
         {
             "artifact": match.artifact,
-            "file": {"path": os.fspath(file), "sha256": sha256, "written_as": match.output.path},
-            "job": _job_behind(match),
+            "file": {"path": os.fspath(file), "sha256": sha256, "written_as": match.path},
+            "job": _job_behind(job.archive, match),
             "superseded": _superseded(job.archive, match),
             "earlier_jobs": [
                 {"number": other.entry.number, "artifact": other.artifact}
                 for other in reversed(matches)
                 if other.entry is not match.entry
             ],
-            "made": made.stored if made else None,
+            "made": job.archive.shown(made) if made else None,
             "promotions": _promotions(job.archive, match.artifact),
             "split": described["config"]["split"],
             **{key: described[key] for key in ("name", "rows", "sources", "parent", "constants")},
@@ -72,13 +73,14 @@ def _address_and_digest(
     return where, digest.of_file(where)
 
 
-def _job_behind(match: RecordedOutput) -> Json:
+def _job_behind(archive: Archive, match: RecordedOutput) -> Json:
     """The job's entry, cut down to this one output, since an entry may cover a thousand partitions."""
-    entry, output = match
-    about_other_files = ("aliases", "moved_at", "removed", "held", "drifted")
+    entry, output, _ = match
+    about_other_files = ("aliases", "moved_at", "removed", "held", "drifted", "holds_opened", "holds_closed")
     fields = {key: value for key, value in entry.stored.items() if key not in about_other_files}
     inputs = [file.as_json() for file in entry.inputs if output.input in (None, file.path)]
-    return fields | {"inputs": inputs, "outputs": [output.as_json()]}
+    fields |= {"inputs": inputs, "outputs": [output.as_json()]}
+    return with_places(fields, partial(archive.place, entry))
 
 
 def _entry_that_made(archive: Archive, artifact_id: str) -> Entry | None:
@@ -89,11 +91,11 @@ def _entry_that_made(archive: Archive, artifact_id: str) -> Entry | None:
 
 
 def _promotions(archive: Archive, artifact_id: str) -> list[Json]:
-    """The artifact's latest promotions, oldest first."""
+    """The artifact's latest promotions, and the rollbacks from it, oldest first."""
     newest_first = (
-        entry.stored
-        for entry in archive.history([artifact_id], ["promote"])
-        if isinstance(entry.event, Promoted) and entry.artifact == artifact_id
+        archive.shown(entry)
+        for entry in archive.history([artifact_id], ["promote", "rollback"])
+        if isinstance(entry.event, Promoted) and artifact_id in (entry.artifact, entry.event.withdrawn)
     )
     return list(islice(newest_first, _MOST_LISTED))[::-1]
 
@@ -103,21 +105,22 @@ def _as_stored_artifact(archive: Archive, sha256: str) -> list[RecordedOutput]:
     for entry in archive.history([sha256], after=0):
         if entry.artifact_sha256 == sha256:
             path = full_path(archive.path(str(entry.artifact)))
-            return [RecordedOutput(entry, OutputFile(path=path, sha256=sha256))]
+            return [RecordedOutput(entry, OutputFile(path=path, sha256=sha256), path)]
     return []
 
 
 def _superseded(archive: Archive, match: RecordedOutput) -> Json | None:
     """The first later job that removed or replaced the file at its path, with the reason."""
-    path, sha256 = match.output.path, match.output.sha256
-    for entry in archive.history([path], after=match.entry.number):
+    path, sha256 = match.path, match.output.sha256
+    for entry in archive.history(place=path, after=match.entry.number):
         if not isinstance(entry.event, Published):
             continue
         job = {key: entry.stored[key] for key in ("number", "time", "action", "artifact", "run_id")}
         for removal in entry.event.removed:
-            if removal.path == path and removal.sha256 == sha256:
+            if removal.sha256 == sha256 and archive.place(entry, removal.path) == path:
                 return job | {"reason": removal.reason}
-        if any(output.path == path and output.sha256 != sha256 for output in entry.event.outputs):
+        others = (output for output in entry.event.outputs if output.sha256 != sha256)
+        if any(archive.place(entry, output.path) == path for output in others):
             return job | {"reason": "replaced"}
     return None
 

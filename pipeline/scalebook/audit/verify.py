@@ -15,9 +15,11 @@ from scalebook.parallel.threads import in_order
 from scalebook.phrases import listed
 from scalebook.results import Json, VerifyResult
 from scalebook.running.job import ArtifactLike, Job
-from scalebook.store.archive import Archive
+from scalebook.store.archive import Archive, needs_alias
 from scalebook.store.events import Entry, Made
 from scalebook.store.outputs import current_outputs
+from scalebook.store.overview import NAME as OVERVIEW
+from scalebook.store.overview import Overview, saved_overview
 from scalebook.store.signatures import Trust
 from scalebook.tables.addresses import table_at
 from scalebook.tables.partitions import partition_address, split_partition
@@ -35,6 +37,8 @@ def verify(
 ) -> VerifyResult:
     if under and not outputs:
         raise ConfigError("--under limits --outputs, which is not given", "Give both.")
+    if job.as_of and not artifact:
+        raise needs_alias("--as-of")
     named_artifact = job.load(artifact) if artifact else None
     result: Json = {"artifact": named_artifact.id} if named_artifact else {}
     if job.archive:
@@ -47,12 +51,18 @@ def verify(
                 f"before the last one's {entry['after']}"
             )
         if outputs:
-            result["outputs"] = _check_outputs(job.archive, under, job.execution.workers)
+            paths = _checked_outputs(job.archive, under, job.execution.workers)
+            result |= {"outputs": len(paths), "outputs_read": paths}
     if recompute:
         # This imports the code that fits, which no other check needs.
         from scalebook.audit import recompute as recomputing
 
         result["recomputed"] = recomputing.recompute(job.archive, named_artifact, job.execution)
+        for check in result["recomputed"]:
+            if check["result"].startswith("retired"):
+                job.warn(
+                    f"artifact {check['artifact'][:12]} was not derived again, since it is {check['result']}"
+                )
     return job.result(VerifyResult, result)
 
 
@@ -91,8 +101,16 @@ def _check_store(archive: Archive, head: str | None, trust: Trust | None) -> Jso
         problem = "--head is not a hash"
         raise ConfigError(problem, "Give the head that an earlier verify printed, 16 digits or more.")
     summary = _LedgerSummary()
+    saved, overview, corrected = saved_overview(archive), Overview(archive), archive.corrector()
     for entry in archive.ledger.entries():
         summary.add(entry, head, trust)
+        if saved and entry.number <= saved.entries:
+            overview.add(corrected(entry))
+    if saved and saved.to_bytes() != overview.to_bytes():  # It could hide a hold from `status`.
+        raise IntegrityError(
+            f"{archive.folder / OVERVIEW} is not a true summary of the ledger",
+            "Delete it, and find out who changed it. It is made again when it is needed.",
+        )
     length = summary.last.number if summary.last else 0
     restore = "Restore the ledger from a backup, and find out who changed it."
     if head and summary.head_found_at is None:
@@ -113,6 +131,7 @@ def _check_store(archive: Archive, head: str | None, trust: Trust | None) -> Jso
                 problem = f"{archive.path(artifact_id)} is not the file that ledger entry {number} recorded"
                 raise IntegrityError(problem, RESTORE)
     return {
+        "store": str(archive.folder.resolve()),
         "entries": length,
         "artifacts": len(ids),
         "head": summary.last.hash if summary.last else None,
@@ -123,8 +142,8 @@ def _check_store(archive: Archive, head: str | None, trust: Trust | None) -> Jso
     }
 
 
-def _check_outputs(archive: Archive, under: PathText | None, workers: int | None) -> int:
-    """Check that every output that was not replaced or removed is in its place. Gives their number."""
+def _checked_outputs(archive: Archive, under: PathText | None, workers: int | None) -> list[str]:
+    """Check that every output that was not replaced or removed is in its place."""
     recorded = current_outputs(archive)
     paths = sorted(filter(_lies_under(under), recorded) if under else recorded)
     if not paths:
@@ -150,9 +169,10 @@ def _check_outputs(archive: Archive, under: PathText | None, workers: int | None
         raise IntegrityError(
             f"{len(faults):,} of {len(paths):,} outputs are not as they were issued: {listed(faults, 5)}",
             "Find out who changed them. A job writes a partition again while its input is there, and "
-            "with --prune records that it has gone. --under PATH checks only the outputs there.",
+            "with --prune records that it has gone. --under PATH checks only the outputs there. "
+            "If the store has moved without them, set SCALEBOOK_STORE_HOME to where it was.",
         )
-    return len(paths)
+    return paths
 
 
 def _lies_under(under: PathText) -> Callable[[str], bool]:

@@ -16,6 +16,7 @@ import scalebook as sb
 from scalebook.cli.commands import COMMANDS, Command
 from scalebook.errors import ConfigError, DriftError, ScalebookError
 from scalebook.options import Flag, StoreOptions
+from scalebook.phrases import counted
 from scalebook.results import Json
 
 _JSON = Annotated[bool, Flag("Print one JSON object, for errors too.")]
@@ -90,6 +91,11 @@ def _command_function(name: str, command: Command) -> Callable[..., CommandResul
         if name == "drift" and data["severe"]:
             remedy = "Check the batch's units and columns. If the change is real, fit again."
             error = DriftError(f"severe drift in {given['source']}: {data['reasons']}", remedy)
+        if name == "status" and data["open_holds"]:
+            remedy = (
+                "Deliver the rows again in good order or, if they will never come, use `scalebook dismiss`."
+            )
+            error = DriftError(f"{counted(data['open_holds'], 'partition')} held", remedy)
         return CommandResult(data, partial(_print, command, data, given), error)
 
     required = {key for key, parameter in declared.items() if parameter.default is parameter.empty}

@@ -1,16 +1,21 @@
 """What the audit commands print for people."""
 
 import posixpath
+import re
 from collections.abc import Iterator
 
 from scalebook.cli import score_display
 from scalebook.cli.display import MOST_FEATURES, MOST_SOURCES, constants
 from scalebook.cli.layout import formatted, heading, pairs, table
+from scalebook.cli.operate_display import evidence
 from scalebook.files.locations import is_table_address
 from scalebook.phrases import counted, figure, listed, printable
 from scalebook.reports import facts
-from scalebook.results import DiffResult, Json, LogResult, PromoteResult, TraceResult, VerifyResult
+from scalebook.results import DiffResult, Json, LogResult, TraceResult, VerifyResult
 from scalebook.store.archive import load
+from scalebook.store.times import spoken
+
+_MOST_PLACES = 20
 
 
 def _time(entry: Json) -> str:
@@ -34,15 +39,39 @@ def _detail(entry: Json) -> str:
     parts = []
     if "error" in entry:
         parts.append(f"{entry['outcome'].upper()}: {entry['error'].splitlines()[0]}")
-    elif entry["action"] == "promote":
-        parts.append(listed(f"to {alias}" for alias in entry["moved"]))
+    elif entry["action"] in ("promote", "rollback"):
+        parts += _promotion(entry)
+    elif entry["action"] == "dismiss":
+        parts.append(f"closed the hold on {entry['hold']['partition']} in {entry['folder']}")
     else:
         if entry["outcome"] == "unconfirmed":
             parts.append("UNCONFIRMED: it was not seen to finish publishing")
         rows = entry.get("rows") or {}
         parts.append(listed(f"{count:,} {name}" for name, count in rows.items() if count and name != "input"))
-        parts += _changes(entry)
+        parts += [*_choice_of_artifact(entry), *_changes(entry)]
     return "; ".join(filter(None, [*parts, entry["run_id"], entry["note"]]))
+
+
+def _promotion(entry: Json) -> Iterator[str]:
+    yield listed(f"to {alias}" for alias in entry["moved"])
+    if "effective" in entry:
+        yield f"effective {spoken(entry['effective'])}"
+    if "withdrawn" in entry:
+        yield f"WITHDREW {entry['withdrawn'][:12]}"
+    if "check" in entry:
+        yield f"checked: {evidence(entry['check'])}"
+    for acceptance in entry.get("accepted", ()):
+        yield f"ACCEPTED: {acceptance['objection']}"
+
+
+def _choice_of_artifact(entry: Json) -> Iterator[str]:
+    settings = entry.get("settings", {})
+    if "as_of" in settings:
+        yield f"as of {spoken(settings['as_of'])}"
+    if "as_of_key" in settings:
+        yield f"as of each partition's {settings['as_of_key']}"
+    if "backfill_from" in settings:
+        yield f"in the place of {settings['backfill_from'][:12]}"
 
 
 def _changes(entry: Json) -> Iterator[str]:
@@ -111,10 +140,10 @@ def _traced_job(data: TraceResult) -> Iterator[tuple[str, str]]:
     if later := data["superseded"]:
         when = f"{_time(later)} UTC (entry {later['number']})"
         yield "SUPERSEDED", f"by {later['action']} at {when}: {later['reason']}"
-    if job["artifact"] != data["artifact"]:
+    if job["artifact"] != data["artifact"] and "as_of_key" not in job.get("settings", {}):
         yield "Restored", "with the artifact that first issued it, not the job's own"
     elif "reference" in job:
-        yield "Asked for", job["reference"]
+        yield "Asked for", ", ".join([job["reference"], *_choice_of_artifact(job)])
     for file in job["inputs"][:MOST_SOURCES]:
         yield "Input", f"{file['path']}, SHA-256 {file['sha256']}"
     if rest := job["inputs"][MOST_SOURCES:]:
@@ -132,30 +161,14 @@ def trace(data: TraceResult, store: str | None) -> None:
     pairs(_traced_job(data))
     heading("The constants")
     history = [("Made", _who(data["made"]))] if data["made"] else []
-    history += [("Promoted", f"to {listed(entry['moved'])}: {_who(entry)}") for entry in data["promotions"]]
+    for entry in data["promotions"]:
+        if entry.get("withdrawn") == artifact.id:
+            history.append(("WITHDRAWN", f"from {listed(entry['moved'])}: {_who(entry)}"))
+        else:
+            history.append(("Promoted", f"{'; '.join(_promotion(entry))}: {_who(entry)}"))
     lineage = facts.lineage(artifact, MOST_SOURCES)
     pairs([("Name", artifact.config.name), *facts.overview(artifact), *history, *lineage])
     constants(artifact, MOST_FEATURES)
-
-
-def promoted(data: PromoteResult) -> None:
-    before = f" (it was {data['previous'][:12]})" if data["previous"] else ""
-    print(printable(f"{data['alias']} is now {data['artifact'][:12]}{before}"))
-    changes = data["changes"]
-    if changes is None or data["previous"] == data["artifact"]:
-        return
-    lines = [(f"Columns {key}", listed(names)) for key, names in changes["columns"].items() if names]
-    lines += [("Now " + kind, column) for column, kind in changes["retyped"].items()]
-    for column, change in changes["levels"].items():
-        lines += [(f"Levels {key}", f"{column}: {listed(names)}") for key, names in change.items() if names]
-    lines += [
-        ("Reference", f"{column}: {pair['after']}, not {pair['before']}")
-        for column, pair in changes["references"].items()
-    ]
-    if lines:
-        pairs(lines)
-    else:
-        print("Its columns, levels and references are the same.")
 
 
 def _feature_label(feature: Json) -> str:
@@ -213,13 +226,28 @@ def difference(data: DiffResult) -> None:
         score_display.movement(data["predictions"])
 
 
+def _read(places: list[str]) -> Iterator[tuple[str, str]]:
+    """The files of a folder share a line, and so do the partitions of a data set."""
+    groups: dict[str, list[str]] = {}
+    for place in places:
+        data_set = re.sub(r"(?s)[#/][^/#?]*=[^?]*$", "", place)
+        is_plain_file = data_set == place and not is_table_address(place)
+        groups.setdefault(posixpath.dirname(place) if is_plain_file else data_set, []).append(place)
+    for group, members in list(groups.items())[:_MOST_PLACES]:
+        yield "", f"read {members[0]}" if len(members) == 1 else f"read {len(members):,} in {group}"
+    if len(groups) > _MOST_PLACES:
+        yield "", f"and in {len(groups) - _MOST_PLACES:,} more places; --json lists them all"
+
+
 def _verified_store(data: VerifyResult) -> Iterator[tuple[str, str]]:
+    yield "Store", data["store"]
     yield "Ledger", f"{data['entries']:,} {'entry' if data['entries'] == 1 else 'entries'}, unbroken"
     yield "Artifacts", f"{counted(data['artifacts'], 'file')}, intact"
     for key, count in (data["signers"] or {}).items():
         yield "Signed", f"{count:,} by the trusted key {key[:12]}"
     if "outputs" in data:
         yield "Outputs", f"{data['outputs']:,}, as issued"
+        yield from _read(data["outputs_read"])
     if data["head_found_at"]:
         yield "Earlier head", f"found at entry {data['head_found_at']}; nothing up to it has changed"
     for artifact_id in data["unrecorded"]:
@@ -227,9 +255,9 @@ def _verified_store(data: VerifyResult) -> Iterator[tuple[str, str]]:
 
 
 def verified(data: VerifyResult) -> None:
-    recomputed = [
-        ("Recomputed", f"{check['artifact'][:12]}: {check['result']}") for check in data.get("recomputed", ())
-    ]
+    recomputed = []
+    for check in data.get("recomputed", ()):
+        recomputed += [("Recomputed", f"{check['artifact'][:12]}: {check['result']}"), *_read(check["read"])]
     if "entries" not in data:
         pairs([("Artifact", f"{data['artifact']}, intact. Give --store to check a ledger too."), *recomputed])
         return

@@ -44,6 +44,12 @@ COMMANDS = {
     "predict": Command(
         "Apply", "Add a prediction, in original units, to raw data.", "apply:predict", "apply_display:applied"
     ),
+    "explain": Command(
+        "Apply",
+        "Write each prediction in parts, one for each column.",
+        "apply:explain",
+        "apply_display:applied",
+    ),
     "drift": Command(
         "Apply",
         "Compare a batch with the training rows. Exits 5 if drift is severe.",
@@ -65,6 +71,27 @@ COMMANDS = {
     "report": Command(
         "Inspect", "Write a report, in the format of its extension.", "inspecting:report", "display:report"
     ),
+    "status": Command(
+        "Operate",
+        "Show the aliases, the outputs and their holds. Exits 5 while a hold is open.",
+        "audit:Store.status",
+        "operate_display:status",
+    ),
+    "dismiss": Command(
+        "Operate",
+        "Close a hold whose rows will never come.",
+        "audit:Store.dismiss",
+        "operate_display:dismissed",
+    ),
+    "promote": Command(
+        "Operate", "Point name@ALIAS at an artifact.", "audit:Store.promote", "operate_display:promoted"
+    ),
+    "rollback": Command(
+        "Operate",
+        "Point an alias back at the artifact before.",
+        "audit:Store.rollback",
+        "operate_display:rolled_back",
+    ),
     "log": Command(
         "Audit", "List what has been done with the store.", "audit:Store.log", "audit_display:log"
     ),
@@ -73,12 +100,6 @@ COMMANDS = {
         "Find the job, constants and training data behind a file.",
         "audit:Store.trace",
         "audit_display:trace",
-    ),
-    "promote": Command(
-        "Audit",
-        "Point name@ALIAS at an artifact, or back at an older one.",
-        "audit:Store.promote",
-        "audit_display:promoted",
     ),
     "diff": Command(
         "Audit",

@@ -18,6 +18,7 @@ from scalebook.parallel.threads import Execution
 from scalebook.phrases import listed
 from scalebook.sources import frames
 from scalebook.store.archive import load
+from scalebook.store.times import TimeLike
 
 with extra("sklearn", "scalebook.sklearn"):
     from sklearn.base import BaseEstimator, TransformerMixin
@@ -174,9 +175,10 @@ class StoredScaler(_Transformer):
 
     artifact: Artifact | PathText
     store: PathText | None = field(default=None, kw_only=True)
+    as_of: TimeLike | None = field(default=None, kw_only=True)
 
     def set_params(self, **parameters: Any) -> Any:
-        if parameters.keys() & {"artifact", "store"}:
+        if parameters.keys() & {"artifact", "store", "as_of"}:
             self.__dict__.pop("artifact_", None)
         return super().set_params(**parameters)
 
@@ -198,5 +200,7 @@ class StoredScaler(_Transformer):
 
     def fit(self, X: Any = None, y: Any = None) -> Self:
         given = self.artifact
-        self.artifact_ = given if isinstance(given, Artifact) else load(given, store=self.store)
+        self.artifact_ = (
+            given if isinstance(given, Artifact) else load(given, store=self.store, as_of=self.as_of)
+        )
         return self

@@ -1,5 +1,6 @@
-"""The verbs that apply an artifact to a delivery: transform, predict, evaluate and drift."""
+"""The verbs that apply an artifact to a delivery: transform, predict, explain, evaluate and drift."""
 
+from collections.abc import Sequence
 from typing import Annotated, Unpack
 
 from scalebook.apply.driver import Writers
@@ -21,7 +22,7 @@ from scalebook.options import (
 from scalebook.results import ApplyResult, DriftResult, EvaluateResult
 from scalebook.running.issuing import issue
 from scalebook.running.job import ArtifactArgument, Job
-from scalebook.running.request import look_at, scores_on, source_of
+from scalebook.running.request import look_at, scores_on, source_of, warn_of_training_rows
 
 Input = Annotated[JobInput, argument("INPUT", "A file, folder, glob, s3:// address or table.")]
 Output = Annotated[
@@ -65,11 +66,28 @@ def predict(
 
 
 @verb
+def explain(
+    artifact: ArtifactArgument,
+    source: Input,
+    output: Output,
+    *,
+    keep: Annotated[
+        Sequence[str] | str, Flag("Copy this column too, such as a key. Repeat for more.", "COL")
+    ] = (),
+    **options: Unpack[ApplyOptions],
+) -> ApplyResult:
+    """Write each row's prediction in parts, on the link's scale. Otherwise it is like `predict`."""
+    with Job.of("explain", options) as job:
+        return issue(job, artifact, source, output, keep=[keep] if isinstance(keep, str) else keep)
+
+
+@verb
 def evaluate(artifact: ArtifactArgument, source: Input, **options: Unpack[EvaluateOptions]) -> EvaluateResult:
     """Score a model on raw rows whose outcomes are known. Nothing is written or recorded."""
     with Job.of("evaluate", options, records=False) as job:
         loaded = job.load(artifact)
-        scores, _ = scores_on(job, source, loaded)
+        scores, rows = scores_on(job, source, loaded)
+        scores["trained_on"] = warn_of_training_rows(job, rows, loaded)
         for totals in scores["by_level"]:
             totals["factor"] = loaded.design.label_of(totals["factor"])
         return job.result(EvaluateResult, {"artifact": loaded.id, "family": loaded.model.family, **scores})

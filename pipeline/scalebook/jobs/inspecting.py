@@ -10,7 +10,7 @@ from scalebook.apply.operations import PREDICTION
 from scalebook.errors import ConfigError, InputOutputError
 from scalebook.files.locations import Location, PathText, locate, read_bytes
 from scalebook.files.staging import Staging, write_file
-from scalebook.options import Flag, PredictionName, StoreOptions, output_flag, verb
+from scalebook.options import Flag, LoadOptions, PredictionName, output_flag, verb
 from scalebook.reports import facts
 from scalebook.reports.files import render
 from scalebook.reports.run_summary import RunSummary
@@ -21,7 +21,7 @@ from scalebook.store.archive import Archive
 
 
 @verb
-def show(artifact: ArtifactArgument, **options: Unpack[StoreOptions]) -> ArtifactResult:
+def show(artifact: ArtifactArgument, **options: Unpack[LoadOptions]) -> ArtifactResult:
     """The artifact's manifest, constants and coefficients, as plain values."""
     with Job.of("show", options, records=False) as job:
         return job.result(ArtifactResult, facts.as_json(job.load(artifact)))
@@ -37,7 +37,7 @@ def export(
     predict: Annotated[bool, Flag("Select every column and a prediction instead.")] = False,
     as_: PredictionName = PREDICTION,
     keep: Annotated[Sequence[str] | None, Flag("Select this column too. Repeat for more.", "COL")] = None,
-    **options: Unpack[StoreOptions],
+    **options: Unpack[LoadOptions],
 ) -> ExportResult:
     """A SELECT that scales, or predicts, inside a database. Its text is the result's `sql`."""
     with Job.of("export", options, records=False) as job:
@@ -52,7 +52,7 @@ def report(
     output: Annotated[PathText, output_flag("FILE", ".html, .xlsx, .md, .csv or .parquet.")],
     *,
     rating: Annotated[bool, Flag("As .csv or .parquet: the rating table.")] = False,
-    **options: Unpack[StoreOptions],
+    **options: Unpack[LoadOptions],
 ) -> ReportResult:
     """Write a report, in the format of the output's extension. With `rating`, a table is the rating table."""
     with Job.of("report", options, records=False) as job:

@@ -25,6 +25,7 @@ from scalebook.files.data_file import keys_in
 from scalebook.monitor.drift import DriftReport
 from scalebook.phrases import counted, listed, without_cells
 from scalebook.running.job import Job, input_file
+from scalebook.running.scaled_by import scaled_already
 from scalebook.running.tally import Tally, for_ledger
 from scalebook.sinks.changes import hashes_kept
 from scalebook.sinks.facts import Facts, Intent
@@ -76,12 +77,18 @@ class Delivery:
         recipe: Recipe,
         intent: Intent,
         operation_of: Callable[[Maker], Operation] | None = None,
+        dated: Callable[[Sequence[Partition]], Mapping[str, Maker]] | None = None,
     ) -> None:
-        """`operation_of` is for partitions that keep another artifact, or another name for the prediction."""
+        """`operation_of` is for partitions that keep another artifact, or another name for the prediction.
+
+        `dated` gives each partition a maker of its own.
+        """
         source = chosen_rows(job, source, recipe.reading)
         self._job, self._source, self._sink, self._recipe = job, source, sink, recipe
-        self._intent, self._operation_of = intent, operation_of and cache(operation_of)
         self._partitions = source.partitions(sink.rename)
+        if dated:
+            intent = replace(intent, dated=dated(self._partitions))
+        self._intent, self._operation_of = intent, operation_of and cache(operation_of)
         self._parts = [part for partition in self._partitions for part in partition.parts]
         if "where" in job.options:
             check_columns(self._parts, recipe.operation.contract, recipe.reading)
@@ -164,8 +171,23 @@ class Delivery:
                     for route, outcome in result.outcomes.items():
                         self.tallies[route].add(order, outcome, result.verdicts)
                 self.facts.note(order, replace(result, outcomes={}))
+        self._refuse_scaled(orders)
         if pooled and self._recipe.policy:
             self._judge_together()
+
+    def _refuse_scaled(self, orders: Sequence[ReadOrder]) -> None:
+        """Text has no footer to show that it is scaled, and its values may be too few or too small to."""
+        results, operation = self.facts.results, self._recipe.operation
+        order_of = {
+            part: order
+            for order in orders
+            if order.purpose == "issue" and self.facts.was_read(order)
+            for part, result in zip(order.partition.parts, results[order].parts, strict=True)
+            if result.counts.rows and not any(verdict.is_plainly_raw for verdict in results[order].verdicts)
+        }
+        if operation.action != "inverse":
+            for part, error in scaled_already(list(order_of), operation.contract, self._job.archive):
+                results[order_of[part]] = PartitionResult(fault=error)
 
     def _judge_together(self) -> None:
         """Some faults show only in the partitions together, as when each has a handful of rows."""
@@ -301,7 +323,8 @@ class Delivery:
                 )
             for warning in step.warnings:
                 notices.setdefault(warning, []).append(step.partition)
-            if step.order and step.writes and step.order.maker.artifact != self._intent.maker.artifact:
+            asked_for = self._intent.maker_in(step.delivered).artifact
+            if step.order and step.writes and step.order.maker.artifact != asked_for:
                 notice = _KEEPS_ITS_ARTIFACT.format(step.order.maker.artifact[:12])
                 notices.setdefault(notice, []).append(step.partition)
             keeps_its_condition = step.order and step.order.maker.where != step.order.partition.where

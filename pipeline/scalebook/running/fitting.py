@@ -15,9 +15,10 @@ from scalebook.learn.reuse import is_answered_by_part
 from scalebook.learn.sources import Sources
 from scalebook.learn.training import Trained, train
 from scalebook.results import ArtifactResult
-from scalebook.running.job import Job, input_file
+from scalebook.running.job import Job, full_path, input_file
 from scalebook.running.lineage import Flow
 from scalebook.running.new_artifact import check_destination, publish_artifact
+from scalebook.running.recorded import fixed_place, source_addresses
 from scalebook.sources import frames
 from scalebook.sources.contract import Contract
 from scalebook.sources.filtered import skipped_partitions
@@ -33,10 +34,6 @@ def as_config(job: Job, config: Config | PathText, overrides: Overrides | None) 
     if not isinstance(config, Config):
         return Config.load(config, job.overrides)
     return config.overridden(job.overrides) if job.overrides else config
-
-
-def source_addresses(config: Config) -> list[str]:
-    return [*config.data.source, *config.data.validation, *config.data.production]
 
 
 def source_places(config: Config) -> list[Location]:
@@ -131,7 +128,13 @@ def how_it_was_asked(job: Job, config: Config, sources: Iterable[Source]) -> dic
         skipped = skipped_partitions(*sources)
         where = Where(condition=config.data.where, left_out=rows.left_out or 0, skipped_partitions=skipped)
     overrides = json.loads(json.dumps(job.overrides, default=str))  # It may have dates and paths.
-    return {"config_folders": job.config_folders(config.folder), "set": overrides, "where": where}
+    places = tuple(map(fixed_place, source_addresses(config)))
+    return {
+        "config_folders": (full_path(config.folder),),
+        "source_places": places if any(places) else (),
+        "set": overrides,
+        "where": where,
+    }
 
 
 def fit_and_publish(job: Job, config: Config, data: Any, output: PathText | None) -> ArtifactResult:

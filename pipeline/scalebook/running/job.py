@@ -3,15 +3,16 @@
 import logging
 import os
 import secrets
-from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar, cast
 
 from scalebook.artifact.artifact import Artifact
 from scalebook.config import Reading
-from scalebook.errors import InputOutputError, ScalebookError
+from scalebook.errors import ConfigError, InputOutputError, ScalebookError
 from scalebook.files.locations import Location, PathText, is_table_address, locate
 from scalebook.files.remote import downloads
 from scalebook.files.staging import Staging, uninterrupted
@@ -22,8 +23,11 @@ from scalebook.results import JobResult
 from scalebook.running import lineage
 from scalebook.sources.opening import Opener
 from scalebook.sources.source import Part
-from scalebook.store.archive import Archive, is_reference, load_from
-from scalebook.store.events import Applied, Heading, InputFile, Made, Outcome, Promoted, Stopped
+from scalebook.store.archive import Archive, Resolved, is_alias, is_reference, load_from, needs_alias
+from scalebook.store.events import Applied, Dismissed, Heading, InputFile, Made, Outcome, Promoted, Stopped
+from scalebook.store.overview import keep_up
+from scalebook.store.timeline import Vantage
+from scalebook.store.times import moment
 
 # An artifact itself, its file, or an id prefix or name@alias in the store.
 ArtifactLike = Artifact | PathText
@@ -66,6 +70,7 @@ class Job:
     # Filled in as they become known, so that a refusal's entry has them too.
     artifact: Artifact | None = None
     name: str | None = None
+    output: str | None = None  # the file, folder or table that it issues rows to
     inputs: list[InputFile] = field(default_factory=list)
     overrides: dict[str, Any] = field(default_factory=dict)  # of a config's keys
     warnings: list[str] = field(default_factory=list)
@@ -73,6 +78,7 @@ class Job:
     flow: lineage.Flow = field(default_factory=lineage.Flow)
     token: str = field(default_factory=lambda: secrets.token_hex(8))
     _head: str | None = None  # the hash of this job's entry
+    _number: int = 0  # of that entry, once the job has published
     _lineage: lineage.Lineage | None = None
     _has_ended: bool = False
 
@@ -85,6 +91,8 @@ class Job:
     def __post_init__(self) -> None:
         self.execution = Execution.of_job(self.options.get("workers"), self.options.get("scheduler"))
         self.run_id = self.options.get("run_id")
+        as_of = self.options.get("as_of")
+        self.as_of = None if as_of is None else moment(as_of, "--as-of")
         reading = {key: value for key, value in self.options.items() if key in ReadingOptions.__annotations__}
         self.reading_flags: dict[str, Any] = {
             "missing_values" if key == "missing_value" else key: value for key, value in reading.items()
@@ -117,6 +125,8 @@ class Job:
             self._record_stop(error)
         if isinstance(error, ScalebookError) and self._head:
             error.details["head"] = self._head
+        if self.archive and self._number:
+            keep_up(self.archive, self._number)
         self._end_lineage(error)
         if error is not None and error is not stopped:
             raise error from stopped
@@ -169,30 +179,50 @@ class Job:
 
         So is a move before a retry, which is a job with the same run id and the same output.
         """
-        if isinstance(artifact, Artifact):
-            self.artifact = artifact
-            return artifact
-        if is_reference(artifact) and "@" in str(artifact):
-            self.name = str(artifact).partition("@")[0]
-            if self.archive and self.run_id and is_retry:
-                artifact = self._as_first_resolved(self.archive, str(artifact), output)
-        self.artifact = load_from(self.archive, artifact)
+        with self.unrecorded(when="as_of" in self.options):
+            if is_alias(artifact) and self.archive:
+                self.name = artifact.partition("@")[0]
+                artifact = self._resolved(self.archive, artifact, output, is_retry)
+            elif self.as_of and not is_alias(artifact):
+                raise needs_alias("--as-of")
+        return self.load_fixed(artifact)
+
+    def load_fixed(self, artifact: ArtifactLike) -> Artifact:
+        self.artifact = artifact if isinstance(artifact, Artifact) else load_from(self.archive, artifact)
         return self.artifact
 
-    def _as_first_resolved(self, archive: Archive, alias: str, output: lineage.DataSet | None) -> str:
-        run = [self.action, alias, str(self.run_id), *([full_path(output)] if output else [])]
-        first = archive.resolve_for_run(alias, run, remember=self.records)
-        if first != archive.ledger.aliases().targets.get(alias):
-            self.warn(f"{alias} has moved since run {self.run_id} began, so this retry uses {first[:12]}")
+    def _resolved(self, archive: Archive, alias: str, output: lineage.DataSet | None, is_retry: bool) -> str:
+        resolve = partial(archive.resolve, alias, self.as_of)
+        first = self.as_first_tried(alias, output, is_retry, resolve)
+        if self.run_id and is_retry:
+            with suppress(ScalebookError):  # A retry does not depend on what has been promoted since.
+                if first != resolve():
+                    self.warn(
+                        f"{alias} has moved since run {self.run_id} began, so this retry uses {first[:12]}"
+                    )
         return first
 
-    def config_folders(self, folder: Location) -> tuple[str, ...]:
-        """Where a config's paths start: from the store, which holds if the two move together, and in full."""
-        full = str(folder.resolve())
-        with suppress(ValueError):  # on another drive
-            if self.archive and isinstance(folder, Path) and isinstance(self.archive.folder, Path):
-                return os.path.relpath(full, self.archive.folder.resolve()), full
-        return (full,)
+    def as_first_tried(
+        self,
+        alias: str,
+        output: lineage.DataSet | None,
+        is_retry: bool,
+        resolve: Callable[[Vantage], Resolved],
+    ) -> Resolved:
+        assert self.archive is not None
+        if not (self.run_id and is_retry):
+            return resolve(Vantage.present(self.archive.ledger))
+        place = [self.archive.anchor.recorded(full_path(output))] if output else []
+        return self.archive.for_run([self.action, alias, str(self.run_id), *place], self.records, resolve)
+
+    @contextmanager
+    def unrecorded(self, when: bool = True) -> Iterator[None]:
+        """If the block finds that the request makes no sense, the job ends without an entry."""
+        try:
+            yield
+        except ConfigError:
+            self._has_ended |= when
+            raise
 
     def warn(self, text: str) -> None:
         if text not in self.warnings:  # Two passes over one file pass over the same rows.
@@ -203,17 +233,18 @@ class Job:
         """Its list of warnings is the job's own, so it gains any that come as the job ends."""
         return cast(Result, {"head": self.head(), **facts, "warnings": self.warnings})
 
-    def publish(self, staging: Staging, event: Made | Applied | Promoted, alias: str | None = None) -> None:
+    def publish(
+        self, staging: Staging, event: Made | Applied | Promoted | Dismissed, alias: str | None = None
+    ) -> None:
         """Record the job, then let its outputs appear. `alias` is moved to the job's artifact."""
-        assert self.artifact is not None
         staging.sync()
         with uninterrupted():
             if self.archive is None:
                 staging.publish()
                 return
             outcome: Outcome = "held" if isinstance(event, Applied) and event.held else "done"
-            heading = self._heading(outcome, self.archive.add(self.artifact))
-            moves = {f"{self.artifact.config.name}@{alias}": self.artifact.id} if alias else None
+            heading = self._heading(outcome, self.archive.add(self.artifact) if self.artifact else None)
+            moves = {f"{heading.name}@{alias}": str(heading.artifact)} if alias else None
             if not staging.is_empty:
                 self.archive.begin_publishing(self.token)
             entry = self.archive.ledger.append(heading, event, moves)
@@ -230,6 +261,7 @@ class Job:
             if not staging.is_empty:
                 self.archive.end_publishing(self.token)
             self._has_ended = True  # A job has one entry, whatever it raises from here on.
+            self._number = entry["number"]
 
     def _record_stop(
         self, error: BaseException, retracts: int | None = None, unpublished: tuple[str, ...] = ()
@@ -238,10 +270,14 @@ class Job:
             return
         self._has_ended = True
         outcome: Outcome = "failed" if isinstance(error, Exception) else "interrupted"
-        event = Stopped(error=_stop_reason(error), retracts=retracts, unpublished=unpublished)
+        event = Stopped(
+            error=_stop_reason(error), output=self.output, retracts=retracts, unpublished=unpublished
+        )
         if isinstance(error, ScalebookError):
             outcome = "failed" if isinstance(error, InputOutputError) else "refused"
-            refusal = {"status": error.exit_status, "drift": error.details.get("drift")}
+            refusal = {"status": error.exit_status} | {
+                key: error.details.get(key) for key in ("drift", "check")
+            }
             event = event.model_copy(update=refusal)
         with suppress(ScalebookError):  # The first error is the one to report.
             if self.artifact is None and self.action not in ("fit", "run", "import"):

@@ -16,15 +16,16 @@ from scalebook.backends.frames import Collector
 from scalebook.design.cells import Cells
 from scalebook.design.evaluate import Values
 from scalebook.design.levels import MISSING_LEVEL
-from scalebook.errors import DataError
 from scalebook.files.spool import Spool
 from scalebook.numerics.arrays import Floats
 from scalebook.options import JobInput
 from scalebook.running.job import Job
+from scalebook.running.pairing import side_by_side
 from scalebook.running.request import look_at, source_of
 from scalebook.sources.source import Source
 
 _CHANGES = (-0.5, -0.25, -0.1, -0.05, -0.02, 0.02, 0.05, 0.1, 0.25, 0.5)
+_MEMORY = 2**25  # bytes of rows that are kept in memory, before the rest go to a temporary file
 
 
 class _PredictWithLevels(Predict):
@@ -41,35 +42,22 @@ def _price(job: Job, source: Source, artifact: Artifact, take: Callable[[pl.Data
 
 
 def movement(job: Job, given: JobInput, old: Artifact, new: Artifact) -> dict[str, Any]:
-    """Each artifact reads the rows in its own way, so A's predictions wait in a spool for B's."""
+    """Each artifact reads the rows in its own way, so the predictions are paired afterwards."""
     factors = new.design.factors
     bins = np.zeros((3, len(_CHANGES) + 1))
     by_level = [np.zeros((3, len(factor.levels) + 1)) for factor in factors]
-    waiting = np.empty(0)
     source = source_of(job, given, Predict(new.preparation))
-
-    def compare(rows: pl.DataFrame) -> None:
-        nonlocal waiting
-        after, *levels = (column.to_numpy() for column in rows)
-        while len(waiting) < len(after) and (more := next(earlier, None)) is not None:
-            waiting = np.concatenate([waiting, more])
-        before, waiting = waiting[: len(after)], waiting[len(after) :]
-        if len(before) < len(after):
-            raise _other_rows(source.label)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            change = np.where(after == before, 0, (after - before) / np.abs(before))
-        for table, codes in zip(
-            [bins, *by_level], [np.searchsorted(_CHANGES, change, "right"), *levels], strict=True
-        ):
-            size = table.shape[1]
-            table += [np.bincount(codes % size, weights, size) for weights in (None, before, after)]
-
-    with Spool[Floats](2**25) as spool:
-        _price(job, source, old, lambda rows: spool.append(rows[PREDICTION].to_numpy()))
-        earlier = iter(spool)
-        _price(job, source, new, compare)
-        if len(waiting) or any(map(len, earlier)):
-            raise _other_rows(source.label)
+    with Spool[Floats](_MEMORY) as earlier, Spool[Floats](_MEMORY) as later:
+        _price(job, source, old, lambda rows: earlier.append(rows[PREDICTION].to_numpy()))
+        _price(job, source, new, lambda rows: later.append(rows.to_numpy()))
+        for before, rows in side_by_side(earlier, later, source.label):
+            after, levels = rows[:, 0], rows[:, 1:].T.astype(np.int64)
+            with np.errstate(divide="ignore", invalid="ignore"):
+                change = np.where(after == before, 0, (after - before) / np.abs(before))
+            changes = np.searchsorted(_CHANGES, change, "right")
+            for table, codes in zip([bins, *by_level], [changes, *levels], strict=True):
+                size = table.shape[1]
+                table += [np.bincount(codes % size, weights, size) for weights in (None, before, after)]
     level_totals = []
     for factor, table in zip(factors, by_level, strict=True):
         totals = dict(zip((*factor.levels, None), table.T, strict=True))
@@ -94,7 +82,3 @@ def _totals(sums: Floats) -> dict[str, Any]:
         "total_b": after,
         "change": (after - before) / abs(before) if before else None,
     }
-
-
-def _other_rows(data: str) -> DataError:
-    return DataError(f"the two artifacts find different rows in {data}", "Remove its empty rows and totals.")

@@ -29,11 +29,12 @@ def open_sink(job: Job, reference: ArtifactLike, source: Source, output: str) ->
         return FolderSink(
             target, job.rejects, journal, job.archive, job.token if job.records else None, job.warn
         )
-    if job.options.get("prune") or job.options.get("keep_issued"):
-        raise ConfigError(
-            f"--prune and --keep-issued are for a folder of partitions, and {target} is one file",
-            "Leave them out, or give a folder as the input and as -o.",
-        )
+    for option in ("prune", "keep_issued", "backfill_from", "as_of_key"):
+        if job.options.get(option):
+            raise ConfigError(
+                f"--{option.replace('_', '-')} is for a folder of partitions, and {target} is one file",
+                "Leave it out, or give a folder as the input and as -o.",
+            )
     staging = job.resources.enter_context(Staging(inputs))
     _check_files(job, [target, job.rejects], source, staging)
     return FileSink(target, job.rejects, staging, job.resources, job.archive, not job.records)

@@ -7,14 +7,17 @@ from scalebook.apply.operations import PREDICTION, Evaluate, Operation
 from scalebook.apply.verdict import MAX_REJECTS, Policy
 from scalebook.artifact.artifact import Artifact
 from scalebook.config import Drift, Reading
+from scalebook.files.digest import Digests
 from scalebook.options import JobInput
-from scalebook.running.delivery import Delivery
+from scalebook.phrases import counted, listed
+from scalebook.running.delivery import Delivery, chosen_rows
 from scalebook.running.job import Job
 from scalebook.scoring.scores import Scorer
 from scalebook.sinks.facts import Intent
 from scalebook.sinks.issued import Maker
 from scalebook.sinks.sink import Sink
-from scalebook.sources.source import Source
+from scalebook.sources.source import Source, versions_of
+from scalebook.store.archive import is_reference, load_from
 from scalebook.store.events import Change
 
 
@@ -34,7 +37,18 @@ def recipe_of(job: Job, artifact: Artifact, operation: Operation) -> Recipe:
 
 def intent_of(job: Job, artifact: Artifact, reading: Reading, column: str = PREDICTION) -> Intent:
     flags = {name: bool(job.options.get(name)) for name in ("prune", "backfill", "keep_issued", "accept")}
-    return Intent(Maker(job.action, artifact.id, reading, column), job.reading_flags, **flags)
+    maker = Maker(job.action, artifact.id, reading, column)
+    return Intent(maker, job.reading_flags, backfill_from=_backfill_from(job), dated={}, **flags)
+
+
+def _backfill_from(job: Job) -> str | None:
+    """The artifact's file is not opened if the store names it, since it may be the damaged one."""
+    given = job.options.get("backfill_from")
+    if given is None or isinstance(given, Artifact):
+        return given.id if given else None
+    return (
+        job.archive.resolve(str(given)) if job.archive and is_reference(given) else load_from(None, given).id
+    )
 
 
 def source_of(job: Job, given: JobInput, operation: Operation) -> Source:
@@ -45,6 +59,24 @@ def look_at(job: Job, source: Source, artifact: Artifact, operation: Operation, 
     """For a verb that writes no file. It judges the rows as one that does."""
     recipe = recipe_of(job, artifact, operation)
     return Delivery(job, source, Sink(writers), recipe, intent_of(job, artifact, recipe.reading))
+
+
+def warn_of_training_rows(job: Job, source: Source, artifact: Artifact) -> list[str]:
+    """Gives the labels of the parts that are, by their digests, the artifact's own training source."""
+    trained_on = {file.sha256 for file in artifact.manifest.sources if file.role == "source" and file.sha256}
+    rows = artifact.manifest.rows
+    if not (trained_on and rows):
+        return []
+    chosen = chosen_rows(job, source, job.reading(artifact.design.reading))
+    parts = [part for partition in chosen.partitions() for part in partition.parts]
+    versions = versions_of(parts, Digests(workers=job.execution.workers))
+    labels = [part.label for part in parts if versions[part] in trained_on]
+    if labels:
+        job.warn(
+            f"artifact {artifact.id[:12]} was trained on {counted(rows.train, 'row')} of a source that "
+            f"includes {listed(labels, 3)}, and scores on training rows flatter a model"
+        )
+    return labels
 
 
 def scores_on(job: Job, given: JobInput, artifact: Artifact) -> tuple[dict[str, Any], Source]:

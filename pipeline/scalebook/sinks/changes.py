@@ -5,10 +5,11 @@ from typing import Any
 from scalebook.files.data_file import partition_of
 from scalebook.phrases import without_cells
 from scalebook.sinks.facts import Facts
-from scalebook.sinks.issued import Issued, IssuedFile, OpenHold
+from scalebook.sinks.issued import FORMAT_VERSION, Issued, IssuedFile
 from scalebook.sinks.plan import Plan
 from scalebook.sinks.sink import Changes
 from scalebook.sinks.steps import Step
+from scalebook.store.events import Measured, OpenHold
 
 # A partition's files share room for this many hashes, which keeps its record to a few kilobytes.
 _HASHES_OF_A_PARTITION, _FEWEST_HASHES = 1024, 64
@@ -33,7 +34,9 @@ def changes_of(facts: Facts, plan: Plan) -> Changes:
         for name, part in step.writes.items():
             written[name] = step.order_of(part), part
             files[name] = _written(facts, step, name)
-    after = Issued.model_construct(files=files, held=dict(sorted(held.items())), recent=plan.recent)
+    after = Issued.model_construct(
+        format_version=FORMAT_VERSION, files=files, held=dict(sorted(held.items())), recent=plan.recent
+    )
     return Changes(facts.intent.maker.artifact, after, written, removed)
 
 
@@ -84,5 +87,19 @@ def _written(facts: Facts, step: Step, name: str) -> IssuedFile:
         partition=None if partition_of(name) == step.partition else step.partition,
         accepted=facts.issued.files[name].accepted if order.purpose == "restore" else bool(step.accepted),
         sketch=sketch.to_text() if sketch else "",
+        measured=_measured(facts, step, name),
         **order.maker.fields,
+    )
+
+
+def _measured(facts: Facts, step: Step, name: str) -> Measured | None:
+    part = step.writes[name]
+    order = step.order_of(part)
+    if order.purpose == "restore":
+        return facts.issued.files[name].measured
+    furthest = next((verdict.furthest for verdict in step.verdicts if verdict.is_of_partition), None)
+    return Measured(
+        mean_prediction=facts.result_of(step, part).counts.mean_prediction,
+        severe=any(verdict.drift.severe for verdict in step.verdicts),
+        **(furthest._asdict() if furthest else {}),
     )

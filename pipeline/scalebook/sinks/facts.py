@@ -28,11 +28,18 @@ class Intent:
     backfill: bool = False
     keep_issued: bool = False
     accept: bool = False
+    backfill_from: str | None = None  # the only artifact whose outputs are written again
+    dated: Mapping[str, Maker] = field(default_factory=dict)  # by partition, under --as-of-key
+
+    def backfills(self, files: Iterable[IssuedFile]) -> bool:
+        return self.backfill or any(file.artifact == self.backfill_from for file in files)
 
     def maker_in(self, partition: Partition | None) -> Maker:
         """With the part of --where that the partition's keys do not settle."""
-        where = partition.where if partition else None
-        return replace(self.maker, where=where) if where else self.maker
+        if partition is None:
+            return self.maker
+        maker = self.dated.get(partition.name, self.maker)
+        return replace(maker, where=partition.where) if partition.where else maker
 
 
 @dataclass
@@ -160,7 +167,7 @@ class Facts:
     def maker_for(self, step: Step, heirs_of: Collection[str]) -> Maker:
         """New rows get the artifact of the files that they replace, or else that of their partition."""
         names = list(heirs_of or self.files_of.get(step.partition, ()))
-        if self.intent.backfill or not names:
+        if self.intent.backfills(self.issued.files[name] for name in names) or not names:
             return self.intent.maker_in(step.delivered)
         maker = self.issued.files[names[-1]].maker(self.intent.maker)
         return replace(maker, reading=maker.reading.overridden(**self.intent.reading_flags))
@@ -168,7 +175,8 @@ class Facts:
     def mixed_makers(self, step: Step, heirs_of: Collection[str]) -> ConfigError | None:
         artifacts = sorted({self.issued.files[name].artifact[:12] for name in heirs_of})
         conditions = {self.issued.files[name].where for name in heirs_of}
-        if self.intent.backfill or max(len(artifacts), len(conditions)) < 2:
+        is_backfill = self.intent.backfills(self.issued.files[name] for name in heirs_of)
+        if is_backfill or max(len(artifacts), len(conditions)) < 2:
             return None
         if len(artifacts) < 2:
             return ConfigError(

@@ -43,13 +43,16 @@ class FileSink(Sink):
             _refuse_a_folder_jobs_rejects(rejects, archive)
 
     def was_accepted(self, versions: Callable[[], tuple[str, ...]]) -> bool:
-        entries = (
-            self._archive.ledger.mentioning(["accepted"], [str(self._target.resolve())])
-            if self._archive
-            else ()
-        )
-        events = (entry.event for entry in entries if isinstance(entry.event, Published))
-        return any(acceptance.inputs == versions() for event in events for acceptance in event.accepted)
+        archive, path = self._archive, str(self._target.resolve())
+        if archive is None:
+            return False
+        for entry in archive.ledger.mentioning(["accepted"], place=path):
+            event = entry.event
+            if isinstance(event, Published):
+                is_same_file = path in (archive.place(entry, output.path) for output in event.outputs)
+                if is_same_file and any(acceptance.inputs == versions() for acceptance in event.accepted):
+                    return True
+        return False
 
     def stage(self, order: ReadOrder) -> Destination:
         return Destination(self.writers) if self.writers else _OpensWriters(None, self)
@@ -110,7 +113,7 @@ def _refuse_a_folder_jobs_rejects(rejects: Location, archive: Archive | None) ->
     # A file that version 0.2 wrote does not say so itself.
     recorded = current_outputs(archive, path).get(path, ()) if archive else ()
     from_folder = any(
-        isinstance(entry.event, Applied) and entry.event.folder and file.rows for entry, file in recorded
+        isinstance(entry.event, Applied) and entry.event.folder and file.rows for entry, file, _ in recorded
     )
     if from_folder or REJECT_OUTPUT in rows.collect_schema():
         raise ConfigError(f"{rejects} holds the rejects of a folder job", "Name another file with --rejects.")

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from scalebook.apply.driver import Destination
@@ -10,7 +11,6 @@ from scalebook.apply.writer import FORMATS
 from scalebook.errors import ConfigError, ScalebookError
 from scalebook.files import digest
 from scalebook.files.data_file import DataFile, is_hidden, keys_in, partition_of
-from scalebook.files.digest import Digests
 from scalebook.files.journal import Journal, waiting_beside
 from scalebook.files.locations import (
     Location,
@@ -20,8 +20,9 @@ from scalebook.files.locations import (
     relative,
     state_of,
 )
-from scalebook.files.staging import write_file
+from scalebook.files.staging import Staging, write_file
 from scalebook.phrases import listed
+from scalebook.sinks.digest_cache import DigestCache, cache_in
 from scalebook.sinks.drafts import PartDraft, PartDrafts
 from scalebook.sinks.issued import Issued, IssuedFile, Maker
 from scalebook.sinks.listing import Listing, Pending, from_ledger, listing_bytes, parse_listing
@@ -34,6 +35,7 @@ from scalebook.sources.formats import may_be_data
 from scalebook.sources.source import Part
 from scalebook.store.archive import Archive
 from scalebook.store.events import OutputFile, Removal
+from scalebook.store.overview import overview_of
 
 
 class FolderSink(Sink):
@@ -51,14 +53,10 @@ class FolderSink(Sink):
         warn: Callable[[str], None],
     ) -> None:
         """`job` is the token of the job's entry in the ledger. Without one, this is a dry run."""
-        self._top, self._scope = data_set_around(folder)
-        self._cache = self._top.with_name(f".{self._top.name}.digests.json")
-        if archive:
-            self._cache = archive.folder / "cache" / f"{digest.of_value(str(self._top))}.json"
-        self._cached = b"{}"
-        with suppress(OSError):
-            self._cached = self._cache.read_bytes()
-        super().__init__(digests=Digests(self._cached), data_set=str(self._top), rename=self._name_for)
+        self._top, self.scope = data_set_around(folder)
+        beside = self._top.with_name(f".{self._top.name}.digests.json")
+        self._cache = DigestCache(cache_in(archive, str(self._top)) if archive else beside)
+        super().__init__(digests=self._cache.digests, data_set=str(self._top), rename=self._name_for)
         self._rejects, self._journal, self._archive, self._job, self._warn = (
             rejects,
             journal,
@@ -77,7 +75,7 @@ class FolderSink(Sink):
 
     def _name_for(self, inner: str) -> str:
         """Parquet, CSV, JSON Lines and Arrow keep their format, and the others become Parquet."""
-        name = f"{self._scope}/{inner}".removeprefix("/")
+        name = f"{self.scope}/{inner}".removeprefix("/")
         if (
             name.lower().endswith(tuple(FORMATS))
             or not may_be_data(name)
@@ -87,13 +85,10 @@ class FolderSink(Sink):
         path = PurePosixPath(name)
         return str((path.with_suffix("") if path.suffix.lower() == ".gz" else path).with_suffix(".parquet"))
 
-    def covers(self, partition: str) -> bool:
-        return not self._scope or f"{partition}/".startswith(f"{self._scope}/")
-
     @property
     def _shelf(self) -> Location:
         """Beside the data set, where no scan sees it, unless that is another file system."""
-        scopes = [PurePosixPath(self._scope), *PurePosixPath(self._scope).parents]
+        scopes = [PurePosixPath(self.scope), *PurePosixPath(self.scope).parents]
         places = [self._top / str(scope) for scope in scopes] if isinstance(self._top, Path) else []
         mount = next((place for place in places if Path(str(place)).is_mount()), None)
         return (mount or self._top.parent) / f".{self._top.name}.staged"
@@ -109,10 +104,21 @@ class FolderSink(Sink):
             self._finish_earlier_job(self._read_listing())
             yield
 
+    @contextmanager
+    def without_hold(self, partition: str) -> Iterator[Staging]:
+        """In its turn. The list changes when the caller publishes what this gives."""
+        with self.turn():
+            listing = self._read_listing()
+            if partition in listing.held:
+                held = {name: hold for name, hold in listing.held.items() if name != partition}
+                content = listing.model_copy(update={"held": held}).to_bytes(self._marker)
+                self._journal.describe(self._marker, bytes, content)
+            yield self._journal
+
     def _read_listing(self) -> Listing:
         content = listing_bytes(self._marker)
         if self._stored is None or content != self._content:
-            self._content, self._stored = content, parse_listing(content, self._marker)
+            self._content, self._stored = content, parse_listing(content, self._marker, self._archive)
         return self._stored
 
     def issued(self) -> Issued:
@@ -132,7 +138,10 @@ class FolderSink(Sink):
         if self._archive and self._present and is_lacking:
             unknown = self._present.keys() - {name for name, file in files.items() if file.input_sha256}
             recovered = from_ledger(self._archive, self._top, unknown)
-            self._listing = self._listing.model_copy(update={"files": files | recovered})
+            held = stored.held
+            if self._content is None:
+                held = overview_of(self._archive).lasting_holds(str(self._top))
+            self._listing = self._listing.model_copy(update={"files": files | recovered, "held": held})
         self._strays = defaultdict(list)
         for name in sorted(self._present.keys() - self._listing.files.keys() - set(self._unfinished.removed)):
             self._strays[partition_of(name)].append(name)
@@ -162,7 +171,7 @@ class FolderSink(Sink):
         if pending:
             self._journal.finish(self._moves(pending), [self._top / name for name in pending.removed])
             self._stored = stored.model_copy(update={"complete": True, "pending": None})
-            self._content = self._stored.to_bytes()
+            self._content = self._stored.to_bytes(self._marker)
             write_file(self._marker, self._content)
             if self._archive and pending.job:
                 self._archive.end_publishing(pending.job)
@@ -248,7 +257,7 @@ class FolderSink(Sink):
             self._stored,
             self._stored.rejects,
             self._top.parent,
-            lambda name, target: relative(self._top / name, target.parent),
+            lambda name, target: [relative(self._top / name, target.parent)],
             self._rejects,
             journal,
             self._warn,
@@ -269,7 +278,9 @@ class FolderSink(Sink):
         listing = Listing.model_construct(**dict(changes.after), complete=True, rejects=rejects.recorded)
         if not journal.is_empty or dict(listing) != dict(self._stored):
             unfinished = listing.model_copy(update={"complete": False, "pending": pending})
-            journal.describe(self._marker, unfinished.to_bytes, listing.to_bytes())
+            journal.describe(
+                self._marker, partial(unfinished.to_bytes, self._marker), listing.to_bytes(self._marker)
+            )
         outputs = [self._output(name, changes) for name in changes.written]
         yield Commit(journal, [*outputs, *rejects.outputs], removals)
         self._tidy(pending.removed)
@@ -285,9 +296,7 @@ class FolderSink(Sink):
         }
         # Without a store they would be one more file beside the output, which only downloads are worth.
         if self._archive or any("://" in address for address in addresses):
-            content = self.digests.to_bytes(addresses)
-            if content != self._cached:
-                write_file(self._cache, content)
+            self._cache.save(addresses)
 
     def _output(self, name: str, changes: Changes) -> OutputFile:
         file = changes.after.files[name]
@@ -295,6 +304,7 @@ class FolderSink(Sink):
             path=f"{self._top}/{name}",
             partition=changes.after.partition_of(name),
             artifact=None if file.artifact == changes.artifact else file.artifact,
+            measured=file.measured,
             **file.model_dump(include={"sha256", "rows", "rejected", "input", "input_sha256", "where"}),
         )
 

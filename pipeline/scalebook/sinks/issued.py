@@ -1,6 +1,7 @@
 """The record of what a data set holds: who issued each file, from what, and which partitions are held."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -10,7 +11,10 @@ from pydantic import StrictInt
 from scalebook.apply.operations import PREDICTION
 from scalebook.config import Reading
 from scalebook.files.data_file import partition_of
-from scalebook.store.events import Hold, Record
+from scalebook.store.events import Measured, OpenHold, Record
+
+# Since this format, inputs are recorded from the record's own place, and the ledger knows every hold.
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ class IssuedFile(Record):
     # Its input has gone. That is disputed while a partition is held, which may have its rows.
     gone: Literal["expired", "disputed"] | None = None
     sketch: str | None = None  # of its input's rows
+    measured: Measured | None = None
 
     def maker(self, job: Maker) -> Maker:
         reading = job.reading if self.reading is None else Reading().overridden(**self.reading)
@@ -65,13 +70,8 @@ class IssuedFile(Record):
         )
 
 
-class OpenHold(Hold):
-    input: str  # the address of something in the partition
-    lasts: bool = True  # False if the partition has no rows of its own, so that removing it is a remedy.
-    rows: StrictInt = 0  # that it holds back
-
-
 class Issued(Record):
+    format_version: int = 2
     files: dict[str, IssuedFile]  # by name, in the order of their issue
     held: dict[str, OpenHold] = {}  # noqa: RUF012
     recent: tuple[dict[str, float], ...] = ()  # each column's size in the last few partitions, for the gate
@@ -84,3 +84,16 @@ class Issued(Record):
         for name, file in self.files.items():
             grouped[self.partition_of(name)][name] = file
         return dict(grouped)
+
+
+def with_inputs(record: dict[str, Any], convert: Callable[[str], str]) -> dict[str, Any]:
+    """The JSON of an `Issued`, with the place of each input converted."""
+
+    def converted(fields: dict[str, Any]) -> dict[str, Any]:
+        return fields | {"input": convert(fields["input"])} if fields.get("input") else fields
+
+    return record | {
+        key: {name: converted(fields) for name, fields in record[key].items()}
+        for key in ("files", "held")
+        if key in record
+    }

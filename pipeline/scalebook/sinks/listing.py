@@ -9,8 +9,9 @@ from pydantic import AfterValidator, StrictBool, StrictInt
 
 from scalebook.apply.operations import PREDICTION
 from scalebook.errors import ConfigError, file_access
+from scalebook.files.anchor import Anchor
 from scalebook.files.locations import Location
-from scalebook.sinks.issued import Issued, IssuedFile
+from scalebook.sinks.issued import FORMAT_VERSION, Issued, IssuedFile, with_inputs
 from scalebook.sinks.old_listings import upgraded
 from scalebook.store.archive import Archive
 from scalebook.store.events import Applied, Record
@@ -50,8 +51,9 @@ class Listing(Issued):
     rejects: tuple[RejectsFile, ...] = ()
     pending: Pending | None = None
 
-    def to_bytes(self) -> bytes:
-        return json.dumps({"complete": self.complete} | self.as_json(), indent=1).encode() + b"\n"
+    def to_bytes(self, marker: Location) -> bytes:
+        fields = with_inputs(self.as_json(), Anchor(marker.parent).recorded)
+        return json.dumps({"complete": self.complete} | fields, indent=1).encode() + b"\n"
 
 
 def listing_bytes(marker: Location) -> bytes | None:
@@ -59,16 +61,23 @@ def listing_bytes(marker: Location) -> bytes | None:
         return marker.read_bytes() if marker.is_file() else None
 
 
-def parse_listing(content: bytes | None, marker: Location) -> Listing:
+def parse_listing(content: bytes | None, marker: Location, archive: Archive | None = None) -> Listing:
     if content is None:
         return Listing(complete=True, files={})
     try:
-        return Listing.model_validate(upgraded(json.loads(content)))
-    except (ValueError, TypeError, LookupError, RecursionError):
+        stored = with_inputs(upgraded(json.loads(content)), Anchor(marker.parent).full)
+        listing = Listing.model_validate(stored)
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         raise ConfigError(
             f"{marker} is not scalebook's list of outputs",
             "Restore it, or move it away. With the store, the next job writes it again from the ledger.",
         ) from None
+    if archive and listing.format_version < FORMAT_VERSION:
+        # Its inputs are recorded in full. If the folder has moved with this store, then so have they.
+        moved = with_inputs(stored, archive.former_places.now)
+        if moved != stored and current_outputs(archive, str(marker).removesuffix(".run.json")):
+            return Listing.model_validate(moved)
+    return listing
 
 
 def from_ledger(archive: Archive, top: Location, names: Collection[str]) -> dict[str, IssuedFile]:
@@ -77,7 +86,7 @@ def from_ledger(archive: Archive, top: Location, names: Collection[str]) -> dict
     for name in sorted(names):
         if str(top / name) in outputs:
             recorded = outputs[str(top / name)][0]
-            entry, file = recorded
+            entry, file, _ = recorded
             if isinstance(entry.event, Applied) and entry.event.folder and not file.rejects:
                 settings = entry.event.settings
                 files[name] = IssuedFile(
@@ -86,6 +95,8 @@ def from_ledger(archive: Archive, top: Location, names: Collection[str]) -> dict
                     action=entry.action,
                     column=settings.get("column", PREDICTION),
                     reading=settings.get("reading"),
-                    **file.model_dump(include={"sha256", "rejected", "input", "input_sha256", "where"}),
+                    input=file.input and archive.place(entry, file.input),
+                    measured=file.measured,
+                    **file.model_dump(include={"sha256", "rejected", "input_sha256", "where"}),
                 )
     return files

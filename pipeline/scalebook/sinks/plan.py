@@ -120,7 +120,7 @@ def _unless_still_held(facts: Facts, step: Step) -> Step:
         return step
     error = BY_STATUS[hold.status](
         f"{step.partition} is still held, since its rows have not come again: {hold.reason}",
-        "Deliver them again. If they will never come, pass --accept to close the hold.",
+        "Deliver them again. If they will never come, close the hold with `scalebook dismiss`, or --accept.",
     )
     return replace(step, is_still_held=True).objected(error, facts.intent.accept)
 
@@ -220,8 +220,10 @@ def _refuse_a_mixture(facts: Facts, steps: list[Step]) -> None:
             "Pass that name with --as, or write to a new place. --backfill renames the column if every "
             "partition can be written again.",
         )
-    others = [file.artifact[:12] for file in staying if file.artifact != maker.artifact]
-    if maker.action == "transform" and others and not (intent.keep_issued or intent.backfill):
+    others = [
+        file.artifact[:12] for file in staying if file.artifact not in (maker.artifact, intent.backfill_from)
+    ]
+    if maker.action == "transform" and others and not (intent.keep_issued or intent.backfill or intent.dated):
         raise ConfigError(
             f"{place} has {counted(len(others), 'output')} scaled by artifact "
             f"{listed(sorted(set(others)), 3)}, not by {maker.artifact[:12]}, "

@@ -21,7 +21,7 @@ def with_new_rows(facts: Facts, step: Step, partition: Partition, nothing_is_hel
     backfilled = {
         name: part
         for name, part in step.kept.items()
-        if intent.backfill and not files[name].is_made_by(intent.maker_in(partition))
+        if intent.backfills([files[name]]) and not files[name].is_made_by(intent.maker_in(partition))
     }
     absent = [name for name in files if name not in step.kept]
     # A file that went just before the partition was held counts as just gone until the hold ends.
@@ -42,17 +42,18 @@ def with_new_rows(facts: Facts, step: Step, partition: Partition, nothing_is_hel
         replaced += redelivered
     reason = "re-delivered" if replaced else "backfill" if backfilled else "a late file" if files else "new"
     parts = [*backfilled.values(), *step.new]
+    maker = intent.maker_in(partition) if backfilled else facts.maker_for(step, replaced)
     # A large file's stored sketch is too coarse to show whether a small file repeats it.
     coarse = [name for name in step.kept if step.new and name not in backfilled and facts.is_coarse(name)]
     step = replace(
         step,
         action="write" if parts else "prune",
         reason=reason,
-        order=ReadOrder.of(partition, parts, facts.maker_for(step, replaced), "issue") if parts else None,
+        order=ReadOrder.of(partition, parts, maker, "issue") if parts else None,
         rereads=tuple(facts.reread(partition, name, "identify") for name in coarse),
         writes=backfilled | _named(facts, step.new, taken=files.keys() - set(replaced)),
         removes=dict.fromkeys(backfilled, "backfill")
-        | dict.fromkeys(replaced, "backfill" if intent.backfill else reason),
+        | {name: "backfill" if intent.backfills([files[name]]) else reason for name in replaced},
     )
     if mixture := facts.mixed_makers(step, replaced):
         return step.held(mixture)

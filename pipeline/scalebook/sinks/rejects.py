@@ -58,14 +58,14 @@ class PartitionRejects:
         before: Issued,
         earlier: Sequence[RejectsFile],
         base: Location,
-        owner: Callable[[str, Location], str],
+        owner: Callable[[str, Location], list[str]],
         named: Location | None,
         staging: Staging,
         warn: Callable[[str], None],
     ) -> None:
         """`named` is the job's --rejects, and the paths of those that `earlier` jobs named start at `base`.
 
-        `owner` says what a file of rejects at some place calls an issued file.
+        `owner` says what a file of rejects at some place calls an issued file, and then what it once did.
         """
         self._before, self._base, self._owner, self._staging, self._warn = before, base, owner, staging, warn
         self._named = named.resolve() if named else None
@@ -104,14 +104,14 @@ class PartitionRejects:
         self, target: Location, dropped: Collection[str], fresh: Mapping[str, Path], artifact: str
     ) -> None:
         def owner(name: str) -> str:
-            return self._owner(name, target)
+            return self._owner(name, target)[0]
 
         parts = [pl.LazyFrame(schema=dict.fromkeys(REJECT_COLUMNS, pl.String))]
         if (earlier := existing_rejects(target)) is not None:
             if REJECT_OUTPUT not in earlier.collect_schema():
                 earlier = earlier.with_columns(self._counted_owners(target, owner).alias(REJECT_OUTPUT))
             # A job that was killed before its commit may have left rejects of the fresh files.
-            stale = list(map(owner, [*dropped, *fresh]))
+            stale = [text for name in (*dropped, *fresh) for text in self._owner(name, target)]
             parts.append(earlier.filter(~pl.col(REJECT_OUTPUT).is_in(stale).fill_null(False)))
         for name, path in fresh.items():
             parts.append(pl.scan_ipc(path, glob=False).with_columns(pl.lit(owner(name)).alias(REJECT_OUTPUT)))

@@ -44,13 +44,14 @@ class Sink:
     is_dry = False  # It writes nothing, and the job wants to hear of every fault.
     is_shared = False  # A cluster's workers can write to its destinations.
     needs_versions = False
+    scope = ""  # the partition that the job names, as in `out/day=1`, if it names one
 
     def issued(self) -> Issued:
         return Issued(files={})
 
     def covers(self, partition: str) -> bool:
         """Is this partition within the place that the job names?"""
-        return True
+        return not self.scope or f"{partition}/".startswith(f"{self.scope}/")
 
     def damage(self, name: str, file: IssuedFile) -> str | None:
         """Whether an issued file is "missing" or "altered"."""

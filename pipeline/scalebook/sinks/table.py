@@ -7,13 +7,13 @@ from typing import Any
 
 from scalebook.apply.driver import Destination
 from scalebook.errors import ConfigError, InputOutputError, ScalebookError
-from scalebook.files import digest
+from scalebook.files.anchor import Anchor
 from scalebook.files.data_file import keys_in
-from scalebook.files.digest import Digests
 from scalebook.files.locations import Location, locate
 from scalebook.files.spool import Spool
 from scalebook.files.staging import Staging
 from scalebook.phrases import listed
+from scalebook.sinks.digest_cache import DigestCache, cache_in
 from scalebook.sinks.issued import Issued, IssuedFile, Maker
 from scalebook.sinks.rejects import PartitionRejects
 from scalebook.sinks.sink import Changes, Commit, Sink
@@ -26,7 +26,7 @@ from scalebook.sources.names import folded
 from scalebook.sources.source import Part, Source
 from scalebook.sources.spooled import MEMORY, SpooledRows
 from scalebook.store.archive import Archive
-from scalebook.store.events import OutputFile, Removal
+from scalebook.store.events import Measured, OutputFile, Removal
 from scalebook.tables.partitions import partition_address, partition_name
 from scalebook.tables.stored import StoredTable
 
@@ -64,13 +64,12 @@ class TableSink(Sink):
         """`job` is the token of the job's entry in the ledger. Without one, this is a dry run."""
         self._table, self._rejects, self._staging = table, rejects, staging
         # A job on `in/day=1` writes that partition of the table, and leaves the others alone.
-        self._scope = partition_name(source.outer_keys)
+        self.scope = partition_name(source.outer_keys)
         self._keys = tuple({key: None for partition in source.partitions() for key in partition.keys})
         self._archive, self._job, self._warn = archive, job, warn
         self._files = TableFiles(archive, table)
-        self._cache = f"cache/{digest.of_value(table.identity)}.json"
-        self._cached = archive.blobs.get(self._cache) or b"{}"
-        super().__init__(digests=Digests(self._cached), data_set=table.address, rename=self._name_for)
+        self._cache = DigestCache(cache_in(archive, table.identity))
+        super().__init__(digests=self._cache.digests, data_set=table.address, rename=self._name_for)
         self._spool, self._opened = stack.enter_context(Spool[Any](MEMORY)), stack.enter_context(ExitStack())
         self._drafts: dict[tuple[Part, Maker], TableDraft] = {}
         self._stored: bytes | None = None  # the record, as the store has it
@@ -81,10 +80,7 @@ class TableSink(Sink):
         """Keys get one spelling, whether they come from the address or from the folders within it."""
         *folders, name = inner.split("/")
         spelled = [partition_name(keys_in(f"{folder}/")) or folder for folder in folders]
-        return "/".join(filter(None, [self._scope, *spelled, name]))
-
-    def covers(self, partition: str) -> bool:
-        return not self._scope or f"{partition}/".startswith(f"{self._scope}/")
+        return "/".join(filter(None, [self.scope, *spelled, name]))
 
     @contextmanager
     def turn(self) -> Iterator[None]:
@@ -98,7 +94,7 @@ class TableSink(Sink):
                 record = self._state.dropped or self._state.record
                 self._files.settle(record)
                 self._archive.end_publishing(str(record.job))
-                self._stored = record.to_bytes()
+                self._stored = self._files.to_bytes(record)
             yield
 
     def issued(self) -> Issued:
@@ -158,7 +154,7 @@ class TableSink(Sink):
                 prepared = stack.enter_context(self._table.prepare(state.snapshot, change.change))
                 commit_rows, version = partial(change.commit, prepared), prepared.version
                 written |= change.touched
-            if drafts or after.to_bytes() != self._stored:
+            if drafts or self._files.to_bytes(after) != self._stored:
                 after = after.but(job=self._job)
                 self._files.announce(after)
                 self._staging.commit = partial(self._publish, after, commit_rows)
@@ -167,24 +163,22 @@ class TableSink(Sink):
                 for partition in sorted(written & after.parts_in.keys())
             ]
             yield Commit(self._staging, [*outputs, *rejects.outputs], _removals(state, changes))
-        with suppress(ScalebookError):  # Without these the next job is only slower, and the store larger.
+        with suppress(ScalebookError):  # If this fails, the store is only larger.
             if changes.removed or state.dropped:
                 self._files.keep_only_hashes({part.hashes for part in after.parts.values()})
-            content = self.digests.to_bytes({file.input for file in after.files.values()})
-            if content != self._cached:
-                self._archive.blobs.put(self._cache, content)
+        self._cache.save({file.input for file in after.files.values()})
 
     def _changer(self, state: TableState) -> TableChanger:
         return TableChanger(self._table, state, self._keys, self._files, self._spool, self.digests.workers)
 
     def _rejects_after(self, changes: Changes, drafts: Mapping[str, TableDraft]) -> PartitionRejects:
-        dropped, address = self._state.dropped, self._state.record.address
+        dropped = self._state.dropped
         before = dropped or self._state.record
         rejects = PartitionRejects(
             before,
             before.rejects,
             self._files.folder,
-            lambda name, _: partition_address(address, name),
+            partial(self._names_in_rejects, before),
             self._rejects,
             self._staging,
             self._warn,
@@ -194,6 +188,10 @@ class TableSink(Sink):
         for path, scratch in rejects.drafts.items():
             self._staging.adopt(scratch, locate(path, self._files.folder).resolve())
         return rejects
+
+    def _names_in_rejects(self, record: TableRecord, name: str, rejects: Location) -> list[str]:
+        addresses = [Anchor(rejects.parent).recorded(record.address), *filter(None, [record.former_address])]
+        return [partition_address(address, name) for address in addresses]
 
     def _publish(self, after: TableRecord, commit_rows: Callable[[], dict[str, str]]) -> None:
         fingerprints = after.fingerprints | commit_rows()
@@ -206,6 +204,8 @@ def _output(record: TableRecord, partition: str, version: int | None, own_artifa
     """The ledger knows a table by its partitions."""
     files, total = [record.files[name] for name in record.parts_in[partition]], record.total_of(partition)
     only_input = files[0].model_dump(include={"input", "input_sha256"}) if len(files) == 1 else {}
+    # What was measured of a file that is spread over several partitions says nothing of any one of them.
+    is_measured = all(len(record.parts[name].totals) == 1 for name in record.parts_in[partition])
     return OutputFile(
         path=partition_address(record.address, partition),
         sha256=total.sha256,
@@ -214,6 +214,7 @@ def _output(record: TableRecord, partition: str, version: int | None, own_artifa
         rejected=sum(file.rejected for file in files),
         artifact=None if files[-1].artifact == own_artifact else files[-1].artifact,
         version=None if version is None else str(version),
+        measured=Measured.over([(file.rows, file.measured) for file in files]) if is_measured else None,
         **only_input,
     )
 

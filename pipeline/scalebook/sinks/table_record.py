@@ -6,7 +6,8 @@ next job whether that commit was made.
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +15,8 @@ import numpy as np
 
 from scalebook.errors import IntegrityError
 from scalebook.files import digest
-from scalebook.sinks.issued import Issued
+from scalebook.files.staging import Staging
+from scalebook.sinks.issued import Issued, with_inputs
 from scalebook.sinks.listing import RejectsFile
 from scalebook.sources.row_digest import Cells, RowTotal
 from scalebook.store.archive import Archive
@@ -34,6 +36,7 @@ class StoredPart(Record):
 
 class TableRecord(Issued):
     address: str
+    former_address: str | None = None  # by which rejects named the table before format 3
     keys: tuple[str, ...] = ()
     parts: dict[str, StoredPart] = {}  # noqa: RUF012
     fingerprints: dict[str, str] = {}  # noqa: RUF012 - of the partitions, when they were last seen to be whole
@@ -68,9 +71,6 @@ class TableRecord(Issued):
         fields = {name: getattr(self, name) for name in TableRecord.model_fields}
         return TableRecord.model_construct(**fields | changes)
 
-    def to_bytes(self) -> bytes:
-        return json.dumps(self.as_json(), indent=1).encode() + b"\n"
-
 
 class TableFiles:
     """The store's files about one table."""
@@ -78,9 +78,22 @@ class TableFiles:
     CURRENT, NEXT = "record.json", "next.json"
 
     def __init__(self, archive: Archive, table: StoredTable) -> None:
-        self._blobs, self._address = archive.blobs, table.address
-        self._prefix = f"tables/{digest.of_value(table.identity)[:32]}"
+        self._archive, self._blobs, self._address = archive, archive.blobs, table.address
+        self._prefix = f"tables/{digest.of_value(archive.anchor.recorded(table.identity))[:32]}"
+        if table.place and self.get(self.CURRENT) is None:
+            self._prefix = self._former_prefix() or self._prefix
         self.folder = archive.folder / self._prefix
+
+    def _former_prefix(self) -> str | None:
+        """Before format 3, the folder was named for the table's absolute address."""
+        for path in self._blobs.list("tables"):
+            folder, _, name = path.partition("/")
+            if name in (self.CURRENT, self.NEXT):
+                with suppress(IntegrityError):  # Damage to another table's record is not this job's concern.
+                    content = self._blobs.get(f"tables/{path}")
+                    if content and self.parse(content).address == self._address:
+                        return f"tables/{folder}"
+        return None
 
     def get(self, name: str) -> bytes | None:
         return self._blobs.get(f"{self._prefix}/{name}")
@@ -89,18 +102,39 @@ class TableFiles:
         if content is None:
             return TableRecord(address=self._address, files={})
         try:
-            return TableRecord.model_validate_json(content)
-        except ValueError:
-            raise IntegrityError(
-                f"the record of {self._address} in {self.folder} is damaged", _RESTORE
-            ) from None
+            stored = json.loads(content)
+            in_full: Callable[[str], str] = self._archive.anchor.full
+            if "format_version" not in stored and stored["address"] == in_full(stored["address"]):
+                in_full = self._archive.former_places.now
+                stored["former_address"] = stored["address"]
+            placed = with_inputs(stored, in_full) | {"address": in_full(stored["address"])}
+            return TableRecord.model_validate(placed)
+        except (ValueError, TypeError, LookupError, AttributeError):
+            folder = self._archive.folder / self._prefix
+            raise IntegrityError(f"the record of {self._address} in {folder} is damaged", _RESTORE) from None
+
+    def to_bytes(self, record: TableRecord) -> bytes:
+        recorded = self._archive.anchor.recorded
+        fields = with_inputs(record.as_json(), recorded) | {"address": recorded(record.address)}
+        return json.dumps(fields, indent=1).encode() + b"\n"
 
     def announce(self, record: TableRecord) -> None:
-        self._blobs.put(f"{self._prefix}/{self.NEXT}", record.to_bytes())
+        self._blobs.put(f"{self._prefix}/{self.NEXT}", self.to_bytes(record))
 
     def settle(self, record: TableRecord) -> None:
-        self._blobs.put(f"{self._prefix}/{self.CURRENT}", record.to_bytes())
+        self._blobs.put(f"{self._prefix}/{self.CURRENT}", self.to_bytes(record))
         self._blobs.delete(f"{self._prefix}/{self.NEXT}")
+
+    @contextmanager
+    def without_hold(self, partition: str, warn: Callable[[str], None]) -> Iterator[Staging]:
+        """In the table's turn. The record changes when the caller publishes what this gives."""
+        with Staging() as staging, staging.turn(self.folder, "table", warn):
+            for name in (self.CURRENT, self.NEXT):
+                record = self.parse(self.get(name))
+                if partition in record.held:
+                    held = {other: hold for other, hold in record.held.items() if other != partition}
+                    staging.write(self.folder / name, self.to_bytes(record.but(held=held)))
+            yield staging
 
     def add_hashes(self, hashes: Cells) -> str:
         content = hashes.astype("<u8").tobytes()

@@ -91,5 +91,6 @@ def state_of(
 def _unknown_rows(record: TableRecord, which: str) -> ConfigError:
     return ConfigError(
         f"{record.address} holds {which} that no job of this store is known to have written",
-        "Nothing was changed. Give the store that wrote them, move them away, or write to another table.",
+        "Nothing was changed. Give the store that wrote them, move them away, or write to another table. "
+        "If the store has moved without the table, set SCALEBOOK_STORE_HOME to where it was.",
     )

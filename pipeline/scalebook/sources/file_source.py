@@ -89,15 +89,22 @@ class FilePart(Part):
 
 
 class FileSource(Source):
-    """It looks once, when it is made. Relative patterns start at `folder`."""
+    """It looks once, when it is made. Relative patterns start at `folder`.
+
+    `moved` says where some of the patterns' files are now. Their parts are still labelled by the patterns.
+    """
 
     def __init__(
-        self, patterns: Sequence[str], folder: Location = Path(), delta_version: int | None = None
+        self,
+        patterns: Sequence[str],
+        folder: Location = Path(),
+        delta_version: int | None = None,
+        moved: Mapping[str, str] | None = None,
     ) -> None:
         self.label = ", ".join(patterns)
         self.scans: list[Scan] = []
         for pattern in patterns:
-            where = locate(pattern, folder)
+            where = locate((moved or {}).get(pattern, pattern), folder)
             with file_access("read", where):
                 self.scans.append(scan(pattern, where, delta_version))
         distinct: dict[tuple[object, ...], DataFile] = {}

@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -27,6 +27,7 @@ class Opener:
     order_by: Sequence[str] = ()  # for a database
     workers: int | None = None
     only_reads: bool = True  # False if the job writes to a table, which may be in the same DuckDB file.
+    moved: Mapping[str, str] = field(default_factory=dict)  # where the tables at some addresses are now
 
     def addresses(self, addresses: Sequence[str], version: int | None = None) -> Source:
         """Files, folders and globs, or one table. `version` is that of a table in a lake."""
@@ -47,12 +48,12 @@ class Opener:
     def _table(self, address: str, version: int | None) -> Source:
         from scalebook.sources.table_source import TableSource
 
-        table = table_at(address, self.folder, self.only_reads)
+        table = table_at(self.moved.get(address, address), self.folder, self.only_reads)
         snapshot = self.stack.enter_context(table.snapshot(self.partition_by, version))
         if snapshot is None:
             raise InputOutputError(
                 f"there is no table at {address}", "Check the address, or wait for the data."
-            )
+            ) from FileNotFoundError(table.address)
         order_by = () if table.has_own_partitions else self.order_by  # A lake's version fixes its order.
         source = TableSource(snapshot, address, table.identity, self.stack, order_by, self.workers)
         source.place = table.place

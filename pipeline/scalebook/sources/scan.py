@@ -67,7 +67,7 @@ def scan(typed: str, where: Location, delta_version: int | None) -> Scan:
     root = where if is_file else next((up for up in (where, *ancestors(where)) if up.is_dir()), where)
     pattern = PurePosixPath(str(where)).relative_to(str(root)).parts
     typed_root = Path(*Path(os.path.expanduser(typed)).parts[: -len(pattern) or None])
-    shown = str(root) if "://" in typed else typed_root.as_posix()
+    shown = typed.rstrip("/").rsplit("/", len(pattern))[0] if "://" in typed else typed_root.as_posix()
     folders = shown.split("/")[: -1 if is_file else None]
     key_folders = list(takewhile(lambda name: "=" in name, reversed(folders)))[::-1]
     result = Scan(where, root, pattern, shown, keys_in("/".join([*key_folders, ""])))

@@ -2,9 +2,11 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any, TypeGuard, TypeVar
 
 from scalebook.artifact import file
 from scalebook.artifact.artifact import Artifact
@@ -15,9 +17,14 @@ from scalebook.files.blobs import Blobs
 from scalebook.files.locations import Location, PathText, locate
 from scalebook.files.remote import Remote
 from scalebook.phrases import counted, listed
-from scalebook.store.events import Entry, Published, Stopped
+from scalebook.store.aliases import Aliases
+from scalebook.store.events import Entry, Published, Stopped, with_places
+from scalebook.store.former_places import FormerPlaces
 from scalebook.store.ledger import Ledger
+from scalebook.store.timeline import Timeline, Vantage
+from scalebook.store.times import TimeLike, moment
 
+Resolved = TypeVar("Resolved")
 _NAME_IT = "Give the store's folder or address with --store or SCALEBOOK_STORE."
 
 
@@ -26,9 +33,11 @@ class Archive:
         self.folder = locate(folder, base)
         self.blobs = Blobs(self.folder)
         self.ledger = Ledger(self.blobs)
+        self.anchor = self.ledger.anchor
+        self.former_places = FormerPlaces(self.ledger)
         self._digests: dict[str, str] = {}  # of the artifacts' files that were opened and found whole
         self._retractions: dict[int, Stopped] = {}  # by the number of the entry that each retracts
-        self._searched_up_to = 0  # the last entry that has been searched for retractions
+        self._searched = range(0)  # the entries that have been searched for retractions
 
     @classmethod
     def given(cls, folder: PathText | None) -> "Archive | None":
@@ -49,6 +58,14 @@ class Archive:
 
     def path(self, artifact_id: str) -> Location:
         return self.folder / _name_of(artifact_id)
+
+    def place(self, entry: Entry, recorded: str) -> str:
+        """A place that the entry names, in full, in the copy of the project that this store is in."""
+        return self.former_places.now(recorded) if entry.has_absolute_places else self.anchor.full(recorded)
+
+    def shown(self, entry: Entry) -> dict[str, Any]:
+        """The entry's JSON, with its places in full. Those that were recorded in full stay as they are."""
+        return entry.stored if entry.has_absolute_places else with_places(entry.stored, self.anchor.full)
 
     def has(self, artifact_id: str) -> bool:
         return self.blobs.has(_name_of(artifact_id))
@@ -93,65 +110,80 @@ class Archive:
             self.blobs.delete(f"publishing/{job}")
 
     def history(
-        self, *wanted: Collection[str], prefix: str = "", after: int | None = None
+        self, *wanted: Collection[str], prefix: str = "", place: str = "", after: int | None = None
     ) -> Iterator[Entry]:
         """All entries, newest first; or those that `Ledger.mentioning` finds.
 
         If a job did not finish publishing, its entry is corrected: it is marked as unconfirmed or, if a later
         entry says which files it failed to publish, it is marked as failed and loses those files.
         """
-        if wanted or prefix:
-            entries = self.ledger.mentioning(*wanted, prefix=prefix, after=after)
-            retractions = self._all_retractions()
+        if wanted or prefix or place or after is not None:
+            entries = self.ledger.mentioning(*wanted, prefix=prefix, place=place, after=after)
+            retractions = self._retractions_after(after or 0)
         else:
             entries = self.ledger.newest_first()
             retractions = {}  # In this order, each retraction comes before the entry that it retracts.
         unconfirmed_jobs = set(self.blobs.list("publishing"))
         for entry in entries:
             retractions.update(_retractions_in([entry]))
-            if entry.number in retractions:
-                yield _retracted(entry, retractions[entry.number])
-            elif entry.job in unconfirmed_jobs:
-                outcome = {"outcome": "unconfirmed"}
-                yield entry.model_copy(update=outcome | {"stored": entry.stored | outcome})
-            else:
-                yield entry
+            yield _corrected(entry, retractions, unconfirmed_jobs)
 
-    def _all_retractions(self) -> dict[int, Stopped]:
-        """Only new entries are searched. Searching them all each time slows `trace` by 40% at 100,000."""
+    def corrector(self) -> Callable[[Entry], Entry]:
+        """It corrects an entry as `history` does."""
+        retractions, unconfirmed_jobs = self._retractions_after(0), set(self.blobs.list("publishing"))
+        return lambda entry: _corrected(entry, retractions, unconfirmed_jobs)
+
+    def _retractions_after(self, number: int) -> dict[int, Stopped]:
+        """No entry is searched twice. That would slow `trace` by 40% at 100,000 entries."""
+        if number + 1 not in self._searched:
+            self._searched = range(number + 1, number + 1)
         length = self.ledger.chain.length()
-        new_entries = self.ledger.mentioning(["retracts"], after=self._searched_up_to)
+        new_entries = self.ledger.mentioning(["retracts"], after=self._searched.stop - 1)
         self._retractions.update(_retractions_in(new_entries))
-        self._searched_up_to = length
+        self._searched = range(self._searched.start, length + 1)
         return dict(self._retractions)
 
-    def resolve_for_run(self, alias: str, run: list[str], remember: bool) -> str:
-        """The id that the alias named when this run first asked, even if that try left no ledger entry."""
+    def for_run(self, run: list[str], remember: bool, resolve: Callable[[Vantage], Resolved]) -> Resolved:
+        """Resolve aliases as this run first did, even if that try left no ledger entry."""
         name = f"runs/{digest.of_value(run)}.txt"
-        length = self.ledger.chain.length()
+        present = Vantage.present(self.ledger)
         text = self.blobs.get(name)
         if text is None:
-            artifact_id = self.resolve(alias, length)
-            if not remember or self.blobs.put_if_absent(name, str(length).encode()):
-                return artifact_id
+            resolved = resolve(present)
+            pin = f"{present.entries} {present.now.isoformat()}"
+            if not remember or self.blobs.put_if_absent(name, pin.encode()):
+                return resolved
             text = self.blobs.get(name) or b""
         # The file holds an entry's number and not an id, so it can only name what the ledger once did.
-        if not text.isdigit() or int(text) > self.ledger.chain.length():
+        first = _pinned(text)
+        if first is None or first.entries > self.ledger.chain.length():
             problem = f"{self.folder / name} does not name a ledger entry"
             raise IntegrityError(problem, "Delete it, or use another run id.")
-        return self.resolve(alias, int(text))
+        return resolve(first)
 
-    def resolve(self, reference: str, number: int | None = None) -> str:
-        """An artifact's id. An alias is taken as it stood after the entry `number`, or else as it is now."""
+    def _aliases_with(self, alias: str, vantage: Vantage) -> Aliases:
+        aliases = self.ledger.aliases(vantage.entries)
+        if alias not in aliases.targets:
+            self.check_exists()
+            raise ConfigError(
+                f"there is no {alias} in the store at {self.folder}",
+                f"It has {listed(sorted(aliases.targets)) or 'no names yet'}. "
+                "`scalebook promote` sets an alias.",
+            )
+        return aliases
+
+    def timeline(self, alias: str, vantage: Vantage | None = None) -> Timeline:
+        vantage = vantage or Vantage.present(self.ledger)
+        self._aliases_with(alias, vantage)
+        return Timeline(self.ledger, alias, vantage)
+
+    def resolve(self, reference: str, as_of: datetime | None = None, vantage: Vantage | None = None) -> str:
+        """An artifact's id. An alias gives the one in force at `as_of`, or else now."""
         if "@" in reference:
-            aliases = self.ledger.aliases(number)
-            if reference not in aliases.targets:
-                self.check_exists()
-                raise ConfigError(
-                    f"there is no {reference} in the store at {self.folder}",
-                    f"It has {listed(sorted(aliases.targets)) or 'no names yet'}. "
-                    "`scalebook promote` sets an alias.",
-                )
+            vantage = vantage or Vantage.present(self.ledger)
+            aliases = self._aliases_with(reference, vantage)
+            if as_of or reference in aliases.dated:
+                return Timeline(self.ledger, reference, vantage).artifact_at(as_of)
             self.ledger.check_trusted(aliases, reference)
             return aliases.targets[reference]
         if len(reference) == 64 and self.has(reference.lower()):
@@ -167,6 +199,16 @@ class Archive:
         return matches[0]
 
 
+def _pinned(text: bytes) -> Vantage | None:
+    """Before format 3, the file had no time."""
+    with suppress(ValueError, TypeError):
+        number, _, time = text.decode().partition(" ")
+        now = datetime.now(UTC)
+        if number.isdecimal():
+            return Vantage(int(number), min(datetime.fromisoformat(time), now) if time else now)
+    return None
+
+
 def _name_of(artifact_id: str) -> str:
     return f"artifacts/{artifact_id}.parquet"
 
@@ -175,6 +217,15 @@ def _retractions_in(entries: Iterable[Entry]) -> Iterator[tuple[int, Stopped]]:
     for entry in entries:
         if isinstance(entry.event, Stopped) and entry.event.retracts:
             yield entry.event.retracts, entry.event
+
+
+def _corrected(entry: Entry, retractions: Mapping[int, Stopped], unconfirmed_jobs: Collection[str]) -> Entry:
+    if entry.number in retractions:
+        return _retracted(entry, retractions[entry.number])
+    if entry.job in unconfirmed_jobs:
+        outcome = {"outcome": "unconfirmed"}
+        return entry.model_copy(update=outcome | {"stored": entry.stored | outcome})
+    return entry
 
 
 def _retracted(entry: Entry, failure: Stopped) -> Entry:
@@ -196,12 +247,28 @@ def is_reference(text: PathText) -> bool:
     return bool(has_the_form) and not os.path.isfile(text)
 
 
-def load(artifact: PathText, *, store: PathText | None = None) -> Artifact:
-    """Open and verify a file, or an id prefix or `name@alias` in the store (default: SCALEBOOK_STORE)."""
-    return load_from(Archive.given(store), artifact)
+def is_alias(artifact: object) -> TypeGuard[str]:
+    return isinstance(artifact, str) and "@" in artifact and is_reference(artifact)
 
 
-def load_from(archive: Archive | None, artifact: PathText) -> Artifact:
+def needs_alias(option: str) -> ConfigError:
+    return ConfigError(
+        f"{option} chooses among an alias's promotions, and the artifact is not named by an alias",
+        "Name it as name@alias, such as motor@production, or leave the option out.",
+    )
+
+
+def load(artifact: PathText, *, store: PathText | None = None, as_of: TimeLike | None = None) -> Artifact:
+    """Open and verify a file, or an id prefix or `name@alias` in the store (default: SCALEBOOK_STORE).
+
+    With `as_of`, an alias gives the artifact that was in force at that time.
+    """
+    if as_of is not None and not is_alias(artifact):
+        raise needs_alias("as_of")
+    return load_from(Archive.given(store), artifact, None if as_of is None else moment(as_of, "as_of"))
+
+
+def load_from(archive: Archive | None, artifact: PathText, as_of: datetime | None = None) -> Artifact:
     if not is_reference(artifact):
         where = locate(artifact)
         if not isinstance(where, Remote) and not where.suffix and not where.exists():
@@ -218,4 +285,4 @@ def load_from(archive: Archive | None, artifact: PathText) -> Artifact:
         return Artifact.read(where)
     if archive is None:
         raise ConfigError(f"{artifact} is not a file, and there is no store to look it up in", _NAME_IT)
-    return archive.load(archive.resolve(str(artifact)))
+    return archive.load(archive.resolve(str(artifact), as_of))

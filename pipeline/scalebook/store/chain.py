@@ -10,7 +10,7 @@ from scalebook.files import digest
 from scalebook.files.blobs import Blobs
 from scalebook.parallel.threads import in_order
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 StoredEntry = dict[str, Any]  # an entry as its file has it
 RESTORE = (
     "Restore the ledger from a backup, and find out who changed it. `scalebook verify` checks all of it."

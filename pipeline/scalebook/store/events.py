@@ -1,9 +1,19 @@
 """What a ledger entry can say. An event holds only what its job changed."""
 
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictInt
+
+
+def _as_time(text: str) -> str:
+    if datetime.fromisoformat(text).tzinfo is None:
+        raise ValueError("it has no time zone")
+    return text
+
+
+Time = Annotated[str, AfterValidator(_as_time)]
 
 
 class Record(BaseModel):
@@ -23,6 +33,27 @@ class InputFile(Record):
     version: str | None = None  # of a table in a lake, or of an object in a bucket that keeps versions
 
 
+class Measured(Record):
+    """What a job saw in an output's rows. Drift is of the files that it judged together."""
+
+    mean_prediction: float | None = None
+    psi: float | None = None  # the largest of any column
+    column: str | None = None  # the one that has it
+    mean_shift: float | None = None  # the largest of any numeric column, in training scales
+    severe: bool = False
+
+    @classmethod
+    def over(cls, files: Sequence[tuple[int, "Measured | None"]]) -> "Measured":
+        """Of several files, each with its rows. The drift is that of the file that has most."""
+        known = [measured for _, measured in files if measured]
+        worst = max(known, key=lambda measured: (measured.severe, measured.psi or 0), default=cls())
+        means = [(rows, measured.mean_prediction if measured else None) for rows, measured in files if rows]
+        total = sum(rows for rows, _ in means)
+        shares = [mean * (rows / total) for rows, mean in means if mean is not None]
+        is_known = total > 0 and len(shares) == len(means)
+        return worst.model_copy(update={"mean_prediction": sum(shares) if is_known else None})
+
+
 class OutputFile(Record):
     path: str
     sha256: str
@@ -36,6 +67,7 @@ class OutputFile(Record):
     artifact: str | None = None  # where it is not the job's own, as when an older partition is restored
     where: str | None = None  # what each row was tested by, once the keys had settled the rest
     version: str | None = None  # of a table in a lake, after the job's commit
+    measured: Measured | None = None
 
 
 class Removal(Record):
@@ -59,6 +91,12 @@ class Hold(Record):
     partition: str
     status: int
     reason: str
+
+
+class OpenHold(Hold):
+    input: str  # the address of something in the partition
+    lasts: bool = True  # False if the partition has no rows of its own, so that removing it is a remedy.
+    rows: StrictInt = 0  # that it holds back
 
 
 class Change(Record):
@@ -94,7 +132,9 @@ class Made(Published):
     """An artifact was fitted, imported or given coefficients."""
 
     event: Literal["made"] = "made"
-    config_folders: tuple[str, ...] = ()
+    config_folders: tuple[str, ...] = ()  # Formats 1 and 2 gave the one folder in two ways.
+    # For each address under [data], its place; or None if it starts from the config's folder.
+    source_places: tuple[str | None, ...] = ()
     parent: str | None = None
     metrics: dict[str, Any] = {}
     shared_keys: int | None = None
@@ -110,12 +150,29 @@ class Applied(Published):
     drifted: dict[str, str] = {}  # each partition with severe drift, and the reasons
     folder: str | None = None
     partitions: dict[str, int] = {}  # how many were written, skipped, removed and held
-    held: tuple[Hold, ...] = ()
+    held: tuple[Hold, ...] = ()  # the first few of this job's
+    # How the data set's open holds changed. A job that does not know what they were lists them all.
+    holds_opened: tuple[OpenHold, ...] = ()
+    holds_closed: tuple[str, ...] = ()
+    lists_all_holds: bool = False
 
 
 class Promoted(Published):
+    """By `promote` or by `rollback`."""
+
     event: Literal["promoted"] = "promoted"
     reference: str
+    effective: Time | None = None  # None if it is in force from the entry's own time
+    check: dict[str, Any] | None = None  # the evidence of --check
+    withdrawn: str | None = None  # the artifact that a rollback took out of force
+
+
+class Dismissed(Published):
+    """A hold was closed without its rows."""
+
+    event: Literal["dismissed"] = "dismissed"
+    folder: str
+    hold: Hold
 
 
 class Stopped(Record):
@@ -125,12 +182,14 @@ class Stopped(Record):
     error: str
     status: int | None = None
     drift: dict[str, Any] | None = None
+    check: dict[str, Any] | None = None
+    output: str | None = None  # the file, folder or table that it was to write
     # If it failed while publishing: the number of its first entry, and the paths there that it left alone.
     retracts: int | None = None
     unpublished: tuple[str, ...] = ()
 
 
-Event = Made | Applied | Promoted | Stopped
+Event = Made | Applied | Promoted | Dismissed | Stopped
 # An entry is never written as unconfirmed. A reader finds that out; see `Archive.history`.
 Outcome = Literal["done", "held", "refused", "failed", "interrupted", "unconfirmed"]
 
@@ -149,17 +208,11 @@ class Heading(Record):
     job: str | None = None  # a random token that identifies the job
 
 
-def _as_time(text: str) -> str:
-    if datetime.fromisoformat(text).tzinfo is None:
-        raise ValueError("it has no time zone")
-    return text
-
-
 class Entry(Heading):
     """An entry as it is read. In its file the event's fields stand beside the others."""
 
     number: int
-    time: Annotated[str, AfterValidator(_as_time)]
+    time: Time
     user: str
     host: str
     hash: str
@@ -167,3 +220,25 @@ class Entry(Heading):
     moved: dict[str, dict[str, str | None]] = {}
     event: Annotated[Event, Field(discriminator="event")]
     stored: dict[str, Any]  # the file's JSON
+
+    @property
+    def has_absolute_places(self) -> bool:
+        """Since format 3, places are recorded from the store. `Archive.place` gives either kind in full."""
+        return bool(self.stored["format_version"] < 3)
+
+
+_PLACES = ("path", "input", "folder", "output", "unpublished", "config_folders", "source_places")
+_LISTS_WITH_PLACES = ("inputs", "outputs", "removed", "holds_opened")
+
+
+def with_places(fields: dict[str, Any], convert: Callable[[str], str]) -> dict[str, Any]:
+    """An entry's JSON, with each place in it converted."""
+    converted = dict(fields)
+    for key, value in fields.items():
+        if key in _LISTS_WITH_PLACES:
+            converted[key] = [with_places(item, convert) for item in value]
+        elif key in _PLACES and isinstance(value, list):
+            converted[key] = [place and convert(place) for place in value]
+        elif key in _PLACES and value:
+            converted[key] = convert(value)
+    return converted

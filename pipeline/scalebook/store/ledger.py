@@ -11,12 +11,14 @@ from datetime import UTC, datetime
 from functools import cached_property
 from itertools import count
 
-from scalebook.errors import IntegrityError
+from scalebook.errors import ConfigError, IntegrityError
+from scalebook.files.anchor import Anchor
 from scalebook.files.blobs import Blobs
+from scalebook.files.locations import locate
 from scalebook.store import format1, packs
 from scalebook.store.aliases import Aliases
 from scalebook.store.chain import FORMAT_VERSION, RESTORE, Chain, StoredEntry, broken_link, hash_of
-from scalebook.store.events import Entry, Event, Heading
+from scalebook.store.events import Entry, Event, Heading, with_places
 from scalebook.store.signatures import Signer, Trust, file_bytes
 
 
@@ -30,12 +32,15 @@ def _user() -> str:
 class Ledger:
     def __init__(self, blobs: Blobs) -> None:
         self.chain = Chain(blobs)
+        # Places are recorded from here. A store that has moved without its data is told where it was.
+        self.home = locate(os.environ.get("SCALEBOOK_STORE_HOME") or blobs.root).resolve()
+        self.anchor = Anchor(self.home)
         self._packs = packs.Packs(self.chain)
         self._signer: Signer | None = None
         self._is_ready = False
 
     @cached_property
-    def _trust(self) -> Trust | None:
+    def trust(self) -> Trust | None:
         return Trust.of(())
 
     def head(self) -> str | None:
@@ -49,6 +54,9 @@ class Ledger:
         except (ValueError, LookupError, TypeError):
             problem = f"ledger entry {number} was not written by scalebook: {self.chain.place(number)}"
             raise IntegrityError(problem, RESTORE) from None
+
+    def entry(self, number: int) -> Entry:
+        return self._entry(number, self.chain.content(number))
 
     def entries(self) -> Iterator[Entry]:
         """All of them, oldest first, with every link and pack checked."""
@@ -77,29 +85,32 @@ class Ledger:
             later = entry
 
     def mentioning(
-        self, *wanted: Collection[str], prefix: str = "", after: int | None = None
+        self, *wanted: Collection[str], prefix: str = "", place: str = "", after: int | None = None
     ) -> Iterator[Entry]:
         """The entries whose JSON has a string from each collection, and a string that starts with `prefix`.
 
+        With `place`, they may also name that place or one within it. The caller must check that.
         They come newest first. With `after`, they come oldest first, from the entry after that number.
         """
         patterns = [[json.dumps(text).encode() for text in group] for group in wanted]
         if prefix:
             patterns.append([json.dumps(prefix).removesuffix('"').encode()])
+        if place:
+            patterns.append([json.dumps(self.anchor.ending(place))[1:-1].encode()])
         length = self.chain.length()
         numbers = range(length, 0, -1) if after is None else range(after + 1, length + 1)
         for number in self._packs.search(patterns, numbers):
-            yield self._entry(number, self.chain.content(number))
+            yield self.entry(number)
 
     def aliases(self, number: int | None = None) -> Aliases:
         """As they stood after that entry, or else as they stand now."""
         number = self.chain.length() if number is None else number
         head = self.chain.read(number) if number else None
-        return Aliases.after(head, self.chain, self._trust)
+        return Aliases.after(head, self.chain, self.trust)
 
     def check_trusted(self, aliases: Aliases, alias: str) -> None:
-        if self._trust:
-            aliases.check_trusted(alias, self.chain, self._trust)
+        if self.trust:
+            aliases.check_trusted(alias, self.chain, self.trust)
 
     def prepare(self) -> None:
         """Find out, before a job does any work, whether it will be able to add its entry."""
@@ -108,10 +119,28 @@ class Ledger:
             self.chain.blobs.check_conditions()
             self._is_ready = True
 
+    def check_may_promote(self) -> None:
+        """A promotion without a trusted signature would stop every job that uses its alias."""
+        signer = Signer.from_environment()
+        if signer is None and "SCALEBOOK_SIGNING_KEY" in os.environ:
+            problem = "SCALEBOOK_SIGNING_KEY is empty, so this would not be signed"
+        elif signer is None and self.trust:
+            problem = "SCALEBOOK_TRUST is set and SCALEBOOK_SIGNING_KEY is not, so this would not be signed"
+        elif signer and self.trust and signer.fingerprint not in self.trust.keys:
+            problem = f"the signing key {signer.fingerprint[:12]} is not among those of SCALEBOOK_TRUST"
+        else:
+            return
+        raise ConfigError(
+            f"{problem}, and jobs that check signatures would refuse the alias",
+            "Nothing was changed. Set SCALEBOOK_SIGNING_KEY to a trusted private key. For a store without "
+            "signatures, unset both variables.",
+        )
+
     def append(self, heading: Heading, event: Event, moves: Mapping[str, str] | None = None) -> StoredEntry:
         """Add an event, and point the aliases in `moves` at artifacts. The loser of a race retries."""
         self.prepare()
         fields = {**heading.as_json(), "event": event.event, "outputs": [], **event.as_json()}
+        fields = with_places(fields, self.anchor.recorded)
         for attempt in count():
             number = self.chain.length() + 1
             head = self.chain.before(number)
@@ -123,7 +152,9 @@ class Ledger:
                 "user": _user(),
                 "host": socket.gethostname(),
                 **fields,
-                **Aliases.after(head, self.chain, self._trust).entry_fields(moves or {}, number),
+                **Aliases.after(head, self.chain, self.trust).entry_fields(
+                    moves or {}, number, "effective" in fields
+                ),
             }
             if self._signer:
                 entry = self._signer.signed(entry)

@@ -4,6 +4,7 @@ A pack is a compressed copy of a run of entries. It only says which entries are 
 deleted at any time.
 """
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 
@@ -15,6 +16,7 @@ from scalebook.store.chain import Chain
 
 SIZE = 250  # entries
 _SEPARATOR = b"\0"  # This byte never occurs in JSON.
+_FEW, _DIGEST = 8, re.compile(rb'"[0-9a-f]{64}"')
 
 
 class Packs:
@@ -76,7 +78,13 @@ class Packs:
 
 
 def _matches(text: bytes, wanted: Sequence[Collection[bytes]]) -> bool:
-    return all(any(pattern in text for pattern in patterns) for patterns in wanted)
+    return all(_has_any(text, patterns) for patterns in wanted)
+
+
+def _has_any(text: bytes, patterns: Collection[bytes]) -> bool:
+    if len(patterns) > _FEW:  # These are digests. One pass finds them all, where each would take its own.
+        return not set(patterns).isdisjoint(_DIGEST.findall(text))
+    return any(pattern in text for pattern in patterns)
 
 
 def _name(run: range) -> str:

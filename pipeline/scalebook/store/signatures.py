@@ -58,7 +58,7 @@ class Signer:
                 "Check the path. To make a key: openssl genpkey -algorithm ed25519 -out signing.pem",
             )
         self._key = key
-        self._fingerprint = _fingerprint(key.public_key())
+        self.fingerprint = _fingerprint(key.public_key())
 
     @classmethod
     def from_environment(cls) -> "Signer | None":
@@ -66,7 +66,7 @@ class Signer:
         return cls(given) if given else None
 
     def signed(self, entry: StoredEntry) -> StoredEntry:
-        named = {"signer": self._fingerprint, **entry}
+        named = {"signer": self.fingerprint, **entry}
         return {"signature": base64.b64encode(self._key.sign(_message(named))).decode(), **named}
 
 
