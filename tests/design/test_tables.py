@@ -72,7 +72,7 @@ def test_a_float32_cell_is_at_the_edge_of_a_band_within_a_pair():
 
 
 def test_scores_have_each_cell():
-    rows = claims(2000, 1)
+    rows = claims(5000, 1)
     by_level = with_tables().evaluate(rows)["by_level"]
     (cell,) = (totals for totals in by_level if totals["level"] == "[20,47.5):north")
     within = rows.filter(pl.col("age").is_between(20, 47.5), region="north")

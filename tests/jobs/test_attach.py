@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 
 import scalebook as sb
 from portfolios import claims
-from support import fit, motor_job, original, policies, write
+from support import fit, ledger, motor_job, original, policies, write
 
 GOOD = "age,1\nmileage,2\nregion=north,3\nregion=south,4\n"
 
@@ -274,3 +274,54 @@ def test_terms_without_a_link_take_that_of_the_family():
     artifact = fit(rows := claims(), **COUNTS)
     again = artifact.with_coefficients(dict(artifact.coefficients().select("term", "standardized").rows()))
     assert again.predict(rows).equals(artifact.predict(rows))
+
+
+FAMILIES = [
+    ("gaussian", "cost", None),
+    ("gamma", "cost", None),
+    ("poisson", "claims", "years"),
+    ("binomial", "lapsed", None),
+]
+
+
+@pytest.mark.parametrize(("family", "target", "exposure"), FAMILIES)
+@pytest.mark.parametrize("method", ["standard", "minmax"])
+def test_a_models_own_original_column_is_refused(cli, family, target, exposure, method):
+    rows = claims(3000).with_columns(x=pl.col("mileage").fill_null(8000).log() - 8)
+    columns = {"numeric": ["x"], "categorical": ["region"], "target": target, "exposure": exposure}
+    model = fit(rows, model={"family": family, "penalty": 0}, method=method, **columns)
+    model.save("m.parquet")
+    right, wrong = (dict(model.coefficients()["term", form].rows()) for form in ("standardized", "original"))
+    write("c.csv", pl.DataFrame({"term": list(wrong), "estimate": list(wrong.values())}))
+    for data in (None, rows):
+        assert model.with_coefficients(right, data=data).predict(rows).equals(model.predict(rows))
+        with pytest.raises(sb.DataError, match=r"original units|do not fit"):
+            model.with_coefficients(wrong, data=data)
+    assert "original units" in cli("attach", "m.parquet", "c.csv", "-o", "a.parquet", status=3).err
+    cli("attach", "m.parquet", "c.csv", "--accept", "--store", "store")
+    assert ledger()[-1]["accepted"]
+
+
+def test_the_training_rows_tell_the_two_readings_apart_where_a_constant_does_worse_than_both(cli):
+    random = np.random.default_rng(0)
+    x = random.normal(0, 0.5, 500)
+    source = write("d.csv", pl.DataFrame({"x": x, "y": random.gamma(20, np.exp(0.2 + 0.8 * x) / 20)}))
+    columns, model = {"numeric": ["x"], "target": "y"}, {"family": "gamma", "penalty": 0}
+    cli("run", motor_job(source, split={"method": "none"}, columns=columns, model=model))
+    fitted = sb.load("out/artifact.parquet")
+    for form, status in (("original", 3), ("standardized", 0)):
+        write("c.csv", fitted.coefficients().select("term", estimate=pl.col(form) * 0.98))
+        ran = cli("attach", "out/artifact.parquet", "c.csv", "-o", "a.parquet", status=status)
+        assert ("look like ones in original units" in ran.err) == bool(status)
+    assert sb.load("a.parquet").model.highest_rate == pytest.approx(fitted.model.highest_rate, rel=0.05)
+
+
+def test_an_estimator_that_was_fitted_on_raw_columns_is_refused():
+    rows, names = policies(), ["age", "mileage"]
+    scaler = fit(rows, numeric=names, target="cost")
+    with pytest.raises(sb.DataError, match="look like ones in original units"):
+        scaler.with_coefficients(linear_model.Ridge().fit(rows[names].to_pandas(), rows["cost"]))
+    for alpha in (0.01, 10, 1000):
+        lasso = linear_model.Lasso(alpha).fit(scaler.transform(rows)[names].to_pandas(), rows["cost"])
+        assert scaler.with_coefficients(lasso).model.scores is None
+        assert not scaler.with_coefficients(lasso, data=rows).model.scores["accepted"]

@@ -210,3 +210,31 @@ def test_scores_on_the_training_source_say_so(cli):
     assert ran.json["trained_on"] == [copy]
     assert f"was trained on {sb.load('motor.parquet').manifest.rows.train} rows" in ran.err
     assert "trained" not in cli("evaluate", "motor.parquet", write("new.parquet", policies(seed=1))).err
+
+
+@pytest.mark.parametrize("power", [1.5, 2])
+def test_a_model_of_the_rate_is_scored_by_the_rate_weighted_by_the_exposure(power):
+    from sklearn.metrics import mean_tweedie_deviance
+
+    rows = claims(500)
+    model = {"family": "gamma"} if power == 2 else {"family": "tweedie", "power": power}
+    columns = {"numeric": ["debt"], "target": "cost", "exposure": "years", "weight": "w"}
+    fitted = fit(rows, model=model | {"penalty": 0.1}, **columns)
+    attached = fitted.with_coefficients({"const": 6.5, "debt": 0.2}, accept=True)
+    scores, weights = attached.evaluate(rows), rows["w"] * rows["years"]
+    observed, predicted = (attached.predict(rows)[name] / rows["years"] for name in ("cost", "prediction"))
+    constant = np.full(500, np.average(observed, weights=weights))
+    for key, rates in (("deviance", predicted), ("null_deviance", constant)):
+        expected = mean_tweedie_deviance(observed, rates, sample_weight=weights, power=power)
+        assert scores[key] == pytest.approx(expected, rel=1e-10)
+
+
+def test_a_binomial_model_has_both_ginis_by_name(cli):
+    rows = pl.DataFrame({"x": range(8), "y": [0, 0, 1, 0, 0, 1, 1, 1]})
+    fit(rows, target="y", model={"family": "binomial", "penalty": 0.1}).save("a.parquet")
+    scores = cli("evaluate", "a.parquet", write("d.csv", rows), "--json").json
+    assert [scores[key] for key in ("auc", "gini", "normalized_gini")] == pytest.approx([0.875, 0.375, 0.75])
+    cli("report", "a.parquet", "-o", "r.html")
+    for text in (cli("evaluate", "a.parquet", "d.csv").out, Path("r.html").read_text("utf-8")):
+        assert "Gini (Lorenz)" in text
+        assert "Gini (2 AUC - 1)" in text

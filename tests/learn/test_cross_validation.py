@@ -152,6 +152,17 @@ def test_a_best_penalty_at_the_end_of_the_grid_is_said(cli, grid, end):
     assert ("is the smallest of the grid" in ran.err) == bool(end)
 
 
+def test_under_a_time_split_a_keys_rows_stay_in_one_fold():
+    data = policies(600).with_columns(t=pl.col("id"), id=pl.col("id") % 100)
+    data = data.with_columns(fold=pl.Series([key_words(key)[1] % 3 for key in data["id"]]))
+    options = {"numeric": ["age"], "target": "cost"}
+    options["split"] = {"method": "time", "column": "t", "validation_from": 500, "key": "id"}
+    by_key, by_column = (
+        fit(data, model={"folds": folds, "grid": [1]}, **options).model.cv for folds in (3, "fold")
+    )
+    assert (by_key.scheme, by_key.mse) == ("key", pytest.approx(by_column.mse))
+
+
 def test_time_blocks_are_found_in_bounded_memory(monkeypatch):
     data = policies(2000).with_columns(t=np.random.default_rng(0).random(2000) * 1000)
     options = {"numeric": ["age"], "target": "cost", "model": {"folds": 3, "grid": [1]}}

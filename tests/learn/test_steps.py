@@ -81,6 +81,30 @@ def test_tied_bands_keep_the_values_apart():
     assert scaled(artifact, x=[0, 5]).to_dict(as_series=False) == {"x=[5,inf)": [0, 1]}
 
 
+def edges_of(values, bands):
+    return fit({"x": values}, features={"x": {"bands": bands}}).design.factors[0].code.edges
+
+
+@pytest.mark.parametrize("counts", [(7, 7, 6), (6, 7, 7), (18, 1, 1), (1, 18, 1), (1, 1, 18)])
+def test_three_values_make_three_bands(counts):
+    assert np.digitize([0, 1, 2], edges_of(np.repeat([0, 1, 2], counts), 3)).tolist() == [0, 1, 2]
+
+
+@settings(max_examples=15)
+@given(st.lists(st.integers(1, 40), min_size=2, max_size=12), st.integers(2, 9))
+def test_ties_cost_no_band_that_the_values_allow(counts, bands):
+    values = np.repeat(np.arange(len(counts)) ** 2 / 10, counts)
+    edges = edges_of(values, bands)
+    assert len(set(np.digitize(values, edges))) == len(edges) + 1 == min(bands, len(counts))
+
+
+def test_edges_have_no_rounding_error():
+    assert edges_of(range(1, 92), 10) == tuple(range(10, 91, 9))
+    assert edges_of(range(1, 101), 10) == (10.9, 20.8, 30.7, 40.6, 50.5, 60.4, 70.3, 80.2, 90.1)
+    values = np.sort(np.random.default_rng(0).normal(size=101))
+    assert edges_of(values, 100) == tuple(values[1:100])
+
+
 def test_a_cubic_spline_is_linear_beyond_its_knots_for_any_batch():
     artifact = fit({"x": list(range(11))}, features={"x": {"spline": "cubic", "knots": [0, 3, 6, 10]}})
     far = scaled(artifact, x=[10, 15, 20]).to_numpy()

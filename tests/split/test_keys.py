@@ -1,9 +1,11 @@
 """A key is on one side of the split, however each file spells it."""
 
+import string
 import unicodedata
 from datetime import datetime, timedelta
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -93,3 +95,58 @@ def test_keys_that_validation_shares_with_training_are_counted(cli, apart):
     assert ran.json["shared_keys"] == 10
     for text in (ran.err, Path("out/report.html").read_text("utf-8")):
         assert "10 validation rows" in text
+
+
+@pytest.mark.parametrize("spelling", ["P{}", "Pol{}"])
+@pytest.mark.parametrize("in_one_file", [True, False])
+def test_keys_that_differ_only_in_case(spelling, in_one_file):
+    keys = [spelling.format(number) for number in range(6000)]
+    halves = [
+        pl.DataFrame({"k": half, "x": range(6000)}) for half in (keys, list(map(str.lower, keys[::-1])))
+    ]
+    source = (
+        [write("a.csv", pl.concat(halves))]
+        if in_one_file
+        else [write("a.csv", halves[0]), write("b.parquet", halves[1])]
+    )
+    with pytest.raises(sb.DataError, match="both sides of the split"):
+        fit(source, split=BY_KEY)
+    assert fit(source, split=BY_KEY | {"key_spelling": "as-written"}).manifest.rows.validation
+
+
+def test_ids_whose_case_is_part_of_them():
+    letters = np.array(list(string.ascii_letters + string.digits))
+    keys = list(map("".join, np.random.default_rng(0).choice(letters, (20_000, 5))))
+    assert len(set(map(str.lower, keys))) < len(set(keys))
+    assert fit({"k": keys, "x": range(len(keys))}, split=BY_KEY).manifest.rows.validation
+
+
+MOTOR = {"numeric": ["age", "mileage"], "categorical": ["region"], "split": {"method": "random"}}
+
+
+@pytest.mark.parametrize(
+    "copy",
+    [
+        lambda rows: rows,
+        lambda rows: rows.reverse().select(reversed(rows.columns)).cast({"mileage": pl.Float32}),
+        lambda rows: rows[100:],
+    ],
+)
+@pytest.mark.usefixtures("small_tasks")
+def test_one_table_in_two_formats(copy):
+    write("d/p.csv", policies(900))
+    write("d/p.parquet", copy(policies(900)))
+    with pytest.raises(sb.DataError, match=r"p\.parquet repeats the rows of .*p\.csv"):
+        fit("d", **MOTOR)
+    with pytest.raises(sb.DataError, match="repeats the rows"):
+        fit("d/p.csv", reading={"validation": "d/p.parquet"}, **MOTOR | {"split": {"method": "none"}})
+
+
+@pytest.mark.parametrize("columns", [{}, {"numeric": ["age"]}, {"numeric": []}])
+def test_files_that_share_rows_by_chance(columns):
+    files = [
+        write(f"{seed}.parquet", policies(rows, seed)) for seed, rows in enumerate([20, 40, 40, 90, 3000])
+    ]
+    assert fit(files, **MOTOR | columns).manifest.rows.validation
+    with pytest.raises(sb.DataError, match="repeats the rows"):
+        fit([*files, write("again.csv", policies(3000, 4))], **MOTOR | columns)

@@ -9,7 +9,7 @@ import polars as pl
 from scalebook.apply.intake import Preparation
 from scalebook.apply.inverse import Inverse, losses
 from scalebook.apply.operations import PREDICTION, Evaluate, Explain, Measure, Predict, Transform
-from scalebook.artifact import attaching, file, format1, identity, schemas, storing
+from scalebook.artifact import attaching, file, format1, identity, schemas, storing, units
 from scalebook.artifact.baseline import baseline_of
 from scalebook.artifact.coefficients import coefficient_table
 from scalebook.artifact.conversion import with_equation
@@ -224,8 +224,9 @@ class Artifact:
     ) -> "Artifact":
         """A new artifact with an equation that was fitted elsewhere on this one's scaled output.
 
-        `coefficients` maps terms to estimates, or is a fitted linear model, whose link is found. With `data`,
-        a frame of raw rows, coefficients that do clearly worse than a constant are refused.
+        `coefficients` maps terms to estimates, or is a fitted linear model, whose link is found.
+        Coefficients that look like ones in original units are refused. With `data`, a frame of raw rows, so
+        are those that do clearly worse than a constant.
         """
         estimator = None
         if not hasattr(coefficients, "keys"):
@@ -240,15 +241,20 @@ class Artifact:
         intercept, slopes = attaching.intercept_and_slopes(self._design, coefficients, absent_as_zero)
         manifest = self._manifest.model_copy(update={"parent": self.id})
         child = Artifact.sealed(*with_equation(self._table, manifest, intercept, slopes, **facts))
-        if data is None:
-            return child
-        return child.checked(child.evaluate(data, accept=accept), "the frame", accept)
+        if data is not None:
+            return child.checked(child.evaluate(data, accept=accept), "the frame", accept)
+        objection = units.objection_without_rows(child.design, self._design, manifest, self.config)
+        if objection and not accept:
+            raise objection
+        return child
 
     def checked(
         self, scores: dict[str, Any], rows: str, accept: bool, is_training: bool = False
     ) -> "Artifact":
         """A copy of this attached model that records its scores. Bad scores are refused unless accepted."""
-        objection = attaching.objection(scores, rows, is_training)
+        objection = attaching.objection(scores, rows, is_training) or units.objection_by_scores(
+            scores, rows, is_training
+        )
         if objection and not accept:
             raise objection
         scored_on = "the training rows" if is_training else "other rows"

@@ -23,7 +23,11 @@ _LARGEST_OFFSET = 20.0
 def baseline_of(design: Design, manifest: Manifest) -> Baseline:
     equation = design.equation
     stored = manifest.training.distributions if manifest.training else ()
-    trained = {distribution.column: _trained(distribution) for distribution in stored}
+    real_values = tuple(manifest.settings.get("data", {}).get("real_values", ()))
+    trained = {
+        distribution.column: replace(_trained(distribution), real_values=real_values)
+        for distribution in stored
+    }
     extra = None
     if equation and equation.extra_column:
         extra = trained.get(equation.extra_column) or _untrained_offset(equation.extra_column, equation.link)

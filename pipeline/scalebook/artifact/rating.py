@@ -15,6 +15,7 @@ from scalebook.design.evaluate import Values
 from scalebook.design.levels import MISSING_LEVEL
 from scalebook.errors import ConfigError
 from scalebook.phrases import natural_order
+from scalebook.scoring.small_groups import disclosed_levels
 
 BASE_RATE, PER_UNIT = "(Base rate)", "per unit"
 _COLUMNS = {
@@ -100,7 +101,8 @@ def _value_if_missing(design: Design, feature: Feature) -> float | None:
 
 def rating_table(design: Design, manifest: Manifest) -> pl.DataFrame:
     scores = manifest.model.scores if manifest.model and manifest.model.scored_on != "other rows" else None
-    totals = {(level["factor"], level["level"]): level for level in scores["by_level"]} if scores else {}
+    by_level = disclosed_levels(design, scores["by_level"]) if scores else []
+    totals = {(level["factor"], level["level"]): level for level in by_level}
     totals[BASE_RATE, None] = scores or {}
     rows = []
     for rate in rates(design, manifest):

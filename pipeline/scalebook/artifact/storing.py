@@ -78,9 +78,21 @@ def design_of(table: pl.DataFrame, manifest: Manifest) -> Design:
             model.weighs_by_exposure,
             model.highest_rate,
             adds_each_dummy=manifest.training is not None and manifest.training.rules == 1,
+            is_unchecked=model.origin == "attached" and not model.scores,
         )
     reading = Reading().overridden(**parts.pop("reading"))
-    return Design(features=tuple(features), reading=reading, equation=equation, **parts)
+    counts = {
+        category.column: dict(zip(category.levels, category.counts, strict=True))
+        for category in manifest.categories
+    }
+    if model and model.scores and model.scored_on == "the training rows":
+        # A band whose totals were withheld is not listed, and stays withheld.
+        listed = {(totals["factor"], totals["level"]): totals["rows"] for totals in model.scores["by_level"]}
+        for factor in manifest.design.factors:
+            counts.setdefault(
+                factor.name, {level: listed.get((factor.name, level), 0) for level in factor.levels}
+            )
+    return Design(features=tuple(features), reading=reading, equation=equation, training_rows=counts, **parts)
 
 
 def config_of(manifest: Manifest) -> Config:

@@ -1,6 +1,5 @@
 """How an artifact is printed for people."""
 
-import json
 import sys
 from collections.abc import Iterator, Mapping
 
@@ -14,6 +13,7 @@ from scalebook.cli.layout import formatted, pairs, table
 from scalebook.phrases import counted, figure
 from scalebook.reports import facts
 from scalebook.results import ArtifactResult, ExportResult, InitResult, Json, ReportResult, RunResult
+from scalebook.scoring.ranking import ranking_titles
 from scalebook.store.archive import is_reference, load
 
 MOST_SOURCES = 5
@@ -59,12 +59,18 @@ def _steps(artifact: Artifact, longest: int | None = None) -> None:
 def _metrics(artifact: Artifact, metrics: Mapping[str, Json]) -> None:
     target = artifact.config.columns.target or ""
     if artifact.model.link != "identity":
-        keys = ("deviance", "null_deviance", "observed", "fitted", "gini", "auc")
+        titles = {
+            "deviance": "deviance",
+            "null_deviance": "of a constant",
+            "observed": "observed",
+            "fitted": "fitted",
+        }
+        keys = titles | ranking_titles(artifact.model.family)
         rows = [
             [name, f"{scores['rows']:,}", *(figure(scores.get(key), 5) for key in keys)]
             for name, scores in metrics.items()
         ]
-        table([target, "rows", "deviance", "of a constant", "observed", "fitted", "Gini", "AUC"], rows)
+        table([target, "rows", *keys.values()], rows)
         return
     rows = [
         [
@@ -81,11 +87,10 @@ def _metrics(artifact: Artifact, metrics: Mapping[str, Json]) -> None:
 
 
 def _artifact_in(data: RunResult) -> Artifact:
-    """Rebuild the new artifact from the job's result, which holds its manifest and its constants."""
-    footer_keys = (*Manifest.model_fields, "id", "checksum")
-    footer = {key: value for key, value in data.items() if key in footer_keys}
+    """Rebuild the new artifact from the job's result. That lacks pooled names, so the id may differ."""
+    footer = {key: value for key, value in data.items() if key in Manifest.model_fields}
     columns = pl.DataFrame(data["constants"], infer_schema_length=None).to_dict()
-    return Artifact(table_of(columns), json.dumps(footer))
+    return Artifact.sealed(table_of(columns), Manifest.model_validate(footer))
 
 
 def show(data: ArtifactResult, artifact: str, store: str | None) -> None:
@@ -103,7 +108,7 @@ def show(data: ArtifactResult, artifact: str, store: str | None) -> None:
 def new_artifact(data: RunResult) -> None:
     artifact = _artifact_in(data)
     model = artifact.manifest.model
-    pairs([("Artifact", f"{artifact.config.name} {artifact.id[:12]}"), *facts.overview(artifact)[1:]])
+    pairs([("Artifact", f"{artifact.config.name} {data['id'][:12]}"), *facts.overview(artifact)[1:]])
     if model:
         _coefficients(artifact, MOST_FEATURES)
     else:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from scalebook.cli.layout import formatted, pairs, table
-from scalebook.phrases import figure
+from scalebook.phrases import counted, figure
 from scalebook.results import EvaluateResult, Json
+from scalebook.scoring.ranking import ranking_titles
 
 
 def _level_table(header: list[str], rows: list[list[str]]) -> None:
@@ -31,9 +32,14 @@ def evaluation(data: EvaluateResult) -> None:
         ("Observed", figure(data["observed"])),
         ("Fitted", figure(data["fitted"])),
     ]
-    for label, score in (("Gini", data.get("gini")), ("AUC", data.get("auc"))):
-        if score is not None:
-            lines.append((label, f"{score:.4f}"))
+    scores: Json = dict(data)
+    for key, title in ranking_titles(data["family"]).items():
+        if scores.get(key) is not None:
+            lines.append((title, f"{scores[key]:.4f}"))
+    if withheld := scores.get("withheld_levels"):
+        lines.append(
+            ("Withheld", f"the totals of {counted(withheld, 'level')}, to keep small groups private")
+        )
     pairs(lines)
     header = ["rows", "exposure", "observed", "fitted", "ratio"]
     table(["decile", *header], [[str(decile["decile"]), *_totals(decile)] for decile in data["by_decile"]])

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 
@@ -106,6 +106,7 @@ class Equation:
     weighs_by_exposure: bool = False  # Its deviance is that of the rate, weighted by the exposure.
     highest_rate: float | None = None  # in the training rows, without the offset or the exposure
     adds_each_dummy: bool = False  # as artifacts of the first rules do, which keep their last bits so
+    is_unchecked: bool = False  # It was attached, and no rows have been scored with it.
 
     @property
     def family(self) -> Family:
@@ -153,6 +154,8 @@ class Design:
     response: Response | None = None
     equation: Equation | None = None
     derived: tuple[Derived, ...] = ()
+    # By factor and level, as far as the artifact knows them. They decide which totals are disclosed.
+    training_rows: dict[str, dict[str, int]] = field(default_factory=dict)
 
     @cached_property
     def derived_by_name(self) -> dict[str, Derived]:
@@ -221,6 +224,12 @@ class Design:
         center, scale = self.response_constants
         intercept = nodes.Constant(center + scale * self.model.intercept)
         return {INTERCEPT: intercept} | {name: self.effect_of(own) for name, own in positions.items()}
+
+    @cached_property
+    def in_original_units(self) -> "Design":
+        """The design that takes the same coefficients to be those of the unscaled features and target."""
+        features = tuple(replace(feature, center=0.0, scale=1.0) for feature in self.features)
+        return replace(self, features=features, response=None)
 
     def _with_intercept(self, parts: list[_WeightedPart]) -> nodes.Number:
         linear = _sum([(1.0, nodes.Constant(self.model.intercept + 0.0)), *parts])  # No negative zero.

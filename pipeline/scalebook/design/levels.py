@@ -1,10 +1,11 @@
 """How a cell becomes a level. Batches, records and fits all come through here."""
 
+import hashlib
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -28,6 +29,7 @@ _NUMBER = re.compile(rf"{WHOLE.pattern}((\.[0-9]+)?([eE][+-][0-9]{{1,3}})?|\.[0-
 _DATE = re.compile(r"([0-9]{4}-[0-9]{2}-[0-9]{2})([T ]00:00:00(\.0+)?)?")
 _MIDNIGHTS = ("", " 00:00:00", " 00:00:00.000000", "T00:00:00", "T00:00:00.000", "T00:00:00.000000")
 _MICROSECONDS_A_DAY = 86_400e6
+_TEXTS_TO_A_MATCH = 128  # One in so many of all texts has the mark of a pooled name.
 
 
 def level_text(text: str, is_float: bool = False) -> str | None:
@@ -169,6 +171,11 @@ def _dates(batch: Batch, name: str) -> pl.Series:
     return pl.Series(days, nan_to_null=True).cast(pl.Int32).cast(pl.Date)
 
 
+def _mark(text: str, names: int) -> int:
+    digest = hashlib.sha256(text.encode(errors="surrogatepass")).digest()
+    return int.from_bytes(digest[:8]) % (_TEXTS_TO_A_MATCH * names)
+
+
 @dataclass(frozen=True)
 class LevelInput:
     """A categorical column. A policy is the code of the level that such a cell takes, or "error"."""
@@ -179,6 +186,28 @@ class LevelInput:
     unseen: int | Literal["error"]
     similar: Literal["error", "merge", "keep"] = "error"
     aliases: tuple[tuple[str, int], ...] = ()  # other texts of training rows: merged spellings, pooled levels
+    # Where a new level is priced as the pooled ones are, their names are not kept. These short hashes stand
+    # in for them, so that new levels can still be counted. They never change a price.
+    pooled_marks: tuple[int, ...] = ()
+
+    @property
+    def pooled_names(self) -> set[str]:
+        return {text for text, code in self.aliases if self.levels[code] == OTHER_LEVEL}
+
+    def without_needless_names(self) -> "LevelInput":
+        """A pooled name is needed only if an unknown text of that spelling would get another price."""
+        pooled = self.pooled_names
+        if not pooled or self.unseen != self.levels.index(OTHER_LEVEL):
+            return self
+        bare = replace(self, aliases=tuple(alias for alias in self.aliases if alias[0] not in pooled))
+        needless = {text for text in pooled if bare.code_of(text) == bare.code_of(text, True) == UNSEEN}
+        kept = replace(self, aliases=tuple(alias for alias in self.aliases if alias[0] not in needless))
+        texts = self.numeric_spellings.keys() - kept.numeric_spellings.keys()
+        return replace(kept, pooled_marks=tuple(sorted(_mark(text, len(texts)) for text in texts)))
+
+    @cached_property
+    def _marks(self) -> frozenset[int]:
+        return frozenset(self.pooled_marks)
 
     @cached_property
     def spellings(self) -> dict[str, int]:
@@ -211,7 +240,10 @@ class LevelInput:
             return known[text]
         if is_number and without_trailing_zeros(text) in known:
             return known[without_trailing_zeros(text)]
-        return self.lookalikes.get(lookalike_form(text), UNSEEN)
+        code = self.lookalikes.get(lookalike_form(text), UNSEEN)
+        if code == UNSEEN and self._marks and _mark(text, len(self.pooled_marks)) in self._marks:
+            return self.levels.index(OTHER_LEVEL)
+        return code
 
     def resolved(self, code: int) -> int | None:
         """The level that a cell takes, or MISSING if it stays so, or None if it is refused."""

@@ -3,6 +3,7 @@
 import os
 from typing import Annotated, Unpack
 
+from scalebook.artifact.units import objection_without_rows
 from scalebook.design.families import Link
 from scalebook.files.locations import locate
 from scalebook.options import AttachOptions, Flag, JobInput, PathText, argument, verb
@@ -35,7 +36,7 @@ def attach(
     """Make a new artifact from a table of terms and estimates, fitted on this one's scaled output.
 
     They are scored on `data`, or else on the recorded training rows, and refused if a constant does clearly
-    better.
+    better, or if they look like coefficients in original units.
     """
     with Job.of("attach", options) as job:
         parent, accept = job.load(artifact), options.get("accept", False)
@@ -43,7 +44,10 @@ def attach(
         check_destination(job, target, [*artifact_files(artifact), *files_among([coefficients, data])])
         job.begin(Flow(data_sets_among([coefficients]), {target: {}} if target else {}))
         estimates = estimates_in(job, parent, os.fspath(coefficients), job.reading())
-        child = parent.with_coefficients(estimates, absent_as_zero=absent_as_zero, link=link, offset=offset)
+        # They are judged below, by rows if there are any.
+        child = parent.with_coefficients(
+            estimates, absent_as_zero=absent_as_zero, link=link, offset=offset, accept=True
+        )
         if data is None:
             child = checked_on_training_rows(job, child, parent, artifact, accept)
         else:
@@ -53,9 +57,17 @@ def attach(
             child = child.checked(scores, source.label, accept)
             job.inputs = table + [input_file(part, part.digest(), "data") for part in source.sound_parts()]
         accepted = []
-        if child.model.scores and child.model.scores["accepted"]:
+        scores = child.model.scores or {}
+        doubt = (
+            None
+            if scores
+            else objection_without_rows(child.design, parent.design, child.manifest, child.config)
+        )
+        if doubt and not accept:
+            raise doubt
+        if doubt or scores.get("accepted"):
             digests = tuple(sorted(str(file.sha256) for file in job.inputs))
-            objection = "clearly worse than a constant"
+            objection = "clearly worse than a constant, or in original units"
             accepted.append(Acceptance(batch=os.fspath(coefficients), inputs=digests, objection=objection))
         if job.archive:
             job.archive.add(parent)

@@ -52,8 +52,9 @@ class ReadingNotes:
 
     @classmethod
     def empty(cls, config: Config) -> "ReadingNotes":
-        columns = len(monitored_columns(config))
-        sample = Sample.of(np.empty((columns, 0)), np.empty(0, np.int64), sample_size(columns))
+        monitored = len(monitored_columns(config))
+        no_rows = np.empty((monitored + (config.columns.target is not None), 0))
+        sample = Sample.of(no_rows, np.empty(0, np.int64), sample_size(monitored))
         return cls(np.zeros(len(SIDES), np.int64), sample, (), (), TimeSpan())
 
     @staticmethod
@@ -100,12 +101,12 @@ class BlockReader:
         return [run for block in blocks for run in block.runs()] if self.config.model else blocks
 
     def block_of(self, sample: Sample) -> TrainingBlock:
-        """The features' inputs in the rows of a sample that has levels."""
+        """The rows of a sample that has levels."""
         codes = np.arange(len(sample.ranks))
         by_column = zip(self.config.columns.categorical, sample.levels, strict=False)
         levels = {name: Coded([], codes).renamed(texts.tolist()) for name, texts in by_column}
         gaps = np.isnan(sample.values.sum(axis=1))
-        return TrainingBlock(0, monitored_columns(self.config), sample.values, gaps, levels, None, 0)
+        return TrainingBlock(0, self.columns, sample.values, gaps, levels, None, 0)
 
     def read(
         self, task: Task, sample_bound: int = NO_BOUND, sample_salt: str | None = None
@@ -146,15 +147,14 @@ class BlockReader:
             )
             for fold, rows in _rows_by_fold(parts).items()
         ]
-        monitored = matrix[: len(monitored_columns(self.config))]
-        size = sample_size(len(monitored))
+        size = sample_size(len(monitored_columns(self.config)))
         if sample_salt is None:
-            sample = Sample.of(monitored, row_numbers, size, sample_bound)
+            sample = Sample.of(matrix, row_numbers, size, sample_bound)
         else:
             # A model's predictions are checked on this sample, which needs the levels too.
             levels_too = list(coded.values()) if self.config.model else []
             numbers = _salted(row_numbers, sample_salt, matrix)
-            sample = Sample.of(monitored, numbers, size, sample_bound, levels_too)
+            sample = Sample.of(matrix, numbers, size, sample_bound, levels_too)
         passed = tuple(passed for piece in task for passed in piece.chunk.passed)
         return ReadingNotes(split_counts, sample, passed, tuple(outside_domain), span), blocks
 

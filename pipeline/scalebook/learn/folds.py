@@ -70,7 +70,8 @@ def fold_rule_of(config: Config, count_times: Callable[[], TimeCounts]) -> FoldR
     count = config.model.folds
     if isinstance(count, str):
         return FoldRule(config, "column")
-    if config.split.method == "time":
+    # A key's rows stay in one fold, which folds in time cannot promise.
+    if config.split.method == "time" and (not config.split.key or config.has_first_rules):
         starts = _block_starts(count_times(), count + 1)
         # Two folds in time need three distinct times. With fewer, the rows are folded as if they had none.
         if len(starts) >= 2:

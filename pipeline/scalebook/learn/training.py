@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -18,6 +18,7 @@ from scalebook.learn.block_reader import BlockReader
 from scalebook.learn.cross_validation import ModelFit
 from scalebook.learn.first_pass import FirstPass, first_pass
 from scalebook.learn.folds import FoldRule, fold_rule_of, times_in
+from scalebook.learn.markers import refuse_markers
 from scalebook.learn.plan import FeaturePlan, plan_features
 from scalebook.learn.refit.cache import AnswerCache
 from scalebook.learn.refit.main_pass import first_pass_by_part
@@ -28,14 +29,19 @@ from scalebook.learn.reuse import is_answered_by_part
 from scalebook.learn.scaling import ScaledPlan, scaled_plan
 from scalebook.learn.sources import Sources
 from scalebook.learn.training_set import training_sets
+from scalebook.numerics.moments import Moments
 from scalebook.parallel.threads import Execution
 from scalebook.phrases import counted
 from scalebook.sources.passes import Digests
 from scalebook.sources.source import Part, unchanged
 from scalebook.sources.table import left_out, mentions
+from scalebook.split.copies import refuse_repeated_tables
+from scalebook.split.keys import refuse_mixed_cases
 from scalebook.statistics.asking import together
 from scalebook.statistics.engine import Engine
 from scalebook.statistics.folds import Folds
+
+_COMPARED_COLUMNS = 16  # With the target, so many tell one table from another.
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,7 @@ class Trained:
 def train(
     config: Config, sources: Sources, execution: Execution, digests: Digests, cache: AnswerCache | None = None
 ) -> Trained:
+    config = config.model_copy(update={"split": sources.splitter.rule})  # Its times may now be in UTC.
     with PartPasses(config, sources, execution, digests, cache) as passes:
         # One BLAS thread per task: more would crowd the cores, and make the bits depend on their number.
         with unchanged(sources.parts), threadpool_limits(1, "blas"), ExitStack() as stack:
@@ -76,6 +83,8 @@ def _trained(config: Config, passes: PartPasses, digests: Digests, stack: ExitSt
         first_pass_by_part(reader, passes) if by_part else first_pass(reader, sources.main, execution, stack)
     )
     rows = _row_counts(config, sources, scan)
+    if not config.has_first_rules:
+        _refuse_markers(reader, scan)
     engine = Engine(scan.blocks, _folds(fold_rule, scan), scan.inputs)
     sets = training_sets(config, engine, scan.notes.outside_domain)
     plans = engine.run(together(map(plan_features, sets)))
@@ -83,7 +92,12 @@ def _trained(config: Config, passes: PartPasses, digests: Digests, stack: ExitSt
     main_keys = partial(keys_by_part, passes) if by_part else partial(sources.main_keys, execution)
     shared_keys = sources.shared_keys(execution, main_keys)
     design = design_of(scaled, reader.response, sources.column_order)
-    artifact = artifact_of(design, scaled, fit, scan, rows, _lineage(config, sources, digests()))
+    lineage = _lineage(config, sources, digests())
+    if not config.has_first_rules:
+        _refuse_leaks(config, sources, passes.read if by_part else None, execution)
+        categories = tuple(category.without_needless_names() for category in design.categories)
+        design = replace(design, categories=categories)
+    artifact = artifact_of(design, scaled, fit, scan, rows, lineage)
     warnings = mentions(scan.notes.passed)
     if shared_keys:
         warnings.append(
@@ -92,6 +106,31 @@ def _trained(config: Config, passes: PartPasses, digests: Digests, stack: ExitSt
         )
     read = passes.read if by_part else sources.main_parts
     return Trained(artifact, warnings, shared_keys, _partition_counts(sources.main_parts, read))
+
+
+def _refuse_markers(reader: BlockReader, scan: FirstPass) -> None:
+    moments = reduce(Moments.merge, (summary.moments for summary in scan.inputs.values()))
+    refuse_markers(reader.columns, scan.notes.sample.values, moments, reader.config.data.real_values)
+
+
+def _refuse_leaks(
+    config: Config, sources: Sources, read: Collection[Part] | None, execution: Execution
+) -> None:
+    """Rows that would be on both sides of the split. A refit looks only at the parts that it has `read`."""
+    rule, validation = config.split, sources.validation
+    main = (
+        sources.main
+        if read is None
+        else sources.inputs_of([part for part in sources.main_parts if part in read])
+    )
+    if rule.key_spelling == "canonical":
+        refuse_mixed_cases([*main.inputs, *validation.inputs], rule.key)
+    is_drawn_by_row = rule.method == "random" and len(main.inputs) > 1
+    if is_drawn_by_row or (validation.inputs and main.inputs and not rule.key):
+        target = [use for use in sources.contract.required if use[0] == config.columns.target]
+        uses = dict.fromkeys([*target, *sources.contract.required[:_COMPARED_COLUMNS]])
+        own = [(name, use) for name, use in uses if use in ("number", "category")]
+        refuse_repeated_tables([main, validation], own, execution, is_drawn_by_row)
 
 
 def _partition_counts(parts: Sequence[Part], read: Collection[Part]) -> dict[str, int]:

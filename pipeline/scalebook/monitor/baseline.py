@@ -39,6 +39,7 @@ class NumberBaseline:
     # These are set only if the prediction is linear in the column. `fill` stands in for a missing value.
     slope: float | None = None
     fill: float = 0.0
+    real_values: tuple[float, ...] = ()  # Numbers that the config says are no markers for missing.
 
     @property
     def missing_share(self) -> float | None:

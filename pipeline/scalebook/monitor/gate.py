@@ -26,7 +26,7 @@ _SELDOM_ZERO, _SELDOM_MISSING = 0.25, 1 / 3
 _FEWEST_VALUES = 3
 # Some of a column's rows are in other units if this many are this far beyond the training range.
 _FEWEST_STRAYS, _STRAY_SHARE, _STRAY_FACTOR = 5, 0.02, 5
-_NINES = re.compile(r"-99|-?9{3,}|-?9{2,}\.9+")
+NINES = re.compile(r"-99|-?9{3,}|-?9{2,}\.9+")
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Gate:
         clear &= (outside < _FEWEST_STRAYS) & (5 * outside < nonzero)
         for sign, extremes in ((1, profile.lowest), (-1, profile.highest)):
             for index in np.flatnonzero(extremes.count).tolist():
-                is_nines = _NINES.fullmatch(number_text(sign * extremes.value[index]))
+                is_nines = NINES.fullmatch(number_text(sign * extremes.value[index]))
                 clear[index] &= extremes.count[index] < _FEWEST_VALUES and not is_nines
         return np.flatnonzero(~clear).tolist()
 
@@ -154,7 +154,7 @@ def _findings(training: NumberBaseline, profile: Profile, index: int, cautious: 
             marker = number_text(sign * extremes.value[index])
             rows = counted(int(extremes.count[index]), "row")
             yield Finding(column, f"has {marker} in {rows}, which looks like a marker for missing")
-    values = values[values != 0]
+    values = values[~np.isin(values, (0, *training.real_values))]
     outside = (values < training.minimum) | (values > training.maximum)
     if not cautious or (outside.all() and not 0 < training.rows < guard.FEWEST_ROWS):
         yield from _other_size(training, values)
@@ -207,13 +207,13 @@ def _is_marker(training: NumberBaseline, sign: int, extremes: Extremes, index: i
     """
     marker = float(extremes.value[index])
     count = extremes.count[index]
-    if not count:
+    if not count or sign * marker in training.real_values:
         return False
     end = training.minimum if sign > 0 else -training.maximum
     # How far it lies beyond the training range, in lengths of the training values' tail on that side.
     distance = (end - marker) / max(sign * training.center - end, training.scale)
     other_sign = marker < 0 <= end and training.rows >= guard.FEWEST_ROWS
-    if _NINES.fullmatch(number_text(sign * marker)):
+    if NINES.fullmatch(number_text(sign * marker)):
         return distance > 3 or other_sign
     # Any other marker must repeat, and stand alone with the rest of the batch far from it.
     runner_up = float(extremes.runner_up[index])

@@ -12,6 +12,7 @@ from scalebook.artifact.artifact import Artifact
 from scalebook.artifact.rating import rates
 from scalebook.backends import spellings
 from scalebook.backends.formulas import REFUSED, formula, literal
+from scalebook.config import Reading
 from scalebook.design import nodes
 from scalebook.design.derived import requirements
 from scalebook.design.design import Factor, NumberInput
@@ -19,7 +20,7 @@ from scalebook.design.effects import original_slopes
 from scalebook.design.evaluate import predictions
 from scalebook.design.levels import BLANKS, MISSING_LEVEL, OTHER_LEVEL, UNSEEN, LevelInput
 from scalebook.monitor.baseline import NumberBaseline
-from scalebook.reports import facts
+from scalebook.reports import checksums, facts
 from scalebook.reports.sheets import Book, Formula
 from scalebook.sources.spelling import USUAL_MARKERS, marker_numbers, marker_texts
 
@@ -189,23 +190,32 @@ class Calculator:
         """F has the level's code. G, H and I look up the cell as it is, trimmed and folded."""
         row, column, reading = self._next_input_row, category.column, self._design.reading
         typical_code = int(self._typical.codes[column][0])
-        typical = category.levels[typical_code]
+        typical, pooled = category.levels[typical_code], category.pooled_names
 
         def position(code: int) -> int:
             """From 1, or -1 if the cell is refused, because 0 means that no text matched."""
             resolved = category.resolved(code)
             return -1 if resolved is None else resolved + 1
 
+        # A text that is none of the other levels' is there only because it was pooled.
+        unpooled = replace(
+            category, aliases=tuple(alias for alias in category.aliases if alias[0] not in pooled)
+        )
+        listable = {*_exact_texts(unpooled, reading), *spellings.lookalike_texts(unpooled)}
+
         def lookup(codes: Mapping[str, int], cell: str) -> Formula:
-            if not codes:
-                return Formula("=0", 0)
-            table = self._table(column, ((text, position(code)) for text, code in codes.items()))
-            return Formula(f"={table.number_at(cell)}", typical_code + 1)
+            positions = {text: position(code) for text, code in codes.items()}
+            private = {
+                text for text in codes if pooled and text not in listable and checksums.has_checksum(text)
+            }
+            public = [(text, place) for text, place in positions.items() if text not in private]
+            terms = [self._table(column, public).number_at(cell)] if public else []
+            if private:
+                terms.append(self._by_checksum({text: positions[text] for text in private}, cell))
+            return Formula(f"={'+'.join(terms)}", typical_code + 1) if terms else Formula("=0", 0)
 
         names = self._table(column, ((level, code + 1) for code, level in enumerate(category.levels))).texts
-        wholes = spellings.whole_numbers(category, reading)
-        exact = {f"{digits}.{'0' * zeros}": code for digits, code in wholes.items() for zeros in range(1, 5)}
-        exact |= spellings.exact_texts(category, reading)
+        exact = _exact_texts(category, reading)
         folded_cell = self._write_folding(row, typical, spellings.letter_folds(category))
         first_match = f"IF(G{row}<>0,G{row},IF(H{row}<>0,H{row},IF(I{row}<>0,I{row},{position(UNSEEN)})))"
         helpers = [
@@ -214,7 +224,8 @@ class Calculator:
             lookup(exact, f"J{row}"),
             lookup(spellings.lookalike_texts(category), folded_cell),
         ]
-        caution = Formula(f'=IF(AND(G{row}=0,H{row}=0),"Not a training level","")', "")
+        stranger = "A pooled or new level" if category.pooled_marks else "Not a training level"
+        caution = Formula(f'=IF(AND(G{row}=0,H{row}=0),"{stranger}","")', "")
         self._sheet.put(row, [column, None, None, Formula(f"=INDEX({names},F{row}+1)", typical)])
         self._sheet.put(row, [typical], "text input", start=1)
         self._sheet.put(row, [caution], "warning", start=4)
@@ -222,6 +233,15 @@ class Calculator:
         # A pooled level is typed under its own name, which the list does not have.
         self._sheet.offer_choices(f"B{row}", names, allows_others=OTHER_LEVEL in category.levels)
         self._cells[nodes.Level(column)] = f"F{row}"
+
+    def _by_checksum(self, numbers: Mapping[str, int], cell: str) -> str:
+        """The number of the cell's text, or 0. The texts are not in the workbook."""
+        weights = checksums.weights(max(map(len, numbers)))
+        entries = sorted((checksums.checksum(text, weights), number) for text, number in numbers.items())
+        known, results = (self._range_of(column, "pooled levels") for column in zip(*entries, strict=True))
+        places = self._range_of(range(1, len(weights) + 1), "places of letters")
+        checksum = checksums.checksum_formula(cell, places, self._range_of(weights, "weights of letters"))
+        return f"SUMPRODUCT(--({known}={checksum}),{results})"
 
     def _write_folding(self, row: int, typical: str, folds: Mapping[str, str]) -> str:
         """J trims the level, and the cells after it fold its letters. Gives the last of them."""
@@ -297,6 +317,12 @@ class Calculator:
             text = f"_xlfn.IFNA({text},{cells[factor.name, MISSING_LEVEL].text[1:]})"
         typical = factor.levels[self._typical.code(factor.code)[0]]
         return Formula(f"={text}", cells[factor.name, typical].value)
+
+
+def _exact_texts(category: LevelInput, reading: Reading) -> dict[str, int]:
+    wholes = spellings.whole_numbers(category, reading)
+    padded = {f"{digits}.{'0' * zeros}": code for digits, code in wholes.items() for zeros in range(1, 5)}
+    return padded | spellings.exact_texts(category, reading)
 
 
 def _substituted(text: str, replacements: Iterable[tuple[str, str]]) -> str:

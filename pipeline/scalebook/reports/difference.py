@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +15,7 @@ from scalebook.design.design import Factor
 from scalebook.design.effects import level_effects
 from scalebook.design.evaluate import Values
 from scalebook.design.nodes import Band
+from scalebook.reports import facts
 
 # Columns of an artifact's table, each with its name in the result.
 _COMPARED = {
@@ -41,7 +44,8 @@ def _settings(artifact: Artifact) -> dict[str, Any]:
         sections[f"features.{column}"] = steps.model_dump(mode="json", exclude_defaults=True)
     for section, keys in sections.items():
         settings |= {f"{section}.{key}": value for key, value in (keys or {}).items()}
-    settings |= {f"steps of {column}": " ".join(words) for column, words in manifest.steps.items()}
+    for column, sentences in groupby(facts.steps(artifact), itemgetter(0)):
+        settings[f"steps of {column}"] = " ".join(sentence for _, sentence in sentences)
     settings |= {f"rows.{name}": count for name, count in manifest.rows or () if count is not None}
     for factor in artifact.design.factors:
         settings[f"reference level of {factor.name}"] = factor.levels[factor.reference]
@@ -87,7 +91,7 @@ class _Effects(NamedTuple):
     """Of one factor, on the link's scale."""
 
     levels: list[str]
-    by_level: dict[str, float]  # with those that were pooled or merged into another
+    by_level: dict[str, float]  # with the other side's levels that this one pooled or merged
     reference: str | None
 
     def relativity(self, level: str, base: str | None) -> float | None:
@@ -98,7 +102,7 @@ class _Effects(NamedTuple):
         )
 
 
-def _effects(artifact: Artifact, factor: Factor) -> _Effects:
+def _effects(artifact: Artifact, factor: Factor, other: Artifact) -> _Effects:
     design = artifact.design
     effects = level_effects(design, factor).tolist()
     own = [index for index, feature in design.other_features.items() if feature.column == factor.name]
@@ -111,8 +115,11 @@ def _effects(artifact: Artifact, factor: Factor) -> _Effects:
         effects = (
             Values(len(starts), {factor.name: starts}, {}).number(design.effect_of(own)) + effects
         ).tolist()
-    aliases = {category.column: category.aliases for category in artifact.design.categories}
-    codes = dict(aliases.get(factor.name, ())) | {level: code for code, level in enumerate(factor.levels)}
+    codes = {level: code for code, level in enumerate(factor.levels)}
+    for category in design.categories:
+        if category.column == factor.name:
+            others = other.design.training_rows.get(factor.name, {})
+            codes |= {level: code for level in others if (code := category.code_of(level)) >= 0}
     by_level = {level: effects[code] for level, code in codes.items()}
     return _Effects(levels_in_order(factor, artifact.manifest), by_level, factor.levels[factor.reference])
 
@@ -126,11 +133,11 @@ def _relativities(a: Artifact, b: Artifact) -> Iterator[dict[str, Any]]:
         return
     interacting = {name for side in (a, b) for names in side.config.columns.interactions for name in names}
 
-    def by_factor(side: Artifact) -> dict[str, _Effects]:
+    def by_factor(side: Artifact, other: Artifact) -> dict[str, _Effects]:
         factors = [factor for factor in side.design.factors if factor.name not in interacting]
-        return {side.design.label_of(factor.name): _effects(side, factor) for factor in factors}
+        return {side.design.label_of(factor.name): _effects(side, factor, other) for factor in factors}
 
-    old, new = by_factor(a), by_factor(b)
+    old, new = by_factor(a, b), by_factor(b, a)
     for factor in old | new:
         before, after = (side.get(factor, _Effects([], {}, None)) for side in (old, new))
         levels = list(dict.fromkeys([*before.levels, *after.levels]))

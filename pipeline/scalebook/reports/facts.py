@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,7 +16,9 @@ from scalebook.config import SIDES, Split
 from scalebook.design.design import Design
 from scalebook.design.effects import dummies_of
 from scalebook.design.evaluate import Values
-from scalebook.phrases import counted, figure, number_text
+from scalebook.design.levels import OTHER_LEVEL
+from scalebook.phrases import counted, figure, listed, number_text
+from scalebook.scoring.small_groups import FEWEST_ROWS, disclosed_scores
 
 CONSTANT_COLUMNS = ["feature", "role", "center", "scale", "unit", "count", "missing", "minimum", "maximum"]
 _SCHEMES = {
@@ -27,6 +30,7 @@ _SCHEMES = {
 
 
 def as_json(artifact: Artifact) -> dict[str, Any]:
+    """The footer and the tables, less pooled names and the totals of small groups."""
     tables = {"constants": artifact.constants.to_dicts()}
     if artifact.manifest.model:
         tables["coefficients"] = artifact.coefficients().to_dicts()
@@ -35,6 +39,14 @@ def as_json(artifact: Artifact) -> dict[str, Any]:
         stored |= artifact.manifest.model_dump(
             mode="json"
         )  # with the fields that the format has since gained
+    stored["steps"] = {
+        column: [_without_names(text) for text in words] for column, words in stored["steps"].items()
+    }
+    for shown, category in zip(stored["design"]["categories"], artifact.design.categories, strict=True):
+        pooled = category.pooled_names
+        shown["aliases"] = [alias for alias in shown["aliases"] if alias[0] not in pooled]
+    if stored["model"] and stored["model"].get("scores"):
+        stored["model"]["scores"] = disclosed_scores(artifact.design, stored["model"]["scores"])
     return {"id": artifact.id, "name": artifact.config.name, **stored, **tables}
 
 
@@ -60,7 +72,14 @@ def constants(artifact: Artifact) -> pl.DataFrame:
 
 
 def steps(artifact: Artifact) -> list[tuple[str, str]]:
-    return [(column, sentence) for column, words in artifact.manifest.steps.items() for sentence in words]
+    return [
+        (column, _without_names(text)) for column, words in artifact.manifest.steps.items() for text in words
+    ]
+
+
+def _without_names(sentence: str) -> str:
+    """Artifacts of formats 1 and 2 list the names that they pooled."""
+    return re.sub(rf"(?s)(?<=training rows become {re.escape(OTHER_LEVEL)}): .*", ".", sentence)
 
 
 def target_unit(design: Design) -> str | None:
@@ -132,6 +151,21 @@ def overview(artifact: Artifact) -> list[tuple[str, str]]:
         facts["Reference"] = ", ".join(
             f"{design.label_of(factor.name)}={factor.levels[factor.reference]}" for factor in design.factors
         )
+    if small := [
+        f"{counted(count, 'level')} of {category.column}"
+        for category in manifest.categories
+        if (
+            count := sum(
+                0 < rows < FEWEST_ROWS
+                for level, rows in zip(category.levels, category.counts, strict=True)
+                if level != OTHER_LEVEL
+            )
+        )
+    ]:
+        facts["Small groups"] = (
+            f"{listed(small)} with fewer than {FEWEST_ROWS} training rows. Their totals are withheld; "
+            f"pool_below = {FEWEST_ROWS} withholds their names and coefficients too"
+        )
     if manifest.dropped:
         facts["Dropped"] = (
             f"{', '.join(dropped.column for dropped in manifest.dropped)} (constant in training)"
@@ -170,10 +204,7 @@ def cautions(artifact: Artifact) -> Iterator[str]:
             "`attach --data` does that."
         )
     if model.scores and model.scores.get("accepted"):
-        yield (
-            f"the attached coefficients do clearly worse than a constant on {model.scored_on}, "
-            "and were accepted."
-        )
+        yield (f"the attached coefficients do not fit {model.scored_on}, and were accepted.")
     if model.origin != "attached" and model.scores and has_wrong_total(model.scores):
         yield (
             f"the predictions for the training rows add up to {figure(model.scores['fitted'])}, and the "
@@ -224,11 +255,8 @@ def _about_the_penalty(artifact: Artifact) -> Iterator[str]:
         yield (
             'cv-1se has set every slope to 0, so the model predicts a constant. penalty = "cv" shrinks less.'
         )
-    if config.split.method == "time" and curve.scheme in ("key", "row"):
-        yield (
-            "the training rows have too few distinct times for folds in time, "
-            f"so the folds are by {curve.scheme}."
-        )
+    if config.split.method == "time" and curve.scheme == "row":
+        yield "the training rows have too few distinct times for folds in time, so the folds are by row."
     if isinstance(config.model.folds, int) and curve.folds < config.model.folds:
         yield f"only {counted(curve.folds, 'fold')} of the {config.model.folds} asked for had rows."
 

@@ -13,6 +13,8 @@ from scalebook.artifact.conversion import both_predictions
 from scalebook.design.effects import original_slopes
 from scalebook.phrases import figure, percent
 from scalebook.reports import charts, facts
+from scalebook.scoring.ranking import ranking_titles
+from scalebook.scoring.small_groups import disclosed_scores
 
 _PROBES = ("Every feature at its center", "At its minimum", "At its maximum", "Minima and maxima in turn")
 
@@ -71,7 +73,8 @@ def _model_parts(artifact: Artifact, metrics: Mapping[str, Any]) -> dict[str, An
         "effects": [(design.names[index], slopes[index]) for index in ranked if slopes[index]],
         "shapes": charts.column_effects(artifact),
         "scored_on": scored_on,
-        "diagnostics": charts.diagnostics(artifact, scores) if scores else [],
+        "diagnostics": charts.diagnostics(artifact, disclosed_scores(design, scores)) if scores else [],
+        "rankings": ranking_titles(model.family),
         "scores": metrics or own_scores,
         "response": design.response_constants,
         "checks": list(zip(_PROBES, *predictions, strict=True)),

@@ -36,6 +36,8 @@ class _Metrics(_Scores):
     fitted: float | None = None
     gini: float | None = None
     auc: float | None = None
+    normalized_gini: float | None = None
+    withheld_levels: int = 0
     by_decile: list[_Decile] = []
     by_level: list[_Level] = []
     rows: int

@@ -10,6 +10,7 @@ import numpy as np
 from scalebook.apply.driver import Destination, Recipe, Writers, apply_and_judge
 from scalebook.apply.operations import Evaluate
 from scalebook.artifact.artifact import Artifact
+from scalebook.artifact.storing import config_as_fitted
 from scalebook.config import Reading
 from scalebook.errors import DataError, IntegrityError
 from scalebook.files.locations import Location
@@ -95,6 +96,8 @@ def _training_sources(job: Job, fitted: Artifact, named_as: ArtifactLike) -> Sou
     with suppress(IntegrityError):
         if folders:
             return Sources.open(
-                fitted.config, recorded.recorded_parts(fitted, folders, job.resources), assume_raw=True
+                config_as_fitted(fitted.manifest),
+                recorded.recorded_parts(fitted, folders, job.resources),
+                assume_raw=True,
             )
     return None

@@ -18,6 +18,13 @@ _SAMPLE_ROWS = 2**14
 BatchReader = Callable[[], Iterable[tuple[Floats, Floats]]]
 
 
+def ranking_titles(family: str) -> dict[str, str]:
+    """By the scores' keys. For a yes-or-no target, two figures go by the name of Gini."""
+    if family != "binomial":
+        return {"gini": "Gini"}
+    return {"gini": "Gini (Lorenz)", "auc": "AUC", "normalized_gini": "Gini (2 AUC - 1)"}
+
+
 def ranked(
     batches: BatchReader, rows: int, exposure: float, observed: float
 ) -> tuple[float | None, float | None, list[tuple[int, Floats]]]:

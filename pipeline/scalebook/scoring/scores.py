@@ -16,6 +16,7 @@ from scalebook.files.spool import Spool
 from scalebook.numerics.arrays import Floats
 from scalebook.results import Json
 from scalebook.scoring.ranking import TOTALS, ranked
+from scalebook.scoring.small_groups import disclosed_scores
 from scalebook.sources.batch import Batch
 
 _MEMORY = 2**25  # bytes of rows that are kept in memory, before the rest go to a temporary file
@@ -60,6 +61,7 @@ class Scored:
     linear: Floats  # without the offset
     sums: Floats  # the TOTALS, then the deviance, the squared residuals and the negative predictions
     by_level: list[Floats]  # for each factor, the TOTALS at each level and then where it is missing
+    other_deviance: float = 0.0  # of unchecked coefficients, if they are taken to be in original units
 
 
 def _totals(link: Link, target: Floats, weight: Floats, offset: Floats, linear: Floats) -> Floats:
@@ -103,6 +105,10 @@ def scored(
     with np.errstate(over="ignore", invalid="ignore"):
         outcome, importance, shift = _as_modelled(equation, target, weight, offset)
         deviance = importance @ equation.family.deviance(outcome, shift + linear)
+        other_deviance = 0.0
+        if equation.is_unchecked:
+            other = linear_predictor(design.in_original_units, values)[used]
+            other_deviance = float(importance @ equation.family.deviance(outcome, shift + other))
         squared_residuals = np.square(observed - fitted).sum()
         sums = np.array([*totals.sum(axis=1), deviance, squared_residuals, (fitted < 0).sum()])
     by_level: list[Floats] = []
@@ -110,7 +116,7 @@ def scored(
         size = len(factor.levels) + 1
         codes = values.code(factor.code)[used] % size  # The code for missing is -1, so it comes last.
         by_level.append(np.array([np.bincount(codes, row, size) for row in totals], np.float64))
-    return Scored(target, weight, offset, linear, sums, by_level)
+    return Scored(target, weight, offset, linear, sums, by_level, other_deviance)
 
 
 class Scorer(ExitStack):
@@ -122,6 +128,7 @@ class Scorer(ExitStack):
         self._rows = self.enter_context(Spool[tuple[Floats, ...]](_MEMORY))
         self._sums = np.zeros(len(TOTALS) + 3)
         self._weight = 0.0
+        self._other_deviance = 0.0
         self.least_target = np.inf
         self._highest_linear = -np.inf
         self._by_level = [np.zeros((len(TOTALS), len(factor.levels) + 1)) for factor in design.factors]
@@ -129,6 +136,7 @@ class Scorer(ExitStack):
     def add(self, rows: Scored) -> None:
         self._rows.append((rows.target, rows.weight, rows.offset, rows.linear))
         self._sums = self._sums + rows.sums
+        self._other_deviance += rows.other_deviance
         self._weight = self._weight + float(rows.weight.sum())
         self._by_level = [so_far + more for so_far, more in zip(self._by_level, rows.by_level, strict=True)]
         self.least_target = min(self.least_target, rows.target.min(initial=np.inf))
@@ -168,6 +176,10 @@ class Scorer(ExitStack):
         }
         if equation.family_name == "binomial":
             summary["auc"] = auc
+            summary["normalized_gini"] = None if auc is None else 2 * auc - 1
+        if equation.is_unchecked:
+            is_finite = math.isfinite(self._other_deviance)
+            summary["deviance_in_original_units"] = self._other_deviance / total_weight if is_finite else None
         if equation.link == "log":
             summary["highest_rate"] = math.exp(min(self._highest_linear, 709))
         summary["by_decile"] = [{"decile": number, **_named(totals)} for number, totals in deciles]
@@ -177,7 +189,7 @@ class Scorer(ExitStack):
             for level, totals in zip((*factor.levels, MISSING_LEVEL), table.T, strict=True)
             if totals[0]
         ]
-        return summary
+        return disclosed_scores(self._design, summary)
 
     def _null_deviance(self, equation: Equation, rate: float) -> float:
         """The total deviance of a model with only an intercept and the offset, fitted by Newton's method."""

@@ -80,6 +80,8 @@ class _FirstKeys:
 
 
 _SAMPLED_KEYS = 2**18  # over all files
+_FIRST_KEYS = 2**12  # of each file, at least
+_TWINS_BY_CHANCE = 0.001
 _PADDED = "^0[0-9]+$"
 _ISO_DAY, _PAST_12 = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(T|$)", "(1[3-9]|2[0-9]|3[01])"
 # Two spellings that may or may not name the same keys, so that no side can be chosen for them.
@@ -109,8 +111,38 @@ def refuse_mixed_spellings(inputs: Sequence[Input], names: Sequence[str]) -> Non
             _refuse_respelled(name, samples)
 
 
-def _first_keys(opened: Input, name: str) -> _FirstKeys | None:
-    chunk = next(iter(opened.chunks(Selection([name], 2**12))), None)
+def refuse_mixed_cases(inputs: Sequence[Input], names: Sequence[str]) -> None:
+    """Keys such as p1 and P1, within a file or between two. It looks at the first keys of each."""
+    for name in names:
+        with_text = [opened for opened in inputs if _has_letters(opened, name)]
+        rows = max(_SAMPLED_KEYS // max(len(with_text), 1), _FIRST_KEYS)
+        samples = [sample for opened in with_text if (sample := _first_keys(opened, name, rows))]
+        if not samples:
+            continue
+        frames = (sample.keys.to_frame("key").with_columns(file=pl.lit(sample.file)) for sample in samples)
+        key, lower = pl.col("key"), pl.col("key").str.to_lowercase()
+        keys = pl.concat(frames).unique("key", keep="first", maintain_order=True)
+        # Where the case is part of an id, its letters are seldom all in one case, and twins are rare.
+        has_one_case = (key == lower) | (key == key.str.to_uppercase())
+        twins = keys.with_columns(lower=lower).filter(pl.col("lower").is_duplicated())
+        twins = twins.filter(has_one_case.any().over("lower"))
+        if twins.height > _TWINS_BY_CHANCE * keys.height:
+            (first, file, _), (second, other_file, _) = twins.filter(lower=twins["lower"][0]).head(2).rows()
+            problem = _two_spellings(name, first, file, second, other_file).problem
+            remedy = 'Write it in one case or, if these are two keys, set split.key_spelling = "as-written".'
+            raise DataError(problem, remedy)
+
+
+def _has_letters(opened: Input, name: str) -> bool:
+    dtype = opened.schema.get(name)
+    if dtype is None or dtype.is_numeric() or dtype.is_temporal():
+        return False
+    sample = _first_keys(opened, name)
+    return sample is not None and sample.first(r"\p{Cased}") is not None
+
+
+def _first_keys(opened: Input, name: str, rows: int = _FIRST_KEYS) -> _FirstKeys | None:
+    chunk = next(iter(opened.chunks(Selection([name], rows))), None)
     if chunk is None:
         return None
     return _FirstKeys(opened.table.name, key_text(joined([Piece(opened, chunk, 0)]), name))

@@ -9,6 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import Any, Literal
 
 import numpy as np
@@ -28,6 +29,7 @@ _KEPT_VALUES = 2**21  # in the first pass, over all numbers
 _FEWEST_KEPT, _MOST_KEPT = 2**10, 2**18  # of one number
 _FEW_BRACKETS = 4  # Up to this many, comparing with their ends is quicker than sorting a block.
 _THINNING = 7  # a prime, so that a period in the data seldom lines up with it
+_LARGEST_DENOMINATOR = 10**6
 _RISING = (nodes.Value, nodes.Clip, nodes.Function, nodes.Hinge)
 Bracket = tuple[float, float]
 _EVERYTHING: Bracket = (-math.inf, math.inf)
@@ -41,6 +43,7 @@ class QuantilesOf:
     shares: tuple[float, ...]
     categories: tuple[LevelInput, ...] = ()
     within: nodes.Indicator | None = None
+    is_exact: bool = False  # The shares stand for simple fractions, and a short result has no rounding error.
 
 
 def find_quantiles(
@@ -242,5 +245,15 @@ def _interpolated(question: QuantilesOf, known: _OrderStatistics) -> list[float]
             pair = Values(2, {nodes.columns_of(question.number)[0]: pair}, {}).number(question.number)
         (low, high), fraction = pair.tolist(), position % 1
         gap = high - low
-        quantiles.append(low + gap * fraction if fraction < 0.5 else high - gap * (1 - fraction))
+        quantile = low + gap * fraction if fraction < 0.5 else high - gap * (1 - fraction)
+        quantiles.append(_exact(quantile, low, high, share, known.count) if question.is_exact else quantile)
     return quantiles
+
+
+def _exact(quantile: float, low: float, high: float, share: float, count: int) -> float:
+    """In Float64, 0.7 times 90 is not 63. An edge would then miss its value, and take its rows along."""
+    position = (count - 1) * Fraction(share).limit_denominator(_LARGEST_DENOMINATOR)
+    fraction = position - math.floor((count - 1) * share)
+    start, end = Fraction(repr(low)), Fraction(repr(high))
+    exact = float(start + (end - start) * fraction)
+    return exact if fraction in (0, 1) or float(f"{exact:.12g}") == exact else quantile

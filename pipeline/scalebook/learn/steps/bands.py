@@ -7,12 +7,12 @@ import numpy as np
 
 from scalebook.design.design import Factor
 from scalebook.design.evaluate import FUNCTIONS
-from scalebook.design.nodes import DOMAINS, Band, Function, Number, Sum, unfilled
+from scalebook.design.nodes import DOMAINS, Band, Function, Indicator, Number, Sum, unfilled
 from scalebook.learn.steps.column import NumericColumn, dummies, numbers_text, reference_of
 from scalebook.learn.training_set import TrainingSet
 from scalebook.limits import LARGEST_VALUE
 from scalebook.phrases import number_text
-from scalebook.statistics.asking import Asking
+from scalebook.statistics.asking import Asking, together
 from scalebook.statistics.quantiles import QuantilesOf
 from scalebook.statistics.questions import Grouping, LevelCountsOf, MomentsByGroup
 from scalebook.statistics.summary import LevelCounts
@@ -66,20 +66,50 @@ def _least_input(function: str, edge: float) -> float:
 
 
 def _of_equal_size(count: int, column: NumericColumn, training: TrainingSet) -> Asking[tuple[float, ...]]:
-    """Ties may leave fewer bands, but none is empty."""
+    """None is empty. There are fewer only if the column has fewer distinct values."""
     (lowest,) = column.at(*training.moments(column.name).minimum)
     shares = tuple(band / count for band in range(1, count))
-    quantiles = yield from training.quantiles(QuantilesOf(column.value, shares))
+    is_current = not training.config.has_first_rules
+    quantiles = yield from training.quantiles(QuantilesOf(column.value, shares, is_exact=is_current))
     edges = {edge for edge in quantiles if edge > lowest}
     if quantiles[0] <= lowest:
         # An edge at the lowest value would have nothing below it, so it moves up to the next value.
-        observed = unfilled(column.value)
-        is_above = Band(observed, (math.nextafter(lowest, math.inf),))
-        moments = yield from training.ask(MomentsByGroup(observed, is_above, 2))
-        next_value = float(moments.minimum[1])
+        next_value = yield from _next_value(lowest, column, training)
         if next_value < min(edges, default=math.inf):
             edges.add(next_value)
-    return (yield from _without_empty_bands(tuple(sorted(edges)) or (lowest,), column, training))
+    kept = yield from _without_empty_bands(tuple(sorted(edges)) or (lowest,), column, training)
+    while is_current and len(kept) < count - 1:
+        more = yield from _halving_edges(kept, count - 1 - len(kept), column, training)
+        if not more:
+            break
+        kept = tuple(sorted([*kept, *more]))
+    return kept
+
+
+def _next_value(value: float, column: NumericColumn, training: TrainingSet) -> Asking[float]:
+    observed = unfilled(column.value)
+    is_above = Band(observed, (math.nextafter(value, math.inf),))
+    moments = yield from training.ask(MomentsByGroup(observed, is_above, 2))
+    return float(moments.minimum[1])
+
+
+def _halving_edges(
+    edges: tuple[float, ...], most: int, column: NumericColumn, training: TrainingSet
+) -> Asking[list[float]]:
+    """Ties have cost some bands. So the largest ones that have several values are cut at their medians."""
+    observed = unfilled(column.value)
+    band = Band(observed, edges)
+    moments = yield from training.ask(MomentsByGroup(observed, band, len(edges) + 1))
+    divisible = np.flatnonzero(moments.minimum < moments.maximum).tolist()
+    largest = sorted(divisible, key=lambda code: -moments.count[code])[:most]
+
+    def edge_in(code: int) -> Asking[float]:
+        question = QuantilesOf(observed, (0.5,), within=Indicator(band, code), is_exact=True)
+        (median,) = yield from training.quantiles(question)
+        is_lowest = median <= moments.minimum[code]
+        return (yield from _next_value(median, column, training)) if is_lowest else median
+
+    return (yield from together(map(edge_in, largest)))
 
 
 def _without_empty_bands(

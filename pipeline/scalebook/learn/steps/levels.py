@@ -10,7 +10,7 @@ from scalebook.errors import DataError
 from scalebook.learn.sizes import check_levels
 from scalebook.learn.steps.column import reference_of
 from scalebook.learn.training_set import TrainingSet
-from scalebook.phrases import counted, listed, natural_order, number_text, quoted
+from scalebook.phrases import counted, listed, number_text, quoted
 from scalebook.statistics.summary import LevelCount, LevelCounts
 
 
@@ -65,13 +65,13 @@ def learn(name: str, training: TrainingSet) -> CategoricalColumn:
 
 def _words(spellings: Mapping[str, str], thin: Sequence[str], fewest: float) -> tuple[str, ...]:
     words = []
-    if spellings:
-        merges = ", ".join(f"{old} as {new}" for old, new in spellings.items())
+    pooled = set(thin)
+    if merges := ", ".join(f"{old} as {new}" for old, new in spellings.items() if new not in pooled):
         words.append(f"Spellings are merged: {merges}.")
     if thin:
         words.append(
             f"{counted(len(thin), 'level')} with fewer than {number_text(round(fewest, 6))} training rows "
-            f"become {OTHER_LEVEL}: {listed(natural_order(thin), 20)}."
+            f"become {OTHER_LEVEL}."
         )
     return tuple(words)
 

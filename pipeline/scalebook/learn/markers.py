@@ -1,0 +1,73 @@
+"""Refuse a training column whose lowest or highest value is a marker for missing, such as -999."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from scalebook.errors import DataError
+from scalebook.monitor.gate import NINES
+from scalebook.monitor.guard import FEWEST_ROWS
+from scalebook.numerics.arrays import Floats
+from scalebook.numerics.moments import Moments
+from scalebook.phrases import listed, number_text
+
+_FEWEST_REPEATS = 3
+_MANY_VALUES = 20  # Among fewer distinct values, such as sums insured, one may well stand alone.
+
+
+def refuse_markers(
+    columns: Sequence[str], sample: Floats, moments: Moments, real_values: Sequence[float]
+) -> None:
+    """The extremes are those of all training rows. A sample of them stands for the other values."""
+    markers = []
+    for column, values, lowest, highest in zip(
+        columns, sample, moments.minimum, moments.maximum, strict=True
+    ):
+        for sign, extreme in ((1, float(lowest)), (-1, float(highest))):
+            if not _is_among(extreme, real_values) and _is_marker(sign, extreme, values):
+                markers.append((column, number_text(_as_written(extreme))))
+    if markers:
+        numbers = ", ".join(dict.fromkeys(marker for _, marker in markers))
+        raise DataError(
+            "the training rows have what looks like a marker for missing, far from the column's other "
+            f"values: {listed(f'{marker} in {column}' for column, marker in markers)}",
+            f"Declare it with data.missing_values = [{numbers}] or, if it is a real value, with "
+            f"data.real_values = [{numbers}].",
+        )
+
+
+def _as_written(value: float) -> float:
+    """A Float32 -999.9 has been widened."""
+    with np.errstate(over="ignore"):
+        narrow = np.float32(value)
+    return float(str(narrow)) if float(narrow) == value and not value.is_integer() else value
+
+
+def _is_among(value: float, numbers: Sequence[float]) -> bool:
+    return value in numbers or _as_written(value) in numbers
+
+
+def _is_marker(sign: int, extreme: float, values: Floats) -> bool:
+    """These are the gate's distances. For the highest value `sign` is -1, and every figure is negated."""
+    is_nines = bool(NINES.fullmatch(number_text(_as_written(extreme))))
+    repeats = np.count_nonzero(values == extreme)
+    # One 999 may be real. One -999 among values that are nothing like it hardly is.
+    if extreme == 0 or repeats < (_FEWEST_REPEATS if not is_nines else 0 if extreme < 0 else 2):
+        return False
+    marker, others = sign * extreme, sign * values[(values != extreme) & ~np.isnan(values)]
+    # A column may have two markers, such as -999 and -99.
+    while is_nines and len(others) and NINES.fullmatch(number_text(_as_written(float(sign * others.min())))):
+        others = others[others > others.min()]
+    if len(others) < FEWEST_ROWS // 2 or others.min() == others.max():
+        return False
+    end, gap = others.min(), others.min() - marker
+    distance = gap / max(others.mean() - end, others.std())
+    has_other_sign = extreme < 0 <= end and sign > 0 and len(others) >= FEWEST_ROWS
+    if is_nines:
+        return bool(distance > 3 or has_other_sign)
+    if distance <= 10 and not has_other_sign:
+        return False
+    steps = np.diff(np.unique(others))
+    # A -1 below values that come down to 0 is only their neighbour, however fine their steps are.
+    stands_apart = distance > 10 or (gap > 10 * np.median(steps) and distance > 0.5)
+    return bool(len(steps) >= _MANY_VALUES and stands_apart)
