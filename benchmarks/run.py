@@ -137,12 +137,31 @@ def models(folder, options):
     title = "Lasso, 10,000 x 1,000 with 100 true slopes, 10 folds; LassoCV"
     against(title, "sparse", 10_000, 1000, "cv", script("peers.py", "sklearn_cv"))
     against("Lasso, 50,000 rows of a 1,000-level column; our ridge", "levels", 50_000, 1, "cv", fit("ridge"))
-    if options.belgian:
-        subprocess.run(script("belgian.py", "prepare", options.belgian.resolve()), cwd=folder, check=True)
+    if options.portfolios:
+        portfolio = options.portfolios.resolve() / "beMTPL97.parquet"
+        subprocess.run(script("belgian.py", "prepare", portfolio), cwd=folder, check=True)
         title = "Poisson lasso on beMTPL97 with pooled postcodes, 5 folds, 30 penalties; glum"
         beside_other(title, fit("belgian"), folder, options)
         side_by_side(title, fit("belgian"), script("belgian.py", "glum_cv"), folder, options.repeats)
         subprocess.run(script("belgian.py", "agree"), cwd=folder, check=True)
+
+
+def motor(folder, options):
+    if not options.portfolios:
+        return
+    subprocess.run(script("motor.py", "prepare", options.portfolios.resolve()), cwd=folder, check=True)
+    for title, config, peer in (
+        ("Shapes on freMTPL2; LightGBM", "shapes", "lightgbm_fit"),
+        ("Shapes and up to 6 pairs; LightGBM", "pairs", "lightgbm_fit"),
+        ("Poisson lasso on 134 dummies of it, 5 folds, 30 penalties; glmnet", "lasso", "glmnet_cv"),
+    ):
+        side_by_side(title, fit(config), script("motor.py", peer), folder, options.repeats)
+    subprocess.run(script("motor.py", "agree"), cwd=folder, check=True)
+    subprocess.run(script("motor.py", "prepare", options.portfolios.resolve(), 17), cwd=folder, check=True)
+    for title, config in (("Shapes and up to 6 pairs", "pairs"), ("The lasso", "lasso")):
+        print(
+            f"| {title}, on 17 copies of its rows | {cell(measure(fit(config), folder))} | | | |", flush=True
+        )
 
 
 def start(folder, options):
@@ -326,13 +345,13 @@ def scalebook_in(checkout):
 
 
 def main():
-    parts = [*TABLES, "models", "start", "growth", "latency", "status", "nights", "refit"]
+    parts = [*TABLES, "models", "motor", "start", "growth", "latency", "status", "nights", "refit"]
     parts += ["tables", "table_growth"]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="a factor on the number of rows")
-    parser.add_argument("--belgian", type=Path, help="the file beMTPL97.parquet, from CASdatasets")
+    parser.add_argument("--portfolios", type=Path, help="a folder of CASdatasets' motor files, as Parquet")
     parser.add_argument("--against", type=Path, help="another checkout, to time beside this one")
     parser.add_argument("--kinds", nargs="+", default=["delta", "iceberg", "postgres", "duckdb"])
     options = parser.parse_args()
@@ -353,7 +372,7 @@ def main():
     for heading, parts in (
         (
             "| Job; peer | scalebook | Peer | scalebook ÷ the peer | Speed-up |\n|---|--:|--:|--:|--:|",
-            (models, start),
+            (models, motor, start),
         ),
         ("| Measure | Result |\n|---|--:|", (growth, latency, status, nights, refit)),
         (

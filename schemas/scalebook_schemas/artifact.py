@@ -27,7 +27,7 @@ ARTIFACT = pa.DataFrameSchema(
         "original_coefficient": pa.Column(pl.Float64, FINITE, nullable=True),
     },
     checks=[
-        rule("has a predictor", _PREDICTOR.any()),
+        rule("is not empty", pl.len() > 0),
         rule("positions count up from 0", pl.col("position") == pl.int_range(pl.len())),
         rule("only the last row is a response", _PREDICTOR | (pl.col("position") == pl.len() - 1)),
         rule("a predictor varies", ~_PREDICTOR | (pl.col("minimum") < pl.col("maximum")).fill_null(True)),

@@ -40,8 +40,12 @@ def fitted(family, data=DATA, **model):
     return fit(data, target=target, exposure=exposure, model={"family": family, **keys, **model}, **COLUMNS)
 
 
-def offset_of(family):
-    return np.log(DATA["years"].to_numpy()) if FAMILIES[family][2] else None
+def for_peers(family):
+    """The target, the weights and the offset. A Tweedie model is of the rate, weighted by the exposure."""
+    target, weights, years = (DATA[name].to_numpy() for name in (FAMILIES[family][1], "w", "years"))
+    if family == "tweedie":
+        return target / years, weights * years, None
+    return target, weights, np.log(years) if FAMILIES[family][2] else None
 
 
 @pytest.mark.parametrize(("l1_ratio", "unpenalised"), [(0, []), (1, []), (0.5, ["power", "region"])])
@@ -60,34 +64,36 @@ def test_coefficients_equal_glums(family, l1_ratio, unpenalised):
         P2=factors,
         gradient_tol=1e-11,
         max_iter=1000,
-    ).fit(z, DATA[FAMILIES[family][1]].to_numpy(), DATA["w"].to_numpy(), offset_of(family))
-    found = artifact.coefficients()["standardized"].to_numpy()
-    np.testing.assert_allclose(found, [peer.intercept_, *peer.coef_], rtol=1e-7, atol=1e-8)
-    assert (found[1:] == 0).tolist() == (peer.coef_ == 0).tolist()
-    assert (found == 0).any() == (l1_ratio > 0)
+    ).fit(z, *for_peers(family))
+    ours = artifact.coefficients()["standardized"].to_numpy()
+    np.testing.assert_allclose(ours, [peer.intercept_, *peer.coef_], rtol=1e-7, atol=1e-8)
+    assert (ours[1:] == 0).tolist() == (peer.coef_ == 0).tolist()
+    assert (ours == 0).any() == (l1_ratio > 0)
     assert artifact.model.kkt_residual < 1e-9
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_standard_errors_and_scores_equal_statsmodels(family):
     artifact = fitted(family, penalty=0)
-    table, target = artifact.coefficients(), DATA[FAMILIES[family][1]].to_numpy()
+    table, (target, weights, offset) = artifact.coefficients(), for_peers(family)
     z = artifact.transform(DATA)[list(artifact.features)].to_numpy()
     x = sm.add_constant(z * table["scale"][1:].to_numpy() + table["center"][1:].to_numpy())
-    peer = sm.GLM(target, x, FAMILIES[family][4], offset_of(family), var_weights=DATA["w"].to_numpy())
+    peer = sm.GLM(target, x, FAMILIES[family][4], offset, var_weights=weights)
     result = peer.fit(tol=1e-13, tol_criterion="params", use_t=family == "gaussian")
     np.testing.assert_allclose(table["original"], result.params, rtol=1e-7)
     np.testing.assert_allclose(table["std_error"], result.bse, rtol=1e-6)
     np.testing.assert_allclose(table["lower", "upper"], result.conf_int(), rtol=1e-6)
-    np.testing.assert_allclose(artifact.predict(DATA)["prediction"], result.fittedvalues, rtol=1e-8)
+    means = result.fittedvalues * (DATA["years"].to_numpy() if family == "tweedie" else 1)
+    np.testing.assert_allclose(artifact.predict(DATA)["prediction"], means, rtol=1e-8)
     scores = artifact.evaluate(DATA)
-    expected = np.array([result.deviance, result.null_deviance]) / DATA["w"].sum()
+    expected = np.array([result.deviance, result.null_deviance]) / weights.sum()
     assert [scores["deviance"], scores["null_deviance"]] == pytest.approx(expected, rel=1e-7)
 
 
 @pytest.mark.parametrize("family", list(FAMILIES)[1:])
 def test_the_error_curve_equals_a_refit_in_every_fold(family):
     data = DATA[:900]
+    weights = data["w"] * (data["years"] if family == "tweedie" else 1)
     curve = fitted(family, data, l1_ratio=1, folds="fold").model.cv
     assert len(curve.penalty) == 100
     for index in (0, 30, 99):
@@ -96,8 +102,11 @@ def test_the_error_curve_equals_a_refit_in_every_fold(family):
             refit = fitted(
                 family, data.filter(pl.col("fold") != fold), l1_ratio=1, penalty=curve.penalty[index]
             )
-            total += refit.evaluate(data.filter(fold=fold))["deviance"] * data.filter(fold=fold)["w"].sum()
-        assert curve.deviance[index] == pytest.approx(total / data["w"].sum(), rel=1e-6)
+            total += (
+                refit.evaluate(data.filter(fold=fold))["deviance"]
+                * weights.filter(data["fold"] == fold).sum()
+            )
+        assert curve.deviance[index] == pytest.approx(total / weights.sum(), rel=1e-6)
 
 
 def test_exposure_makes_a_rate_and_a_row_without_any_counts_for_nothing():
@@ -137,7 +146,7 @@ def test_each_form_of_a_binomial_target_gives_one_fit():
     x, y, model = [1, 1, 1, 2, 2, 4, 4, 4], [0, 0, 1, 0, 1, 0, 1, 1], {"family": "binomial", "penalty": 0}
     expected = pytest.approx(original(fit({"x": x, "y": y}, target="y", model=model)), rel=1e-12)
     assert original(fit({"x": x, "y": list(map(bool, y))}, target="y", model=model)) == expected
-    words = ["Lapsed" if one else "Renewed" for one in y]
+    words = ["Lapsed" if lapsed else "Renewed" for lapsed in y]
     assert original(fit({"x": x, "y": words}, target="y", positive="Lapsed", model=model)) == expected
     shares = {"x": [1, 2, 4], "y": [1 / 3, 1 / 2, 2 / 3], "n": [3, 2, 3]}
     assert original(fit(shares, target="y", weight="n", model=model)) == expected
@@ -145,8 +154,8 @@ def test_each_form_of_a_binomial_target_gives_one_fit():
 
 def test_a_row_of_weight_zero_counts_for_nothing():
     options = {"target": "y", "weight": "w", "model": {"penalty": 0}}
-    found = fit({"x": [1, 2, 3], "y": [2.0, 4.0, float("inf")], "w": [1, 1, 0]}, **options)
-    assert original(found) == pytest.approx({"(Intercept)": 0, "x": 2})
+    ours = fit({"x": [1, 2, 3], "y": [2.0, 4.0, float("inf")], "w": [1, 1, 0]}, **options)
+    assert original(ours) == pytest.approx({"(Intercept)": 0, "x": 2})
 
 
 def test_cross_validation_chooses_among_the_penalties_that_it_can_solve():

@@ -40,7 +40,7 @@ def test_values_too_extreme_to_solve_for_are_named():
 def test_rates_that_are_far_apart_are_no_separation():
     rows = {"g": ["a", "a", "b", "b"], "y": [1, 3, 1e9, 3e9]}
     artifact = fit(rows, categorical=["g"], target="y", model={"family": "poisson", "penalty": 0})
-    assert original(artifact)["g=b"] == pytest.approx(np.log(1e9), rel=1e-7)
+    assert original(artifact)["g=b"] == pytest.approx(np.log(1e9), rel=1e-6)  # Sums of 4e9 round by 1e-6.
 
 
 @pytest.mark.parametrize("rows", [30, 3000])

@@ -76,7 +76,9 @@ def _intercept_note(design: Design, manifest: Manifest, references: dict[str, st
     conditions = [f"{column} at its reference level {level}" for column, level in references.items()]
     if any(feature.level is None for feature in design.features):
         conditions.insert(0, "every number at 0")
-    note = f"With {', '.join(conditions)}"
+    note = f"With {', '.join(conditions)}" if conditions else "For every row"
+    if manifest.model and manifest.model.dispersion:
+        note += f". The standard errors use Pearson's dispersion, {figure(manifest.model.dispersion, 4)}"
     if manifest.dropped:
         note += f". Dropped as constant: {', '.join(dropped.column for dropped in manifest.dropped)}"
     return note

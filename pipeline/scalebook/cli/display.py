@@ -12,6 +12,7 @@ from scalebook.artifact.manifest import Manifest
 from scalebook.cli.layout import formatted, pairs, table
 from scalebook.phrases import counted, figure
 from scalebook.reports import facts
+from scalebook.reports.cautions import cautions
 from scalebook.results import ArtifactResult, ExportResult, InitResult, Json, ReportResult, RunResult
 from scalebook.scoring.ranking import ranking_titles
 from scalebook.store.archive import is_reference, load
@@ -102,7 +103,7 @@ def show(data: ArtifactResult, artifact: str, store: str | None) -> None:
     constants(loaded)
     _steps(loaded)
     print()
-    pairs([*facts.lineage(loaded, MOST_SOURCES), *(("Note", caution) for caution in facts.cautions(loaded))])
+    pairs([*facts.lineage(loaded, MOST_SOURCES), *(("Note", caution) for caution in cautions(loaded))])
 
 
 def new_artifact(data: RunResult) -> None:

@@ -130,8 +130,6 @@ class Columns(Section):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         features = self.numeric + self.categorical
-        if not features:
-            raise ValueError("list at least one column under numeric or categorical")
         if INTERCEPT in features:
             raise ValueError(f"{INTERCEPT} is the name of the intercept; rename that column")
         if strays := self.units.keys() - {*self.numeric, self.target, self.weight, self.exposure}:

@@ -125,6 +125,8 @@ class Config(Section):
     def _consistent(self) -> Self:
         self._choose_penalty()
         columns, split = self.columns, self.split
+        if not (columns.numeric or columns.categorical or self.model):
+            raise ValueError("columns: list at least one column under numeric or categorical")
         roles = {
             "columns.numeric": columns.numeric,
             "columns.categorical": columns.categorical,
@@ -155,7 +157,8 @@ class Config(Section):
         model = self.model
         if model is None or model.model_fields_set & {"penalty", "l1_ratio", "grid", "folds"}:
             return
-        if model.family != "gaussian" or model.pairs or self.has_shapes:
+        has_features = bool(self.columns.numeric or self.columns.categorical)
+        if model.family != "gaussian" or model.pairs or self.has_shapes or not has_features:
             self.__dict__["model"] = Model.model_construct(
                 model.model_fields_set, **dict(model, penalty="auto")
             )
@@ -210,7 +213,8 @@ class Config(Section):
             yield f"model.unpenalised names {listed(sorted(strays))}, not listed as a feature"
         fixed = {name for name, steps in self.features.items() if steps.fixed}
         if set(features) <= {*model.unpenalised, *fixed} and model.penalty not in (0, "auto"):
-            yield f"every column is unpenalised{' or fixed' if fixed else ''}, so set model.penalty = 0"
+            cause = f"every column is unpenalised{' or fixed' if fixed else ''}"
+            yield f"{cause if features else 'the model has no feature'}, so set model.penalty = 0"
         if fixed and model.family == "gaussian":
             yield "fixed relativities multiply the mean or the odds, and a gaussian model has neither link"
         if model.pairs and not self.is_auto:

@@ -7,7 +7,7 @@ from scalebook.config import Config
 from scalebook.drafting.demo import write_demo
 from scalebook.files.locations import locate
 from scalebook.options import ConfigOverrides, FitOptions, PathText, RunOptions, argument, verb
-from scalebook.reports import facts
+from scalebook.reports.cautions import cautions
 from scalebook.results import ArtifactResult, RunResult
 from scalebook.running.fitting import (
     as_config,
@@ -45,7 +45,7 @@ def fit(
             fit_and_publish(job, config, data, output)
         else:
             opened = open_sources(job, config, find_sources(job, config, data, []), data)
-            for caution in facts.cautions(train_in_job(job, config, opened).artifact):
+            for caution in cautions(train_in_job(job, config, opened).artifact):
                 job.warn(caution)
     assert job.artifact is not None
     return job.artifact

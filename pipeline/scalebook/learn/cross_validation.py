@@ -16,6 +16,7 @@ from scalebook.solve.quadratic import Solution, UnsolvableError
 from scalebook.statistics.summary import Summary
 
 _FAR = 5  # deviations
+_SWAMPED = 20
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class ModelFit:
 
 class HeldOutErrors(NamedTuple):
     deviances: Floats  # along the grid, as far as it could be solved
+    rows: int
     weight: float
     far_features: tuple[str, ...]
 
@@ -54,7 +56,9 @@ def _is_swamped(folds: Sequence[HeldOutErrors], errors: Floats) -> Mask:
     for index in (index for index, fold in enumerate(folds) if fold.far_features):
         usual = np.quantile(np.delete(errors, index, axis=0), 0.5, axis=0, method="lower")
         best = usual.argmin()
-        is_swamped[index] = errors[index, best] > 2 * usual[best]
+        # What the others' choice costs this fold, in rows' worth of error. Chance makes that about 1.
+        regret = (errors[index, best] - errors[index].min()) * folds[index].rows
+        is_swamped[index] = regret > _SWAMPED * usual[best]
     return is_swamped
 
 

@@ -45,7 +45,7 @@ def fit(
 
 def _errors(fold: Likelihood, path: GlmPath) -> HeldOutErrors:
     deviances = np.array(path.deviances) * fold.layout.target_scale**2
-    return HeldOutErrors(deviances, fold.problem.held_out_weight, fold.far_features)
+    return HeldOutErrors(deviances, fold.held_out_rows, fold.problem.held_out_weight, fold.far_features)
 
 
 def _final_fit(

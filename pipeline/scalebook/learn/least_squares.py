@@ -89,7 +89,8 @@ class _LeastSquares:
         residual = np.column_stack([-level, -slopes / self.scale[:-1], of_response]) * self.scale[-1]
         weight = float(products[0, 0])
         errors = ((residual @ products) * residual).sum(axis=1) / weight
-        return slopes, HeldOutErrors(np.maximum(errors, 0), weight, far_features(self.scaled, self.held_out))
+        far = far_features(self.scaled, self.held_out)
+        return slopes, HeldOutErrors(np.maximum(errors, 0), self.held_out.rows, weight, far)
 
 
 def _problems(model: Model, plans: Sequence[FeaturePlan], engine: Engine) -> Iterator[_LeastSquares]:

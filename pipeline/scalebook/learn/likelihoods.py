@@ -33,7 +33,8 @@ class Likelihood:
     layout: ColumnLayout
     parameters: Parameters
     problem: GlmProblem
-    far_features: tuple[str, ...]
+    held_out_rows: int = 0
+    far_features: tuple[str, ...] = ()
 
     @property
     def unit(self) -> float:
@@ -65,8 +66,11 @@ def stated(
         scaled, held_out = scaled_plan(plan, summary), plan.training.held_out
         parameters = parameters_of(scaled, model)
         problem = _problem(model, scaled, parameters, layout, engine)
-        far = () if held_out is None else far_features(scaled, by_fold[held_out])
-        likelihoods.append(Likelihood(scaled, layout, parameters, problem, far))
+        likelihood = Likelihood(scaled, layout, parameters, problem)
+        if held_out is not None:
+            far = far_features(scaled, by_fold[held_out])
+            likelihood = replace(likelihood, held_out_rows=by_fold[held_out].rows, far_features=far)
+        likelihoods.append(likelihood)
     penalties = {likelihood.problem: likelihood.penalty() for likelihood in likelihoods}
     family = family_of(model.family, model.power)
     with engine.blocks.derived(layout.encode) as rows:

@@ -28,6 +28,7 @@ from scalebook.statistics.blocks import Blocks, TrainingBlock
 _FALSE_PAIRS = 0.01  # the chance that noise gives any pair
 _RUNNERS_UP = 12  # Beside as many as are still wanted, these stay in the search.
 _MOST_STEPS = 6  # in taking one pair out of the residuals
+_FREE = 1e-2  # a precision that only keeps an empty row or column of a table at 0
 _Places = tuple[int, int]  # of two axes
 
 
@@ -72,6 +73,8 @@ def search_pairs(
                 break
             best = ranking[0]
             pair, variance = candidates[best], evidence[best].variance
+            if residuals.take_out_poor_margins(best, pair, tables[best]):
+                continue
             strengths[pair] = tuned.dispersion / (likelihood.problem.weight * variance)
             room -= len(pair.patterns)
             candidates = {places: candidates[places] for places in ranking[1 : 1 + most + _RUNNERS_UP]}
@@ -145,24 +148,42 @@ class _Residuals:
             start += shape[0] * shape[1]
         return tables
 
+    def take_out_poor_margins(self, places: _Places, pair: Pair, table: _Table) -> bool:
+        """Were there any? Two columns whose own effects are far off look like a pair, through the link."""
+        if places in self._taken_out:
+            return False
+        margins, precisions = _margins(pair), np.full(sum(pair.shape), _FREE)
+        step, gradient = self._newton(margins, precisions, np.zeros(len(precisions)), table)
+        are_poor = bool(step @ gradient > 3 * len(precisions))  # Chance gives about 1 for each.
+        if are_poor:
+            self._fit(places, pair, margins, precisions, table)
+        return are_poor
+
     def take_out(self, places: _Places, pair: Pair, variance: float, table: _Table) -> None:
-        """Fit its table and its margins by Fisher's scoring."""
         columns = np.hstack([_margins(pair), pair.patterns])
-        precisions = np.append(np.full(sum(pair.shape), 1e-2), np.full(pair.patterns.shape[1], 1 / variance))
-        theta = np.zeros(len(precisions))
+        precisions = np.append(np.full(sum(pair.shape), _FREE), np.full(pair.patterns.shape[1], 1 / variance))
+        self._fit(places, pair, columns, precisions, table)
+
+    def _fit(self, places: _Places, pair: Pair, columns: Floats, precisions: Floats, table: _Table) -> None:
+        """By Fisher's scoring. `columns` has a row for each cell."""
+        theta, earlier = np.zeros(len(precisions)), self._taken_out.get(places, 0.0)
         for _ in range(_MOST_STEPS):
-            hessian = columns.T @ (columns * table.information[:, None]) / self._dispersion + np.diag(
-                precisions
-            )
-            gradient = table.scores @ columns / self._dispersion - precisions * theta
-            step = np.linalg.solve(hessian, gradient)
+            step, gradient = self._newton(columns, precisions, theta, table)
             # A full step overshoots where a cell is many times off.
             length = 1.0 if self._family.link == "identity" else 1 / max(np.abs(columns @ step).max() / 2, 1)
             theta += length * step
-            self._taken_out[places] = np.pad((columns @ theta).reshape(pair.shape), (0, 1))
+            self._taken_out[places] = earlier + np.pad((columns @ theta).reshape(pair.shape), (0, 1))
             if self._family.link == "identity" or step @ gradient < 20:
                 return
             table = self.tables([places])[places]
+
+    def _newton(
+        self, columns: Floats, precisions: Floats, theta: Floats, table: _Table
+    ) -> tuple[Floats, Floats]:
+        """The step, and the gradient."""
+        hessian = columns.T @ (columns * table.information[:, None]) / self._dispersion + np.diag(precisions)
+        gradient = table.scores @ columns / self._dispersion - precisions * theta
+        return np.linalg.solve(hessian, gradient), gradient
 
 
 def _block_sums(

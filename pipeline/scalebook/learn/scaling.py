@@ -92,7 +92,8 @@ def scaled_plan(plan: FeaturePlan, summary: Summary) -> ScaledPlan:
     if plan.training.is_whole:
         remedy = 'Give it method = "standard" under [features], or use bands.'
         _refuse(names, is_flat, "the interquartile range is 0", remedy)
-        _refuse_constant(plan.training, constant, has_others=bool(terms))
+        if constant:
+            _refuse_constant(plan.training, constant, has_others=bool(terms))
     scale = np.where(is_flat, deviation, scale)
     return ScaledPlan(plan, terms, moments, observed.count, deviation, center, scale, constant)
 

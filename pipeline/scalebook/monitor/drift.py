@@ -127,7 +127,7 @@ class _DriftTests:
         self._training_rows = baseline.rows
         columns = len(baseline.numbers) + len(baseline.categories) + len(baseline.dropped)
         # Each test may raise a false alarm with probability exp(-surprise), and together at the stated rate.
-        self._surprise = math.log(_TESTS_PER_COLUMN * columns / limits.false_alarms)
+        self._surprise = math.log(_TESTS_PER_COLUMN * max(columns, 1) / limits.false_alarms)
 
     def _share_differs(self, count: float, rows: float, training_count: float, training_rows: float) -> bool:
         batch = np.array([count, rows - count])

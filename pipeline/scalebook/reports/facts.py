@@ -3,14 +3,12 @@
 import json
 import math
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from scalebook.artifact.artifact import Artifact
-from scalebook.artifact.attaching import has_wrong_total
 from scalebook.artifact.rating import levels_in_order
 from scalebook.config import SIDES, Split
 from scalebook.design.design import Design
@@ -116,10 +114,15 @@ def model_line(artifact: Artifact) -> str:
     roles = {"exposure": model.exposure, "offset": model.offset}
     extras = [f"{role} {column}" for role, column in roles.items() if column]
     link = [] if model.link == "identity" else [f"{model.link} link"]
-    if model.penalty is None or request is None:
+    if model.origin == "attached" or request is None:
         checked = f"checked on {model.scored_on}" if model.scores else "unchecked"
         return ", ".join(["fitted elsewhere and attached", *link, *extras, checked])
     family = [f"{model.family} {model.power:g}" if model.power else model.family] if link else []
+    if model.penalty is None:
+        freedoms = 1 + sum(effect.degrees_of_freedom for effect in model.effects)
+        return ", ".join(
+            [*family, *link, *extras, "penalty auto", f"about {freedoms:.1f} degrees of freedom"]
+        )
     if not model.penalty:
         return ", ".join([*family, *link, *extras, "unpenalised" if link else "least squares"])
     kind = {0.0: "ridge", 1.0: "lasso"}.get(request.l1_ratio, f"elastic net (l1_ratio {request.l1_ratio:g})")
@@ -191,81 +194,6 @@ def lineage(artifact: Artifact, most_sources: int | None = None) -> list[tuple[s
         facts.append(("", f"and {counted(left_out, 'more file')}; --json lists them all"))
     versions = ", ".join(f"{name} {version}" for name, version in manifest.libraries.items())
     return [*facts, ("Made with", f"{versions}; format {manifest.format_version}")]
-
-
-def cautions(artifact: Artifact) -> Iterator[str]:
-    model, training = artifact.manifest.model, artifact.manifest.training
-    if model is None:
-        return
-    yield from _about_the_penalty(artifact)
-    if model.origin == "attached" and not model.scores:
-        yield (
-            "the attached coefficients are unchecked: no rows were scored with them. "
-            "`attach --data` does that."
-        )
-    if model.scores and model.scores.get("accepted"):
-        yield (f"the attached coefficients do not fit {model.scored_on}, and were accepted.")
-    if model.origin != "attached" and model.scores and has_wrong_total(model.scores):
-        yield (
-            f"the predictions for the training rows add up to {figure(model.scores['fitted'])}, and the "
-            f"target to {figure(model.scores['observed'])}. A long-tailed feature does that under a log "
-            "link: clip it, or take its logarithm."
-        )
-    if model.negative_predictions:
-        rows = counted(model.negative_predictions, "training row")
-        if model.negative_predictions_among:
-            rows += f" in a sample of {model.negative_predictions_among:,}"
-        yield (
-            f"squared error predicts below 0 for {rows}, "
-            f"though the target never is. Set model.family = {_better_family(artifact)}."
-        )
-    if not model.unique:
-        yield (
-            "some features are exactly dependent, so other coefficients would fit the training rows as well."
-        )
-    if model.link == "log" and abs(model.original_intercept) > 600:
-        yield (
-            "the rating table's base rate is for every number at 0, which is too far from the data for "
-            "Float64. Count such a column from a nearer origin, or give it bands. `predict` is not affected."
-        )
-    spread = training and training.target_deviation
-    if spread and model.link == "identity" and model.conversion_error > 1e-6 * spread:
-        yield (
-            f"in original units the equation loses digits (up to {figure(model.conversion_error, 2)}), "
-            "because a feature is far from 0 for its scale. `predict` uses the standardized form, "
-            "which does not."
-        )
-
-
-def _about_the_penalty(artifact: Artifact) -> Iterator[str]:
-    config, curve = artifact.config, artifact.model.cv
-    if curve is None or config.model is None:
-        return
-    start = f"the best penalty, {figure(curve.best)}, is the {curve.at_edge} of the grid"
-    if curve.at_edge == "smallest" and curve.unsolved:
-        yield f"{start} that can be solved accurately. Smaller ones leave the features too nearly collinear."
-    elif curve.at_edge and len(curve.penalty) > 1 and config.model.grid:
-        yield f"{start}, so a better one may lie past that end. Extend model.grid."
-    elif curve.at_edge == "largest" and len(curve.penalty) > 1:
-        yield f"{start}: at this end the features predict no better than the mean."
-    elif curve.at_edge == "smallest":
-        limit = "least squares" if artifact.model.link == "identity" else "unpenalised"
-        yield f"{start}: at this end the fit is practically {limit}."
-    if config.model.penalty == "cv-1se" and not any(artifact.design.model.slopes):
-        yield (
-            'cv-1se has set every slope to 0, so the model predicts a constant. penalty = "cv" shrinks less.'
-        )
-    if config.split.method == "time" and curve.scheme == "row":
-        yield "the training rows have too few distinct times for folds in time, so the folds are by row."
-    if isinstance(config.model.folds, int) and curve.folds < config.model.folds:
-        yield f"only {counted(curve.folds, 'fold')} of the {config.model.folds} asked for had rows."
-
-
-def _better_family(artifact: Artifact) -> str:
-    lowest, highest = artifact.constants.select("minimum", "maximum").row(-1)
-    if lowest > 0:
-        return '"gamma"'
-    return '"binomial"' if highest == 1 else '"poisson" for counts, or "tweedie" for amounts'
 
 
 def equivalents(artifact: Artifact) -> list[tuple[str, str]]:

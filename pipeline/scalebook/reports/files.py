@@ -11,6 +11,7 @@ from scalebook.artifact.artifact import Artifact
 from scalebook.errors import ConfigError
 from scalebook.phrases import figure
 from scalebook.reports import facts
+from scalebook.reports.cautions import cautions
 
 
 def render(
@@ -68,7 +69,7 @@ def _markdown(artifact: Artifact) -> str:
     parts = [f"# {_escaped(artifact.config.name)}", _list(facts.overview(artifact))]
     if artifact.manifest.model:
         parts += ["## Coefficients", _table(facts.coefficients(artifact))]
-        parts += [f"Note: {_escaped(caution)}" for caution in facts.cautions(artifact)]
+        parts += [f"Note: {_escaped(caution)}" for caution in cautions(artifact)]
         if artifact.model.link == "log":
             parts += ["## Rating table", _table(artifact.rating_table())]
     if artifact.manifest.steps:

@@ -13,6 +13,7 @@ from scalebook.artifact.conversion import both_predictions
 from scalebook.design.effects import original_slopes
 from scalebook.phrases import figure, percent
 from scalebook.reports import charts, facts
+from scalebook.reports.cautions import cautions
 from scalebook.scoring.ranking import ranking_titles
 from scalebook.scoring.small_groups import disclosed_scores
 
@@ -78,7 +79,7 @@ def _model_parts(artifact: Artifact, metrics: Mapping[str, Any]) -> dict[str, An
         "scores": metrics or own_scores,
         "response": design.response_constants,
         "checks": list(zip(_PROBES, *predictions, strict=True)),
-        "cautions": list(facts.cautions(artifact)),
+        "cautions": list(cautions(artifact)),
         "equivalents": facts.equivalents(artifact),
     }
     if model.cv and model.penalty is not None:

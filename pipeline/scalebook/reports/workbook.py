@@ -5,6 +5,7 @@ import io
 from scalebook.artifact.artifact import Artifact
 from scalebook.reports import facts
 from scalebook.reports.calculator import Calculator
+from scalebook.reports.cautions import cautions
 from scalebook.reports.sheets import Book
 
 
@@ -32,7 +33,7 @@ def workbook(artifact: Artifact) -> bytes:
             for code, level in enumerate(factor.levels)
         ]
         book.table("Levels", ["column", "level", "role"], levels)
-    notes = [("Note", caution) for caution in facts.cautions(artifact)]
+    notes = [("Note", caution) for caution in cautions(artifact)]
     book.table("Lineage", ["item", "value"], [*facts.overview(artifact), *facts.lineage(artifact), *notes])
     if lookup_rows:
         book.table("Lookups", ["column", "text", "number"], lookup_rows)

@@ -10,6 +10,7 @@ from scalebook.files.locations import Location
 from scalebook.files.staging import Staging
 from scalebook.options import PathText, output_flag
 from scalebook.reports import facts
+from scalebook.reports.cautions import cautions
 from scalebook.results import ArtifactResult
 from scalebook.running.job import Job, full_path
 from scalebook.sinks import places
@@ -39,7 +40,7 @@ def publish_artifact(job: Job, artifact: Artifact, output: Location | None, even
         job.publish(
             staging, event.model_copy(update={"outputs": tuple(outputs), "rows": described["rows"]}), "latest"
         )
-    for caution in facts.cautions(artifact):
+    for caution in cautions(artifact):
         job.warn(caution)
     return job.result(
         ArtifactResult,

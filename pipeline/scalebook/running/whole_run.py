@@ -15,6 +15,7 @@ from scalebook.files.locations import Location, is_within, locate
 from scalebook.files.staging import Staging
 from scalebook.phrases import counted
 from scalebook.reports import facts
+from scalebook.reports.cautions import cautions
 from scalebook.reports.files import render
 from scalebook.results import RunResult
 from scalebook.running.fitting import (
@@ -60,7 +61,7 @@ def run_config(job: Job, config: Config) -> RunResult:
     with unchanged(sources.parts):
         rows.write(sources_of, folder)
     job.inputs = inputs
-    for caution in facts.cautions(artifact):
+    for caution in cautions(artifact):
         job.warn(caution)
     if not job.records:
         plan = [step for delivery in rows.deliveries for step in delivery.planned()]

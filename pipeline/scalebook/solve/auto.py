@@ -152,7 +152,7 @@ def _updated(iterate: Iterate, groups: Sequence[Group], strengths: Floats, dispe
         with np.errstate(divide="ignore", invalid="ignore"):
             # A group with nothing in the model has no say on its own penalty.
             wanted = dispersion * freedoms / (iterate.problem.weight * squares)
-            last_moves, moves = moves, np.where(freedoms > 1e-9, np.log(wanted / strengths), 0)
+            last_moves, moves = moves, np.where(freedoms > 1e-9, np.log(wanted / strengths).clip(-3, 3), 0)
         # A stronger penalty would change nothing, and would take longer to undo if an effect shows after all.
         moves[(freedoms < _NO_FREEDOM) & (moves > 0)] = 0
         # The update creeps where a group has no effect, so a move that keeps its direction is lengthened.
