@@ -74,7 +74,7 @@ def stated(
     penalties = {likelihood.problem: likelihood.penalty() for likelihood in likelihoods}
     family = family_of(model.family, model.power)
     with engine.blocks.derived(layout.encode) as rows:
-        yield GlmSolver(family, rows, penalties, layout.dense_width, execution.workers), likelihoods
+        yield GlmSolver(family, rows, penalties, execution.workers), likelihoods
 
 
 def _problem(
@@ -92,6 +92,7 @@ def _problem(
     held_out = None if training.held_out is None else engine.inputs[training.held_out]
     return GlmProblem(
         columns=ModelColumns(standardizer @ parameters.matrix, standardizer @ parameters.given, groups),
+        dense_columns=layout.dense_width,
         names=parameters.names,
         first_intercept=_first_intercept(model, training, layout),
         learned_from=frozenset(training.folds),

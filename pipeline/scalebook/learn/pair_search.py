@@ -143,8 +143,8 @@ class _Residuals:
         tables, start = {}, 0
         for left, right in wanted:
             shape = self._sizes[left], self._sizes[right]
-            cells = np.asarray(sums)[start : start + shape[0] * shape[1]].reshape(*shape, -1)
-            tables[left, right] = _Table(*cells[:-1, :-1].reshape(-1, len(_Table._fields)).T)
+            cells = np.asarray(sums)[:, start : start + shape[0] * shape[1]].reshape(-1, *shape)
+            tables[left, right] = _Table(*cells[:, :-1, :-1].reshape(len(cells), -1))
             start += shape[0] * shape[1]
         return tables
 
@@ -183,7 +183,7 @@ class _Residuals:
         """The step, and the gradient."""
         hessian = columns.T @ (columns * table.information[:, None]) / self._dispersion + np.diag(precisions)
         gradient = table.scores @ columns / self._dispersion - precisions * theta
-        return np.linalg.solve(hessian, gradient), gradient
+        return np.linalg.solve(hessian, gradient).astype(np.float64), gradient
 
 
 def _block_sums(
@@ -193,7 +193,7 @@ def _block_sums(
     for (left, right), effects in taken_out.items():
         eta += effects[block.codes[:, left] - starts[left], block.codes[:, right] - starts[right]]
     scores, information = scores_and_information(family, block, eta)
-    return table_sums(block.codes, block.sizes, wanted, np.column_stack([scores, information, scores**2]))
+    return table_sums(block.codes, block.sizes, wanted, np.array([scores, information, scores**2]))
 
 
 def _margins(pair: Pair) -> Floats:

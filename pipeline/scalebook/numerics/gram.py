@@ -3,7 +3,7 @@
 The products of two factors' levels are a two-way table of the weights.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, combinations, pairwise
 from typing import Any
@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from scalebook.numerics.arrays import Floats
 
 Codes = NDArray[np.int32]  # a row for each row of data, with each factor's place among all levels
-_TABLES_AT_ONCE = 12  # Their cells then stay in the processor's cache.
 
 
 @dataclass(frozen=True)
@@ -50,15 +49,15 @@ class Gram:
 def gram(dense: Floats, codes: Codes, sizes: Sequence[int], weights: Floats | None) -> Gram:
     if weights is None and not sizes:
         return Gram(dense.T @ dense, dense[:0], np.empty(0), sizes)
-    return grams(dense, codes, sizes, np.ones((len(dense), 1)) if weights is None else weights[:, None])[0]
+    return grams(dense, codes, sizes, np.ones((1, len(dense))) if weights is None else weights[None])[0]
 
 
 def grams(dense: Floats, codes: Codes, sizes: Sequence[int], weights: Floats) -> list[Gram]:
-    """One for each column of the weights. They share the work of finding each row's cells."""
+    """One for each row of the weights."""
     levels = indicators(codes, sum(sizes)).T if sizes else None
     cells = table_sums(codes, sizes, list(combinations(range(len(sizes)), 2)), weights)
     results = []
-    for by_row, own_cells in zip(weights.T, np.ascontiguousarray(cells.T), strict=True):
+    for by_row, own_cells in zip(weights, cells, strict=True):
         root = np.sqrt(by_row)[:, None]
         rooted = dense * root
         by_level = np.empty((0, dense.shape[1])) if levels is None else levels @ (rooted * root)
@@ -78,28 +77,17 @@ def indicators(codes: Codes, columns: int) -> Any:
 def table_sums(
     codes: Codes, sizes: Sequence[int], pairs: Sequence[tuple[int, int]], columns: Floats
 ) -> Floats:
-    """Each column's sum in each cell of these pairs of factors. The tables follow each other, row by row."""
-    sums = [indicators(*cells).T @ columns for cells in _cells(codes, sizes, pairs)]
-    return np.vstack([np.empty((0, columns.shape[1])), *sums])
+    """For each row of `columns`, its sums in these pairs' tables. Those follow each other, row by row."""
+    from scipy.sparse import coo_array
 
-
-def _cells(
-    codes: Codes, sizes: Sequence[int], pairs: Sequence[tuple[int, int]]
-) -> Iterator[tuple[Codes, int]]:
-    """For a few pairs at a time: each row's cells, and the number of cells.
-
-    A cell is left * width + right + start, so one matrix product finds them all. Whole numbers stay exact.
-    """
-    if not pairs:
-        return
-    with_one = np.ones((len(codes), len(sizes) + 1))
-    with_one[:, :-1] = codes
-    first_levels = list(accumulate(sizes, initial=0))
-    for first in range(0, len(pairs), _TABLES_AT_ONCE):
-        some = pairs[first : first + _TABLES_AT_ONCE]
-        strides, start = np.zeros((len(sizes) + 1, len(some))), 0
-        for column, (left, right) in zip(strides.T, some, strict=True):
-            column[left], column[right] = sizes[right], 1
-            column[-1] = start - first_levels[left] * sizes[right] - first_levels[right]
-            start += sizes[left] * sizes[right]
-        yield (with_one @ strides).astype(np.int32), start
+    by_factor = np.ascontiguousarray(codes.T) - np.cumsum([0, *sizes], dtype=np.int32)[:-1, None]
+    sums = np.empty((len(columns), sum(sizes[left] * sizes[right] for left, right in pairs)))
+    start = 0
+    for left, right in pairs:
+        # Making a sparse table dense adds up the entries of each cell.
+        table = coo_array((columns[0], (by_factor[left], by_factor[right])), (sizes[left], sizes[right]))
+        cells = slice(start, start + sizes[left] * sizes[right])
+        for table.data, own_sums in zip(columns, sums, strict=True):
+            table.toarray(out=own_sums[cells].reshape(table.shape))
+        start = cells.stop
+    return sums

@@ -59,11 +59,13 @@ def _totals_by_score(batches: BatchReader, rows: int) -> Iterator[Floats]:
             within = (scores > low) & (scores <= high)
             # A score that very many rows share becomes a cut. Its rows are summed at once, to save memory.
             tied = within & (scores == high)
-            pieces.append((scores[within & ~tied], totals[:, within & ~tied]))
+            single = within & ~tied
+            pieces.append((scores, totals) if single.all() else (scores[single], totals[:, single]))
             if tied.any():
                 pieces.append((np.array([high]), totals[:, tied].sum(axis=1, keepdims=True)))
         scores = np.concatenate([piece_scores for piece_scores, _ in pieces])
         if len(scores):
             order = np.argsort(scores)
             starts = np.flatnonzero(np.diff(scores[order], prepend=-np.inf))
-            yield np.add.reduceat(np.hstack([totals for _, totals in pieces])[:, order], starts, axis=1)
+            ordered = np.hstack([totals for _, totals in pieces]).take(order, axis=1)
+            yield np.add.reduceat(ordered, starts, axis=1)

@@ -83,8 +83,8 @@ def tune(
     penalty = _penalty(null.penalty, groups, strengths, is_left_out)
     iterate = solver.started(problem, penalty, start.theta if start else None)
     tuned = Tuned(iterate, strengths, math.nan, _posterior(*iterate.quadratic(), iterate.trial))
+    iterate.wants_hessian = True
     for passes in range(_MOST_PASSES):
-        iterate.wants_hessian = True
         sums = evaluate(solver.family, solver.rows, [iterate], expected=True)
         if not iterate.take(sums, 0):
             continue
@@ -94,6 +94,7 @@ def tune(
             _choose_steps(iterate, groups, tuned.strengths, dispersion)
         tuned = _updated(iterate, groups, tuned.strengths, dispersion)
         iterate.propose()
+        iterate.wants_hessian = not iterate.is_near_its_hessian
         if iterate.step_size**2 * problem.weight <= _NEGLIGIBLE * dispersion:
             break
     return tuned

@@ -5,6 +5,7 @@ slowly.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -24,6 +25,7 @@ from scalebook.solve.quadratic import KKT_LIMIT, Quadratic, Solution, Unsolvable
 _MOST_PASSES = 100
 _STAGES = 8  # A path is followed in about this many stages, each a few penalties wide.
 _HESSIAN_CELLS = 2**24  # over the models of one stage
+_LEAST_PROGRESS = 0.3  # A model whose next step is over this share of its last gets a new Hessian.
 _MANY_ROWS = 10**5
 
 
@@ -43,20 +45,16 @@ class GlmSolver:
         family: Family,
         rows: EncodedRows,
         penalties: Mapping[GlmProblem, Penalty],
-        dense_columns: int,
         workers: int | None,
     ) -> None:
         self.family, self.rows, self._penalties, self._workers = family, rows, penalties, workers
         self.problems = list(penalties)
-        # A model whose step shrinks by less than this gets its own Hessian, which costs less if it is narrow.
-        self._least_progress = 0.15 if dense_columns <= 16 else 0.3
-        self._slow: set[GlmProblem] = set()
         self._nulls = {problem: _null_model(problem, penalty) for problem, penalty in penalties.items()}
         nulls = list(self._nulls.values())
         # On many rows the folds are alike enough to start with one Hessian.
-        leaders = nulls[:1] if len(nulls) > 2 and nulls[-1].problem.rows > _MANY_ROWS else nulls
+        self._unlike = set() if nulls[-1].problem.rows > _MANY_ROWS else set(penalties)
         has_free_slopes = any(not null.penalty.is_penalised[1:].all() for null in nulls)
-        self._converge(nulls, 1e-9, leaders, may_diverge=has_free_slopes)
+        self._converge(nulls, 1e-9, may_diverge=has_free_slopes)
         if not all(math.isfinite(null.loss) for null in nulls):
             raise DataError(
                 "the model's mean overflows before any feature enters it",
@@ -64,7 +62,7 @@ class GlmSolver:
             )
         for null in nulls:
             refuse_lost_curvature(null)
-        self._slow.clear()
+        self._unlike.clear()
 
     def null_model(self, problem: GlmProblem) -> Iterate:
         return self._nulls[problem]
@@ -85,9 +83,8 @@ class GlmSolver:
         for start in range(0, len(grid), width):
             stage = [self._run_from(iterate, grid[start : start + width]) for iterate in latest]
             iterates = [iterate for run in stage for iterate in run]
-            leaders = [run[len(run) // 2] for run in stage if run is stage[0] or run[0].problem in self._slow]
             self._propose(iterates)
-            unsolved = self._converge(iterates, tolerance, leaders)
+            unsolved = self._converge(iterates, tolerance)
             solved = min((iterates.index(iterate) % len(stage[0]) for iterate in unsolved), default=width)
             if not start + solved:
                 raise _stuck(iterates[0])
@@ -141,7 +138,7 @@ class GlmSolver:
 
     def _reaches_rounding(self, iterate: Iterate) -> bool:
         last_size = math.inf
-        iterate.wants_hessian = True
+        iterate.wants_hessian = not iterate.is_near_its_hessian
         for _ in range(_MOST_PASSES):
             if not iterate.take(evaluate(self.family, self.rows, [iterate]), 0):
                 continue
@@ -158,32 +155,49 @@ class GlmSolver:
         return False
 
     def _converge(
-        self, iterates: list[Iterate], tolerance: float, leaders: list[Iterate], may_diverge: bool = False
+        self, iterates: list[Iterate], tolerance: float, may_diverge: bool = False
     ) -> list[Iterate]:
-        """Gives those that did not. The first pass finds the leaders' Hessians, which the others borrow."""
-        active = list(iterates)
-        for iterate in active:
-            iterate.wants_hessian = iterate in leaders
-        for _ in range(_MOST_PASSES):
+        """Gives those that did not."""
+        active, last_lenders = list(iterates), dict[Iterate, Iterate]()
+        for passes in range(_MOST_PASSES):
             if not active:
                 break
+            wanting = [iterate for iterate in active if iterate.wants_hessian or not passes]
+            lenders = self._lenders(wanting, across_penalties=not passes)
+            for iterate in active:
+                iterate.wants_hessian = lenders.get(iterate) is iterate
             sums = evaluate(self.family, self.rows, active)
             last_sizes = {iterate: iterate.step_size for iterate in active}
             moved = [iterate for index, iterate in enumerate(active) if iterate.take(sums, index)]
-            leaders = [leader for leader in leaders if leader in moved]
-            if leaders:
-                _share_hessians(moved, leaders, sums, active.index(leaders[0]))
-                leaders = []
+            _lend_hessians(moved, lenders, sums, active)
             self._propose(moved)
             for iterate in moved:
                 if may_diverge:
                     refuse_divergence(self.family, self.rows, iterate)
-                iterate.wants_hessian = iterate.step_size > self._least_progress * last_sizes[iterate]
+                iterate.wants_hessian = iterate.step_size > _LEAST_PROGRESS * last_sizes[iterate]
                 if iterate.step_size <= tolerance * math.sqrt(2 * max(iterate.loss, 1e-8 * iterate.size)):
+                    iterate.wants_hessian = False
                     active.remove(iterate)
-                elif iterate.wants_hessian:
-                    self._slow.add(iterate.problem)
+            self._unlike |= {
+                borrower.problem
+                for borrower, lender in last_lenders.items()
+                if borrower.wants_hessian and not lender.wants_hessian
+                if borrower.penalty.strength == lender.penalty.strength
+            }
+            last_lenders = lenders
         return active
+
+    def _lenders(self, wanting: Sequence[Iterate], across_penalties: bool) -> dict[Iterate, Iterate]:
+        """Whose Hessian each is to have. Folds share one, unless that has served them worse than its owner."""
+        groups: dict[object, list[Iterate]] = defaultdict(list)
+        for iterate in wanting:
+            problem = iterate.problem if iterate.problem in self._unlike else None
+            groups[problem, across_penalties or iterate.penalty.strength].append(iterate)
+        lenders = {}
+        for group in groups.values():
+            of_first_problem = [iterate for iterate in group if iterate.problem is group[0].problem]
+            lenders |= dict.fromkeys(group, of_first_problem[len(of_first_problem) // 2])
+        return lenders
 
     def _propose(self, iterates: Sequence[Iterate]) -> None:
         is_wide = any(len(iterate.theta) > THREADED_WIDTH for iterate in iterates)
@@ -201,13 +215,19 @@ def _null_model(problem: GlmProblem, penalty: Penalty) -> Iterate:
     return Iterate(problem, only_free, theta, theta)
 
 
-def _share_hessians(iterates: list[Iterate], leaders: list[Iterate], sums: LossSums, first: int) -> None:
-    """Each takes its own problem's leader's, or else that of the first leader, which is at `first`."""
-    hessians = {leader.problem: leader.hessian for leader in leaders}
-    for iterate in iterates:
-        if iterate.problem not in hessians:
-            hessians[iterate.problem] = iterate.problem.hessian(sums, first, leaders[0].problem.weight)
-        iterate.use_hessian(hessians[iterate.problem])
+def _lend_hessians(
+    moved: Sequence[Iterate], lenders: Mapping[Iterate, Iterate], sums: LossSums, evaluated: list[Iterate]
+) -> None:
+    """A lender whose own step failed has nothing to lend."""
+    hessians = {(iterate.problem, iterate): iterate.hessian for iterate in moved}
+    for borrower in moved:
+        lender = lenders.get(borrower, borrower)
+        if lender is borrower or lender not in moved:
+            continue
+        if (borrower.problem, lender) not in hessians:
+            converted = borrower.problem.hessian(sums, evaluated.index(lender), lender.problem.weight)
+            hessians[borrower.problem, lender] = converted
+        borrower.use_hessian(hessians[borrower.problem, lender])
 
 
 def _stuck(iterate: Iterate) -> UnsolvableError:

@@ -100,16 +100,17 @@ def _block_sums(request: LossRequest, block: EncodedBlock) -> LossSums:
     learns = np.array([block.fold in folds for folds in request.learned_from])
     sides = np.array([learns, [block.fold == fold for fold in request.held_out]])
     wanted = [model for model in request.hessians if learns[model]]
+    traced = [0] if request.expected else wanted
     levels = indicators(block.codes, sum(block.sizes)) if block.sizes else None
     hessians, residuals, family = {}, Residuals(), request.family
     with np.errstate(all="ignore"):
-        loss, gradient, linear = _loss_and_gradient(family, request.coefficients, block, levels, wanted)
+        loss, gradient, linear = _loss_and_gradient(family, request.coefficients, block, levels, traced)
+        if request.expected:
+            scores, information = scores_and_information(family, block, linear[0])
+            curvatures, residuals = information[None], _residuals(block, scores, information)
+        elif wanted:
+            curvatures = block.weight * family.curvature(block.target, linear)
         if wanted:
-            if request.expected:
-                scores, information = scores_and_information(family, block, linear[:, 0])
-                curvatures, residuals = information[:, None], _residuals(block, scores, information)
-            else:
-                curvatures = block.weight[:, None] * family.curvature(block.target[:, None], linear)
             hessians = dict(
                 zip(wanted, grams(block.dense, block.codes, block.sizes, curvatures), strict=True)
             )
@@ -135,11 +136,11 @@ def _residuals(block: EncodedBlock, scores: Floats, information: Floats) -> Resi
 def _loss_and_gradient(
     family: Family, coefficients: Floats, block: EncodedBlock, levels: Any, wanted: list[int]
 ) -> tuple[Floats, Floats, Floats]:
-    """Also gives the linear predictors of the `wanted` models."""
+    """Also gives a row of linear predictors for each of the `wanted` models."""
     models, width = coefficients.shape[1], block.dense.shape[1]
     loss = np.full(models, -(block.weight @ family.least_loss(block.target)))
     gradient = np.zeros(coefficients.shape)
-    linear = np.empty((len(block.target), len(wanted)))
+    linear = np.empty((len(wanted), len(block.target)))
     has_weights = bool((block.weight != 1).any())
     # Sparse products are quick only on whole blocks, and the arithmetic between them only within the cache.
     # This array first holds the levels' part of each linear predictor, and then each slope.
@@ -151,7 +152,7 @@ def _loss_and_gradient(
         eta += block.offset[rows, None]
         if by_row is not None:
             eta += by_row[rows]
-        linear[rows] = eta[:, wanted]
+        linear[:, rows] = eta[:, wanted].T
         losses, slope = family.loss_and_slope(block.target[rows, None], eta)
         if has_weights:
             slope *= block.weight[rows, None]

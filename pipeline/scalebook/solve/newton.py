@@ -25,6 +25,7 @@ class GlmProblem:
     """A model of some folds of the encoded rows. Its first coefficient is the intercept."""
 
     columns: ModelColumns
+    dense_columns: int  # The encoded columns after these are levels.
     names: Sequence[str]  # of the coefficients
     first_intercept: float
     learned_from: Collection[Hashable]
@@ -51,6 +52,7 @@ class Iterate:
     loss: float = math.inf
     gradient: Floats = field(default_factory=lambda: np.empty(0))
     hessian: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    hessian_at: Floats | None = None  # the coefficients that it was found for, if they were its own
     first_hessian: Floats | None = None  # with only the intercept
     held_out_loss: float = math.nan
     held_out_gradient: Floats = field(default_factory=lambda: np.empty(0))
@@ -63,8 +65,18 @@ class Iterate:
         """A start for another penalty. The loss and its gradient do not depend on that."""
         return replace(self, penalty=penalty, step_size=math.inf, wants_hessian=False)
 
-    def use_hessian(self, hessian: Floats) -> None:
-        self.hessian, self._cholesky = hessian, ActiveSetCholesky()
+    def use_hessian(self, hessian: Floats, at: Floats | None = None) -> None:
+        self.hessian, self.hessian_at, self._cholesky = hessian, at, ActiveSetCholesky()
+
+    @property
+    def is_near_its_hessian(self) -> bool:
+        """Would a new one at the trial differ by only a few percent?"""
+        if self.hessian_at is None:
+            return False
+        moves = self.problem.columns.encoded(self.trial) - self.problem.columns.encoded(self.hessian_at)
+        step = self.trial - self.hessian_at
+        levels = moves[self.problem.dense_columns :]
+        return bool(step @ self.hessian @ step < 0.02**2 * self.size and np.abs(levels).max(initial=0) < 0.1)
 
     def scaled_penalty(self) -> Penalty:
         """In the unit of its quadratic."""
@@ -107,7 +119,7 @@ class Iterate:
         self.held_out_loss = held_out_loss
         self.held_out_gradient = held_out_gradient / problem.held_out_weight
         if index in sums.hessians:
-            self.use_hessian(problem.hessian(sums, index, problem.weight))
+            self.use_hessian(problem.hessian(sums, index, problem.weight), self.theta)
         return True
 
     @property

@@ -127,7 +127,8 @@ class SummaryOf(Question[Summary]):
 
     def answer(self, block: TrainingBlock, values: Values) -> Summary:
         # Features may be many times as wide as the inputs, so they are made for a run of rows at a time.
-        if len(block) > RUN_ROWS and not _are_leading_inputs(self.numbers, block):
+        is_wide = len(self.numbers) > max(len(block.columns), 8)
+        if len(block) > RUN_ROWS and is_wide:
             summaries = (self.answer(run, run.values(self.categories)) for run in block.runs())
             return reduce(Summary.merge, summaries)
         matrix, gaps = _evaluated(self.numbers, block, values)
