@@ -32,7 +32,11 @@ TASKS = {
     "beMTPL97, any claim": Task("beMTPL97", [*BELGIAN[0], "expo"], BELGIAN[1], "binomial", "claim"),
 }
 TIMED = TASKS["freMTPL2, claim counts"]
-MODELS = {"ridge": {"penalty": "cv"}, "shapes": {"shape": "smooth"}, "pairs": {"shape": "smooth", "pairs": 6}}
+MODELS = {
+    "ridge": {"folds": 5, "grid": np.geomspace(1, 1e-5, 11).tolist()},
+    "shapes": {"shape": "smooth"},
+    "pairs": {"shape": "smooth", "pairs": 6},
+}
 FOLDS = 5
 
 
@@ -81,7 +85,11 @@ def by_lightgbm(task, training, unseen):
         lightgbm.Dataset(features[rows], rates[rows], weight=weights[rows], categorical_feature=categorical)
         for rows in (~is_watched, is_watched)
     )
-    settings = {"objective": task.family.replace("binomial", "binary"), "learning_rate": 0.05, "verbose": -1}
+    settings = {
+        "objective": task.family.replace("binomial", "binary"),
+        "learning_rate": 0.05,
+        "verbose": -1,
+    }
     settings |= {"num_leaves": 31 if len(rates) > 200_000 else 8, "min_data_in_leaf": 200, "seed": 0}
     stopping = lightgbm.early_stopping(50, verbose=False)
     booster = lightgbm.train(settings, fitted, 5000, [watched], callbacks=[stopping])

@@ -42,7 +42,7 @@ VALID = {"split": {"method": "none"}, "columns": {"numeric": ["x"], "target": "y
         ),
         ({"scaling": {"missing": "mode"}}, "should be 'error', 'mean', 'median' or 'keep'"),
         ({"scaling": {"missing": "keep"}, "model": {}}, "a model cannot use"),
-        ({"model": {"penalty": -1}}, "greater than or equal to 0 or 'cv' or 'cv-1se'"),
+        ({"model": {"penalty": -1}}, "greater than or equal to 0 or 'auto' or 'cv' or 'cv-1se'"),
         ({"model": {"penalty": float("nan")}}, "model.penalty is nan"),
         ({"model": {"penalty": True}}, "model.penalty is True"),
         ({"model": {"folds": "x"}}, "a column has one role"),
@@ -52,8 +52,8 @@ VALID = {"split": {"method": "none"}, "columns": {"numeric": ["x"], "target": "y
         ({"name": "a@b"}, "cannot be empty or hold @"),
         ({"columns": {"numeric": [f"x{n}" for n in range(10_001)]}}, "past the limit of 10,000"),
         (
-            {"columns": {"numeric": [f"x{n}" for n in range(2_001)], "target": "y"}, "model": {}},
-            "past the limit of 2,000",
+            {"columns": {"numeric": [f"x{n}" for n in range(4_001)], "target": "y"}, "model": {}},
+            "past the limit of 4,000",
         ),
     ],
 )

@@ -1,5 +1,7 @@
 """The search for pairs, on synthetic rows with a known truth."""
 
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 import pytest
@@ -84,6 +86,7 @@ def test_every_command_takes_shapes_and_pairs(cli):
     )
     assert "u:g" in cli("run", "job.toml").out
     assert "degrees of freedom" in cli("show", "out/artifact.parquet").out
+    assert "degrees of freedom are approximate" in Path("out/report.html").read_text("utf-8")
     for verb in ("predict", "transform", "explain"):
         cli(verb, "job@latest", "rows.csv", "-o", f"{verb}.parquet", "--store", "store")
     cli("transform", "job@latest", "transform.parquet", "--inverse", "-o", "back.csv", "--store", "store")

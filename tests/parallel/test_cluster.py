@@ -15,6 +15,7 @@ from scalebook.parallel.threads import Execution
 from scalebook.sources.columnar import ParquetTable
 from scalebook.sources.delimited import DelimitedTable
 from support import fit, motor_job, policies, snapshot, write
+from truths import effects, fitted, table
 
 
 def test_the_cluster_equals_one_process_even_when_a_worker_is_killed(cli, cluster, monkeypatch):
@@ -33,8 +34,12 @@ def test_the_cluster_equals_one_process_even_when_a_worker_is_killed(cli, cluste
     cli("transform", "a.parquet", "data", "-o", "local")
 
     # From here on, this process may open headers and footers, but reads no rows.
-    for table, method in ((ParquetTable, "_read"), (ParquetTable, "_stream"), (DelimitedTable, "_tokenised")):
-        monkeypatch.setattr(table, method, lambda *_: pytest.fail("the client read rows"))
+    for reader, method in (
+        (ParquetTable, "_read"),
+        (ParquetTable, "_stream"),
+        (DelimitedTable, "_tokenised"),
+    ):
+        monkeypatch.setattr(reader, method, lambda *_: pytest.fail("the client read rows"))
     assert sb.fit(motor_job("data", split=by_time, model={"folds": 3}), scheduler=address) == alone[0]
     cli("transform", "a.parquet", "data", "-o", "shared", "--scheduler", address)
     assert sorted(snapshot("shared").values()) == sorted(snapshot("local").values())
@@ -60,6 +65,8 @@ def test_steps_and_families_on_a_cluster(cluster):
     options = {"target": "claims", "exposure": "years", "split": {"method": "key", "key": "id"}}
     alone = fit("data", model={"family": "poisson", "folds": 3}, **options, **EVERY_STEP)
     assert sb.fit(alone.config, scheduler=cluster[0]) == alone
+    shaped = alone.config.overridden({"model": {"family": "poisson", "shape": "smooth", "pairs": 2}})
+    assert sb.fit(shaped, scheduler=cluster[0]) == sb.fit(shaped)
     sb.predict(alone, "data", "here")
     sb.predict(alone, "data", "there", scheduler=cluster[0])
     assert pl.read_parquet("there").equals(pl.read_parquet("here"))
@@ -103,3 +110,11 @@ def test_a_run_and_a_job_on_one_file_are_done_by_the_workers(cli, cluster, monke
     cli("predict", "here/artifact.parquet", "policies.parquet", "-o", "there.csv", "--scheduler", cluster[0])
     for name in ("/train.parquet", "/validation.parquet", "/production.parquet", ".csv"):
         assert Path(f"there{name}").read_bytes() == Path(f"here{name}").read_bytes()
+
+
+def test_the_search_for_pairs_on_a_cluster(cluster):
+    for part in range(3):
+        write(f"data/{part}.parquet", table("gamma", lambda x, u, g: (x > 20) * (g > 3) / 2, 3000, part))
+    alone = fitted("gamma", "data", numeric="xu", categorical="g", model={"shape": "steps", "pairs": 2})
+    assert "x:g" in effects(alone)
+    assert sb.fit(alone.config, scheduler=cluster[0]) == alone

@@ -1,5 +1,6 @@
 """How an artifact is printed for people."""
 
+import math
 import sys
 from collections.abc import Iterator, Mapping
 
@@ -46,6 +47,17 @@ def _coefficients(artifact: Artifact, most: int | None = None) -> None:
         for row in facts.coefficients(artifact).iter_rows(named=True)
     ]
     table(["term", *columns, "unit"], rows, (0, -1), most)
+
+
+def _effects(artifact: Artifact) -> None:
+    """What penalty = "auto" chose. A column's range is about its mean, on the scale of a prediction."""
+    link = artifact.model.link
+    rows = []
+    for effect in artifact.model.effects:
+        ends = [min(effect.effects), max(effect.effects)] if effect.effects else []
+        shown = [figure(end if link == "identity" else math.exp(min(end, 709)), 3) for end in ends]
+        rows.append([effect.name, effect.kind, f"{effect.degrees_of_freedom:.1f}", " to ".join(shown)])
+    table(["effect", "kind", "degrees of freedom", MULTIPLIERS.get(link, "range")], rows, (0, 1))
 
 
 def _steps(artifact: Artifact, longest: int | None = None) -> None:
@@ -99,6 +111,8 @@ def show(data: ArtifactResult, artifact: str, store: str | None) -> None:
     loaded = load(data["id"] if is_reference(artifact) else artifact, store=store)
     pairs([("Name", loaded.config.name), *facts.overview(loaded)])
     if loaded.manifest.model:
+        if loaded.model.effects:
+            _effects(loaded)
         _coefficients(loaded)
     constants(loaded)
     _steps(loaded)
@@ -110,9 +124,11 @@ def new_artifact(data: RunResult) -> None:
     artifact = _artifact_in(data)
     model = artifact.manifest.model
     pairs([("Artifact", f"{artifact.config.name} {data['id'][:12]}"), *facts.overview(artifact)[1:]])
-    if model:
+    if model and model.effects:
+        _effects(artifact)
+    if model and (len(artifact.features) < MOST_FEATURES or not model.effects):
         _coefficients(artifact, MOST_FEATURES)
-    else:
+    if not model:
         constants(artifact, MOST_FEATURES)
     _steps(artifact, longest=200)
     if data.get("metrics"):

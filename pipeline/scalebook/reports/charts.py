@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from scalebook.artifact.artifact import Artifact
-from scalebook.artifact.manifest import Curve
+from scalebook.artifact.manifest import Curve, Effect
 from scalebook.artifact.rating import levels_in_order
 from scalebook.design import nodes
 from scalebook.design.design import Factor
@@ -57,14 +57,39 @@ def column_effects(artifact: Artifact) -> list[Titled]:
     sizes = {column: slopes[positions].sum() for column, positions in design.features_of.items()}
     shown = {column for column in _largest(sizes, _MOST_CHARTS) if sizes[column]}
     factors = {factor.name: factor for factor in design.factors}
+    tuned = {effect.name: effect for effect in artifact.model.effects if effect.effects}
     charts = []
     for number in baseline.numbers:
-        if number.column in shown:
+        if number.column in shown and number.column in tuned:
+            charts.append(_with_its_band(artifact, tuned[number.column], factors.get(number.column)))
+        elif number.column in shown:
             charts.append((number.column, _curve(artifact, number, factors.get(number.column))))
     for category in baseline.categories:
-        if category.column in shown and category.column in factors:
+        if category.column in shown and category.column in tuned:
+            charts.append(_with_its_band(artifact, tuned[category.column], factors[category.column]))
+        elif category.column in shown and category.column in factors:
             charts.append((category.column, _bars(artifact, category, factors[category.column])))
     return charts
+
+
+def _with_its_band(artifact: Artifact, effect: Effect, factor: Factor | None) -> Titled:
+    """An effect that penalty = "auto" chose, about its mean."""
+    link = artifact.model.link
+    linear = np.array(effect.effects) + np.outer([-1.96, 0, 1.96], effect.std_errors)
+    curves = linear if link == "identity" else np.exp(np.minimum(linear, 700))
+    label = {"identity": "Effect", "log": "Relativity", "logit": "Odds ratio"}[link]
+    if effect.at:
+        plot, places = Plot(effect.at, curves.ravel(), "", label), np.array(effect.at)
+        plot.line(places, curves[1], _FITTED)
+    else:
+        assert factor is not None
+        sizes = dict(zip(factor.levels, -np.array(effect.std_errors), strict=True))
+        levels, remark = _commonest(artifact, factor, sizes)
+        curves = curves[:, [factor.levels.index(level) for level in levels]]
+        plot, places = Plot(levels, curves.ravel(), remark, label), np.arange(len(levels))
+        plot.dots(places, curves[1], _FITTED)
+    plot.band(places, curves[0], curves[2], _FITTED)
+    return f"{effect.name}, {effect.degrees_of_freedom:.1f} degrees of freedom", plot.svg()
 
 
 def _largest(sizes: Mapping[str, float], count: int) -> list[str]:

@@ -150,9 +150,9 @@ def overview(artifact: Artifact) -> list[tuple[str, str]]:
         facts["Origin"] = "imported: the constants were learned elsewhere, from rows that are not known"
     if manifest.model:
         facts["Model"] = model_line(artifact)
-    if design.factors:
+    if factors := [factor for factor in design.factors if not factor.is_pair]:
         facts["Reference"] = ", ".join(
-            f"{design.label_of(factor.name)}={factor.levels[factor.reference]}" for factor in design.factors
+            f"{design.label_of(factor.name)}={factor.levels[factor.reference]}" for factor in factors
         )
     if small := [
         f"{counted(count, 'level')} of {category.column}"
@@ -199,7 +199,7 @@ def lineage(artifact: Artifact, most_sources: int | None = None) -> list[tuple[s
 def equivalents(artifact: Artifact) -> list[tuple[str, str]]:
     """The arguments that give the same fit in other tools, on the scaled training rows."""
     model, training = artifact.model, artifact.manifest.training
-    if model.penalty is None or model.l1_ratio is None or training is None:
+    if model.penalty is None or model.l1_ratio is None or training is None or artifact.config.has_shapes:
         return []
     penalty, ratio = model.penalty, model.l1_ratio
     request = artifact.config.model

@@ -188,12 +188,12 @@ class GlmSolver:
         return active
 
     def _lenders(self, wanting: Sequence[Iterate], across_penalties: bool) -> dict[Iterate, Iterate]:
-        """Whose Hessian each is to have. Folds share one, unless that has served them worse than its owner."""
+        """Whose Hessian each is to have. Folds share one, unless it has served them worse than its owner."""
         groups: dict[object, list[Iterate]] = defaultdict(list)
         for iterate in wanting:
             problem = iterate.problem if iterate.problem in self._unlike else None
             groups[problem, across_penalties or iterate.penalty.strength].append(iterate)
-        lenders = {}
+        lenders: dict[Iterate, Iterate] = {}
         for group in groups.values():
             of_first_problem = [iterate for iterate in group if iterate.problem is group[0].problem]
             lenders |= dict.fromkeys(group, of_first_problem[len(of_first_problem) // 2])
