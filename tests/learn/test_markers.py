@@ -15,7 +15,7 @@ def marked(marker, share=0.05, rows=1000):
 
 
 @pytest.mark.parametrize("dtype", [pl.Float64, pl.Float32])
-@pytest.mark.parametrize("marker", [-999, -99, 9999, -999.9, -200, 8888])
+@pytest.mark.parametrize("marker", [-999, -99, 9999, -999.9, -200, 8888, 997, 32767])
 def test_it_is_refused_until_the_config_says_what_it_is(marker, dtype):
     rows, model = marked(marker).cast(dtype), {"target": "y", "model": {"penalty": 0}}
     with pytest.raises(sb.DataError, match=rf"(?s){marker} in x.*missing_values = \[{marker}\].*real_values"):
@@ -52,6 +52,11 @@ def test_honest_values_are_not_refused():
         "often 0": np.where(np.arange(1000) % 2, random.normal(1000, 10, 1000), 0),
         "capped": np.minimum(random.lognormal(5, 1, 1000), 999),
         "sums insured": random.choice([1e4, 2e4, 3e4, 1e7], 1000),
+        "limit": np.where(np.arange(1000) % 30, random.lognormal(8, 0.5, 1000), 1e6),
+        "whole years": np.where(np.arange(1000) % 10, 1, random.random(1000) / 20),
+        "prices": random.choice([4.99, 9.99, 14.99, 99.99], 1000),
+        "whole prices": random.choice([9, 19, 49, 999], 1000),
+        "logarithm": np.log(np.where(np.arange(1000) % 3, random.lognormal(5, 0.5, 1000), 1e-6)),
         "two values": random.choice([0, 999], 1000),
         "floored": np.maximum(random.normal(0, 300, 1000), -999),
         "change": np.where(np.arange(1000) % 9, random.exponential(5, 1000), -1),

@@ -1,6 +1,6 @@
 """Which rows land where."""
 
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 
 import duckdb
 import polars as pl
@@ -64,6 +64,36 @@ def test_time_follows_the_columns_own_clock(cli, name, zone):
     else:
         with pytest.raises(sb.DataError, match="has no time zone"):
             fit(name, numeric=["age"], split=instant)
+
+
+@pytest.mark.parametrize("hours", [(9, -8), (1, 0)])
+@pytest.mark.parametrize("layout", ["one file", "text files", "zoned files"])
+def test_times_of_several_zones_are_split_by_instant(cli, hours, layout):
+    midnight = datetime(2026, 1, 1, tzinfo=UTC)
+    instants = [midnight + timedelta(minutes=20 * (row - 30)) for row in range(60)]
+    zones = [f"Etc/GMT{-offset:+}" for offset in hours]
+    rows = policies(60).with_columns(t=pl.Series(instants))
+    halves = [
+        rows.gather_every(2, half).with_columns(pl.col("t").dt.convert_time_zone(zone))
+        for half, zone in enumerate(zones)
+    ]
+    if layout != "zoned files":
+        halves = [half.with_columns(pl.col("t").dt.to_string("%FT%T%:z")) for half in halves]
+    for number, table in enumerate([pl.concat(halves)] if layout == "one file" else halves):
+        write(f"d/{number}.parquet", table)
+    split = {"method": "time", "column": "t", "validation_from": date(2026, 1, 1)}
+    job = motor_job(data={"source": "d"}, split=split, columns={"numeric": ["age"]}, model=None)
+    assert "taken in UTC" in cli("fit", job, "-o", "a.parquet").err
+    artifact = sb.load("a.parquet")
+    assert artifact.constants["center"][0] == pytest.approx(rows["age"][:30].mean())
+    assert [artifact.split(half)["train"].height for half in halves] == [15, 15]
+    cli("verify", "--recompute", "--store", "store")
+
+
+def test_summer_time_is_no_other_zone():
+    times = ["2025-07-01T12:00+02:00", "2025-12-31T23:30+01:00", "2026-01-01T00:30+01:00"]
+    split = {"method": "time", "column": "t", "validation_from": date(2026, 1, 1)}
+    assert fit({"x": [1, 2, 3], "t": times}, numeric=["x"], split=split).manifest.rows.validation == 1
 
 
 def test_the_time_column_may_be_a_feature():

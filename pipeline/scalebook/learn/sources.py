@@ -28,6 +28,7 @@ from scalebook.sources.passes import over_batches, over_tasks
 from scalebook.sources.source import Part, unchanged
 from scalebook.sources.table import Table
 from scalebook.sources.tasks import Inputs, Task, batches, task_rows
+from scalebook.split.clocks import has_wall_clock_boundary, may_have_offsets, on_one_clock
 from scalebook.split.keys import refuse_mixed_spellings
 from scalebook.split.labels import PRODUCTION, VALIDATION, Hashes, Splitter, TimeSpan, columns_used
 from scalebook.split.tagged import TaggedHashes, shared_rows, strata_cuts
@@ -89,6 +90,12 @@ class Sources:
         validation = apart.get("validation", Inputs([]))
         main_parts = parts["source"] if frame is None else []
         _refuse_overlap(main_parts, validation)
+        if has_wall_clock_boundary(rule) and not config.has_first_rules:
+            first = main if main.inputs else _opened(main_parts[:1], contract, data)
+            if any(may_have_offsets(rule, opened) for opened in first.inputs[:1]):
+                main = main if main.inputs else _opened(main_parts, contract, data)
+                with unchanged(main.parts):
+                    rule = on_one_clock(rule, main, execution or Execution())
         splitter = Splitter(rule)
         with unchanged([*main.parts, *validation.parts]):
             _refuse_mixed_spellings(rule, [*main.inputs, *validation.inputs])

@@ -57,11 +57,17 @@ class Trained:
 def train(
     config: Config, sources: Sources, execution: Execution, digests: Digests, cache: AnswerCache | None = None
 ) -> Trained:
-    config = config.model_copy(update={"split": sources.splitter.rule})  # Its times may now be in UTC.
+    is_moved_to_utc = sources.splitter.rule != config.split
+    config = config.model_copy(update={"split": sources.splitter.rule})
     with PartPasses(config, sources, execution, digests, cache) as passes:
         # One BLAS thread per task: more would crowd the cores, and make the bits depend on their number.
         with unchanged(sources.parts), threadpool_limits(1, "blas"), ExitStack() as stack:
             trained = _trained(config, passes, digests, stack)
+        if is_moved_to_utc:
+            trained.warnings.append(
+                f"{config.split.column} has times of several zones, so the split's dates are taken in UTC. "
+                "To choose another zone, write them with an offset"
+            )
         try:
             passes.save()
         except ScalebookError as error:

@@ -21,11 +21,13 @@ from scalebook.split.labels import Splitter
 _SUMMER_TIME = 3_600e6  # microseconds
 
 
+def has_wall_clock_boundary(rule: Split) -> bool:
+    start = rule.validation_from
+    return rule.method == "time" and isinstance(start, date) and not getattr(start, "tzinfo", None)
+
+
 def may_have_offsets(rule: Split, opened: Input) -> bool:
     """From a look at the first rows of one file. It spares most sources a pass."""
-    start = rule.validation_from
-    if rule.method != "time" or not isinstance(start, date) or getattr(start, "tzinfo", None):
-        return False
     column = str(rule.column)
     if opened.schema[column].is_temporal():
         return bool(getattr(opened.schema[column], "time_zone", None))
