@@ -1,5 +1,6 @@
 """What transform, predict and drift print for people."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 
 from scalebook.cli.layout import formatted, pairs, table
@@ -13,9 +14,22 @@ def _partition_counts(counts: Mapping[str, int]) -> str:
     return ", ".join([f"{counts['written']:,} written", f"{counts['skipped']:,} unchanged", *others])
 
 
+def _artifacts(data: ApplyResult) -> str:
+    """Under --as-of-key, and for late rows, a partition's artifact may not be the job's own."""
+    partitions: dict[str, set[str]] = defaultdict(set)
+    for file in data["outputs"]:
+        if file.get("partition"):
+            partitions[file.get("artifact") or data["artifact"]].add(file["partition"])
+    if partitions.keys() <= {data["artifact"]}:
+        return data["artifact"][:12]
+    return listed(
+        f"{artifact[:12]} for {counted(len(names), 'partition')}" for artifact, names in partitions.items()
+    )
+
+
 def applied(data: ApplyResult, output: str) -> None:
     rows = data["rows"]
-    lines = [("Artifact", data["artifact"][:12]), ("Wrote", f"{counted(rows['output'], 'row')} to {output}")]
+    lines = [("Artifact", _artifacts(data)), ("Wrote", f"{counted(rows['output'], 'row')} to {output}")]
     if rows["rejected"]:
         lines.append(("Rejected", f"{rows['rejected']:,} of {counted(rows['input'], 'row')}"))
     if rows.get("left_out"):

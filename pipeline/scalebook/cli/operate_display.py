@@ -41,8 +41,10 @@ def _last_success(state: Json) -> str:
 
 def _trouble(state: Json) -> str:
     job = state["last_job"]
-    if job["outcome"] in ("done", "held"):
+    if job["outcome"] == "done":
         return ""
+    if job["outcome"] == "held":
+        return f"finished at {spoken(job['time'])} (entry {job['number']}), but held some rows"
     reason = f": {job['error'].splitlines()[0]}" if job.get("error") else ""
     return f"{job['outcome'].upper()} at {spoken(job['time'])} (entry {job['number']}){reason}"
 

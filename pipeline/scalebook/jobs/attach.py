@@ -58,11 +58,9 @@ def attach(
             job.inputs = table + [input_file(part, part.digest(), "data") for part in source.sound_parts()]
         accepted = []
         scores = child.model.scores or {}
-        doubt = (
-            None
-            if scores
-            else objection_without_rows(child.design, parent.design, child.manifest, child.config)
-        )
+        doubt = None
+        if not scores:
+            doubt = objection_without_rows(child.design, parent.design, child.manifest, child.config)
         if doubt and not accept:
             raise doubt
         if doubt or scores.get("accepted"):

@@ -54,7 +54,7 @@ def _chart(output: Json, promotions: Sequence[Json], colours: dict[str, str]) ->
     names = sorted(dates, key=lambda name: dates[name] or 0) if all(dates.values()) else list(dates)
     partitions = [issued.get(name) for name in names]
     marks = _marks(output, promotions, partitions, [dates[name] for name in names])
-    return partition_chart(names, partitions, held, list(marks), colours)
+    return partition_chart(names, partitions, held, list(dict.fromkeys(marks)), colours)
 
 
 def _date_of(partition: str) -> datetime | None:
