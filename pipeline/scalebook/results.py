@@ -93,9 +93,12 @@ class EvaluateResult(JobResult, total=False):
     negative_predictions: int
     gini: float | None
     auc: float | None
+    normalized_gini: float | None
+    deviance_in_original_units: float | None  # only of attached coefficients that no rows have checked
     highest_rate: float
     by_decile: list[Json]
     by_level: list[Json]
+    withheld_levels: int
     trained_on: list[str]  # the files or partitions that are of the artifact's training source
 
 

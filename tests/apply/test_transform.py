@@ -156,11 +156,11 @@ def test_dropped_columns_are_recorded_and_not_required():
 
 
 def test_limits_on_levels_and_features():
-    with pytest.raises(sb.DataError, match="c has at least 1,001 levels, past the limit of 1,000"):
-        fit({"c": range(1001)}, categorical=["c"])
+    with pytest.raises(sb.DataError, match="c has at least 4,001 levels, past the limit of 4,000"):
+        fit({"c": range(4001)}, categorical=["c"])
     assert len(fit({"c": range(1000)}, categorical=["c"]).features) == 999
-    wide = {name: range(1000) for name in "abcy"}
-    with pytest.raises(sb.DataError, match="2,997 features, past the limit of 2,000 for a model"):
+    wide = {name: range(1500) for name in "abcy"}
+    with pytest.raises(sb.DataError, match="4,497 features, past the limit of 4,000 for a model"):
         fit(wide, categorical=list("abc"), target="y", model={})
 
 

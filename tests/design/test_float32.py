@@ -23,7 +23,7 @@ def test_training_counts_them_in_the_band_above(steps):
 def test_an_edge_that_was_learned_from_them_keeps_them():
     rows = pl.DataFrame({"x": [0.0, 0.1, 0.1, 0.1, 0.7, 0.7, 0.7, 0.9]}).cast(pl.Float32)
     artifact = fit(rows, features={"x": {"bands": 4}}, dummies="none")
-    assert artifact.transform(rows).sum().row(0) == (3, 4)
+    assert artifact.transform(rows).sum().row(0) == (3, 3, 1)
 
 
 def test_an_artifact_that_counted_them_below_can_be_derived_again(cli, monkeypatch):

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -133,9 +134,9 @@ def test_show_keeps_users_text_as_text(cli):
         "-o",
         "a.parquet",
     )
-    shown = cli("show", "a.parquet").out
+    shown = re.sub(" +", " ", cli("show", "a.parquet").out)
     assert "\x1b" not in shown
-    for expected in ("[bold]x", r"c=\x1b[31mb", "Reference  c=a", "Dropped    k"):
+    for expected in ("[bold]x", r"c=\x1b[31mb", "Reference c=a", "Dropped k"):
         assert expected in shown
 
 

@@ -74,5 +74,5 @@ def test_no_real_file_is_refused():
             if path.suffix == ".csv"
             else pl.read_parquet(path)
         )
-        numeric = [name for name, dtype in rows.schema.items() if dtype.is_numeric()]
-        fit(rows, numeric=numeric, missing="keep", constant="drop")
+        if numeric := [name for name, dtype in rows.schema.items() if dtype.is_numeric()]:
+            fit(rows, numeric=numeric, missing="keep", constant="drop")

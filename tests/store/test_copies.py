@@ -247,3 +247,21 @@ def test_a_store_that_moves_alone_is_told_where_it_was(cli, age, monkeypatch):
     cli("verify", "--outputs", "--store", store, status=4)
     monkeypatch.setenv("SCALEBOOK_STORE_HOME", "a/store")
     assert sb.Store(store).verify(outputs=True, recompute=True)["outputs_read"][0].startswith(project.root)
+
+
+def test_a_copy_knows_its_scaled_files_and_its_training_rows(project):
+    project.put("policies.parquet", policies())
+    columns = {"numeric": ["age"], "target": "cost"}  # Dummies would give a scaled file away.
+    project.put("motor.toml", Path(motor_job("./policies.parquet", columns=columns)).read_bytes())
+    artifact = project("fit", project / "motor.toml", "--json").json["id"]
+    project.put("few.csv", policies(9, 1))
+    project("transform", artifact, project / "few.csv", "-o", project / "scaled.csv")
+    copy = project.moved(f"{project.root}-moved")
+    again = copy("transform", artifact, copy / "scaled.csv", "-o", copy / "twice.csv", status=3)
+    assert f"an output of artifact {artifact[:12]}" in again.err
+    assert "was trained on" in copy("evaluate", artifact, copy / "policies.parquet").err
+    copy("explain", artifact, copy / "few.csv", "-o", copy / "parts.parquet")
+    predicted = sb.load(artifact, store=copy.store).predict(policies(9, 1))["prediction"]
+    parts = pl.read_parquet(copy.read("parts.parquet"))
+    assert parts.sum_horizontal().to_list() == pytest.approx(predicted.to_list())
+    copy("verify", "--outputs", "--recompute")

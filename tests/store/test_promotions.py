@@ -214,7 +214,9 @@ def test_each_partition_gets_the_artifact_of_its_date_and_then_keeps_it(project)
             )
 
     check_priced_by(a, a, b)
-    printed = project("predict", "motor@production", project / "in", "-o", project / "b", "--as-of-key", "day")
+    printed = project(
+        "predict", "motor@production", project / "in", "-o", project / "b", "--as-of-key", "day"
+    )
     assert f"{a[:12]} for 2 partitions" in printed.out
     traced = project("trace", project / "priced/day=2026-01-01/a.parquet").out
     assert "as of each partition's day" in traced

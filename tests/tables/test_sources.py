@@ -54,9 +54,11 @@ def test_a_run_has_the_constants_and_the_split_of_a_file(warehouse, cli):
         cli("verify", of_table.id, "--store", "store", "--recompute")
     if warehouse.kind != "iceberg":
         warehouse.compact("policies")
-        refusal = cli("verify", of_table.id, "--store", "store", "--recompute", status=4).err
+        # Compacting a Delta table vacuums that version.
+        status, verdict = (2, "is retired") if warehouse.kind == "delta" else (4, "has changed since the fit")
+        refusal = cli("verify", of_table.id, "--store", "store", "--recompute", status=status).err
         assert "day=2027-01-01" in refusal
-        assert "has changed since the fit" in refusal
+        assert verdict in refusal
 
 
 @pytest.mark.parametrize("kind", ["postgres", "duckdb"])

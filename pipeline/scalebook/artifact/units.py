@@ -35,7 +35,8 @@ def objection_by_scores(scores: Mapping[str, Any], rows: str, is_training: bool)
     if not is_large or not (is_training or gain * scores["rows"] > _CHI_SQUARED * other):
         return None
     return _in_original_units(
-        f"they give {rows} a deviance of {figure(other, 4)}, and read as standardized {figure(scores['deviance'], 4)}"
+        f"they give {rows} a deviance of {figure(other, 4)}, "
+        f"and read as standardized {figure(scores['deviance'], 4)}"
     )
 
 
@@ -58,11 +59,9 @@ def _objection_by_parent(design: Design, parent: Design) -> DataError | None:
     with np.errstate(all="ignore"):
         other = np.append(given[0] + given[1:] @ centers - center, given[1:] * scales) / scale
         is_nearer = _TIMES_NEARER * np.linalg.norm(other - own) < np.linalg.norm(given - own)
-    return (
-        _in_original_units("they are the artifact's own model")
-        if is_nearer and not np.allclose(given, own)
-        else None
-    )
+    if is_nearer and not np.allclose(given, own):
+        return _in_original_units("they are the artifact's own model")
+    return None
 
 
 def _objection_by_mean(design: Design, manifest: Manifest, config: Config) -> DataError | None:
@@ -85,17 +84,18 @@ def _objection_by_mean(design: Design, manifest: Manifest, config: Config) -> Da
         given_error, other_error = abs(given - target) / unit, abs(other - target) / unit
     # The fit may have had some other rows, and a link makes the mean approximate.
     noise = 0.01 + 1 / math.sqrt(manifest.rows.train)
-    is_linear = equation.link == "identity"
-    other_fits = other_spread < 3 * unit and other_error < noise + (
-        0 if is_linear else min(other_spread, 1) / 2
-    )
-    room = 3 * other_error + 0.05 + (0 if is_linear else min(given_spread, 1) ** 2 / 4)
+    room = 3 * other_error + 0.05
+    if equation.link != "identity":
+        noise += min(other_spread, 1) / 2
+        room += min(given_spread, 1) ** 2 / 4
+    other_fits = other_spread < 3 * unit and other_error < noise
     # Least squares on these very rows gives the mean exactly, so then a small gap is evidence enough.
     is_exact = other_error < 1e-6 < given_error / 100
     if not is_exact and not (other_fits and given_error > room):
         return None
     return _in_original_units(
-        f"they predict the mean of the training target, {figure(mean, 4)}, and read as standardized they do not"
+        f"they predict the mean of the training target, {figure(mean, 4)}, "
+        "and read as standardized they do not"
     )
 
 

@@ -36,7 +36,7 @@ def evaluation(data: EvaluateResult) -> None:
     for key, title in ranking_titles(data["family"]).items():
         if scores.get(key) is not None:
             lines.append((title, f"{scores[key]:.4f}"))
-    if withheld := scores.get("withheld_levels"):
+    if withheld := data.get("withheld_levels"):
         lines.append(
             ("Withheld", f"the totals of {counted(withheld, 'level')}, to keep small groups private")
         )

@@ -1,7 +1,7 @@
 """Find two files that hold one table, whatever their formats and the order of their rows."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -24,6 +24,7 @@ _KEPT = 128  # hashes of each file
 # Files with few distinct rows share them by chance, and so do very short ones.
 _DISTINCT_SHARE, _FEWEST_ROWS, _FEWEST_IN_ORDER = 0.8, 8, 30
 _SHARED_SHARE = 0.9
+_FIRST_COLUMNS = 2
 
 
 @dataclass(frozen=True)
@@ -68,29 +69,41 @@ def refuse_repeated_tables(
     ]
     if not shared:
         return
-    first, *others = (_rows_by_file(source, shared, execution) for source in sources)
-    files = first | {label: rows for by_file in others for label, rows in by_file.items()}
+    # Rows that differ in a few columns differ. Most sources are cleared so, without reading the others.
+    attempts = [shared[:_FIRST_COLUMNS], shared] if len(shared) > _FIRST_COLUMNS else [shared]
+    for columns in attempts:
+        first, *others = (_rows_by_file(source, columns, execution) for source in sources)
+        files = first | {label: rows for by_file in others for label, rows in by_file.items()}
+        repeat = _first_repeat(files, first, is_within_first)
+        if repeat is None and all(rows.are_distinct for rows in files.values()):
+            return
+    if repeat:
+        copy, original = repeat
+        raise DataError(
+            f"{copy} repeats the rows of {original}, so validation rows would be trained on",
+            "Remove one of the two, or split by a key.",
+        )
+
+
+def _first_repeat(
+    files: Mapping[str, _Rows], first: Collection[str], is_within_first: bool
+) -> tuple[str, str] | None:
+    """A file, and the file of the first source that it repeats."""
     owners: dict[object, str] = {}
     for label, rows in files.items():
         hashes = rows.lowest.tolist() if rows.are_distinct else []
         order = (rows.count, rows.in_order)
         if is_within_first or label not in first:
             if order in owners and rows.count >= _FEWEST_IN_ORDER:
-                raise _repeated(label, owners[order])
+                return label, owners[order]
             for original, count in Counter(owners[value] for value in hashes if value in owners).items():
                 comparable = min(rows.up_to(files[original]), files[original].up_to(rows))
                 if count >= max(_FEWEST_ROWS, _SHARED_SHARE * comparable):
-                    raise _repeated(label, original)
+                    return label, original
         if label in first:
             for value in (order, *hashes):
                 owners.setdefault(value, label)
-
-
-def _repeated(label: str, original: str) -> DataError:
-    return DataError(
-        f"{label} repeats the rows of {original}, so validation rows would be trained on",
-        "Remove one of the two, or split by a key.",
-    )
+    return None
 
 
 def _rows_by_file(source: Inputs, uses: Sequence[tuple[str, Use]], execution: Execution) -> dict[str, _Rows]:
