@@ -104,11 +104,33 @@ def test_format_3_keeps_its_id_its_formulas_and_its_condition(cli, monkeypatch):
     assert recomputed["result"].startswith("the same")
 
 
+@pytest.mark.parametrize("version", [3], indirect=True)
+def test_format_3_keeps_its_shapes_and_pairs(cli, monkeypatch):
+    priced = sb.load("pairs.parquet").predict(pl.read_csv("counts.csv"))
+    assert_frame_equal(priced, pl.read_csv("counts-priced.csv"), rel_tol=1e-13)
+    monkeypatch.delenv("SCALEBOOK_STORE")
+    assert "the same" in cli("verify", "pairs.parquet", "--recompute").out
+
+
+@pytest.mark.parametrize("version", [2], indirect=True)
+@pytest.mark.parametrize("name", ["tweedie", "poisson", "typo"])
+def test_a_fit_whose_defaults_have_changed_is_derived_by_the_old_ones(cli, monkeypatch, name):
+    """Each has tied bands and one far value. One has the default penalty, and one a Tweedie exposure."""
+    monkeypatch.delenv("SCALEBOOK_STORE")
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/fixtures/defaults-0.2", "old"))
+    assert "the same" in cli("verify", f"{name}.parquet", "--recompute").out
+    old, rows = sb.load(f"{name}.parquet"), pl.read_csv("claims.csv")
+    assert sb.fit(old.config, rows).predict(rows)["prediction"].to_list() != pytest.approx(
+        old.predict(rows)["prediction"].to_list(), rel=1e-3
+    )
+
+
 @pytest.mark.parametrize("version", [max(OUTPUTS)], indirect=True)
 def test_the_fixtures_have_every_kind_of_node_and_event(cli):
     expressions = [feature.scaled for feature in sb.load("artifact.parquet").design.features]
     newest = sb.load(ROOT / "tests/fixtures/format-3/artifact.parquet").design
     expressions += [newest.prediction, *(column.formula for column in newest.derived)]
+    expressions.append(sb.load(ROOT / "tests/fixtures/format-3/pairs.parquet").design.prediction)
     used = {type(node) for expression in expressions for node in nodes.walk(expression)}
     assert used == {kind for union in (nodes.Number, nodes.Code) for kind in get_args(get_args(union)[0])}
     events = {kind.model_fields["event"].default for kind in get_args(Event)}

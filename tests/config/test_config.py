@@ -42,7 +42,7 @@ VALID = {"split": {"method": "none"}, "columns": {"numeric": ["x"], "target": "y
         ),
         ({"scaling": {"missing": "mode"}}, "should be 'error', 'mean', 'median' or 'keep'"),
         ({"scaling": {"missing": "keep"}, "model": {}}, "a model cannot use"),
-        ({"model": {"penalty": -1}}, "greater than or equal to 0 or 'auto' or 'cv' or 'cv-1se'"),
+        ({"model": {"penalty": -1}}, "greater than or equal to 0 or 'auto', 'cv' or 'cv-1se'"),
         ({"model": {"penalty": float("nan")}}, "model.penalty is nan"),
         ({"model": {"penalty": True}}, "model.penalty is True"),
         ({"model": {"folds": "x"}}, "a column has one role"),

@@ -1,4 +1,4 @@
-"""On real portfolios, one config predicts as well as LightGBM. The tasks and the folds are the benchmark's."""
+"""On real portfolios, one config predicts as well as LightGBM. The tasks are the benchmark's."""
 
 import importlib
 
