@@ -89,7 +89,7 @@ def test_it_cannot_be_changed_in_memory(artifact):
             "scale breaks the rule 'of its type'",
         ),
         (lambda table: table.with_columns(feature=pl.lit("age")), "uniqueness"),
-        (lambda table: table.clear(), "has a predictor"),
+        (lambda table: table.clear(), "is not empty"),
     ],
 )
 def test_an_edited_table(artifact, change, message):
