@@ -32,6 +32,16 @@ def outside(values: Floats, function: str) -> Mask:
     return values < bound if is_included else values <= bound
 
 
+def _edges_reached(edges: tuple[float, ...], values: Floats) -> Integers:
+    """On many rows, comparing with each edge takes half the time of a binary search."""
+    if len(edges) > 127 or len(values) < 2048:
+        return np.searchsorted(edges, values, "right")
+    counts = np.zeros(len(values), np.int8)
+    for edge in edges:
+        counts += (values >= edge).view(np.int8)
+    return counts.astype(np.int64)
+
+
 @dataclass
 class Values:
     """The inputs of some rows. Arrays that it gives may be shared, and must not be changed."""
@@ -94,7 +104,7 @@ class Values:
             return codes
         if isinstance(node, nodes.Band):
             values = self.number(node.of)
-            codes = np.where(np.isnan(values), MISSING, np.searchsorted(node.edges, values, "right"))
+            codes = np.where(np.isnan(values), MISSING, _edges_reached(node.edges, values))
         else:
             left, right = self.code(node.left), self.code(node.right)
             # A fit may hold its codes in narrow integers, which the product would overflow.

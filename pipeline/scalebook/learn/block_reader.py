@@ -26,7 +26,7 @@ from scalebook.sources.table import PassedOver
 from scalebook.sources.tasks import Task, batches
 from scalebook.split.labels import TRAIN, Labels, Splitter, TimeSpan
 from scalebook.statistics.aggregates import code_counts
-from scalebook.statistics.blocks import TrainingBlock
+from scalebook.statistics.blocks import RUN_ROWS, TrainingBlock
 from scalebook.statistics.folds import Fold
 
 _SALTING_ROWS = 256
@@ -98,7 +98,17 @@ class BlockReader:
 
     def for_later_passes(self, blocks: list[TrainingBlock]) -> list[TrainingBlock]:
         """A model's passes are quickest on short runs of rows, and those for quantiles on long ones."""
-        return [run for block in blocks for run in block.runs()] if self.config.model else blocks
+        if not self.config.model:
+            return blocks
+        return [run for block in blocks for run in block.runs(self._run_rows)]
+
+    @property
+    def _run_rows(self) -> int:
+        """With few features, short runs would spend a pass in Python, where threads cannot help."""
+        columns = self.config.columns
+        multiplies = columns.interactions or any(steps.spline for steps in self.config.features.values())
+        is_narrow = len(columns.numeric) + len(columns.categorical) <= 24 and not multiplies
+        return 4 * RUN_ROWS if is_narrow else RUN_ROWS
 
     def block_of(self, sample: Sample) -> TrainingBlock:
         """The rows of a sample that has levels."""

@@ -80,7 +80,8 @@ def table_sums(
     """For each row of `columns`, its sums in these pairs' tables. Those follow each other, row by row."""
     from scipy.sparse import coo_array
 
-    by_factor = np.ascontiguousarray(codes.T) - np.cumsum([0, *sizes], dtype=np.int32)[:-1, None]
+    by_factor = codes.T.copy()
+    by_factor -= np.cumsum([0, *sizes], dtype=np.int32)[:-1, None]
     sums = np.empty((len(columns), sum(sizes[left] * sizes[right] for left, right in pairs)))
     start = 0
     for left, right in pairs:

@@ -44,9 +44,9 @@ class TrainingBlock:
     def column(self, name: str | None) -> Floats | None:
         return None if name is None else self.numbers[self.columns.index(name)]
 
-    def runs(self) -> Iterator["TrainingBlock"]:
+    def runs(self, rows: int = RUN_ROWS) -> Iterator["TrainingBlock"]:
         """Copies, of a size that stays in the processor's cache while the steps are evaluated."""
-        count = -(-len(self) // RUN_ROWS)
+        count = -(-len(self) // rows)
         for start, stop in pairwise(len(self) * run // count for run in range(count + 1)):
             levels = {
                 name: Coded(coded.levels, coded.codes[start:stop].astype(np.int32))
@@ -81,7 +81,7 @@ class Blocks(ExitStack, ABC, Generic[Item]):
 
     def derived(self, function: Callable[[Item], Result]) -> "Blocks[Result]":
         """Keep what the function makes of each block."""
-        kept = SpooledBlocks[Result](self.workers, 4 * MEMORY)
+        kept = SpooledBlocks[Result](self.workers, 3 * MEMORY)
         for item in self.map(function):
             kept.spool.append(item)
         return kept
