@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 from hypothesis import strategies as st
 
+import scalebook as sb
 from scalebook.artifact.artifact import Artifact
 from scalebook.artifact.conversion import with_equation
 from scalebook.artifact.storing import stored
@@ -118,6 +119,14 @@ def belgian():
         },
         model={"family": "poisson", "penalty": 1e-4},
     )
+
+
+def tariff_of(*models, **terms):
+    paths = [f"model-{place}.parquet" for place in range(len(models))]
+    for model, path in zip(models, paths, strict=True):
+        model.save(path)
+    sb.combine({"tariff": {"models": paths, **terms}}, output="tariff.parquet")
+    return sb.load("tariff.parquet")
 
 
 def _bands(value, edges):

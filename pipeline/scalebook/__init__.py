@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from scalebook.jobs.apply import drift, evaluate, explain, predict, transform
     from scalebook.jobs.attach import attach
     from scalebook.jobs.audit import Store
+    from scalebook.jobs.combine import combine
     from scalebook.jobs.fit import demo, fit, run
     from scalebook.jobs.importing import from_scaler, import_constants
     from scalebook.jobs.init import init
@@ -35,6 +36,7 @@ __all__ = [
     "ScalebookError",
     "Store",
     "attach",
+    "combine",
     "demo",
     "drift",
     "evaluate",
@@ -59,6 +61,7 @@ _MODULES = {
     "jobs.apply": ("drift", "evaluate", "explain", "predict", "transform"),
     "jobs.attach": ("attach",),
     "jobs.audit": ("Store",),
+    "jobs.combine": ("combine",),
     "jobs.fit": ("demo", "fit", "run"),
     "jobs.importing": ("from_scaler", "import_constants"),
     "jobs.init": ("init",),

@@ -11,6 +11,7 @@ BANDS_OF_ALL_SHAPES = 2_048
 PAIRS = 20
 PAIR_CELLS = 1_024
 COLUMNS_IN_PAIRS = 50
+LOOKUP_ROWS = 1_000_000
 FORMULA_NODES = 200
 FOLDS = 1_000
 # Cross-validation keeps a features-by-features matrix per fold.

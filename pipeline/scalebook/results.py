@@ -30,6 +30,7 @@ class ArtifactResult(JobResult, total=False):
     sources: list[Json]
     model: Json
     parent: str | None
+    tariff: Json | None
     libraries: dict[str, str]
     constants: list[Json]
     coefficients: list[Json]
@@ -111,7 +112,8 @@ class ExportResult(JobResult, total=False):
 
 
 class ReportResult(JobResult, total=False):
-    output: str
+    output: str | None
+    tables: list[str]
 
 
 class PromoteResult(JobResult, total=False):
@@ -162,6 +164,7 @@ class TraceResult(ArtifactResult, total=False):
     made: Json | None
     promotions: list[Json]
     split: Json
+    models: list[Json]  # of a tariff
 
 
 class DiffResult(JobResult, total=False):

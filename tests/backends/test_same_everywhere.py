@@ -5,9 +5,10 @@ import math
 import os
 import sqlite3
 import subprocess
+import tempfile
 import time
 import unicodedata
-from contextlib import closing
+from contextlib import chdir, closing
 from datetime import date, datetime
 from decimal import Decimal
 from functools import cache
@@ -23,9 +24,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import rating_engine
 import scalebook as sb
 from back_ends import ENGINES, recalculated
-from portfolios import EVERY_STEP, belgian, claims, designs, with_tables
+from portfolios import EVERY_STEP, belgian, claims, designs, tariff_of, with_tables
 from scalebook.design import nodes
 from scalebook.reports.files import render
 from scalebook.sklearn import StoredScaler
@@ -275,6 +277,26 @@ def table_cases(*sizes):
 
 
 @cache
+def tariff_cases():
+    """Two models that band, fill and pool differently. Some rows are at each bound."""
+    features = {
+        "age": {"bands": [30, 60], "missing": "median"},
+        "power": {"function": "log", "bands": [4.2], "missing": 60},
+        "brand": {"pool_below": 100, "unseen": "other"},
+    }
+    columns = {"numeric": ["age", "power", "debt"], "categorical": ["region", "brand"], "missing": "mean"}
+    columns |= {"target": "cost", "weight": "claims", "reading": EVERY_STEP["reading"]}
+    severity = fit(claims(3000), features=features, model={"family": "gamma"}, **columns)
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        terms = {"loading": 1.25, "minimum": 40, "maximum": 60, "overrides": {"brand": {"b1": 1.1}}}
+        tariff = tariff_of(with_every_step(), severity, **terms)
+    rows = awkward_cases()[1]
+    answers = each_alone(tariff, rows)
+    assert {None, 20, 30} < {price for _, price in answers}
+    return tariff, rows, answers
+
+
+@cache
 def drawn_cases():
     """Designs that Hypothesis draws, each with new rows. They are drawn once, for all back ends."""
     cases = []
@@ -385,6 +407,7 @@ TABLES = {
     "awkward": lambda: [awkward_cases()],
     "derived": lambda: [derived_cases()],
     "tables": lambda: [table_cases()],
+    "tariff": lambda: [tariff_cases()],
     "drawn": drawn_cases,
     "belgian": lambda: [belgian_cases()],
     "spelled": spelled_cases_without,
@@ -452,6 +475,25 @@ def test_records_and_lazy_frames_have_the_bits_of_a_batch(table):
             features
         )
         assert artifact.predict(taken, accept=True).collect()["prediction"].to_list() == list(prices)
+
+
+@pytest.mark.parametrize("table", ["tariff", "tables", "belgian"])
+def test_lookup_tables_agree_with_a_batch(table):
+    """An engine cleans its own cells, so these rows are those that need no cleaning."""
+    ((artifact, rows, answers),) = TABLES[table]()
+    ranges = {
+        number.column: (number.minimum, number.maximum) for number in artifact.preparation.baseline.numbers
+    }
+    is_plain = pl.all_horizontal(
+        *(pl.col(column).is_between(*ends).fill_null(True) for column, ends in ranges.items()),
+        *(pl.col(level.column).cast(pl.String).is_in(level.levels) for level in artifact.design.categories),
+        pl.Series([price is not None for _, price in answers]),
+    )
+    plain = rows.filter(is_plain)
+    assert len(plain) >= 5
+    sb.report(artifact, tables="tables")
+    expected = [answers[place][1] for place in plain["n"]]
+    assert rating_engine.prices("tables", plain.to_dicts()) == pytest.approx(expected, rel=0.005)
 
 
 @pytest.fixture(scope="module", params=ENGINES)

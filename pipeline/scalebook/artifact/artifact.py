@@ -228,6 +228,10 @@ class Artifact:
         Coefficients that look like ones in original units are refused. With `data`, a frame of raw rows, so
         are those that do clearly worse than a constant.
         """
+        if self._manifest.tariff:
+            raise ConfigError(
+                "a tariff takes no other coefficients", "Attach them to a model, and combine again."
+            )
         estimator = None
         if not hasattr(coefficients, "keys"):
             estimator = coefficients

@@ -28,7 +28,7 @@ class RowCounts(ManifestRecord):
 
 
 class SourceFile(ManifestRecord):
-    role: Literal["source", "validation", "production", "constants"]
+    role: Literal["source", "validation", "production", "constants", "rebalance"]
     location: str
     sha256: str | None = None  # A frame has none.
     delta_version: int | None = None
@@ -120,7 +120,7 @@ class Effect(ManifestRecord):
 
 
 class StoredModel(ManifestRecord):
-    origin: Literal["solved", "attached"]
+    origin: Literal["solved", "attached", "combined"]
     intercept: float
     original_intercept: float
     conversion_error: float
@@ -148,6 +148,33 @@ class StoredModel(ManifestRecord):
     negative_predictions_among: int | None = None  # the sampled rows, if they were not counted in all
 
 
+class TariffModel(ManifestRecord):
+    name: str
+    id: str
+
+
+class Override(ManifestRecord):
+    column: str
+    level: str
+    reference: str
+    fitted: float  # the models' combined relativity against the reference
+    relativity: float
+    # Of the level's rows among those that were rebalanced, without any override and in the tariff.
+    rows: int | None = None
+    total_before: float | None = None
+    total_after: float | None = None
+
+
+class StoredTariff(ManifestRecord):
+    models: tuple[TariffModel, ...]
+    loading: float
+    minimum: float | None
+    maximum: float | None
+    overrides: tuple[Override, ...]
+    balance: float  # the factor that keeps the total on the rows that were rebalanced, or 1
+    total: float | None = None  # of those rows
+
+
 class StoredDesign(ManifestRecord):
     """The design, less what the table holds: the features' names, centers, scales and slopes."""
 
@@ -166,7 +193,7 @@ class StoredDesign(ManifestRecord):
 
 class Manifest(ManifestRecord):
     format_version: int = FORMAT_VERSION
-    origin: Literal["fitted", "imported"] = "fitted"
+    origin: Literal["fitted", "imported", "combined"] = "fitted"
     settings: dict[str, Any]  # the config's keys that differ from their defaults, without any location
     config: dict[str, Any]  # all of its keys, for people and other tools
     design: StoredDesign
@@ -178,4 +205,5 @@ class Manifest(ManifestRecord):
     sources: tuple[SourceFile, ...] = ()
     model: StoredModel | None = None
     parent: str | None = None
+    tariff: StoredTariff | None = None
     libraries: dict[str, str] = {}

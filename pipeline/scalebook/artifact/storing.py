@@ -77,6 +77,8 @@ def design_of(table: pl.DataFrame, manifest: Manifest) -> Design:
             model.exposure,
             model.weighs_by_exposure,
             model.highest_rate,
+            minimum=manifest.tariff.minimum if manifest.tariff else None,
+            maximum=manifest.tariff.maximum if manifest.tariff else None,
             adds_each_dummy=manifest.training is not None and manifest.training.rules == 1,
             is_unchecked=model.origin == "attached" and not model.scores,
         )

@@ -1,5 +1,6 @@
 """Derive an artifact's constants again from its recorded sources."""
 
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import asdict
 from typing import Any
@@ -26,6 +27,7 @@ from scalebook.running.recorded import (
 )
 from scalebook.sources.passes import digests_of
 from scalebook.store.archive import Archive
+from scalebook.tariff.combining import Balance, combined, request_of
 
 # BLAS rounds differently from one processor to the next, so the same bits are not demanded.
 _CONSTANT_TOLERANCE, _COEFFICIENT_TOLERANCE = 1e-10, 1e-6
@@ -35,8 +37,10 @@ def recompute(archive: Archive | None, only: Artifact | None, execution: Executi
     """For each artifact, the `result` in words and the sources that were `read`."""
     sites = config_folders(archive)
     checks = []
-    for artifact in [only] if only or not archive else map(archive.load, archive.ids()):
-        assert artifact is not None
+    for artifact in _chosen(archive, only):
+        if artifact.manifest.tariff:
+            checks.append({"artifact": artifact.id, "result": _recombined(archive, artifact), "read": []})
+            continue
         fitted = fitted_ancestor(archive, artifact)
         recorded = [site for site in sites.get(fitted.id, ()) if site.moved(fitted.config) is not None]
         result, read = _outcome(artifact, fitted, recorded or unrecorded_folders(fitted), execution)
@@ -49,6 +53,37 @@ def recompute(archive: Archive | None, only: Artifact | None, execution: Executi
             "Put the sources back, give the store that it was fitted in, or run this in its config's folder.",
         )
     return checks
+
+
+def _chosen(archive: Archive | None, only: Artifact | None) -> Iterable[Artifact]:
+    """A tariff brings its models."""
+    if only is None:
+        assert archive is not None
+        return map(archive.load, archive.ids())
+    return [only, *_models_of(archive, only)]
+
+
+def _models_of(archive: Archive | None, artifact: Artifact) -> list[Artifact]:
+    models = artifact.manifest.tariff.models if artifact.manifest.tariff else ()
+    return [archive.load(model.id) for model in models if archive and archive.has(model.id)]
+
+
+def _recombined(archive: Archive | None, tariff: Artifact) -> str:
+    record, models = tariff.manifest.tariff, _models_of(archive, tariff)
+    assert record is not None
+    if len(models) < len(record.models):
+        return "unavailable: its models are not in the store"
+    derived = combined(tariff.config.name, request_of(tariff), models, Balance(record.balance))
+    mine, theirs = (np.append(side.design.model.slopes, side.model.intercept) for side in (tariff, derived))
+    has_same_design = tariff.design.features == derived.design.features and not _moved_steps(
+        tariff, derived, 0
+    )
+    if not (has_same_design and np.allclose(mine, theirs, _CONSTANT_TOLERANCE, _CONSTANT_TOLERANCE)):
+        raise IntegrityError(
+            f"tariff {tariff.id[:12]} does not follow from its models and its recorded terms",
+            "Do not use it. Combine it again, and compare the two with `scalebook diff`.",
+        )
+    return "the same from its models and its recorded terms"
 
 
 def _outcome(

@@ -52,8 +52,27 @@ def trace(job: Job, file: PathText, partition: Sequence[str]) -> TraceResult:
             "promotions": _promotions(job.archive, match.artifact),
             "split": described["config"]["split"],
             **{key: described[key] for key in ("name", "rows", "sources", "parent", "constants")},
+            **_of_a_tariff(job.archive, described),
         },
     )
+
+
+def _of_a_tariff(archive: Archive, described: Json) -> Json:
+    """Its terms, and where each of its models came from."""
+    if not described.get("tariff"):
+        return {}
+    models = []
+    for model in described["tariff"]["models"]:
+        made, origin = _entry_that_made(archive, model["id"]), {}
+        if archive.has(model["id"]):
+            parent = facts.as_json(archive.load(model["id"]))
+            origin = {
+                "rows": parent["rows"],
+                "sources": parent["sources"],
+                "split": parent["config"]["split"],
+            }
+        models.append({**model, **origin, "made": archive.shown(made) if made else None})
+    return {"tariff": described["tariff"], "models": models}
 
 
 def _address_and_digest(
@@ -84,7 +103,7 @@ def _job_behind(archive: Archive, match: RecordedOutput) -> Json:
 
 
 def _entry_that_made(archive: Archive, artifact_id: str) -> Entry | None:
-    for entry in archive.history([artifact_id], ["fit", "run", "attach", "import"], after=0):
+    for entry in archive.history([artifact_id], ["fit", "run", "attach", "import", "combine"], after=0):
         if isinstance(entry.event, Made) and entry.artifact == artifact_id:
             return entry
     return None

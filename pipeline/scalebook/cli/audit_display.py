@@ -168,7 +168,18 @@ def trace(data: TraceResult, store: str | None) -> None:
             history.append(("Promoted", f"{'; '.join(_promotion(entry))}: {_who(entry)}"))
     lineage = facts.lineage(artifact, MOST_SOURCES)
     pairs([("Name", artifact.config.name), *facts.overview(artifact), *history, *lineage])
-    constants(artifact, MOST_FEATURES)
+    if not artifact.manifest.tariff:
+        constants(artifact, MOST_FEATURES)
+    for model in data.get("models", []):
+        heading(f"The model {printable(model['name'])}")
+        if "rows" not in model:
+            pairs([("Artifact", f"{model['id']}, which is not in this store")])
+            continue
+        parent, made = (
+            load(model["id"], store=store),
+            [("Made", _who(model["made"]))] if model["made"] else [],
+        )
+        pairs([*facts.overview(parent), *made, *facts.lineage(parent, MOST_SOURCES)])
 
 
 def _feature_label(feature: Json) -> str:

@@ -32,6 +32,7 @@ COMMANDS = {
     "attach": Command(
         "Learn", "Add coefficients that were fitted elsewhere.", "attach:attach", "display:new_artifact"
     ),
+    "combine": Command("Learn", "Multiply models into a tariff.", "combine:combine", "display:new_artifact"),
     "import": Command(
         "Learn",
         "Make an artifact from a table of constants.",

@@ -11,7 +11,7 @@ from scalebook.artifact.coefficients import MULTIPLIERS
 from scalebook.artifact.identity import table_of
 from scalebook.artifact.manifest import Manifest
 from scalebook.cli.layout import formatted, pairs, table
-from scalebook.phrases import counted, figure
+from scalebook.phrases import counted, figure, printable
 from scalebook.reports import facts
 from scalebook.reports.cautions import cautions
 from scalebook.results import ArtifactResult, ExportResult, InitResult, Json, ReportResult, RunResult
@@ -126,7 +126,8 @@ def new_artifact(data: RunResult) -> None:
     pairs([("Artifact", f"{artifact.config.name} {data['id'][:12]}"), *facts.overview(artifact)[1:]])
     if model and model.effects:
         _effects(artifact)
-    if model and (len(artifact.features) < MOST_FEATURES or not model.effects):
+    is_a_set_of_tables = model and (model.effects or artifact.manifest.tariff)
+    if model and (len(artifact.features) < MOST_FEATURES or not is_a_set_of_tables):
         _coefficients(artifact, MOST_FEATURES)
     if not model:
         constants(artifact, MOST_FEATURES)
@@ -167,7 +168,8 @@ def query(data: ExportResult) -> None:
 
 
 def report(data: ReportResult) -> None:
-    print(f"Wrote {data['output']}")
+    for path in filter(None, [*data.get("tables", []), data["output"]]):
+        print(f"Wrote {printable(path)}")
 
 
 def _verbatim(text: str) -> None:

@@ -106,6 +106,8 @@ def _key_of(location: tuple[int | str, ...], root: type[Section]) -> list[str]:
     place = [str(step) for step in location]
     if place[:1] == ["features"]:
         return place[:3]
+    if place[:2] == ["tariff", "overrides"]:
+        return place[:4]
     if place and place[0] in sections_of(root):
         return place[:2]
     return place[:1]
@@ -134,5 +136,6 @@ def explained(error: ValidationError, root: type[Section], subject: str) -> Conf
     separator = " " if len(problems) == 1 else "\n  "
     return ConfigError(
         f"{subject} is not valid:{separator}{separator.join(problems[:8])}",
-        "Correct it and try again. docs/config.md describes every key.",
+        f"Correct it and try again. docs/{'tariffs' if 'tariff' in root.model_fields else 'config'}.md "
+        "describes every key.",
     )

@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cache
@@ -18,10 +17,11 @@ from scalebook.config.base import (
     explained,
     plain,
 )
+from scalebook.config.files import blamed_on, settings_in, with_variables
 from scalebook.config.overrides import overridden
 from scalebook.config.sections import Columns, Data, Drift, Model, Scaling, Shape, Split
 from scalebook.config.steps import Steps
-from scalebook.errors import ConfigError, file_access
+from scalebook.errors import ConfigError
 from scalebook.files.locations import Location, locate
 from scalebook.phrases import counted, listed, nearest
 
@@ -50,7 +50,7 @@ class Config(Section):
 
     def __init__(self, /, **settings: Any) -> None:
         try:
-            super().__init__(**_with_variables(plain(settings)))
+            super().__init__(**with_variables(plain(settings)))
         except ValidationError as error:
             raise explained(error, Config, "the config") from None
 
@@ -66,25 +66,8 @@ class Config(Section):
                 "Pass the config first. Config(**settings) makes one from a dict.",
             )
         where = locate(path)
-        try:
-            settings = overridden(tomllib.loads(where.read_bytes().decode("utf-8-sig")), overrides or {})
-            config = cls(**{"name": Path(where.name).stem.replace("@", "-")} | settings)
-        except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
-            reason = os.strerror(error.errno) if error.errno else error
-            raise ConfigError(f"cannot read the config {where}: {reason}", "Check the path.") from None
-        except OSError:
-            with file_access("read", where):
-                raise
-        except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
-            raise ConfigError(
-                f"{where} is not valid TOML: {error}",
-                "Save it as UTF-8, with text in straight quotes and paths with / between folders."
-                if where.suffix.lower() == ".toml"
-                else f"If it is data, draft a config for it: scalebook init {where}",
-            ) from None
-        except ConfigError as error:
-            subject = f"{where}, with --set," if overrides else str(where)
-            raise ConfigError(error.problem.replace("the config", subject, 1), error.remedy) from None
+        with blamed_on(f"{where}, with --set," if overrides else str(where)):
+            config = cls(**overridden(settings_in(where), overrides or {}))
         return config.relative_to(where.parent)
 
     def overridden(self, overrides: Mapping[str, Any]) -> "Config":
@@ -304,29 +287,6 @@ class Config(Section):
     @property
     def feature_limit(self) -> int:
         return limits.MODEL_FEATURES if self.model else limits.FEATURES
-
-
-def _with_variables(settings: dict[str, Any]) -> dict[str, Any]:
-    """In the places that a config names, and in data.where, ${NAME} stands for an environment variable."""
-
-    def value_of(reference: re.Match[str]) -> str:
-        if not os.environ.get(reference[1]):
-            problem = f"the config uses {reference[0]}, and that environment variable is not set"
-            raise ConfigError(problem, "Set it, or write its value in the config.")
-        return os.environ[reference[1]]
-
-    def expanded(key: str, value: Any) -> Any:
-        if key == "data" and isinstance(value, dict):
-            return _with_variables(value)
-        if isinstance(value, list):
-            return [expanded(key, item) for item in value]
-        if key in ("store", "output", "source", "validation", "production", "where") and isinstance(
-            value, str
-        ):
-            return re.sub(r"\$\{(\w+)\}", value_of, value)
-        return value
-
-    return {key: expanded(key, value) for key, value in settings.items()}
 
 
 @cache

@@ -17,6 +17,7 @@ from scalebook.errors import ConfigError
 from scalebook.sources.contract import Use
 
 RATE_LIMIT = 100  # A row is refused if its rate is over this many times the highest in training.
+BOUNDS = "(Bounds)"  # what a minimum or a maximum adds
 _WeightedPart = tuple[float, nodes.Number]
 
 
@@ -105,6 +106,8 @@ class Equation:
     exposure: str | None = None  # It multiplies the mean.
     weighs_by_exposure: bool = False  # Its deviance is that of the rate, weighted by the exposure.
     highest_rate: float | None = None  # in the training rows, without the offset or the exposure
+    minimum: float | None = None  # A tariff's rate is held within these.
+    maximum: float | None = None
     adds_each_dummy: bool = False  # as artifacts of the first rules do, which keep their last bits so
     is_unchecked: bool = False  # It was attached, and no rows have been scored with it.
 
@@ -126,15 +129,29 @@ class Equation:
         """A row above it is refused."""
         return math.log(RATE_LIMIT) + math.log(self.highest_rate) if self.highest_rate else None
 
+    @property
+    def is_bounded(self) -> bool:
+        return bool(self.minimum or self.maximum)
+
+    def bounded(self, linear_predictor: nodes.Number) -> nodes.Number:
+        """Within the logarithms of any bounds."""
+        low, high = (math.log(bound) if bound else None for bound in (self.minimum, self.maximum))
+        return nodes.Clip(linear_predictor, low, high) if self.is_bounded else linear_predictor
+
     def mean_of(self, linear_predictor: nodes.Number) -> nodes.Number:
         """The prediction that a linear predictor gives, with the offset, the link and the exposure."""
         mean = linear_predictor
         if self.highest_linear_predictor is not None:
             mean = nodes.AtMost(mean, self.highest_linear_predictor)
-        if self.offset is not None:
-            mean = nodes.Sum((1.0, 1.0), (mean, nodes.Value(self.offset)))
-        if self.link != "identity":
-            mean = nodes.Function(mean, "exp" if self.link == "log" else "logistic")
+        if self.is_bounded:
+            mean = nodes.Clip(nodes.Function(mean, "exp"), self.minimum, self.maximum)
+            if self.offset is not None:
+                mean = nodes.Product(mean, nodes.Function(nodes.Value(self.offset), "exp"))
+        else:
+            if self.offset is not None:
+                mean = nodes.Sum((1.0, 1.0), (mean, nodes.Value(self.offset)))
+            if self.link != "identity":
+                mean = nodes.Function(mean, "exp" if self.link == "log" else "logistic")
         if self.exposure is not None:
             mean = nodes.Product(mean, nodes.Function(nodes.Value(self.exposure), "nonnegative"))
         return mean
@@ -217,13 +234,17 @@ class Design:
 
     @cached_property
     def contributions(self) -> dict[str, nodes.Number]:
-        """The intercept, then each column, interaction and pair. They add up to the linear predictor."""
+        """The intercept, then each column, interaction and pair. They add up to the link of the rate."""
         positions = defaultdict(list)
         for index, feature in enumerate(self.features):
             positions[feature.column].append(index)
         center, scale = self.response_constants
         intercept = nodes.Constant(center + scale * self.model.intercept)
-        return {INTERCEPT: intercept} | {name: self.effect_of(own) for name, own in positions.items()}
+        parts = {INTERCEPT: intercept} | {name: self.effect_of(own) for name, own in positions.items()}
+        if self.model.is_bounded:
+            linear = self.linear_predictor
+            parts[BOUNDS] = nodes.Sum((1.0, -1.0), (self.model.bounded(linear), linear))
+        return parts
 
     @cached_property
     def in_original_units(self) -> "Design":

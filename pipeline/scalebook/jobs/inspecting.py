@@ -9,13 +9,14 @@ from typing import Annotated, Any, Unpack
 from scalebook.apply.operations import PREDICTION
 from scalebook.errors import ConfigError, InputOutputError
 from scalebook.files.locations import Location, PathText, locate, read_bytes
-from scalebook.files.staging import Staging, write_file
+from scalebook.files.staging import Staging
 from scalebook.options import Flag, LoadOptions, PredictionName, output_flag, verb
 from scalebook.reports import facts
 from scalebook.reports.files import render
 from scalebook.reports.run_summary import RunSummary
 from scalebook.results import ArtifactResult, ExportResult, ReportResult
 from scalebook.running.job import ArtifactArgument, Job, artifact_files
+from scalebook.running.table_folder import stage_tables
 from scalebook.sinks import places
 from scalebook.store.archive import Archive
 
@@ -49,23 +50,39 @@ def export(
 @verb
 def report(
     artifact: ArtifactArgument,
-    output: Annotated[PathText, output_flag("FILE", ".html, .xlsx, .md, .csv or .parquet.")],
+    output: Annotated[PathText | None, output_flag("FILE", ".html, .xlsx, .md, .csv or .parquet.")] = None,
     *,
     rating: Annotated[bool, Flag("As .csv or .parquet: the rating table.")] = False,
+    tables: Annotated[PathText | None, Flag("Write CSV tables for a rating engine here.", "DIR")] = None,
     **options: Unpack[LoadOptions],
 ) -> ReportResult:
-    """Write a report, in the format of the output's extension. With `rating`, a table is the rating table."""
+    """Write a report, in the format of the output's extension. With `rating`, a table is the rating table.
+
+    With `tables`, write a folder of look-up tables for a rating engine.
+    """
     with Job.of("report", options, records=False) as job:
-        target = locate(output)
+        if output is None and tables is None:
+            raise ConfigError("the report has nowhere to go", "Give -o FILE, or --tables DIR.")
         loaded, inputs = job.load(artifact), artifact_files(artifact)
-        Staging(inputs).check(target)
-        places.check_file(target, loaded)
-        # Metrics and drift belong to a run. The ledger's are sealed; run.json is for where there is no store.
-        run = _last_run(job.archive, loaded.id) if job.archive else None
-        if inputs and run is None:
-            run = _run_beside(inputs[0], loaded.id)
-        write_file(target, render(loaded, target.name, run, rating), inputs)
-        return job.result(ReportResult, {"artifact": loaded.id, "output": os.fspath(output)})
+        written: dict[str, Any] = {"artifact": loaded.id, "output": output and os.fspath(output)}
+        with Staging(inputs) as staging:
+            if tables is not None:
+                names = stage_tables(job, staging, locate(tables), loaded)
+                written["tables"] = [str(locate(tables) / name) for name in names]
+            if output is not None:
+                target = locate(output)
+                staging.check(target)
+                places.check_file(target, loaded)
+                staging.write(target, render(loaded, target.name, _run_of(job, loaded.id, inputs), rating))
+            staging.sync()
+            staging.publish()
+        return job.result(ReportResult, written)
+
+
+def _run_of(job: Job, artifact_id: str, files: Sequence[Location]) -> dict[str, Any] | None:
+    """Metrics and drift belong to a run. The ledger's are sealed; run.json is for where there is no store."""
+    run = _last_run(job.archive, artifact_id) if job.archive else None
+    return _run_beside(files[0], artifact_id) if files and run is None else run
 
 
 def _last_run(archive: Archive, artifact_id: str) -> dict[str, Any] | None:

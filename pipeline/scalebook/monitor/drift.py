@@ -69,7 +69,7 @@ class Comparison:
         self._numeric = numeric
         self._means = np.array([training.mean for training in numeric])
         self._scales = np.array([training.scale for training in numeric])
-        self._missing = np.array([training.missing / baseline.rows for training in numeric])
+        self._missing = np.array([training.missing_share or 0 for training in numeric])
         most_bins = max((len(training.counts) for training in numeric), default=1)
         self._shares = np.zeros((len(numeric), most_bins))
         for row, training in zip(self._shares, numeric, strict=True):
@@ -134,15 +134,18 @@ class _DriftTests:
         training = np.array([training_count, training_rows - training_count])
         return _evidence(batch, training) > self._surprise
 
-    def _missing(self, column: str, kind: str, missing: int, training_missing: float) -> ColumnDrift:
+    def _missing(
+        self, column: str, kind: str, missing: int, training_missing: float, training_rows: float
+    ) -> ColumnDrift:
+        """In a tariff, each column has the training rows of one of the models."""
         rows = self._measures.rows
-        change = missing / rows - training_missing / self._training_rows
+        change = missing / rows - training_missing / training_rows
         all_missing = missing == rows
         if all_missing and not training_missing:
             severe = True
         else:
             is_large = all_missing or abs(change) >= self._limits.missing
-            severe = is_large and self._share_differs(missing, rows, training_missing, self._training_rows)
+            severe = is_large and self._share_differs(missing, rows, training_missing, training_rows)
         reasons = (f"{missing / rows:.0%} missing",) if severe else ()
         return ColumnDrift(column, kind, missing=missing / rows, missing_change=change, severe=reasons)
 
@@ -166,11 +169,12 @@ class _DriftTests:
     def numeric(self, training: NumberBaseline, index: int) -> ColumnDrift:
         moments, rows = self._measures.moments, self._measures.rows
         seen = int(moments.count[index])
-        drift = self._missing(training.column, "numeric", rows - seen, training.missing)
+        training_rows = training.rows + training.missing
+        drift = self._missing(training.column, "numeric", rows - seen, training.missing, training_rows)
         if training.slope is not None:
             # Each is the mean over all rows, with missing values filled, less the fill.
             batch_excess = (moments.origin[index] - training.fill) * seen / rows
-            training_excess = (training.mean - training.fill) * training.rows / self._training_rows
+            training_excess = (training.mean - training.fill) * training.rows / training_rows
             shift = float(training.slope * (batch_excess - training_excess))
             drift = replace(drift, prediction_shift=shift + 0.0)  # Adding 0 turns a negative zero into 0.
         return self._with_value_tests(drift, training, index) if seen else drift
@@ -209,11 +213,13 @@ class _DriftTests:
 
     def categorical(self, training: LevelBaseline, counts: Integers) -> ColumnDrift:
         batch_counts = counts[:UNSEEN].astype(np.float64)
-        drift = self._missing(training.column, "categorical", int(counts[MISSING]), training.missing)
+        training_rows = training.counts.sum() + (training.missing if training.missing_level is None else 0)
+        missing = int(counts[MISSING])
+        drift = self._missing(training.column, "categorical", missing, training.missing, float(training_rows))
         takes_missing = np.arange(len(training.counts)) == training.missing_level
         if training.effects is not None:
             batch_shares = (batch_counts + np.where(takes_missing, counts[MISSING], 0)) / self._measures.rows
-            share_changes = batch_shares - training.counts / self._training_rows
+            share_changes = batch_shares - training.counts / training_rows
             drift = replace(drift, prediction_shift=float(training.effects @ share_changes) + 0.0)
         # Missing values have a test of their own, so the tests of the levels leave them out.
         training_counts = training.counts - np.where(takes_missing, training.missing, 0)

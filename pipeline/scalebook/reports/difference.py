@@ -49,6 +49,11 @@ def _settings(artifact: Artifact) -> dict[str, Any]:
     settings |= {f"rows.{name}": count for name, count in manifest.rows or () if count is not None}
     for factor in artifact.design.factors:
         settings[f"reference level of {factor.name}"] = factor.levels[factor.reference]
+    if tariff := manifest.tariff:
+        terms = tariff.model_dump(include={"loading", "minimum", "maximum", "balance"})
+        terms |= {f"model {model.name}": model.id for model in tariff.models}
+        terms |= {f"overrides.{own.column}.{own.level}": own.relativity for own in tariff.overrides}
+        settings |= {f"tariff.{key}": value for key, value in terms.items()}
     settings |= {f"SHA-256 of {source.location}": source.sha256 for source in manifest.sources}
     if model := manifest.model:
         settings |= {"chosen penalty": model.penalty, "link": model.link, "offset": model.offset}

@@ -3,12 +3,14 @@
 import json
 import math
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from scalebook.artifact.artifact import Artifact
+from scalebook.artifact.manifest import StoredTariff
 from scalebook.artifact.rating import levels_in_order
 from scalebook.config import SIDES, Split
 from scalebook.design.design import Design
@@ -114,6 +116,9 @@ def model_line(artifact: Artifact) -> str:
     roles = {"exposure": model.exposure, "offset": model.offset}
     extras = [f"{role} {column}" for role, column in roles.items() if column]
     link = [] if model.link == "identity" else [f"{model.link} link"]
+    if tariff := artifact.manifest.tariff:
+        product = " times ".join(f"{parent.name} {parent.id[:12]}" for parent in tariff.models)
+        return ", ".join([f"tariff of {product}", *extras])
     if model.origin == "attached" or request is None:
         checked = f"checked on {model.scored_on}" if model.scores else "unchecked"
         return ", ".join(["fitted elsewhere and attached", *link, *extras, checked])
@@ -150,6 +155,7 @@ def overview(artifact: Artifact) -> list[tuple[str, str]]:
         facts["Origin"] = "imported: the constants were learned elsewhere, from rows that are not known"
     if manifest.model:
         facts["Model"] = model_line(artifact)
+    tariff = list(_tariff_terms(manifest.tariff)) if manifest.tariff else []
     if factors := [factor for factor in design.factors if not factor.is_pair]:
         facts["Reference"] = ", ".join(
             f"{design.label_of(factor.name)}={factor.levels[factor.reference]}" for factor in factors
@@ -173,7 +179,28 @@ def overview(artifact: Artifact) -> list[tuple[str, str]]:
         facts["Dropped"] = (
             f"{', '.join(dropped.column for dropped in manifest.dropped)} (constant in training)"
         )
-    return list(facts.items())
+    return [*facts.items(), *tariff]
+
+
+def _tariff_terms(tariff: StoredTariff) -> Iterator[tuple[str, str]]:
+    yield "Loading", figure(tariff.loading)
+    for label, bound in (("Minimum", tariff.minimum), ("Maximum", tariff.maximum)):
+        if bound:
+            yield label, f"{figure(bound)} for an exposure of 1"
+    for override in tariff.overrides:
+        text = (
+            f"{override.column}={override.level} is {figure(override.relativity)} against "
+            f"{override.reference}, where the models give {figure(override.fitted, 4)}"
+        )
+        if override.rows and override.rows >= FEWEST_ROWS:
+            before, after = figure(override.total_before), figure(override.total_after)
+            text += f". Its {override.rows:,} rows go from {before} to {after}"
+        yield "Override", text
+    if tariff.total is not None:
+        yield (
+            "Rebalanced",
+            f"by a factor of {figure(tariff.balance)}, to keep a total of {figure(tariff.total)}",
+        )
 
 
 def lineage(artifact: Artifact, most_sources: int | None = None) -> list[tuple[str, str]]:

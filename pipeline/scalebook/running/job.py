@@ -280,7 +280,7 @@ class Job:
             }
             event = event.model_copy(update=refusal)
         with suppress(ScalebookError):  # The first error is the one to report.
-            if self.artifact is None and self.action not in ("fit", "run", "import"):
+            if self.artifact is None and self.action not in ("fit", "run", "import", "combine"):
                 self.archive.check_exists()  # A mistyped address must not become a store.
             self._head = self.archive.ledger.append(self._heading(outcome), event)["hash"]
             # Otherwise the mark stays: an entry whose put seemed to fail may have arrived after all.

@@ -99,7 +99,8 @@ def scored(
         offset = extra
     used = ~np.isnan(target) & (weight > 0) & np.isfinite(offset)
     target, weight, offset = target[used], weight[used], offset[used]
-    linear = linear_predictor(design, values)[used]
+    with np.errstate(over="ignore", invalid="ignore"):
+        linear = values.number(equation.bounded(design.linear_predictor))[used]
     totals = _totals(equation.link, target, weight, offset, linear)
     _, _, observed, fitted = totals
     with np.errstate(over="ignore", invalid="ignore"):

@@ -129,13 +129,14 @@ class Published(Record):
 
 
 class Made(Published):
-    """An artifact was fitted, imported or given coefficients."""
+    """An artifact was fitted, imported, combined or given coefficients."""
 
     event: Literal["made"] = "made"
     config_folders: tuple[str, ...] = ()  # Formats 1 and 2 gave the one folder in two ways.
     # For each address under [data], its place; or None if it starts from the config's folder.
     source_places: tuple[str | None, ...] = ()
     parent: str | None = None
+    tariff: dict[str, Any] | None = None
     metrics: dict[str, Any] = {}
     shared_keys: int | None = None
     set: dict[str, Any] = {}  # the config's keys that --set overrode

@@ -1,17 +1,16 @@
 """Cut a number into bands, which are levels."""
 
 import math
-from itertools import pairwise
 
 import numpy as np
 
+from scalebook.design.axes import labels_of
 from scalebook.design.design import Factor
 from scalebook.design.evaluate import FUNCTIONS
 from scalebook.design.nodes import DOMAINS, Band, Function, Indicator, Number, Sum, unfilled
 from scalebook.learn.steps.column import NumericColumn, dummies, numbers_text, reference_of
 from scalebook.learn.training_set import TrainingSet
 from scalebook.limits import LARGEST_VALUE
-from scalebook.phrases import number_text
 from scalebook.statistics.asking import Asking, together
 from scalebook.statistics.quantiles import QuantilesOf
 from scalebook.statistics.questions import Grouping, LevelCountsOf, MomentsByGroup
@@ -120,8 +119,3 @@ def _without_empty_bands(
     counts = yield from _counts(Band(column.value, edges), labels, training)
     starts = [start for start, label in zip((-math.inf, *edges), labels, strict=True) if label in counts]
     return tuple(starts[1:]) or edges
-
-
-def labels_of(edges: tuple[float, ...]) -> tuple[str, ...]:
-    texts = ["-inf", *map(number_text, edges), "inf"]
-    return tuple(f"{'(' if low == '-inf' else '['}{low},{high})" for low, high in pairwise(texts))

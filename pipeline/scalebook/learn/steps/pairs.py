@@ -6,9 +6,9 @@ from itertools import product
 
 import numpy as np
 
+from scalebook.design.axes import labels_of
 from scalebook.design.design import Factor
 from scalebook.design.nodes import Band, Cell
-from scalebook.learn.steps.bands import labels_of
 from scalebook.learn.steps.column import NumericColumn
 from scalebook.learn.steps.shape import ranked_by, round_edges
 from scalebook.learn.training_set import TrainingSet

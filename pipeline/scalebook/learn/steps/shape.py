@@ -9,10 +9,10 @@ import numpy as np
 
 from scalebook import limits
 from scalebook.config import Config
+from scalebook.design.axes import labels_of
 from scalebook.design.design import Factor
 from scalebook.design.evaluate import FUNCTIONS
 from scalebook.design.nodes import Band, Clip, Function, Number
-from scalebook.learn.steps.bands import labels_of
 from scalebook.learn.steps.column import NumericColumn, Shaped, dummies, reference_of
 from scalebook.learn.training_set import TrainingSet
 from scalebook.phrases import counted, number_text
