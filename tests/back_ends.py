@@ -1,4 +1,4 @@
-"""The programs that run what scalebook exports: four SQL engines and a spreadsheet."""
+"""The programs that run what scalebook exports: four SQL engines, onnxruntime and a spreadsheet."""
 
 import io
 import os
@@ -8,6 +8,8 @@ import tempfile
 from contextlib import closing
 
 import duckdb
+import numpy as np
+import onnxruntime
 import openpyxl
 import polars as pl
 
@@ -88,6 +90,21 @@ ENGINES = {
     "postgres": postgres_engine,
     "spark": spark_engine,
 }
+
+
+def in_onnxruntime(model, rows):
+    """The model's output, with the rows sent as the docs tell a service to. Optimisations are the default."""
+    session = onnxruntime.InferenceSession(model)
+    tensors = {}
+    for declared in session.get_inputs():
+        cells = rows.get_column(declared.name)
+        if declared.type == "tensor(string)":
+            texts = cells.dt.to_string("%FT%T") if cells.dtype == pl.Datetime else cells.cast(pl.String)
+            tensors[declared.name] = np.array(texts.fill_null("").to_list(), object)
+        else:
+            by_shortest_text = cells.cast(pl.String) if cells.dtype == pl.Float32 else cells
+            tensors[declared.name] = by_shortest_text.cast(pl.Float64).to_numpy()
+    return session.run(None, tensors)[0]
 
 
 def recalculated(cases):

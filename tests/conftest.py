@@ -32,6 +32,7 @@ os.environ |= {
     "AWS_DEFAULT_REGION": "us-east-1",
     "AWS_EC2_METADATA_DISABLED": "true",
     "NO_PROXY": "127.0.0.1",
+    "ORT_DISABLE_TELEMETRY": "1",
 }
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Hundreds of commands would each compile the source again.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -77,6 +77,7 @@ _EXTRAS = {
     "duckdb": "duckdb",
     "feast": "feast",
     "iceberg": '"pyiceberg[pyarrow,pyiceberg-core]"',
+    "onnx": "onnx",
     "openlineage": "openlineage-python",
     "postgres": "adbc-driver-postgresql",
     "sklearn": "scikit-learn",

@@ -108,6 +108,7 @@ class InitResult(JobResult, total=False):
 
 class ExportResult(JobResult, total=False):
     sql: str
+    output: str
 
 
 class ReportResult(JobResult, total=False):

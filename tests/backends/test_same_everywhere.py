@@ -1,4 +1,4 @@
-"""One artifact gives one answer: in a batch, a record, scikit-learn, Feast, SQL and a workbook."""
+"""One artifact gives one answer: in a batch, a record, scikit-learn, Feast, SQL, ONNX and a workbook."""
 
 import io
 import math
@@ -24,7 +24,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import scalebook as sb
-from back_ends import ENGINES, recalculated
+from back_ends import ENGINES, in_onnxruntime, recalculated
 from portfolios import EVERY_STEP, belgian, claims, designs, with_tables
 from scalebook.design import nodes
 from scalebook.reports.files import render
@@ -452,6 +452,39 @@ def test_records_and_lazy_frames_have_the_bits_of_a_batch(table):
             features
         )
         assert artifact.predict(taken, accept=True).collect()["prediction"].to_list() == list(prices)
+
+
+# A batch reads these as known levels. ONNX cannot trim or normalize a text, so it refuses them.
+BEYOND_ONNX = {" city ", "20.000", *(LOOKALIKES[place][0] for place in (1, 2, 3, 5, 6, 7))}
+
+
+@pytest.mark.parametrize("table", TABLES)
+def test_onnx_agrees_with_a_batch(table):
+    for artifact, rows, answers in (
+        spelled_cases_without("no name") if table == "spelled" else TABLES[table]()
+    ):
+        scaled = in_onnxruntime(artifact.to_onnx(), rows)
+        priced = in_onnxruntime(artifact.to_onnx(predict=True), rows)
+        # Only a logarithm may differ, in its last bits.
+        tolerances = [1e-13 * ("log" in name) for name in artifact.features]
+        for row, onnx_features, onnx_price, (features, price) in zip(
+            rows.rows(), scaled, priced, answers, strict=True
+        ):
+            if BEYOND_ONNX.intersection(row):
+                features = price = None
+            assert onnx_price == pytest.approx(math.nan if price is None else price, 1e-12, nan_ok=True), row
+            if features is None:
+                assert np.isnan(onnx_features).all(), row
+            else:
+                assert np.isclose(onnx_features, features, tolerances, tolerances).all(), row
+
+
+def test_onnx_with_odd_names_and_values(artifact):
+    rows = awkward(1).filter(pl.col("re.gion").ne_missing(" NA\t\u3000"))
+    features = artifact.transform(rows)[list(artifact.features)]
+    assert (in_onnxruntime(artifact.to_onnx(), rows) == features.to_numpy()).all()
+    priced = in_onnxruntime(artifact.to_onnx(predict=True), rows)
+    assert priced.tolist() == artifact.predict(rows)["prediction"].to_list()
 
 
 @pytest.fixture(scope="module", params=ENGINES)

@@ -21,7 +21,7 @@ from scalebook.backends.records import Records
 from scalebook.config import Config
 from scalebook.design.design import Design, no_model
 from scalebook.design.families import Link
-from scalebook.errors import ConfigError
+from scalebook.errors import ConfigError, extra
 from scalebook.files import digest
 from scalebook.files.locations import Location, PathText, locate
 from scalebook.files.staging import write_file
@@ -281,3 +281,14 @@ class Artifact:
 
         kept = [keep] if isinstance(keep, str) else keep
         return select(self.preparation, dialect, table, from_, as_ if predict else None, kept)
+
+    def to_onnx(self, *, predict: bool = False, as_: str | None = None) -> bytes:
+        """The file of an ONNX model that gives the scaled features, or the prediction, from raw columns.
+
+        Its one output is named "features" or "prediction", unless `as_` names it.
+        """
+        with extra("onnx", "an ONNX model"):
+            from scalebook.backends.onnx.model import serialized_model
+
+        default_name = PREDICTION if predict else "features"
+        return serialized_model(self.preparation, predict, default_name if as_ is None else as_)

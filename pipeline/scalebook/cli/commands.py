@@ -57,7 +57,10 @@ COMMANDS = {
         "apply_display:drift",
     ),
     "export": Command(
-        "Apply", "Print a SQL SELECT that scales or predicts.", "inspecting:export", "display:query"
+        "Apply",
+        "Scale or predict elsewhere: print SQL, or write an ONNX model.",
+        "inspecting:export",
+        "display:export",
     ),
     "evaluate": Command(
         "Inspect",

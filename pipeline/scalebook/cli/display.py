@@ -162,8 +162,11 @@ def draft(data: InitResult, output: str | None) -> None:
     _verbatim(f"Wrote {output}. Read it, then: scalebook run {output}\n" if output else data["config"])
 
 
-def query(data: ExportResult) -> None:
-    _verbatim(data["sql"] + "\n")
+def export(data: ExportResult) -> None:
+    if "sql" in data:
+        _verbatim(data["sql"] + "\n")
+    else:
+        print(f"Wrote {data['output']}")
 
 
 def report(data: ReportResult) -> None:

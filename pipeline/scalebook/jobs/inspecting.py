@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Annotated, Any, Unpack
 
@@ -10,7 +10,8 @@ from scalebook.apply.operations import PREDICTION
 from scalebook.errors import ConfigError, InputOutputError
 from scalebook.files.locations import Location, PathText, locate, read_bytes
 from scalebook.files.staging import Staging, write_file
-from scalebook.options import Flag, LoadOptions, PredictionName, output_flag, verb
+from scalebook.options import Flag, LoadOptions, output_flag, verb
+from scalebook.phrases import listed
 from scalebook.reports import facts
 from scalebook.reports.files import render
 from scalebook.reports.run_summary import RunSummary
@@ -30,20 +31,42 @@ def show(artifact: ArtifactArgument, **options: Unpack[LoadOptions]) -> Artifact
 @verb
 def export(
     artifact: ArtifactArgument,
+    output: Annotated[PathText | None, output_flag("FILE", "Write an ONNX model to this .onnx file.")] = None,
     *,
-    dialect: Annotated[str, Flag("duckdb, postgres, sqlite or spark.", "D")],
-    table: Annotated[str | None, Flag("The table or view, such as sales.policies.", "T")] = None,
-    from_: Annotated[str | None, Flag("Or any relation, used as it is written.")] = None,
-    predict: Annotated[bool, Flag("Select every column and a prediction instead.")] = False,
-    as_: PredictionName = PREDICTION,
-    keep: Annotated[Sequence[str] | None, Flag("Select this column too. Repeat for more.", "COL")] = None,
+    dialect: Annotated[str | None, Flag("Or print SQL for duckdb, postgres, sqlite or spark.", "D")] = None,
+    table: Annotated[str | None, Flag("SQL: the table or view, such as sales.policies.", "T")] = None,
+    from_: Annotated[str | None, Flag("SQL: or any relation, used as it is written.")] = None,
+    predict: Annotated[bool, Flag("Give the prediction instead of the scaled features.")] = False,
+    as_: Annotated[str | None, Flag("The name of the prediction, or of the ONNX output.", "NAME")] = None,
+    keep: Annotated[
+        Sequence[str] | None, Flag("SQL: select this column too. Repeat for more.", "COL")
+    ] = None,
     **options: Unpack[LoadOptions],
 ) -> ExportResult:
-    """A SELECT that scales, or predicts, inside a database. Its text is the result's `sql`."""
+    """Scale or predict elsewhere: in an ONNX model at `output`, or in a SELECT, the result's `sql`."""
     with Job.of("export", options, records=False) as job:
-        loaded = job.load(artifact)
-        sql = loaded.to_sql(dialect, table, from_=from_, predict=predict, as_=as_, keep=keep or ())
+        if output is not None:
+            target = locate(output)
+            _check_onnx_request(
+                target, {"--dialect": dialect, "--table": table, "--from": from_, "--keep": keep}
+            )
+            loaded = job.load(artifact)
+            places.check_file(target, loaded)
+            write_file(target, loaded.to_onnx(predict=predict, as_=as_), artifact_files(artifact))
+            return job.result(ExportResult, {"artifact": loaded.id, "output": os.fspath(output)})
+        if dialect is None:
+            raise ConfigError("export needs a format", "Give --dialect for SQL, or -o model.onnx for ONNX.")
+        loaded, name = job.load(artifact), PREDICTION if as_ is None else as_
+        sql = loaded.to_sql(dialect, table, from_=from_, predict=predict, as_=name, keep=keep or ())
         return job.result(ExportResult, {"artifact": loaded.id, "sql": sql})
+
+
+def _check_onnx_request(target: Location, sql_options: Mapping[str, object]) -> None:
+    remedy = "For ONNX, give -o model.onnx. SQL is printed: leave out -o, and redirect it with > query.sql."
+    if not target.name.lower().endswith(".onnx"):
+        raise ConfigError(f"export writes only ONNX files, and {target} does not end in .onnx", remedy)
+    if given := [flag for flag, value in sql_options.items() if value]:
+        raise ConfigError(f"only SQL takes {listed(given)}, and {target} would be an ONNX model", remedy)
 
 
 @verb
