@@ -95,11 +95,12 @@ def test_without_the_extra(monkeypatch):
         fit({"x": [1, 4]}).to_onnx()
 
 
-def test_a_model_without_features():
+def test_a_model_without_features(capfd):
     rows = claims(200)
     flat = {"numeric": [], "target": "claims", "model": {"family": "poisson", "penalty": 0}}
     rate = fit(rows, exposure="years", **flat)
     assert onnx_prices(rate, years=[0.5, -1.0]) == [pytest.approx(record_price(rate, years=0.5)), None]
+    assert not capfd.readouterr().err  # onnxruntime warns of any constant that is not used.
     with pytest.raises(sb.ConfigError, match="no feature to scale"):
         rate.to_onnx()
     with pytest.raises(sb.ConfigError, match="reads no column"):
@@ -140,9 +141,10 @@ def test_a_missing_value_that_is_kept_is_nan_in_its_own_features():
 
 def test_the_optimiser_moves_no_bit():
     rows = pl.DataFrame({"a": [49.0, 3.0, 7.0], "b": [49.0, 1.0, 2.0]})
-    assert_scales_exactly(fit(rows, derived={"ratio": "1 / a * b"}, numeric=["ratio"]), rows)
+    formulas = {"ratio": "1 / a * b", "raised": "abs(a) * (1 + 0.000000001) + b"}
+    assert_scales_exactly(fit(rows, derived=formulas, numeric=list(formulas)), rows)
     nearly_standard = pl.DataFrame({"tiny": [1e-60, 4e-60, 9e-60], "unit": [4 - 1e-9, 5, 6 + 1e-9]})
-    assert_scales_exactly(fit(nearly_standard, numeric=["tiny", "unit"]), nearly_standard)
+    assert_scales_exactly(fit(nearly_standard, numeric=["tiny", "unit"], missing="mean"), nearly_standard)
 
 
 def test_log1p_keeps_the_digits_of_small_values():
@@ -218,12 +220,13 @@ def lenient(similar):
 
 
 @pytest.mark.parametrize("similar", ["error", "merge", "keep"])
-@given(st.lists(st.sampled_from(RESPELLINGS), min_size=1, max_size=3))
+@given(st.lists(st.sampled_from(RESPELLINGS), max_size=2))
 def test_a_text_gets_the_price_of_a_batch_or_nan(similar, respellings):
     artifact, plain = lenient(similar), [*LEVELS, *STRANGERS, "", "-200", "9.5", "n/a"]
     respelled = plain
     for respell in respellings:
         respelled = list(map(respell, respelled))
+    respelled = [respell(text) for text in respelled for respell in RESPELLINGS]
     assert onnx_prices(artifact, c=plain) == [record_price(artifact, c=text) for text in plain]
     for text, price in zip(respelled, onnx_prices(artifact, c=respelled), strict=True):
         assert price is None or price == record_price(artifact, c=text), text

@@ -21,7 +21,10 @@ class Expressions:
 
     def of(self, node: nodes.Node) -> str:
         if node not in self._tensors:
-            self._tensors[node] = self._built(node)
+            tensor = self._built(node)
+            # onnxruntime would fold this into a constant, which it might then drop: see Graph.number.
+            would_fold = not isinstance(node, nodes.Constant) and not nodes.columns_of(node)
+            self._tensors[node] = self._graph.in_every_row(tensor) if would_fold else tensor
         return self._tensors[node]
 
     def outside_domains(self, expressions: list[nodes.Number]) -> list[str]:
@@ -89,19 +92,19 @@ class Expressions:
         return self._graph.apply("Less", self.of(code), self._graph.integer(0))
 
     def _function(self, name: str, x: str) -> str:
-        apply, one = self._graph.apply, self._graph.number(1)
+        apply, number = self._graph.apply, self._graph.number
         match name:
             case "nonnegative":
                 return x
             case "logistic":
-                return apply("Div", one, apply("Add", one, apply("Exp", apply("Neg", x))))
+                return apply("Div", number(1), apply("Add", number(1), apply("Exp", apply("Neg", x))))
             case "log1p":
-                # ONNX has none, and log(1 + x) loses the digits of a small x. This is theorem 4 of Goldberg,
-                # "What every computer scientist should know about floating-point arithmetic" (1991).
-                rounded = apply("Add", one, x)
-                correction = apply("Div", x, apply("Sub", rounded, one))
+                # ONNX has none, and log(1 + x) loses the digits of a small x. The correction is the ratio
+                # of x to what the rounding has left of it.
+                rounded = apply("Add", number(1), x)
+                correction = apply("Div", x, apply("Sub", rounded, number(1)))
                 corrected = apply("Mul", apply("Log", rounded), correction)
-                return apply("Where", apply("Equal", rounded, one), x, corrected)
+                return apply("Where", apply("Equal", rounded, number(1)), x, corrected)
         return apply({"log": "Log", "sqrt": "Sqrt", "exp": "Exp", "abs": "Abs"}[name], x)
 
     def _band(self, values: str, edges: tuple[float, ...]) -> str:

@@ -42,8 +42,8 @@ class Graph:
 
     def number(self, value: float) -> str:
         scalar = self._scalar(np.float64(value))
-        # Older onnxruntimes drop "+ 0" and "* 1", and judge the constant in single precision. They leave a
-        # column alone.
+        # onnxruntime drops "+ 0" and "* 1", but judges the constant in single precision, where 1 + 1e-9 is 1.
+        # It leaves a column of such values alone.
         rounds_to_neutral = 0 < abs(value) < 1e-44 or 0 < abs(value - 1) < 1e-7
         return self.in_every_row(scalar) if rounds_to_neutral else scalar
 

@@ -18,6 +18,8 @@ from scalebook.errors import ConfigError
 
 def serialized_model(preparation: Preparation, predict: bool, output: str) -> bytes:
     design = preparation.design
+    if not predict and not design.features:
+        raise ConfigError("this artifact has no feature to scale", "Export its prediction, with --predict.")
     numbers = design.prediction_numbers if predict else design.numbers
     input_types = dict.fromkeys(design.ingredients_of(*(number.column for number in numbers)), FLOAT64)
     input_types |= {category.column: TEXT for category in design.categories}
@@ -56,8 +58,6 @@ def _prediction(design: Design, graph: Graph, expressions: Expressions, refusals
 
 
 def _features(design: Design, graph: Graph, expressions: Expressions, refusals: list[str]) -> str:
-    if not design.features:
-        raise ConfigError("this artifact has no feature to scale", "Export its prediction, with --predict.")
     matrix = graph.apply("Concat", *_blocks(design, graph, expressions), axis=1)
     refusals = [*refusals, *expressions.outside_domains([feature.value for feature in design.features])]
     return graph.apply("Mul", matrix, graph.as_column(graph.one_or_nan(graph.any_of(refusals))))
