@@ -251,3 +251,15 @@ def test_large_tables_are_look_ups():
         assert sizes[1] < 1.5 * sizes[0]
     priced = in_onnxruntime(large.to_onnx(predict=True), rows)
     np.testing.assert_allclose(priced, large.predict(rows)["prediction"], rtol=1e-12)
+
+
+def test_many_long_levels_are_matched_in_silence(capfd):
+    letters = np.random.default_rng(0).choice(list("тфцчшщэюяks"), (1500, 24))
+    levels = ["".join(name) for name in letters]
+    artifact = with_slopes(fit({"c": levels}, categorical=["c"], unseen="reference"))
+    texts = [levels[-1], "new", *map(str.upper, levels)]
+    assert (
+        onnx_prices(artifact, c=texts)
+        == [record_price(artifact, c=text) for text in texts[:2]] + [None] * 1500
+    )
+    assert not capfd.readouterr().err

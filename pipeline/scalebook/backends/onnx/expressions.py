@@ -71,10 +71,7 @@ class Expressions:
             case nodes.Extreme(left, right, name):
                 return apply("Min" if name == "least" else "Max", of(left), of(right))
             case nodes.Affine(x, center, scale):
-                centered = apply("Sub", of(x), of(center))
-                # Given a constant 1, onnxruntime turns 1 / a * b into b / a, which moves the last bit.
-                numerator = centered if nodes.columns_of(x) else graph.in_every_row(centered)
-                return apply("Div", numerator, of(scale))
+                return apply("Div", apply("Sub", of(x), of(center)), of(scale))
             case nodes.Indicator(x, code):
                 is_on = apply("Cast", apply("Equal", of(x), graph.integer(code)), to=FLOAT64)
                 return graph.nan_where(self.is_missing(x), is_on)

@@ -7,20 +7,32 @@ Such a text is doubtful, and is refused too. So a pattern may match too much, bu
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import groupby
 
 from scalebook.backends import spellings
 from scalebook.config import Reading
-from scalebook.design.levels import BLANKS, MISSING, UNSEEN, WHOLE, LevelInput, is_marker, level_text
+from scalebook.design.levels import (
+    BLANKS,
+    MISSING,
+    UNSEEN,
+    WHOLE,
+    LevelInput,
+    is_marker,
+    level_text,
+    lookalike_form,
+)
 from scalebook.sources.spelling import marker_numbers, marker_texts
 
 _PRINTED_NULL = "(?i:none|null|nil|undefined|nan|nat|<na>)"  # what programs make of a null, as text
 _TIMESTAMP = "[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:.*"  # A batch refuses one that has a time of day.
 # Any of these numerals may have the value of a marker.
 _FRACTION_OR_LONG_NUMERAL = r"[-+]?(?:[0-9]*[.,][0-9]+|[0-9]{16,}|[0-9]*[.,]?[0-9]+[eE][-+]?[0-9]+)"
-_TEXTS_IN_A_PATTERN = 1_000  # RE2 limits a pattern's size.
+_PATTERN_BYTES = (
+    4_000  # At 25,000, RE2 ran out of memory for its quick method, and logged that for every text.
+)
 
 
 def known_texts(category: LevelInput, reading: Reading) -> dict[str, int]:
@@ -43,19 +55,28 @@ def doubtful_patterns(category: LevelInput, reading: Reading) -> list[str]:
     # The service may have had a number, and as a number 2.5 is the level 2.50.
     codes = category.numeric_spellings | spellings.exact_texts(category, reading)
     unseen = category.resolved(UNSEEN)
-    choices = [_with_any_zeros(text) for text, code in codes.items() if category.resolved(code) != unseen]
     stems = {text.removesuffix(".") for text in spellings.lookalike_texts(category)}
-    choices += [rf"(?i:{_with_any_zeros(stem)}\.?)" for stem in stems]
+    choices = [rf"(?i:{_with_any_zeros(stem)}\.?)" for stem in stems]
+    choices += [
+        _with_any_zeros(text)
+        for text, code in codes.items()
+        if category.resolved(code) != unseen and lookalike_form(text) not in stems
+    ]
     choices.append(_TIMESTAMP)
     if category.resolved(MISSING) != unseen:
         choices += [_PRINTED_NULL, *_marker_numerals(reading)]
-    choices.sort()  # RE2 merges the common starts of neighbours.
     padding = f"{_any_letter_of(BLANKS + chr(0))}*"
-    patterns = [
-        f"{padding}(?:{'|'.join(choices[start : start + _TEXTS_IN_A_PATTERN])}){padding}"
-        for start in range(0, len(choices), _TEXTS_IN_A_PATTERN)
-    ]
+    patterns = [f"{padding}(?:{'|'.join(group)}){padding}" for group in _short_groups(choices)]
     return [*patterns, f"(?s).*{_unstable_letter()}.*"]
+
+
+def _short_groups(choices: list[str]) -> Iterable[list[str]]:
+    """In order, since RE2 merges the common starts of neighbours."""
+    groups, size = defaultdict(list), 0
+    for choice in sorted(choices):
+        groups[size // _PATTERN_BYTES].append(choice)
+        size += len(choice.encode())
+    return groups.values()
 
 
 def _with_any_zeros(text: str) -> str:
