@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import scalebook as sb
-from scalebook.sklearn import StoredScaler
+from scalebook.sklearn import ScalebookScaler
 
 SHAPES = [(1, 10), (1000, 10), (100_000, 10), (1_000_000, 10), (1, 200), (1000, 200), (100_000, 200)]
 SHAPES += [(1, 2000), (1000, 2000), (10_000, 1000)]
@@ -59,7 +59,7 @@ def calls_for(kind, rows, width):
     pipeline = make_pipeline(scaler, Ridge()).fit(frame_of(peer_kind, training), target)
     coefficients = {"const": pipeline[1].intercept_, **dict(zip(names, pipeline[1].coef_, strict=True))}
     artifact = sb.fit(config, pl.DataFrame(training)).with_coefficients(coefficients, accept=True)
-    ours = StoredScaler(artifact) if kind == "numpy" else artifact
+    ours = ScalebookScaler(ddof=0).fit(frame_of(kind, training)) if kind == "numpy" else artifact
     raw = frame_of(kind, columns_of(rows, width, 1))
     scaled = ours.transform(raw)
     np.testing.assert_allclose(np.asarray(to_peer(scaled)), scaler.transform(to_peer(raw)), atol=1e-9)

@@ -111,7 +111,7 @@ def test_a_date_is_one_level_in_any_type():
 def test_everyday_values_need_no_frame(monkeypatch, change):
     artifact = fit(policies(), unseen="reference", model={"penalty": 0.1}, **OPTIONS)
     expected = artifact.predict(pl.DataFrame([PLAIN | change]))["prediction"][0]
-    monkeypatch.setattr("scalebook.backends.records.apply_to_frame", None)
+    monkeypatch.setattr("scalebook.backends.records.FrameWork", None)
     assert artifact.predict_record(PLAIN | change) == expected
 
 

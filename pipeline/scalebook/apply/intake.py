@@ -98,12 +98,9 @@ class Intake:
             self.preparation.baseline, [reference for reference in self._references if reference.rows]
         )
 
-    def read(self, batch: Batch) -> tuple[Cells, list[Outcome]]:
-        """The outcomes are one for each of the files that share the batch."""
-        design = self.preparation.design
-        cells = read_cells(
-            design, batch, [reference.column for reference in self._references[len(design.numbers) :]]
-        )
+    def read(self, batch: Batch, out: Floats | None = None) -> tuple[Cells, list[Outcome]]:
+        """The outcomes are one for each of the files that share the batch. The numbers may go to `out`."""
+        cells = read_cells(self.preparation.design, batch, self.columns, out)
         if len(batch.parts) == 1:
             return cells, [self._outcome(cells, batch)]
         return cells, [
@@ -122,8 +119,10 @@ class Intake:
         absent = Counter(
             {category.column: int(np.count_nonzero(codes == MISSING)) for category, codes in categories}
         )
-        moments = measures.moments if measures else None
-        profile = Profile.of(cells.numbers, self.gate.ranges, batch.places_in_files(), absent, moments)
+        extremes = cells.extremes
+        if extremes is None and measures and len(measures.moments.count) == len(cells.numbers):
+            extremes = np.array([measures.moments.minimum, measures.moments.maximum])
+        profile = Profile.of(cells.numbers, self.gate.calm, batch.places_in_files(), absent, extremes)
         return Outcome(len(batch), profile=profile, measures=measures)
 
     def drift(self, measures: Measures, limits: Drift, brief: bool = False) -> DriftReport:

@@ -1,12 +1,13 @@
 """From scaled features back to the columns that they were made from, as far as that can be done."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
+from scalebook.apply.columns import NewColumns
 from scalebook.apply.intake import Intake, Preparation
 from scalebook.apply.operations import BatchResult, Operation, Schema
 from scalebook.apply.outcome import Outcome
@@ -22,7 +23,7 @@ from scalebook.errors import DataError
 from scalebook.monitor import guard
 from scalebook.monitor.gate import Finding
 from scalebook.monitor.profile import Profile
-from scalebook.numerics.arrays import Floats, Integers
+from scalebook.numerics.arrays import Floats, Integers, cached_blocks
 from scalebook.sources import values as cell_values
 from scalebook.sources.batch import Batch
 from scalebook.sources.contract import Contract, Use
@@ -97,8 +98,20 @@ class Inverse(Operation):
             factor for factor in design.factors if not factor.is_pair and factor.name not in self._carriers
         ]
         self._references = [reference for reference in preparation.baseline.numbers if reference.scaling]
-        fills = [self._scaled_fill(reference.column) for reference in self._references]
-        self._fills = np.array(fills).reshape(-1, 1)
+        self._fills = np.array([self._scaled_fill(own.column) for own in self._references]).reshape(-1, 1)
+        self._observed = np.array([self._carriers[own.column] for own in self._references], np.int64)
+        self._scaled_ranges = guard.scaled_ranges(self._references)
+        self.numbers = tuple(self._carriers)
+        constants = [(feature.center, feature.scale) for feature in design.features]
+        self._centers, self._scales = np.array(constants).reshape(-1, 2).T[:, :, None]
+        self._flags = {
+            index: self._places[feature.column]
+            for index, feature in design.other_features.items()
+            if isinstance(feature.value, nodes.IsMissing) and feature.column in self._places
+        }
+
+    def cautions(self) -> list[str]:
+        return list(losses(self.design))
 
     @property
     def added_width(self) -> int:
@@ -127,53 +140,69 @@ class Inverse(Operation):
         )
 
     def __call__(self, batch: Batch) -> BatchResult:
-        design = self.design
-        scaled = cell_values.numbers(batch, design.names)[0]
-        outcomes = self._outcomes(batch, scaled)
-        scales = np.array([[feature.scale] for feature in design.features])
-        unscaled = scaled * scales + [[feature.center] for feature in design.features]
+        design, plain = self.design, self.design.plain.size
+        scaled, gaps, extremes = cell_values.numbers(batch, design.names)
+        outcomes, raw = self._outcomes(batch, scaled, extremes), self._matrix_for(batch)
+        for block in cached_blocks(raw[:plain]):
+            rows = np.multiply(scaled[:plain][block], self._scales[:plain][block], out=raw[:plain][block])
+            rows += self._centers[:plain][block]
+
+        def unscaled(positions: int | list[int]) -> Floats:
+            return np.asarray(scaled[positions] * self._scales[positions] + self._centers[positions])
+
         codes = {factor.name: self._codes(batch, factor, unscaled) for factor in self._factors}
         levels = Values(len(batch), {}, {**codes, **self._group_codes(batch)})
-        columns = {factor.name: self._names(factor, codes[factor.name]) for factor in self._factors}
-        for column, carrier in self._carriers.items():
-            raw = _undone(design.features[carrier].value, unscaled[carrier], levels)
-            columns[column] = pl.Series(column, raw, nan_to_null=True)
-        for feature, flags in zip(design.features, unscaled, strict=True):
-            if isinstance(feature.value, nodes.IsMissing) and feature.column in columns:
-                gaps = np.flatnonzero(flags > 0.5)
-                columns[feature.column] = columns[feature.column].clone().scatter(gaps, None)
+        for column, row in zip(self.numbers[plain:], raw[plain:], strict=True):
+            carrier = self._carriers[column]
+            row[:] = _undone(design.features[carrier].value, unscaled(carrier), levels)
+        for flag, place in self._flags.items():
+            raw[place, unscaled(flag) > 0.5] = np.nan
+        others = {factor.name: self._names(factor, codes[factor.name]) for factor in self._factors}
         if design.response and design.response.column in batch:
-            columns[design.response.column] = _target(batch, design.response)
-        return BatchResult(columns, outcomes)
+            others[design.response.column] = _target(batch, design.response)
+        may_be_null = bool(gaps.any() or self._flags or len(self.numbers) > plain)
+        return BatchResult(NewColumns(self._places, raw, may_be_null, others), outcomes)
 
-    def _outcomes(self, batch: Batch, scaled: Floats) -> list[Outcome]:
+    def _outcomes(self, batch: Batch, scaled: Floats, extremes: Floats) -> list[Outcome]:
         """For each file, the profile from which the guard tells whether its values are really scaled."""
-        observed = scaled[[self._carriers[reference.column] for reference in self._references]]
-        observed[np.isclose(observed, self._fills)] = np.nan  # A fill may lie far from the observed values.
-        no_limits = np.array([[-np.inf], [np.inf]]).repeat(len(self._references), axis=1)
+        no_limits = np.array([[-np.inf], [np.inf]])
         places, outcomes = batch.places_in_files(), []
         for start, stop in batch.spans():
-            profile = Profile.of(observed[:, start:stop], no_limits, places[start:stop], Counter())
+            known = extremes if len(batch.parts) == 1 else None
+            profile = Profile.of(scaled[:, start:stop], no_limits, places[start:stop], Counter(), known)
             outcomes.append(Outcome(stop - start, profile=profile))
         return outcomes
 
     def _group_codes(self, batch: Batch) -> Mapping[str, Integers]:
         """Of the columns that choose a center and a scale. A transform passes them through as they were."""
+        if not self.design.groups:
+            return {}
         groups = [category for category in self.design.categories if category.column in self.design.groups]
         design = replace(self.design, numbers=(), categories=tuple(groups))
-        return admitted(design, batch, read_cells(design, batch))[0].codes
+        return admitted(design, batch, read_cells(design, batch, ()))[0].codes
 
     def findings(
         self, profile: Profile, name: str, ignored: Collection[str] = (), whole: bool = True
     ) -> list[Finding]:
-        if not self._assume_scaled:
-            guard.refuse_raw(self._references, guard.looks(self._references, profile), name)
+        lows, highs = self._scaled_ranges
+        is_outside = (profile.lowest.value[self._observed] < lows) | (
+            -profile.highest.value[self._observed] > highs
+        )
+        if self._assume_scaled or not is_outside.any():
+            return []
+        observed = profile.sample.values[self._observed]
+        observed[np.isclose(observed, self._fills)] = np.nan  # A fill may lie far from the observed values.
+        # Only a column with mostly such values can be one that no scaled batch could hold.
+        outside = ((observed < lows[:, None]) | (observed > highs[:, None])).sum(axis=1)
+        if (2 * outside > (~np.isnan(observed)).sum(axis=1)).any():
+            of_inputs = replace(profile, sample=replace(profile.sample, values=observed))
+            guard.refuse_raw(self._references, guard.looks(self._references, of_inputs), name)
         return []
 
-    def _codes(self, batch: Batch, factor: Factor, unscaled: Floats) -> Integers:
+    def _codes(self, batch: Batch, factor: Factor, unscaled: Callable[[list[int]], Floats]) -> Integers:
         """The level that each row's dummies describe."""
         position_by_code = dummies_of(self.design, factor)
-        dummies = unscaled[list(position_by_code.values())]
+        dummies = unscaled(list(position_by_code.values()))
         features = [self.design.features[position] for position in position_by_code.values()]
         is_on, is_off = np.abs(dummies - 1) < 1e-3, np.abs(dummies) < 1e-3
         is_one_level = (is_on | is_off).all(axis=0) & (is_on.sum(axis=0) <= 1)

@@ -3,18 +3,20 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
+from scalebook.apply.columns import NewColumns
 from scalebook.apply.intake import Intake, Preparation
 from scalebook.apply.outcome import Errors, Outcome
 from scalebook.config import Reading
 from scalebook.design.cells import Cells, admitted, flag_extra_column, read_target
 from scalebook.design.design import no_model, target_use
-from scalebook.design.evaluate import Values, predictions
+from scalebook.design.evaluate import Values, predictions, scale_plain
 from scalebook.design.families import linked
-from scalebook.design.nodes import Fill, Value, columns_of
+from scalebook.design.nodes import columns_of
 from scalebook.errors import ConfigError, DataError
 from scalebook.monitor.extreme_rates import flag_extreme_rates
 from scalebook.monitor.gate import Finding
@@ -34,13 +36,14 @@ Columns = dict[str, pl.Series]
 
 @dataclass(frozen=True)
 class BatchResult:
-    columns: Columns  # the new ones. They mean nothing in rows where the batch now has a fault.
+    columns: Mapping[str, pl.Series]  # the new ones. They mean nothing in rows that now have a fault.
     outcomes: list[Outcome]  # for each file that shares the batch. The first also has the batch's counts.
     scored: Scored | None = None
 
 
 class Operation(ABC):
     action: str
+    numbers: tuple[str, ...] = ()  # the first of its new columns, which it gives as one matrix
 
     def __init__(self, preparation: Preparation, intake: Intake) -> None:
         self.preparation, self.design, self.intake = preparation, preparation.design, intake
@@ -96,8 +99,19 @@ class Operation(ABC):
             )
         return kept | added
 
-    def _admitted(self, batch: Batch) -> tuple[Cells, Values, list[Outcome]]:
-        cells, (first, *others) = self.intake.read(batch)
+    def cautions(self) -> list[str]:
+        """What anyone who uses it should be told."""
+        return []
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.numbers)}
+
+    def _matrix_for(self, batch: Batch) -> Floats:
+        return new_matrix(len(self.numbers), len(batch)) if batch.out is None else batch.out
+
+    def _admitted(self, batch: Batch, out: Floats | None = None) -> tuple[Cells, Values, list[Outcome]]:
+        cells, (first, *others) = self.intake.read(batch, out)
         values, missing, unseen = admitted(self.design, batch, cells)
         return cells, values, [replace(first, missing=missing, unseen=unseen), *others]
 
@@ -229,45 +243,35 @@ class Transform(Operation):
             )
             optional = (target_use(response.column, bool(response.classes)),)
             self.contract = replace(self.contract, optional=optional, raw=raw)
-        # A feature that is all that its input becomes can take the input's place in memory.
-        self._in_place = {
-            self.design.features_of[number.column][0]: row
-            for row, number in enumerate(self.design.numbers)
-            if self._is_only_scaled(number.column) and not score
+        self.numbers = self.design.names
+        plain = self.design.plain.size
+        self._others = {
+            index: feature for index, feature in self.design.other_features.items() if index >= plain
         }
+        # If every input is a plain feature, it can be read into that feature's place, which saves memory.
+        self._is_in_place = plain == len(self.intake.columns) and not score
 
     @property
     def added_width(self) -> int:
         return len(self.design.features) - len(self.design.numbers)
 
-    def _is_only_scaled(self, column: str) -> bool:
-        made = [self.design.features[index].value for index in self.design.features_of[column]]
-        return len(made) == 1 and (made[0].of if isinstance(made[0], Fill) else made[0]) == Value(column)
-
     def __call__(self, batch: Batch) -> BatchResult:
-        cells, values, outcomes = self._admitted(batch)
-        features = self.design.other_features
-        spare = iter(new_matrix(len(features) - len(self._in_place), len(batch)))
-        scaled = {}
-        for index, feature in features.items():
-            out = cells.numbers[self._in_place[index]] if index in self._in_place else next(spare)
-            scaled[index] = values.scaled(feature, out)
-        for code, dummies in self.design.dummies.items():
-            positions = [dummy.position for dummy in dummies.values()]
-            scaled.update(zip(positions, values.scaled_dummies(code, dummies), strict=True))
-        may_be_null = bool(outcomes[0].missing) and not self.never_null()
-        columns = {
-            name: pl.Series(name, scaled[index], nan_to_null=may_be_null)
-            for index, name in enumerate(self.design.names)
-        }
-        response = self.design.response
-        if response and response.column in batch:
-            target = (self._weighted_target(batch)[0] - response.center) / response.scale
-            columns[response.column] = pl.Series(response.column, target, nan_to_null=True)
-            if self._score:
-                unscored = BatchResult(columns, outcomes)
-                return self._scored(batch, values, self._extra(cells), unscored, self._ranks)
-        return BatchResult(columns, outcomes)
+        design, scaled = self.design, self._matrix_for(batch)
+        is_in_place = self._is_in_place and not cell_values.is_ready(batch, self.intake.columns)
+        cells, values, outcomes = self._admitted(batch, scaled[: design.plain.size] if is_in_place else None)
+        for index, feature in self._others.items():
+            values.scaled(feature, scaled[index])
+        for code, dummies in design.dummies.items():
+            values.scaled_dummies(code, dummies, scaled)
+        scale_plain(design.plain, cells.numbers, cells.gaps, scaled)
+        may_be_null = bool(outcomes[0].missing) and design.keeps_missing
+        response = design.response
+        if response is None or response.column not in batch:
+            return BatchResult(NewColumns(self._places, scaled, may_be_null), outcomes)
+        target = (self._weighted_target(batch)[0] - response.center) / response.scale
+        others = {response.column: pl.Series(response.column, target, nan_to_null=True)}
+        result = BatchResult(NewColumns(self._places, scaled, may_be_null, others), outcomes)
+        return self._scored(batch, values, self._extra(cells), result, self._ranks) if self._score else result
 
     def changes(self, schema: Schema) -> tuple[set[str], dict[str, pl.DataType]]:
         target = self._target_in(schema)
@@ -308,7 +312,7 @@ class Predict(Operation):
         super().__init__(preparation, Intake(preparation, assume_raw, measure, reads_extra=True))
         if self.design.equation is None:
             raise no_model()
-        self.column = column
+        self.column, self.numbers = column, (column,)
         self._parsed: dict[str, int] = {}
 
     def with_numbers(self, schema: Schema) -> dict[str, pl.DataType]:
@@ -324,7 +328,9 @@ class Predict(Operation):
         with np.errstate(over="ignore", invalid="ignore"):
             sums = [float(predicted[start:stop].sum()) for start, stop in batch.spans()]
         outcomes = [replace(outcome, predicted=total) for outcome, total in zip(outcomes, sums, strict=True)]
-        return BatchResult(self._beside(cells, values) | {self.column: pl.Series(predicted)}, outcomes)
+        matrix = self._matrix_for(batch)
+        matrix[0] = predicted
+        return BatchResult(NewColumns(self._places, matrix, others=self._beside(cells, values)), outcomes)
 
     def _beside(self, cells: Cells, values: Values) -> Columns:
         """The columns that it gives beside the prediction."""
@@ -354,17 +360,20 @@ class Explain(Operation):
         self._columns = {name: columns_of(part) for name, part in self.design.contributions.items()}
         if (extra := self.design.model.extra_column) is not None:
             self._columns[extra] = (extra,)
+        self.numbers = tuple(self._columns)
 
     def __call__(self, batch: Batch) -> BatchResult:
         cells, values, outcomes = self._admitted(batch)
         extra, equation = self._extra(cells), self.design.model
         self._predicted(batch, values, extra)  # A row that has no prediction has no parts.
+        parts, contributions = self._matrix_for(batch), self.design.contributions
         with np.errstate(over="ignore", invalid="ignore"):
-            parts = {name: values.number(part) for name, part in self.design.contributions.items()}
+            for name, row in zip(self.numbers, parts, strict=True):
+                row[:] = values.number(contributions[name]) if name in contributions else 0
             if extra is not None and equation.extra_column is not None:
                 offset = extra if equation.exposure is None else linked(extra, "log")
-                parts[equation.extra_column] = offset + parts.get(equation.extra_column, 0.0)
-        return BatchResult({name: pl.Series(name, np.array(part)) for name, part in parts.items()}, outcomes)
+                parts[self._places[equation.extra_column]] += offset
+        return BatchResult(NewColumns(self._places, parts), outcomes)
 
     @property
     def added_width(self) -> int:

@@ -1,13 +1,13 @@
 """The artifact, as Python programs use it."""
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import polars as pl
 
 from scalebook.apply.intake import Preparation
-from scalebook.apply.inverse import Inverse, losses
+from scalebook.apply.inverse import Inverse
 from scalebook.apply.operations import PREDICTION, Evaluate, Explain, Measure, Predict, Transform
 from scalebook.artifact import attaching, file, format1, identity, schemas, storing, units
 from scalebook.artifact.baseline import baseline_of
@@ -16,7 +16,7 @@ from scalebook.artifact.conversion import with_equation
 from scalebook.artifact.estimator import check_offset, equation_of
 from scalebook.artifact.manifest import Manifest, StoredModel
 from scalebook.artifact.rating import rating_table
-from scalebook.backends.frames import apply_to_frame, drift_of_frame, scores_of_frame, warn
+from scalebook.backends.frames import FrameWork, drift_of_frame, scores_of_frame
 from scalebook.backends.records import Records
 from scalebook.config import Config
 from scalebook.design.design import Design, no_model
@@ -143,6 +143,12 @@ class Artifact:
     def _records(self) -> Records:
         return Records(self.preparation)
 
+    @cached_property
+    def _work(self) -> Callable[..., FrameWork]:
+        """Gives an operation, which is prepared once for each set of its arguments."""
+        preparation = self.preparation
+        return lru_cache(16)(lambda kind, *given, **named: FrameWork(kind(preparation, *given, **named)))
+
     def to_bytes(self) -> bytes:
         return file.to_bytes(self._table, self._footer)
 
@@ -163,18 +169,17 @@ class Artifact:
 
         A batch that looks broken raises DriftError, unless `accept` is true.
         """
-        return apply_to_frame(Transform(self.preparation, assume_raw), frame, accept)
+        return self._work(Transform, assume_raw)(frame, accept)
 
     def inverse_transform(self, frame: Frame, *, assume_scaled: bool = False) -> Frame:
         """Scaled features back in original units, with dummies turned back into their levels as text."""
-        warn(losses(self._design))
-        return apply_to_frame(Inverse(self.preparation, assume_scaled), frame)
+        return self._work(Inverse, assume_scaled)(frame)
 
     def predict(
         self, frame: Frame, *, as_: str = PREDICTION, assume_raw: bool = False, accept: bool = False
     ) -> Frame:
         """The frame's columns plus the prediction, under the name `as_`. Both are in original units."""
-        return apply_to_frame(Predict(self.preparation, assume_raw, column=as_), frame, accept)
+        return self._work(Predict, assume_raw, column=as_)(frame, accept)
 
     def explain(
         self, frame: Frame, *, keep: Sequence[str] = (), assume_raw: bool = False, accept: bool = False
@@ -185,7 +190,7 @@ class Artifact:
         columns, only those in `keep` stay.
         """
         kept = [keep] if isinstance(keep, str) else keep
-        return apply_to_frame(Explain(self.preparation, assume_raw, keep=kept), frame, accept)
+        return self._work(Explain, assume_raw, keep=tuple(kept))(frame, accept)
 
     def transform_record(self, record: Mapping[str, Any]) -> dict[str, Any]:
         """`transform` for one dict, with the same policies and the same bits. Safe from any thread."""

@@ -3,7 +3,7 @@
 import logging
 import secrets
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
 
@@ -14,19 +14,20 @@ from scalebook.apply.encoder import Encoder
 from scalebook.apply.operations import Evaluate, Measure, Operation
 from scalebook.apply.outcome import Outcome
 from scalebook.apply.verdict import Policy, Verdict, full_report, judge
+from scalebook.backends.frame_plan import FramePlan
 from scalebook.config import Drift
-from scalebook.design.checks import checked
 from scalebook.monitor.drift import DriftReport
 from scalebook.monitor.guard import FEWEST_ROWS
 from scalebook.parallel.threads import Execution
 from scalebook.scoring.scores import Scorer
 from scalebook.sources import frames
 from scalebook.sources.columnar import FrameTable
+from scalebook.sources.frame_kinds import NAME
 from scalebook.sources.source import Partition
-from scalebook.sources.tasks import Inputs
 
 Frame = TypeVar("Frame")
 _LOG = logging.getLogger("scalebook")
+_MOST_PLANS = 8
 _SELECTION = Policy(is_delivery=False)
 
 
@@ -41,16 +42,54 @@ class Collector:
         self.take(encoded)
 
 
-def apply_to_frame(
-    operation: Operation, frame: Frame, accept: bool = False, name: str = frames.NAME
-) -> Frame:
-    if isinstance(frame, pl.LazyFrame):
-        return cast(Frame, _lazily(operation, frame, accept))
-    table = frames.as_table(frame, operation.contract.names, name)
-    kept, added = _layout(operation, table)
-    columns, result = _new_columns(operation, table, added, _SELECTION)
-    _pass_gate(result.verdicts, accept)
-    return cast(Frame, frames.joined(frame, kept, columns))
+class FrameWork:
+    """An operation, with its plans for the layouts that it has met. Threads can share it."""
+
+    def __init__(self, operation: Operation, label: str = NAME) -> None:
+        self._operation, self._label = operation, label
+        self._cautions = operation.cautions()
+        self._plans: dict[Hashable, FramePlan] = {}
+
+    def __call__(self, data: Frame, accept: bool = False) -> Frame:
+        warn(self._cautions)
+        if isinstance(data, pl.LazyFrame):
+            return cast(Frame, self._lazily(data, accept))
+        result, outcome = self._applied(data)
+        self._judge(outcome, accept)
+        return cast(Frame, result)
+
+    def _applied(self, data: Any, first_row: int = 0) -> tuple[Any, Outcome]:
+        frame = frames.frame_of(data)
+        layout = frame.layout()
+        plan = self._plans.get(layout)
+        typed = plan.typed_columns(frame) if plan else None
+        if plan is None or typed is None:
+            plan = FramePlan.of(self._operation, frame, self._label)
+            self._plans = dict([*list(self._plans.items())[-_MOST_PLANS:], (layout, plan)])
+            typed = plan.typed_columns(frame)
+            assert typed is not None
+        result, outcome = plan.applied(frame, typed, first_row)
+        warn(outcome.warnings(self._operation.design))
+        return result, outcome
+
+    def _judge(self, outcome: Outcome, accept: bool) -> None:
+        _pass_gate([judge(self._operation, outcome, _SELECTION, self._label, "", ())], accept)
+
+    def _lazily(self, frame: pl.LazyFrame, accept: bool) -> pl.LazyFrame:
+        """Names and types are checked now, and values when the frame is collected."""
+        empty, _ = self._applied(pl.DataFrame(schema=frame.collect_schema()))
+        counter, so_far = f"row {secrets.token_hex(8)}", _RowsSoFar()
+
+        def work(morsel: pl.DataFrame) -> pl.DataFrame:
+            first_row = morsel[counter][0] if morsel.height else -1
+            result, outcome = self._applied(morsel.drop(counter), first_row)
+            seen = so_far.add(first_row, outcome)
+            # Polars slices even a small frame, and a verdict should not depend on which slice comes first.
+            if seen.rows >= FEWEST_ROWS:
+                self._judge(seen, accept)
+            return cast(pl.DataFrame, result)
+
+        return frame.with_row_index(counter).map_batches(work, schema=empty.schema, streamable=True)
 
 
 def drift_of_frame(operation: Measure, frame: Any, limits: Drift) -> DriftReport:
@@ -72,9 +111,7 @@ def warn(warnings: Iterable[str]) -> None:
         _LOG.warning("scalebook: %s", warning)
 
 
-def _applied(
-    operation: Operation, table: FrameTable, writers: Writers, policy: Policy | None
-) -> PartitionResult:
+def _applied(operation: Operation, table: FrameTable, writers: Writers, policy: Policy) -> PartitionResult:
     recipe = Recipe({"": operation}, operation.reading, policy)
     ((_, result),) = apply_and_judge([Partition.of_table(table)], recipe, Destination(writers), Execution())
     warn(result.outcomes[""].warnings(operation.design))
@@ -85,24 +122,6 @@ def _pass_gate(verdicts: Iterable[Verdict], accept: bool) -> None:
     for verdict in verdicts:
         if not accept and (objection := verdict.objection):
             raise objection
-
-
-def _layout(operation: Operation, table: FrameTable) -> tuple[list[int], dict[str, pl.DataType]]:
-    """The positions of the frame's columns that stay, and the new columns."""
-    schema = checked(Inputs.of_table(table, operation.contract, operation.reading)).inputs[0].schema
-    operation.output_schema(schema)  # It refuses a column that would be overwritten.
-    gone, added = operation.changes(schema)
-    return [index for index, name in enumerate(schema) if name not in gone], added
-
-
-def _new_columns(
-    operation: Operation, table: FrameTable, added: dict[str, pl.DataType], policy: Policy | None
-) -> tuple[pl.DataFrame, PartitionResult]:
-    parts: list[pl.DataFrame] = []
-    result = _applied(
-        operation, table, Writers({"": Collector(Encoder("frame", added), parts.append)}), policy
-    )
-    return pl.concat(parts, rechunk=False) if parts else pl.DataFrame(schema=added), result
 
 
 class _RowsSoFar:
@@ -120,24 +139,3 @@ class _RowsSoFar:
             self._starts.add(first_row)
             self._outcome = self._outcome.merge(outcome)
             return self._outcome
-
-
-def _lazily(operation: Operation, frame: pl.LazyFrame, accept: bool) -> pl.LazyFrame:
-    """Names and types are checked now, and values when the frame is collected."""
-    empty = pl.DataFrame(schema=frame.collect_schema())
-    kept, added = _layout(operation, FrameTable(empty))
-    counter, so_far = f"row {secrets.token_hex(8)}", _RowsSoFar()
-
-    def work(morsel: pl.DataFrame) -> pl.DataFrame:
-        first_row = morsel[counter][0] if morsel.height else -1
-        rows = morsel.drop(counter)
-        columns, result = _new_columns(operation, FrameTable(rows, frames.NAME, first_row), added, None)
-        seen = so_far.add(first_row, result.outcomes[""])
-        # Polars cuts even a small frame into slices, and a verdict should not depend on which comes first.
-        if seen.rows >= FEWEST_ROWS:
-            _pass_gate([judge(operation, seen, _SELECTION, frames.NAME, "", ())], accept)
-        joined: pl.DataFrame = frames.joined(rows, kept, columns)
-        return joined
-
-    output = frames.joined(empty, kept, pl.DataFrame(schema=added)).schema
-    return frame.with_row_index(counter).map_batches(work, schema=output, streamable=True)

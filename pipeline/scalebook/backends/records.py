@@ -19,7 +19,7 @@ import polars as pl
 
 from scalebook.apply.intake import Preparation
 from scalebook.apply.operations import PREDICTION, Operation, Predict, Transform
-from scalebook.backends.frames import apply_to_frame
+from scalebook.backends.frames import FrameWork
 from scalebook.backends.spellings import exact_texts
 from scalebook.design import nodes
 from scalebook.design.derived import requirements
@@ -374,7 +374,7 @@ class Records:
                 raise DataError(problem, "Pass a number or text.") from None
             if name not in gone:
                 others[key] = cell
-        row = apply_to_frame(operation, pl.DataFrame(columns), name="the record").row(0, named=True)
+        row = FrameWork(operation, "the record")(pl.DataFrame(columns)).row(0, named=True)
         passed_through = set(map(str, others))
         return others, {name: value for name, value in row.items() if name not in passed_through}
 

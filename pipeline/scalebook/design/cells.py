@@ -10,7 +10,7 @@ import polars as pl
 from scalebook.design.design import Design, Equation, Response
 from scalebook.design.evaluate import Values
 from scalebook.design.levels import LOOKALIKE, MISSING, OTHER_LEVEL, UNSEEN, LevelInput, read_levels
-from scalebook.numerics.arrays import Floats, Integers, Mask, new_matrix
+from scalebook.numerics.arrays import Floats, Integers, Mask, Rows
 from scalebook.phrases import listed, quoted
 from scalebook.sources import values
 from scalebook.sources.batch import Batch
@@ -21,18 +21,23 @@ class Cells:
     numbers: Floats  # a row for each numeric input, then for any other column that was asked for
     gaps: Mask  # which of those rows may have NaN
     codes: list[Integers]  # for each categorical input
+    extremes: Floats | None = None  # of the numbers, if they are known
 
     def between(self, start: int, stop: int) -> "Cells":
         return Cells(self.numbers[:, start:stop], self.gaps, [codes[start:stop] for codes in self.codes])
 
 
-def read_cells(design: Design, batch: Batch, extra_columns: Sequence[str] = ()) -> Cells:
-    names = [*(number.column for number in design.numbers), *extra_columns]
+def read_cells(design: Design, batch: Batch, names: Sequence[str], out: Floats | None = None) -> Cells:
+    """`names` are the design's numeric inputs, and then any others."""
     dtypes = batch.frame.schema
-    batch = with_flags(batch, [number.column for number in design.numbers if number.is_flag])
-    numbers, gaps = values.numbers(batch, names, new_matrix(len(names), len(batch)))
-    for number in design.numbers:
-        if dtypes.get(number.column) == pl.Boolean and not number.is_flag:
+    not_numbers = [
+        name for name, dtype in dtypes.items() if name in design.number_places and not dtype.is_numeric()
+    ]
+    inputs = [design.numbers[design.number_places[name]] for name in not_numbers]
+    batch = with_flags(batch, [number.column for number in inputs if number.is_flag])
+    numbers, gaps, extremes = values.numbers(batch, names, out)
+    for number in inputs:
+        if dtypes[number.column] == pl.Boolean and not number.is_flag:
             problem = "has true or false, where training had other numbers than 0 and 1"
             batch.flag(number.column, batch.column(number.column).is_not_null(), problem, "Pass a number.")
     codes = []
@@ -40,7 +45,7 @@ def read_cells(design: Design, batch: Batch, extra_columns: Sequence[str] = ()) 
         levels, rows = read_levels(batch, category.column)
         is_number = dtypes[category.column].is_numeric()
         codes.append(np.array([category.code_of(level, is_number) for level in levels], np.int64)[rows])
-    return Cells(numbers, gaps, codes)
+    return Cells(numbers, gaps, codes, extremes)
 
 
 def with_flags(batch: Batch, names: Collection[str]) -> Batch:
@@ -59,15 +64,13 @@ def with_flags(batch: Batch, names: Collection[str]) -> Batch:
 def admitted(design: Design, batch: Batch, cells: Cells) -> tuple[Values, Counter[str], Counter[str]]:
     """Flag what the policies refuse. Also count, per column, the missing and the unseen values."""
     missing, unseen = Counter[str](), Counter[str]()
-    numbers, complete = {}, set()
-    for number, row, has_gaps in zip(design.numbers, cells.numbers, cells.gaps, strict=False):
-        numbers[number.column] = row
-        if not has_gaps:
-            complete.add(number.column)
-            continue
-        missing[number.column] = int(np.isnan(row).sum())
+    numbers = Rows(cells.numbers, design.number_places)
+    for index in np.flatnonzero(cells.gaps[: len(design.numbers)]):
+        number, is_missing = design.numbers[index], np.isnan(cells.numbers[index])
+        missing[number.column] = int(np.count_nonzero(is_missing))
         if number.required:
-            flag_missing(batch, number.column, np.isnan(row))
+            flag_missing(batch, number.column, is_missing)
+    complete = design.number_places.keys() - missing.keys() if missing else design.number_places
     codes = {}
     for category, read_codes in zip(design.categories, cells.codes, strict=True):
         codes[category.column] = read_codes

@@ -81,7 +81,7 @@ class BatchFormula:
         return requirements(self.derived.formula)
 
     def __call__(self, batch: Batch) -> Floats:
-        numbers, _ = values.numbers(with_flags(batch, self.ingredients), self.ingredients)
+        numbers = values.numbers(with_flags(batch, self.ingredients), self.ingredients).matrix
         row_values = Values(len(batch), dict(zip(self.ingredients, numbers, strict=True)), {})
         has_result = ~np.isnan(numbers).any(axis=0)
         with np.errstate(all="ignore"):  # The requirements report what NumPy would warn of.

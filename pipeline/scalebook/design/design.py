@@ -6,6 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
 
 from scalebook.config import INTERCEPT, FamilyName, Reading
 from scalebook.design import nodes
@@ -14,6 +17,7 @@ from scalebook.design.families import Family, Link, family_of
 from scalebook.design.float32 import edge_readings
 from scalebook.design.levels import LevelInput
 from scalebook.errors import ConfigError
+from scalebook.numerics.arrays import Floats
 from scalebook.sources.contract import Use
 
 RATE_LIMIT = 100  # A row is refused if its rate is over this many times the highest in training.
@@ -77,6 +81,15 @@ class Feature:
         """The column whose levels each give it a center and a scale. Its value is then in those scales."""
         value = self.value.of if isinstance(self.value, nodes.Fill) else self.value
         return nodes.columns_of(value.scale)[0] if isinstance(value, nodes.Affine) else None
+
+
+class PlainFeatures(NamedTuple):
+    """Each array has a row for each of them."""
+
+    size: int
+    centers: Floats
+    scales: Floats
+    if_missing: Floats  # scaled, and NaN unless it is filled
 
 
 @dataclass(frozen=True)
@@ -189,6 +202,26 @@ class Design:
         """The input's columns whose features take their place in a transform. The others pass through."""
         direct = {number.column for number in self.numbers} | {level.column for level in self.categories}
         return frozenset(direct - {*self.groups, *self.derived_by_name})
+
+    @cached_property
+    def number_places(self) -> dict[str, int]:
+        return {number.column: place for place, number in enumerate(self.numbers)}
+
+    @cached_property
+    def plain(self) -> PlainFeatures:
+        """The leading features that are the leading inputs, at most filled. They are scaled all at once."""
+        fills = []
+        for feature, number in zip(self.features, self.numbers, strict=False):
+            match feature.value:
+                case nodes.Value(number.column):
+                    fills.append(math.nan)
+                case nodes.Fill(nodes.Value(number.column), nodes.Constant(fill)):
+                    fills.append(fill)
+                case _:
+                    break
+        constants = [(feature.center, feature.scale) for feature in self.features[: len(fills)]]
+        centers, scales = np.array(constants).reshape(-1, 2).T[:, :, None]
+        return PlainFeatures(len(fills), centers, scales, (np.array(fills)[:, None] - centers) / scales)
 
     @cached_property
     def names(self) -> tuple[str, ...]:

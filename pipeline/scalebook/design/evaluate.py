@@ -1,17 +1,18 @@
 """The nodes on NumPy arrays: the back end of batches and of fits. NaN, or a negative code, is missing."""
 
+from collections import ChainMap
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from scalebook.design import nodes
-from scalebook.design.design import Design, Feature
+from scalebook.design.design import Design, Feature, PlainFeatures
 from scalebook.design.dummies import Dummy
 from scalebook.design.families import logistic
 from scalebook.design.levels import MISSING
-from scalebook.numerics.arrays import Floats, Integers, Mask, new_matrix
+from scalebook.numerics.arrays import Floats, Integers, Mask, cached_blocks
 
 FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     "log": np.log,
@@ -143,20 +144,29 @@ class Values:
     def scaled(self, feature: Feature, out: Floats) -> Floats:
         return self._affine(feature.scaled, out)
 
-    def scaled_dummies(self, code: nodes.Code, dummies: Mapping[int, Dummy]) -> Floats:
-        """A row for each dummy."""
-        codes, out = self.code(code), new_matrix(len(dummies), self.rows)
+    def scaled_dummies(self, code: nodes.Code, dummies: Mapping[int, Dummy], out: Floats) -> None:
+        """`out` has a row for each of the design's features."""
+        codes = self.code(code)
+        positions = np.array([dummy.position for dummy in dummies.values()])
         off, on, if_missing = np.array(
             [(dummy.off, dummy.on, dummy.if_missing) for dummy in dummies.values()]
         ).T
-        out[:] = off[:, None]
+        out[positions] = off[:, None]
         places = np.full(max(codes.max(initial=0), *dummies) + 2, -1)  # The last is for missing.
         places[list(dummies)] = range(len(dummies))
         rows = np.flatnonzero(places[codes] >= 0)
         switched_on = places[codes[rows]]
-        out[switched_on, rows] = on[switched_on]
-        out[:, codes < 0] = if_missing[:, None]
-        return out
+        out[positions[switched_on], rows] = on[switched_on]
+        out[np.ix_(positions, np.flatnonzero(codes < 0))] = if_missing[:, None]
+
+
+def scale_plain(plain: PlainFeatures, numbers: Floats, gaps: Mask, out: Floats) -> None:
+    """The leading rows of the numbers, into those of `out`, which may be the same matrix."""
+    for block in cached_blocks(out[: plain.size]):
+        scaled = np.subtract(numbers[: plain.size][block], plain.centers[block], out=out[: plain.size][block])
+        scaled /= plain.scales[block]
+        if gaps[: plain.size][block].any():
+            np.copyto(scaled, plain.if_missing[block], where=np.isnan(scaled))
 
 
 def linear_predictor(design: Design, values: Values) -> Floats:
@@ -168,6 +178,6 @@ def predictions(design: Design, values: Values, extra: Floats | None) -> Floats:
     """`extra` is the column of exposures or offsets, if the equation has one. An overflow is not finite."""
     column = design.model.extra_column
     if column is not None and extra is not None:
-        values = replace(values, numbers={**values.numbers, column: extra})
+        values = replace(values, numbers=ChainMap({column: extra}, cast(dict[str, Floats], values.numbers)))
     with np.errstate(over="ignore", invalid="ignore"):
         return values.number(design.prediction)

@@ -27,7 +27,7 @@ WHOLE = re.compile(r"-?(0|[1-9][0-9]*)")
 # An exponent needs a sign, or a point before it. Without either, a text such as 2E5 is taken for a code.
 _NUMBER = re.compile(rf"{WHOLE.pattern}((\.[0-9]+)?([eE][+-][0-9]{{1,3}})?|\.[0-9]+[eE][0-9]{{1,3}})")
 _DATE = re.compile(r"([0-9]{4}-[0-9]{2}-[0-9]{2})([T ]00:00:00(\.0+)?)?")
-_MIDNIGHTS = ("", " 00:00:00", " 00:00:00.000000", "T00:00:00", "T00:00:00.000", "T00:00:00.000000")
+_MIDNIGHTS = ("", *(f"{gap}00:00:00{zeros}" for gap in " T" for zeros in ("", ".000", ".000000")))
 _MICROSECONDS_A_DAY = 86_400e6
 _TEXTS_TO_A_MATCH = 128  # One in so many of all texts has the mark of a pooled name.
 

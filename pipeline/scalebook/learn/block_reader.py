@@ -197,7 +197,7 @@ class BlockReader:
         """Gives the columns that have gaps."""
         names = monitored_columns(self.config)
         gaps = np.zeros(len(out), bool)
-        _, gaps[: len(names)] = values.numbers(batch, names, out[: len(names)])
+        gaps[: len(names)] = values.numbers(batch, names, out[: len(names)]).gaps
         for index in np.flatnonzero(gaps):
             name, is_missing = names[index], np.isnan(out[index])
             if name == self.config.columns.offset:

@@ -26,6 +26,7 @@ _SELDOM_ZERO, _SELDOM_MISSING = 0.25, 1 / 3
 _FEWEST_VALUES = 3
 # Some of a column's rows are in other units if this many are this far beyond the training range.
 _FEWEST_STRAYS, _STRAY_SHARE, _STRAY_FACTOR = 5, 0.02, 5
+_MARKER_TAILS = 3  # A marker of the usual sign lies further than this beyond the training range.
 NINES = re.compile(r"-99|-?9{3,}|-?9{2,}\.9+")
 
 
@@ -66,24 +67,37 @@ class Gate:
         highs = [training.size.high + room for training in self.numeric]
         return np.array([lows, highs])
 
-    def _suspects(self, profile: Profile) -> list[int]:
+    @cached_property
+    def calm(self) -> Floats:
+        """For each column, the lowest value that is neither a marker nor a stray; and then the highest."""
+        lows, highs = self.ranges
+        centers, scales = (
+            np.array([(training.center, training.scale) for training in self.numeric]).reshape(-1, 2).T
+        )
+        largest = 0.99 * _STRAY_FACTOR * np.maximum(np.abs(lows), np.abs(highs))
+        below = np.maximum(lows - 0.99 * _MARKER_TAILS * np.maximum(centers - lows, scales), -largest)
+        above = np.minimum(highs + 0.99 * _MARKER_TAILS * np.maximum(highs - centers, scales), largest)
+        # A value of the other sign may be a marker, and one that is much nearer to 0 may be a stray.
+        below = np.where(lows >= 0, np.maximum(below, 1.01 * lows / _STRAY_FACTOR), below)
+        above = np.where(highs <= 0, np.minimum(above, 1.01 * highs / _STRAY_FACTOR), above)
+        return np.array([below, above])
+
+    def _suspects(self, profile: Profile, cautious: bool) -> list[int]:
         """The columns in which a rule might find a fault, from a quick look at all columns at once.
 
         Without this look, a transform of 1,000 small files takes about twice as long.
         """
-        values = profile.sample.values
-        outside = np.zeros(len(values), np.int64)
-        beyond = np.flatnonzero(profile.lowest.count + profile.highest.count)
-        lows, highs = self.ranges[:, beyond, None]
-        outside[beyond] = np.count_nonzero((values[beyond] < lows) | (values[beyond] > highs), axis=1)
-        typical, nonzero = profile.sizes
-        clear = (self._usual_sizes[0] <= typical) & (typical <= self._usual_sizes[1])
-        clear &= (outside < _FEWEST_STRAYS) & (5 * outside < nonzero)
-        for sign, extremes in ((1, profile.lowest), (-1, profile.highest)):
-            for index in np.flatnonzero(extremes.count).tolist():
-                is_nines = NINES.fullmatch(number_text(sign * extremes.value[index]))
-                clear[index] &= extremes.count[index] < _FEWEST_VALUES and not is_nines
-        return np.flatnonzero(~clear).tolist()
+        lowest, highest = profile.lowest.value, -profile.highest.value
+        is_clear = (self.calm[0] <= lowest) & (lowest <= highest) & (highest <= self.calm[1])
+        beyond = np.flatnonzero((lowest < self.ranges[0]) | (highest > self.ranges[1]))
+        if len(beyond):
+            values, (lows, highs) = profile.sample.values[beyond], self.ranges[:, beyond, None]
+            outside = ((values < lows) | (values > highs)).sum(axis=1)
+            is_clear[beyond] &= 5 * outside < (np.abs(values) > 0).sum(axis=1)
+        if not cautious:
+            typical, _ = profile.sizes
+            is_clear &= (self._usual_sizes[0] <= typical) & (typical <= self._usual_sizes[1])
+        return np.flatnonzero(~is_clear).tolist()
 
     def findings(
         self, profile: Profile, name: str, ignored: Collection[str] = (), whole: bool = True
@@ -92,14 +106,16 @@ class Gate:
 
         `whole` is false for a selection of rows, such as a frame, whose rows may be alike for a good reason.
         """
-        suspects = self._suspects(profile)
+        if profile.rows < _FEWEST_VALUES:
+            return []
+        # A few rows, or a selection, can be all alike by chance. So they are refused only for something that
+        # the training rows never had.
+        cautious = not whole or profile.rows < guard.FEWEST_ROWS
+        suspects = self._suspects(profile, cautious)
         scaled = [index for index in suspects if guard.look(self.numeric[index], profile, index) == "scaled"]
         if scaled and not self.assume_raw:
             features = self.numeric[: self.features]
             guard.refuse_scaled(features, guard.looks(features, profile), name)
-        # A few rows, or a selection, can be all alike by chance. So they are refused only for something that
-        # the training rows never had.
-        cautious = not whole or profile.rows < guard.FEWEST_ROWS
         findings: list[Finding] = []
         for index in suspects:
             training = self.numeric[index]
@@ -146,8 +162,6 @@ def _findings(training: NumberBaseline, profile: Profile, index: int, cautious: 
         seldom = training.zero_share <= _SELDOM_ZERO and not (cautious and possible)
         if seldom and len(values) >= guard.FEWEST_ROWS:
             yield Finding(column, "is 0 in every row, which it seldom was in training")
-        return
-    if profile.rows < _FEWEST_VALUES:
         return
     for sign, extremes in ((1, profile.lowest), (-1, profile.highest)):
         if _is_marker(training, sign, extremes, index, values):
@@ -214,7 +228,7 @@ def _is_marker(training: NumberBaseline, sign: int, extremes: Extremes, index: i
     distance = (end - marker) / max(sign * training.center - end, training.scale)
     other_sign = marker < 0 <= end and training.rows >= guard.FEWEST_ROWS
     if NINES.fullmatch(number_text(sign * marker)):
-        return distance > 3 or other_sign
+        return distance > _MARKER_TAILS or other_sign
     # Any other marker must repeat, and stand alone with the rest of the batch far from it.
     runner_up = float(extremes.runner_up[index])
     if count < _FEWEST_VALUES or math.isinf(runner_up) or runner_up < (marker + end) / 2:

@@ -26,6 +26,17 @@ def looks(baselines: Sequence[NumberBaseline], profile: Profile) -> list[Appeara
     return [look(training, profile, index) for index, training in enumerate(baselines)]
 
 
+def scaled_ranges(baselines: Sequence[NumberBaseline]) -> Floats:
+    """The lowest value that each column may have once it is scaled, and then the highest."""
+    return np.array(list(map(_scaled_range, baselines))).reshape(-1, 2).T
+
+
+def _scaled_range(training: NumberBaseline) -> tuple[float, float]:
+    center, scale = training.scaling or (0, 1)
+    margin = _MARGIN * training.scale
+    return (training.minimum - margin - center) / scale, (training.maximum + margin - center) / scale
+
+
 def refuse_scaled(baselines: Sequence[NumberBaseline], appearances: Sequence[Appearance], name: str) -> None:
     scaled = [
         training.column
@@ -57,9 +68,9 @@ def look(training: NumberBaseline, profile: Profile, index: int) -> Appearance:
         return "unclear"
     center, scale = training.scaling
     low, high = (training.minimum - center) / scale, (training.maximum - center) / scale
-    margin = _MARGIN * training.scale / scale
+    lowest, highest = _scaled_range(training)
     fits_raw = (training.minimum <= values) & (values <= training.maximum)
-    fits_scaled = (low - margin <= values) & (values <= high + margin)
+    fits_scaled = (lowest <= values) & (values <= highest)
     # The values' z-scores if they are raw, and if they are scaled.
     if_raw = (values - training.center) / training.scale
     if_scaled = values * (scale / training.scale) + (center - training.center) / training.scale

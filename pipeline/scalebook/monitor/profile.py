@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from scalebook.numerics.arrays import Floats, Integers, cached_blocks
-from scalebook.numerics.moments import Moments
 from scalebook.numerics.sample import Sample
 
 
@@ -16,7 +15,7 @@ class Extremes:
     """The lowest value of each column, over every row. A marker such as -999 shows there first."""
 
     value: Floats  # infinity if the column has no value
-    # These two are measured only where the value is outside the training range.
+    # These two are measured only where the value is far outside the training range.
     count: Floats
     runner_up: Floats  # the lowest of the other values
 
@@ -40,26 +39,24 @@ class Profile:
     def of(
         cls,
         numbers: Floats,
-        ranges: Floats,
-        row_numbers: Integers,
+        calm: Floats,
+        places: range | Integers,
         missing_levels: Counter[str],
-        moments: Moments | None = None,
+        extremes: Floats | None = None,
     ) -> "Profile":
-        """`ranges` has the training minima, then the maxima. Given `moments`, their extremes are reused."""
-        if moments and len(moments.count) == len(numbers):
-            lowest, highest = moments.minimum, moments.maximum
-        else:
-            lowest, highest = np.empty((2, len(numbers)))
+        """`calm` has the lowest value of each column that could be no marker, and then the highest."""
+        if extremes is None:
+            extremes = np.empty((2, len(numbers)))
             for block in cached_blocks(numbers):
-                lowest[block] = np.fmin.reduce(numbers[block], axis=1, initial=np.inf)
-                highest[block] = np.fmax.reduce(numbers[block], axis=1, initial=-np.inf)
+                extremes[0, block] = np.fmin.reduce(numbers[block], axis=1, initial=np.inf)
+                extremes[1, block] = np.fmax.reduce(numbers[block], axis=1, initial=-np.inf)
         # A wide table gets a smaller sample, so that a profile holds about the same number of values.
         sample_rows = min(max(2**16 // max(len(numbers), 1), 128), 1024)
         return cls(
-            len(row_numbers),
-            Sample.of(numbers, row_numbers, sample_rows),
-            _extremes(numbers, 1, lowest, ranges[0]),
-            _extremes(numbers, -1, -highest, -ranges[1]),
+            len(places),
+            Sample.of_rows(numbers, places, sample_rows),
+            _extremes(numbers, 1, extremes[0], calm[0]),
+            _extremes(numbers, -1, -extremes[1], -calm[1]),
             missing_levels,
         )
 

@@ -1,6 +1,6 @@
 """NumPy array types. A matrix of data has one row per column of the table, so each is contiguous."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,23 @@ def new_matrix(columns: int, rows: int) -> Floats:
     # Tasks differ a little in their rows. Buffers of one size fit each other's places.
     buffer = pa.allocate_buffer(size + -size % 2**23 if size > 2**23 else size)
     return np.frombuffer(buffer, count=columns * rows).reshape(columns, rows)
+
+
+class Rows(Mapping[str, Floats]):
+    """A matrix's rows by name. With thousands of them, a dict takes longer to make than they take to use."""
+
+    def __init__(self, matrix: Floats, places: Mapping[str, int]) -> None:
+        self.matrix, self.places = matrix, places
+
+    def __getitem__(self, name: str) -> Floats:
+        row: Floats = self.matrix[self.places[name]]
+        return row
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.places)
+
+    def __len__(self) -> int:
+        return len(self.places)
 
 
 def copied(matrix: Floats) -> Floats:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,6 +46,13 @@ class Sample:
         levels = tuple(np.array(names, object)[codes[kept]] for names, codes in coded)
         return cls(size, ranks[kept], np.take(values, kept, axis=1), levels)
 
+    @classmethod
+    def of_rows(cls, values: Floats, places: range | Integers, size: int) -> "Sample":
+        if not isinstance(places, range):
+            return cls.of(values, places, size)
+        ranks, kept = _chosen(places, size)
+        return cls(size, ranks, values.copy() if len(kept) == len(places) else values[:, kept])
+
     @property
     def bound(self) -> int:
         """No row of a higher rank can enter."""
@@ -69,6 +77,14 @@ class Sample:
     def _taken(self, rows: Integers) -> "Sample":
         levels = tuple(column[rows] for column in self.levels)
         return replace(self, ranks=self.ranks[rows], values=np.take(self.values, rows, axis=1), levels=levels)
+
+
+@lru_cache(maxsize=64)
+def _chosen(places: range, size: int) -> tuple[Ranks, Integers]:
+    """Frames are cut at the same rows on every call. Choosing among those takes as long as scaling them."""
+    ranks = scrambled(np.arange(places.start, places.stop))
+    kept = _lowest(ranks, size)
+    return ranks[kept], kept
 
 
 def _lowest(ranks: Ranks, count: int) -> Integers:

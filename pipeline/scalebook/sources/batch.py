@@ -1,7 +1,8 @@
 """Rows in memory, and what is wrong with them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import pairwise
 from typing import Protocol
 
@@ -32,6 +33,27 @@ class BatchFormula(Protocol):
     def __call__(self, batch: "Batch") -> Floats: ...
 
 
+@dataclass(frozen=True, eq=False)
+class NumberBlock(Mapping[str, Callable[[], pl.Series]]):
+    """Columns of a frame in memory that are already numbers. As a mapping, it gives each in its own type."""
+
+    names: tuple[str, ...]
+    places: Mapping[str, int]
+    matrix: Floats  # It may be the user's own memory.
+    load: Callable[[str], pl.Series]
+
+    def __getitem__(self, name: str) -> Callable[[], pl.Series]:
+        if name not in self.places:
+            raise KeyError(name)
+        return partial(self.load, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.places)
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+
 @dataclass(frozen=True)
 class Batch:
     """Checks record faults and go on. The caller raises them together, or sets their rows aside."""
@@ -50,6 +72,7 @@ class Batch:
     # Columns of Float64 that are not in the frame. Each is decoded as it is used, and so is never held long.
     later: Mapping[str, Callable[[], pl.Series]] = field(default_factory=dict)
     derived: Mapping[str, BatchFormula] = field(default_factory=dict)  # These are read only as numbers.
+    out: Floats | None = None  # where the new numbers are to go, if they have a place already
 
     def __contains__(self, column: str) -> bool:
         if column in self.derived:
@@ -90,8 +113,10 @@ class Batch:
         """From 0, over the whole source."""
         return self.first_row + self.positions()
 
-    def places_in_files(self) -> Integers:
+    def places_in_files(self) -> range | Integers:
         """Each row's line or row number in its own file, whatever else a job reads."""
+        if self.picked is None:
+            return self.places
         is_range = isinstance(self.places, range)
         return self.places[0] + self.positions() if is_range else np.asarray(self.places)[self.positions()]
 
@@ -132,7 +157,7 @@ class Batch:
         if not self.faults:
             return
         first = min(int(fault.rows[0]) for fault in self.faults)
-        end = next((start for start, _ in self.parts if start > first), self.frame.height)
+        end = next((start for start, _ in self.parts if start > first), len(self.places))
         in_first_file = [fault for fault in self.faults if fault.rows[0] < end]
         faults = [replace(fault, rows=fault.rows[fault.rows < end]) for fault in in_first_file]
         lines = [self.describe(fault) for fault in faults[:8]]

@@ -15,6 +15,7 @@ from scalebook.files.locations import Location, is_table_address, locate
 from scalebook.sources import frames, lakes
 from scalebook.sources.contract import Contract
 from scalebook.sources.file_source import FileSource
+from scalebook.sources.frame_kinds import NAME
 from scalebook.sources.source import Source
 from scalebook.tables.addresses import table_at
 
@@ -63,7 +64,7 @@ class Opener:
         from scalebook.sources.streams import StreamSnapshot
         from scalebook.sources.table_source import TableSource
 
-        return TableSource(StreamSnapshot(data), frames.NAME, frames.NAME, self.stack, workers=self.workers)
+        return TableSource(StreamSnapshot(data), NAME, frames.NAME, self.stack, workers=self.workers)
 
     def job_input(self, given: Any, contract: Contract, reading: Reading) -> Source:
         """A path, an address or a frame, with the partitions that the job asks for."""

@@ -15,8 +15,8 @@ from scalebook.files import digest
 from scalebook.files.data_file import keys_in, partition_of
 from scalebook.files.spool import Spool
 from scalebook.phrases import listed
-from scalebook.sources import frames
 from scalebook.sources.contract import Contract
+from scalebook.sources.frame_kinds import NAME
 from scalebook.sources.input import Input
 from scalebook.sources.row_digest import RowTotal, hashes_of
 from scalebook.sources.source import Part, Partition, Source, unchanged
@@ -108,7 +108,7 @@ class RegroupedSource(Source):
         for batch in (batch for task in tasks for batch in batches(task)):
             self.warnings = [*self.warnings, *mentions(batch.passed)]
             columns = {name: batch.column(name) for name in opened.schema}
-            table = pl.DataFrame(columns | {_PLACE: batch.places_in_files()}).to_arrow()
+            table = pl.DataFrame(columns | {_PLACE: pl.Series(batch.places_in_files())}).to_arrow()
             for partition, rows in by_partition(table, self._keys):
                 cells = rows.drop_columns(_PLACE)
                 if partition not in shares:
@@ -138,7 +138,7 @@ class RegroupedSource(Source):
         return self._source.covers(_whole_of(origin))
 
     def has_lost(self, origin: str) -> bool:
-        if _whole_of(origin) == frames.NAME:  # A frame is any selection, so it says nothing of other days.
+        if _whole_of(origin) == NAME:  # A frame is any selection, so it says nothing of other days.
             return origin in self._origins
         return _whole_of(origin) in self._file_names or self._source.has_lost(_whole_of(origin))
 

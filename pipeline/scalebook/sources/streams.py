@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from scalebook.errors import ConfigError, DataError
 from scalebook.sources import frames
+from scalebook.sources.frame_kinds import NAME
 from scalebook.tables.stored import Rows, Snapshot
 
 _RUN_ROWS = 2**16
@@ -53,7 +54,7 @@ def _runs_of(data: Any) -> Iterator[Rows]:
                 "Columns bind by name, so wrap the data in a frame, such as polars.DataFrame(data).",
             )
     except (pl.exceptions.PolarsError, pa.ArrowException) as error:
-        problem = f"{frames.NAME} could not be read: {str(error).splitlines()[0]}"
+        problem = f"{NAME} could not be read: {str(error).splitlines()[0]}"
         raise DataError(problem, "Check the query or the stream that makes it.") from error
 
 

@@ -2,34 +2,72 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from scalebook import limits
-from scalebook.numerics.arrays import Floats, Mask, cached_blocks
-from scalebook.sources.batch import Batch
+from scalebook.numerics.arrays import Floats, Mask, cached_blocks, copied, new_matrix
+from scalebook.sources.batch import Batch, NumberBlock
 from scalebook.sources.dates import read_times
 from scalebook.sources.names import folded
 from scalebook.sources.spelling import Misreading
 
 
-def numbers(batch: Batch, names: Sequence[str], out: Floats | None = None) -> tuple[Floats, Mask]:
-    """A row of Float64 per name, with NaN where a value is missing or at fault; and which rows have NaN."""
-    matrix = np.empty((len(names), len(batch))) if out is None else out
-    gaps = np.zeros(len(names), bool)
-    if not len(batch):
-        return matrix, gaps
+class Numbers(NamedTuple):
+    matrix: Floats  # a row for each name, with NaN where a value is missing or at fault
+    gaps: Mask  # which rows have NaN
+    extremes: Floats  # each row's lowest value, and then its highest. Without any, they are infinite.
+
+
+def numbers(batch: Batch, names: Sequence[str], out: Floats | None = None) -> Numbers:
+    """The matrix is `out`, if that is given. Otherwise it may be a frame's own memory."""
+    ready = _ready(batch)
+    is_as_it_is = out is None and ready is not None and ready.names == names
+    matrix = (
+        ready.matrix if ready and is_as_it_is else new_matrix(len(names), len(batch)) if out is None else out
+    )
+    extremes, gaps = np.empty((2, len(names))), np.zeros(len(names), bool)
     for block in cached_blocks(matrix):
-        for name, values in zip(names[block], matrix[block], strict=True):
-            _read(batch, name, values)
-        # One comparison clears most columns: it fails for NaN, infinity and large values alike.
-        is_plain = np.maximum(matrix[block].max(axis=1), -matrix[block].min(axis=1)) < limits.EXACT_INTEGERS
-        for index in block.start + np.flatnonzero(~is_plain):
-            if names[index] not in batch.derived:
-                _check_large(batch, names[index], matrix[index])
-            gaps[index] = np.isnan(matrix[index]).any()
-    return matrix, gaps
+        for name, values in () if is_as_it_is else zip(names[block], matrix[block], strict=True):
+            if ready and name in ready.places:
+                values[:] = ready.matrix[ready.places[name]]
+            elif len(batch):
+                _read(batch, name, values)
+        extremes[:, block] = (
+            matrix[block].min(axis=1, initial=np.inf),
+            matrix[block].max(axis=1, initial=-np.inf),
+        )
+    # One comparison clears most columns: it fails for NaN, infinity and large values alike.
+    if (np.maximum(-extremes[0], extremes[1]) < limits.EXACT_INTEGERS).all():
+        return Numbers(matrix, gaps, extremes)
+    gaps = np.isnan(extremes[0])
+    for index in np.flatnonzero(gaps).tolist():
+        extremes[:, index] = _extremes(matrix[index])
+    large = np.flatnonzero(np.maximum(-extremes[0], extremes[1]) >= limits.EXACT_INTEGERS)
+    matrix = copied(matrix) if is_as_it_is and len(large) else matrix
+    for index in large.tolist():
+        if names[index] not in batch.derived:
+            _check_large(batch, names[index], matrix[index])
+        gaps[index], extremes[:, index] = np.isnan(matrix[index]).any(), _extremes(matrix[index])
+    return Numbers(matrix, gaps, extremes)
+
+
+def _extremes(values: Floats) -> tuple[float, float]:
+    return np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
+
+
+def _ready(batch: Batch) -> NumberBlock | None:
+    """The batch's columns that need no reading."""
+    block = batch.later
+    return block if isinstance(block, NumberBlock) and batch.picked is None else None
+
+
+def is_ready(batch: Batch, names: Sequence[str]) -> bool:
+    """Would `numbers` give these without a copy?"""
+    ready = _ready(batch)
+    return ready is not None and ready.names == names
 
 
 def _read(batch: Batch, name: str, values: Floats) -> None:
@@ -58,7 +96,7 @@ def _read(batch: Batch, name: str, values: Floats) -> None:
 
 
 def number(batch: Batch, name: str) -> Floats:
-    return numbers(batch, [name])[0].reshape(-1)
+    return numbers(batch, [name], np.empty((1, len(batch)))).matrix.reshape(-1)
 
 
 def _floats(series: pl.Series) -> Floats:

@@ -31,7 +31,9 @@ def split_frame(frame: Any, config: Config, training_rows: int) -> dict[str, Any
             f"the frame gives {counted(trained, 'training row')}, and the artifact had {training_rows:,}",
             "A random or a stratified split can be repeated only on the very rows that were fitted.",
         )
-    return {name: frames.rows_at(frame, np.flatnonzero(sides == side)) for side, name in enumerate(SIDES)}
+    return {
+        name: frames.frame_of(frame).rows_at(np.flatnonzero(sides == side)) for side, name in enumerate(SIDES)
+    }
 
 
 def _sides(frame: Any, config: Config) -> Integers:
