@@ -49,7 +49,9 @@ class Artifact:
     """
 
     def __init__(self, table: pl.DataFrame, footer: str, name: str = "the artifact") -> None:
-        document = identity.verified(table, footer, name)
+        self._hold(table, footer, identity.verified(table, footer, name))
+
+    def _hold(self, table: pl.DataFrame, footer: str, document: dict[str, Any]) -> None:
         self._table = table.clone()
         self._footer = footer
         self._id = str(document["id"])
@@ -59,7 +61,9 @@ class Artifact:
     @classmethod
     def sealed(cls, table: pl.DataFrame, manifest: Manifest) -> "Artifact":
         """A new artifact, with the id and the checksum of these contents."""
-        return cls(table, identity.footer_of(table, manifest))
+        artifact = cls.__new__(cls)
+        artifact._hold(table, *identity.sealed(table, manifest))
+        return artifact
 
     @classmethod
     def read(cls, path: Location) -> "Artifact":

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -27,15 +28,17 @@ def identify(table: pl.DataFrame, document: Mapping[str, Any]) -> str:
     return digest.of_value({"table": table.to_dict(as_series=False), "manifest": manifest})
 
 
+@cache
 def _library_versions() -> dict[str, str]:
     return {name: version(name) for name in ("scalebook", "polars", "pyarrow", "numpy", "pandera")}
 
 
-def footer_of(table: pl.DataFrame, manifest: Manifest) -> str:
+def sealed(table: pl.DataFrame, manifest: Manifest) -> tuple[str, dict[str, Any]]:
+    """The footer, and what `verified` would give for it."""
     check_table(table, "the new artifact")
     document = manifest.model_dump(mode="json") | {"libraries": _library_versions()}
     document["id"] = identify(table, document)
-    return json.dumps(document | {"checksum": digest.of_value(document)})
+    return json.dumps(document | {"checksum": digest.of_value(document)}), document
 
 
 def verified(table: pl.DataFrame, footer: str, name: str) -> dict[str, Any]:

@@ -25,7 +25,6 @@ from scalebook.sources.batch import Batch, Fault
 from scalebook.sources.table import PassedOver
 from scalebook.sources.tasks import Task, batches
 from scalebook.split.labels import TRAIN, Labels, Splitter, TimeSpan
-from scalebook.statistics.aggregates import code_counts
 from scalebook.statistics.blocks import RUN_ROWS, TrainingBlock
 from scalebook.statistics.folds import Fold
 
@@ -126,7 +125,7 @@ class BlockReader:
         for batch in batches(task):
             labels = self.splitter.label(batch)
             batch.raise_faults()
-            split_counts += code_counts(labels.side, len(SIDES))
+            split_counts += [np.count_nonzero(labels.side == side) for side in range(len(SIDES))]
             span = span.merge(labels.span)
             parts.append(self._training_batch(batch, labels))
 
@@ -171,11 +170,11 @@ class BlockReader:
     def _training_batch(self, batch: Batch, labels: Labels) -> _TrainingBatch:
         """Rows that count for nothing are left out first, so that nothing else in them is a fault."""
         columns, response = self.config.columns, self.response
-        batch = batch.pick(np.flatnonzero(labels.side == TRAIN))
+        batch = batch.where(labels.side == TRAIN)
         if columns.weight is not None:
-            batch = batch.pick(np.flatnonzero(values.number(batch.without_faults(), columns.weight) != 0))
+            batch = batch.where(values.number(batch.without_faults(), columns.weight) != 0)
         if response and self.config.scaling.missing_target == "skip":
-            batch = batch.pick(np.flatnonzero(~np.isnan(read_target(response, batch))))
+            batch = batch.where(~np.isnan(read_target(response, batch)))
         if columns.exposure is not None:
             exposure = values.weights(batch, columns.exposure, "exposure")
             if response:
@@ -183,7 +182,7 @@ class BlockReader:
                 claims = np.maximum(read_target(response, idle), 0)
                 equation = Equation(0, (), exposure=columns.exposure)
                 flag_unfit_targets(equation, response.column, idle, claims, None, exposure[exposure == 0])
-            batch = batch.pick(np.flatnonzero(exposure != 0))
+            batch = batch.where(exposure != 0)
         fold_sizes: dict[Fold, int] = {0: len(batch)}
         if self.fold_rule and len(batch):
             folds, codes = self.fold_rule.assign(batch, labels)

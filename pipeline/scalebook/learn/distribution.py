@@ -1,15 +1,16 @@
 """What an artifact keeps of each numeric column's training values, for the gate and for drift."""
 
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 
 import numpy as np
 
 from scalebook.artifact.manifest import Distribution, Magnitudes
 from scalebook.numerics.arrays import Floats
 from scalebook.numerics.moments import Moments
-from scalebook.statistics.aggregates import code_counts, column_moments
+from scalebook.statistics.aggregates import column_moments
 
-_BINS = 10
+_DECILES = np.arange(1, 10) / 10
 
 
 def sample_size(columns: int) -> int:
@@ -23,9 +24,11 @@ def distributions(
     deviations = np.nan_to_num(weighted.deviation(ddof), posinf=0)
     log_sizes = np.log(np.abs(np.where(sample == 0, np.nan, sample)))
     of_logs = column_moments(log_sizes, None, np.isnan(log_sizes.sum(axis=1)))
+    in_order, observed = np.sort(sample, axis=1), (~np.isnan(sample)).sum(axis=1)
     for index, column in columns.items():
-        ordered = np.sort(sample[index][~np.isnan(sample[index])])
+        ordered = in_order[index, : observed[index]]
         edges = _edges(ordered)
+        ends = ordered.searchsorted(edges, "right").tolist()
         yield Distribution(
             column=column,
             count=int(plain.count[index]),
@@ -38,7 +41,7 @@ def distributions(
             mean=plain.origin[index],
             deviation=np.sqrt(plain.squares[index] / plain.count[index]),
             edges=edges.tolist(),
-            counts=code_counts(np.searchsorted(edges, ordered), len(edges) + 1).tolist(),
+            counts=tuple(stop - start for start, stop in pairwise([0, *ends, len(ordered)])),
             magnitudes=_magnitudes(of_logs, index),
         )
 
@@ -47,8 +50,8 @@ def _edges(ordered: Floats) -> Floats:
     """Each is in the gap between distinct values that is nearest to a decile, so ties share a bin."""
     cuts = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
     if len(cuts):
-        deciles = np.arange(1, _BINS) / _BINS * len(ordered)
-        cuts = np.unique(cuts[np.abs(cuts - deciles[:, None]).argmin(axis=1)])
+        halfway = (cuts[:-1] + cuts[1:]) / 2
+        cuts = cuts[sorted(set(halfway.searchsorted(_DECILES * len(ordered)).tolist()))]
     below, above = ordered[cuts - 1], ordered[cuts]
     middles = below / 2 + above / 2
     return np.where(middles < above, middles, below)

@@ -28,7 +28,7 @@ def refuse_markers(
         columns, sample, moments.minimum, moments.maximum, strict=True
     ):
         for sign, extreme in ((1, float(lowest)), (-1, float(highest))):
-            if not _is_among(extreme, real_values) and _is_marker(sign, extreme, values):
+            if _is_marker(sign, extreme, values) and not _is_among(extreme, real_values):
                 markers.append((column, number_text(_as_written(extreme))))
     if markers:
         numbers = ", ".join(dict.fromkeys(marker for _, marker in markers))
@@ -57,7 +57,10 @@ def _is_nines(value: float) -> bool:
 
 def _is_marker(sign: int, extreme: float, values: Floats) -> bool:
     """These are the gate's distances. For the highest value `sign` is -1, and every figure is negated."""
-    is_nines, repeats = _is_nines(extreme), np.count_nonzero(values == extreme)
+    is_nines = abs(extreme) % 100 >= 99 and _is_nines(extreme)
+    if not (is_nines or extreme.is_integer()):
+        return False
+    repeats = np.count_nonzero(values == extreme)
     if is_nines:
         # One 999 may be real. One -999 among values that are nothing like it hardly is.
         is_suspect = extreme < 0 or (repeats > 1 and not _ends_like_the_others(extreme, values))

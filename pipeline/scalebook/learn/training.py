@@ -61,7 +61,9 @@ def train(
     config = config.model_copy(update={"split": sources.splitter.rule})
     with PartPasses(config, sources, execution, digests, cache) as passes:
         # One BLAS thread per task: more would crowd the cores, and make the bits depend on their number.
-        with unchanged(sources.parts), threadpool_limits(1, "blas"), ExitStack() as stack:
+        with unchanged(sources.parts), ExitStack() as stack:
+            if config.model:
+                stack.enter_context(threadpool_limits(1, "blas"))
             trained = _trained(config, passes, digests, stack)
         if is_moved_to_utc:
             trained.warnings.append(

@@ -90,6 +90,9 @@ class Batch:
         """A view of some rows that shares this batch's faults."""
         return replace(self, picked=rows if self.picked is None else self.picked[rows])
 
+    def where(self, is_wanted: Mask) -> "Batch":
+        return self if is_wanted.all() else self.pick(np.flatnonzero(is_wanted))
+
     def without_faults(self) -> "Batch":
         """The same rows with no faults, for a look whose findings must not count against the job."""
         return replace(self, faults=[])

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from scalebook.config import Reading
 from scalebook.errors import ConfigError, InputOutputError
 from scalebook.files.locations import Location, is_table_address, locate
-from scalebook.sources import frames, lakes
+from scalebook.sources import lakes
 from scalebook.sources.contract import Contract
 from scalebook.sources.file_source import FileSource
 from scalebook.sources.frame_kinds import NAME
@@ -64,7 +64,7 @@ class Opener:
         from scalebook.sources.streams import StreamSnapshot
         from scalebook.sources.table_source import TableSource
 
-        return TableSource(StreamSnapshot(data), NAME, frames.NAME, self.stack, workers=self.workers)
+        return TableSource(StreamSnapshot(data), NAME, NAME, self.stack, workers=self.workers)
 
     def job_input(self, given: Any, contract: Contract, reading: Reading) -> Source:
         """A path, an address or a frame, with the partitions that the job asks for."""
