@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from scalebook.jobs.attach import attach
     from scalebook.jobs.audit import Store
     from scalebook.jobs.combine import combine
+    from scalebook.jobs.explore import explore
     from scalebook.jobs.fit import demo, fit, run
     from scalebook.jobs.importing import from_scaler, import_constants
     from scalebook.jobs.init import init
@@ -41,6 +42,7 @@ __all__ = [
     "drift",
     "evaluate",
     "explain",
+    "explore",
     "export",
     "fit",
     "from_scaler",
@@ -62,6 +64,7 @@ _MODULES = {
     "jobs.attach": ("attach",),
     "jobs.audit": ("Store",),
     "jobs.combine": ("combine",),
+    "jobs.explore": ("explore",),
     "jobs.fit": ("demo", "fit", "run"),
     "jobs.importing": ("from_scaler", "import_constants"),
     "jobs.init": ("init",),

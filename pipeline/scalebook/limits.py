@@ -12,6 +12,7 @@ PAIRS = 20
 PAIR_CELLS = 1_024
 COLUMNS_IN_PAIRS = 50
 LOOKUP_ROWS = 1_000_000
+PANELS = 30  # columns that a page draws
 FORMULA_NODES = 200
 FOLDS = 1_000
 # Cross-validation keeps a features-by-features matrix per fold.

@@ -126,6 +126,9 @@ class KeyOptions(TypedDict, total=False):
 class FitOptions(StoreOptions, EntryOptions, ClusterOptions, RawOptions, KeyOptions): ...
 
 
+class ExploreOptions(ThreadOptions, RawOptions, KeyOptions): ...
+
+
 class ImportOptions(StoreOptions, EntryOptions, ReadingOptions): ...
 
 

@@ -99,8 +99,17 @@ class EvaluateResult(JobResult, total=False):
     highest_rate: float
     by_decile: list[Json]
     by_level: list[Json]
+    by_column: list[Json]
+    against: Json
     withheld_levels: int
     trained_on: list[str]  # the files or partitions that are of the artifact's training source
+
+
+class ExploreResult(JobResult, total=False):
+    output: str
+    rows: int  # the training rows that count
+    target: Json | None
+    columns: list[Json]
 
 
 class InitResult(JobResult, total=False):

@@ -17,7 +17,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import scalebook as sb
-from scalebook.reports.facts import equivalents
+from scalebook.reports.equivalents import equivalents
 from support import case, fit, motor_job, policies, program, write
 
 HOSTILE = ["=1+1", "<img src=x>", "a|b *c* [d](e) $f$", "@SUM(A1)", "<r>x</r>"]

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn import linear_model
 
 import scalebook as sb
-from scalebook.reports.facts import equivalents
+from scalebook.reports.equivalents import equivalents
 from support import fit
 
 

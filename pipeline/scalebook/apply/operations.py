@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from scalebook import limits
 from scalebook.apply.columns import NewColumns
 from scalebook.apply.intake import Intake, Preparation
 from scalebook.apply.outcome import Errors, Outcome
@@ -23,7 +24,8 @@ from scalebook.monitor.gate import Finding
 from scalebook.monitor.profile import Profile
 from scalebook.numerics.arrays import Floats, new_matrix
 from scalebook.phrases import listed
-from scalebook.scoring.scores import Scored, flag_unfit_targets, scored
+from scalebook.scoring.breakdown import GroupCells, cells_in_bands, cells_of_levels, read_cells
+from scalebook.scoring.scores import Scored, flag_unfit_rivals, flag_unfit_targets, scored
 from scalebook.sources import values as cell_values
 from scalebook.sources.batch import Batch
 from scalebook.sources.contract import Contract, Use
@@ -154,6 +156,8 @@ class Operation(ABC):
             )
         flag_unfit_targets(self.design.model, self.design.response.column, batch, target, weights, extra)
         predicted = self._predicted(batch, values, extra)
+        by = self._groups(batch, values) if ranks else {}
+        rival = self._rival(batch, target, weights, extra)
         batch.raise_faults()
         counted = extra != 0 if extra is not None and self.design.model.exposure else slice(None)
         mean = self.preparation.baseline.target_mean
@@ -161,8 +165,18 @@ class Operation(ABC):
             target[counted], predicted[counted], mean, None if weights is None else weights[counted]
         )
         outcomes = [replace(result.outcomes[0], errors=errors), *result.outcomes[1:]]
-        rows = scored(self.design, values, target, weights, extra) if ranks else None
+        rows = scored(self.design, values, target, weights, extra, by, rival) if ranks else None
         return BatchResult(result.columns, outcomes, rows)
+
+    def _groups(self, batch: Batch, values: Values) -> dict[str, GroupCells]:
+        """The columns that the scores are broken down by, beside the model's factors."""
+        return {}
+
+    def _rival(
+        self, batch: Batch, target: Floats, weights: Floats | None, extra: Floats | None
+    ) -> Floats | None:
+        """Other predictions to compare the model's with."""
+        return None
 
 
 class Identify(Operation):
@@ -195,8 +209,16 @@ class Measure(Operation):
 class Evaluate(Operation):
     action = "evaluate"
 
-    def __init__(self, preparation: Preparation, assume_raw: bool = False, measure: bool = False) -> None:
+    def __init__(
+        self,
+        preparation: Preparation,
+        assume_raw: bool = False,
+        measure: bool = False,
+        by: Sequence[str] | str = (),
+        against: str | None = None,
+    ) -> None:
         super().__init__(preparation, Intake(preparation, assume_raw, measure, reads_extra=True))
+        self._by, self.against = tuple(dict.fromkeys([by] if isinstance(by, str) else by)), against
         if self.design.equation is None:
             raise no_model()
         response = self.design.response
@@ -209,7 +231,35 @@ class Evaluate(Operation):
             if response.is_scaled and not assume_raw
             else self.contract.raw
         )
-        self.contract = replace(self.contract, required=required + weight, raw=raw, may_be_empty=())
+        required += weight
+        if against is not None:
+            required += ((against, "number"),)
+        known = {name for name, _ in required}
+        required += tuple(
+            (name, "number" if name in self.contract.derived else "category")
+            for name in self._by
+            if name not in known
+        )
+        self.contract = replace(self.contract, required=required, raw=raw, may_be_empty=())
+
+    def _groups(self, batch: Batch, values: Values) -> dict[str, GroupCells]:
+        categories = {category.column: category for category in self.design.categories}
+        return {
+            name: cells_of_levels(categories[name], values) if name in categories else read_cells(batch, name)
+            for name in self._by
+        }
+
+    def _rival(
+        self, batch: Batch, target: Floats, weights: Floats | None, extra: Floats | None
+    ) -> Floats | None:
+        if self.against is None:
+            return None
+        is_used = ~np.isnan(target) if weights is None else ~np.isnan(target) & (weights != 0)
+        if extra is not None and self.design.model.exposure:
+            is_used &= extra != 0
+        rival = cell_values.number(batch, self.against)
+        flag_unfit_rivals(self.design.model, self.against, batch, rival, is_used)
+        return rival
 
     def __call__(self, batch: Batch) -> BatchResult:
         cells, values, outcomes = self._admitted(batch)
@@ -254,6 +304,18 @@ class Transform(Operation):
     @property
     def added_width(self) -> int:
         return len(self.design.features) - len(self.design.numbers)
+
+    def _groups(self, batch: Batch, values: Values) -> dict[str, GroupCells]:
+        return {column: cells_in_bands(column, edges, values) for column, edges in self._deciles.items()}
+
+    @cached_property
+    def _deciles(self) -> dict[str, tuple[float, ...]]:
+        """The report draws the strongest numbers that have no bands by their training deciles."""
+        design, slopes = self.design, np.abs(self.design.model.slopes)
+        banded = {factor.name for factor in design.factors}
+        numbers = [number for number in self.preparation.baseline.numbers if number.column not in banded]
+        numbers.sort(key=lambda number: -slopes[design.features_of[number.column]].sum())
+        return {number.column: number.edges for number in numbers[: limits.PANELS] if number.edges}
 
     def __call__(self, batch: Batch) -> BatchResult:
         design, scaled = self.design, self._matrix_for(batch)

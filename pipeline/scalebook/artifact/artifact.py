@@ -209,16 +209,27 @@ class Artifact:
         limits = self.config.drift.overridden(**thresholds)
         return drift_of_frame(Measure(self.preparation, assume_raw), frame, limits)
 
-    def evaluate(self, frame: Any, *, assume_raw: bool = False, accept: bool = False) -> dict[str, Any]:
-        """Deviance, totals, the Gini index, and tables by decile and by level, for raw rows with a target."""
-        return scores_of_frame(Evaluate(self.preparation, assume_raw), frame, accept)
+    def evaluate(
+        self,
+        frame: Any,
+        *,
+        by: Sequence[str] | str = (),
+        against: str | None = None,
+        assume_raw: bool = False,
+        accept: bool = False,
+    ) -> dict[str, Any]:
+        """Deviance, totals, the Gini index, and tables by decile and by level, for raw rows with a target.
+
+        `by` names more columns to give totals by. `against` names a column of premiums or predictions.
+        """
+        return scores_of_frame(Evaluate(self.preparation, assume_raw, by=by, against=against), frame, accept)
 
     def coefficients(self) -> pl.DataFrame:
         """A row per term, the intercept first: standardized, and in original units."""
         return coefficient_table(self._design, self._manifest)
 
     def rating_table(self) -> pl.DataFrame:
-        """For a log link: the base rate, then the relativity of every level and band."""
+        """For a log link: the rate of a base policy, then the relativities of levels, bands and values."""
         return rating_table(self._design, self._manifest)
 
     def with_coefficients(

@@ -99,7 +99,7 @@ def drift_of_frame(operation: Measure, frame: Any, limits: Drift) -> DriftReport
 
 
 def scores_of_frame(operation: Evaluate, frame: Any, accept: bool) -> dict[str, Any]:
-    with Scorer(operation.design) as scorer:
+    with Scorer(operation.design, operation.against) as scorer:
         table = frames.as_table(frame, operation.columns_looked_at)
         result = _applied(operation, table, Writers(scorer=scorer), _SELECTION)
         _pass_gate(result.verdicts, accept)

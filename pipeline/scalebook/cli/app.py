@@ -70,6 +70,8 @@ def _command_function(name: str, command: Command) -> Callable[..., CommandResul
     verb = pkgutil.resolve_name(f"scalebook.jobs.{command.verb}")
     declared = {parameter.name: parameter for parameter in inspect.signature(verb).parameters.values()}
     is_store_method = declared.pop("self", None) is not None
+    # A parameter without a flag, such as a frame, is for Python alone.
+    declared = {key: parameter for key, parameter in declared.items() if parameter.annotation is not Any}
     hints = {key: parameter.annotation for key, parameter in declared.items()} | {"json": _JSON}
     if is_store_method:
         hints["store"] = StoreOptions.__annotations__["store"]

@@ -20,6 +20,12 @@ COMMANDS = {
         "display:new_artifact",
     ),
     "init": Command("Start", "Print a commented config drafted from a file.", "init:init", "display:draft"),
+    "explore": Command(
+        "Start",
+        "Draw each column, and the target by it, from the training rows.",
+        "explore:explore",
+        "score_display:exploration",
+    ),
     "run": Command(
         "Learn", "The main job: split, fit, transform and report.", "fit:run", "display:new_artifact"
     ),

@@ -1,11 +1,15 @@
-"""What evaluate and diff print about predictions."""
+"""What evaluate, diff and explore print."""
 
 from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
 
-from scalebook.cli.layout import formatted, pairs, table
+from scalebook.cli.layout import formatted, heading, pairs, table
 from scalebook.phrases import counted, figure
-from scalebook.results import EvaluateResult, Json
+from scalebook.results import EvaluateResult, ExploreResult, Json
 from scalebook.scoring.ranking import ranking_titles
+
+_MOST_GROUPS = 120
 
 
 def _level_table(header: list[str], rows: list[list[str]]) -> None:
@@ -42,8 +46,45 @@ def evaluation(data: EvaluateResult) -> None:
         )
     pairs(lines)
     header = ["rows", "exposure", "observed", "fitted", "ratio"]
-    table(["decile", *header], [[str(decile["decile"]), *_totals(decile)] for decile in data["by_decile"]])
-    _level_table(header, [[level["factor"], level["level"], *_totals(level)] for level in data["by_level"]])
+    # The usual tables would bury those that were asked for.
+    if "by_column" not in data and "against" not in data:
+        table(
+            ["decile", *header], [[str(decile["decile"]), *_totals(decile)] for decile in data["by_decile"]]
+        )
+        _level_table(
+            header, [[level["factor"], level["level"], *_totals(level)] for level in data["by_level"]]
+        )
+    for column, groups in groupby(data.get("by_column", ()), itemgetter("column")):
+        lines_by_level = [[group["level"], *_totals(group)] for group in groups]
+        table([column, *header], lines_by_level, most=_MOST_GROUPS, more="--json lists them all.")
+    if "against" in data:
+        _comparison(data, data["against"])
+
+
+def _comparison(data: EvaluateResult, against: Json) -> None:
+    column = against["column"]
+    scores = [
+        ["Total", figure(data["fitted"]), figure(against["total"])],
+        ["Deviance", figure(data["deviance"]), figure(against["deviance"])],
+    ]
+    if rebased := against.get("rebased_deviances"):
+        scores.append(["Deviance, scaled to the observed total", *map(figure, rebased.values())])
+    if against["gini"] is not None:
+        scores.append(["Gini", formatted(data["gini"], ".4f"), formatted(against["gini"], ".4f")])
+    table(["", "model", column], scores)
+    heading(f"Double lift: from where the model is lowest against {column} to where it is highest")
+    deciles = [
+        [str(decile["decile"]), *_totals(decile)[:-1], figure(decile["against"], 5)]
+        + [
+            formatted(decile["observed"] / decile[key] if decile[key] else None, ".3f")
+            for key in ("fitted", "against")
+        ]
+        for decile in against["double_lift"]
+    ]
+    header = ["decile", "rows", "exposure", "observed", "fitted", column]
+    table([*header, "observed/fitted", f"observed/{column}"], deciles)
+    heading(f"From {column} to the model")
+    movement(against["movement"], (column, "fitted"))
 
 
 def relativities(levels: Sequence[Json]) -> None:
@@ -67,7 +108,7 @@ def _span(bucket: Json) -> str:
     return f"{bucket['from']:+.0%} to {bucket['to']:+.0%}"
 
 
-def movement(data: Json) -> None:
+def movement(data: Json, titles: tuple[str, str] = ("total A", "total B")) -> None:
     totals = f"{figure(data['total_a'])} becomes {figure(data['total_b'])}"
     print()
     pairs([("Predictions", f"{data['rows']:,} rows: {totals} ({formatted(data['change'], '+z.1%')})")])
@@ -88,4 +129,13 @@ def movement(data: Json) -> None:
         ]
         for level in data["by_level"]
     ]
-    _level_table(["rows", "total A", "total B", "change"], rows)
+    _level_table(["rows", *titles, "change"], rows)
+
+
+def exploration(data: ExploreResult) -> None:
+    pairs([("Training rows", f"{data['rows']:,}"), ("Wrote", data["output"])])
+    rows = [
+        [column["column"], column["kind"], f"{column['missing']:,}", column["summary"]]
+        for column in data["columns"]
+    ]
+    table(["column", "kind", "missing", "values"], rows, (0, 1, 3), most=60, more="--json lists them all.")

@@ -1,6 +1,7 @@
 """Bands in a column's own unit, and grids of inputs to tabulate an expression on."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from decimal import ROUND_FLOOR, Context, Decimal
 from itertools import pairwise
 
 import numpy as np
@@ -57,3 +58,18 @@ def tabulated(expression: nodes.Number, points: Mapping[str, np.ndarray], levels
     shape = [len(values) for values in points.values()]
     with np.errstate(all="ignore"):
         return Values(int(np.prod(shape)), numbers, codes).number(expression).reshape(shape)
+
+
+def round_edges(starts: Sequence[float] | np.ndarray) -> tuple[float, ...]:
+    """For each band but the first, the shortest number at or a little below its lowest value."""
+    return tuple(
+        _shortest(start - (start - below) / 4, start) for below, start in pairwise(map(float, starts))
+    )
+
+
+def _shortest(low: float, high: float) -> float:
+    for digits in range(1, 18):
+        rounded = float(Context(digits, ROUND_FLOOR).create_decimal(Decimal(repr(high))))
+        if rounded >= low:
+            return rounded
+    return high

@@ -82,11 +82,20 @@ def explain(
 
 
 @verb
-def evaluate(artifact: ArtifactArgument, source: Input, **options: Unpack[EvaluateOptions]) -> EvaluateResult:
+def evaluate(
+    artifact: ArtifactArgument,
+    source: Input,
+    *,
+    by: Annotated[Sequence[str] | str, Flag("Give the totals by this column. Repeat for more.", "COL")] = (),
+    against: Annotated[
+        str | None, Flag("Compare with this column of premiums or predictions.", "COL")
+    ] = None,
+    **options: Unpack[EvaluateOptions],
+) -> EvaluateResult:
     """Score a model on raw rows whose outcomes are known. Nothing is written or recorded."""
     with Job.of("evaluate", options, records=False) as job:
         loaded = job.load(artifact)
-        scores, rows = scores_on(job, source, loaded)
+        scores, rows = scores_on(job, source, loaded, by, against)
         scores["trained_on"] = warn_of_training_rows(job, rows, loaded)
         for totals in scores["by_level"]:
             totals["factor"] = loaded.design.label_of(totals["factor"])

@@ -1,7 +1,7 @@
 """The workbook's calculator: live formulas that price one record from its raw values."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,17 +9,19 @@ import numpy as np
 from xlsxwriter.utility import xl_rowcol_to_cell
 
 from scalebook.artifact.artifact import Artifact
-from scalebook.artifact.rating import rates
+from scalebook.artifact.rating import relativity
+from scalebook.artifact.relativities import EffectTable, Relativities
 from scalebook.backends import spellings
 from scalebook.backends.formulas import REFUSED, formula, literal
 from scalebook.config import Reading
 from scalebook.design import nodes
 from scalebook.design.derived import requirements
-from scalebook.design.design import Factor, NumberInput
+from scalebook.design.design import NumberInput
 from scalebook.design.effects import original_slopes
 from scalebook.design.evaluate import predictions
-from scalebook.design.levels import BLANKS, MISSING_LEVEL, OTHER_LEVEL, UNSEEN, LevelInput
+from scalebook.design.levels import BLANKS, OTHER_LEVEL, UNSEEN, LevelInput
 from scalebook.monitor.baseline import NumberBaseline
+from scalebook.phrases import listed
 from scalebook.reports import checksums, facts
 from scalebook.reports.sheets import Book, Formula
 from scalebook.sources.spelling import USUAL_MARKERS, marker_numbers, marker_texts
@@ -42,14 +44,15 @@ class _Ranges(NamedTuple):
 
 
 class Calculator:
-    """It opens with a typical record, whose results are stored for viewers that do not calculate."""
+    """It opens with the base policy, whose results are stored for viewers that do not calculate."""
 
     def __init__(self, book: Book, artifact: Artifact) -> None:
         self._book = book
         self._artifact = artifact
         self._design = artifact.design
         self._sheet = book.sheet("Calculator")
-        self._typical = facts.typical_rows(artifact, 1)
+        self._relativities = Relativities(artifact.design, artifact.manifest)
+        self._typical = self._relativities.values_at({})
         self._cells: dict[nodes.Node, str] = {}
         self._tables: dict[tuple[_Entry, ...], _Ranges] = {}
         self.lookup_rows: list[tuple[object, ...]] = []
@@ -85,7 +88,7 @@ class Calculator:
         numbers = list(zip(design.numbers, baseline.numbers, strict=True))
         for number, training in numbers:
             if number.column not in design.derived_by_name:
-                self._write_number(number, training, training.center)
+                self._write_number(number, training, self._relativities.base[number.column])
         for category in design.categories:
             self._write_level(category)
         if baseline.extra:
@@ -292,31 +295,65 @@ class Calculator:
         return rows
 
     def _write_rating(self, feature_rows: Mapping[int, int], heading_row: int) -> str:
-        """A line for each factor, which looks its relativity up. Gives the formula of their product."""
-        table = rates(self._design, self._artifact.manifest)
-        cells = {
-            (rate.factor, rate.level): Formula(f"=Rating!G{row}", rate.relativity or 0)
-            for row, rate in enumerate(table, 2)
-        }
-        lines = [("Base rate", cells[table[0].factor, None])]
-        lines += [(factor.name, self._relativity(factor, cells)) for factor in self._design.factors]
-        for rate in table:
-            if rate.feature is not None:
-                text = f"{cells[rate.factor, rate.level].text}^B{feature_rows[rate.feature]}"
-                effect = rate.effect * self._typical_value(rate.feature)
-                lines.append((rate.factor, Formula(text, math.exp(min(effect, 709)))))
+        """A line for each table, which looks its relativity up. Gives the formula of their product.
+
+        The table lists a curve only at some values. So a curve, with all that it interacts with, has one line
+        that is calculated from the coefficients.
+        """
+        relativities = self._relativities
+        lines = [("Base rate", Formula("=Rating!G2", relativity(relativities.base_effect) or 0))]
+        groups = _around_curves(relativities)
+        calculated = {column for columns in groups for column in columns}
+        first_row = 3
+        for table in relativities.tables():
+            if calculated.isdisjoint(table.columns):
+                lines.append((table.name, self._looked_up(table, first_row)))
+            first_row += table.effects.size
+        for columns in groups:
+            terms = list(dict.fromkeys(term for column in columns for term in relativities.terms_of[column]))
+            rows = sorted(feature_rows[position] for term in terms for position in relativities.terms[term])
+            at_base = literal(relativities.effect_at(terms, {})[0])
+            text = f"=EXP({_sum_of('G', rows)}-{at_base})"
+            lines.append((f"{listed(columns)} (calculated)", Formula(text, 1)))
         self._sheet.put(heading_row, ["Rating factor", "Relativity"], "heading")
         for row, line in enumerate(lines, heading_row + 1):
             self._sheet.put(row, line)
         return f"PRODUCT(B{heading_row + 1}:B{heading_row + len(lines)})"
 
-    def _relativity(self, factor: Factor, cells: Mapping[tuple[str, str | None], Formula]) -> Formula:
-        table = self._table(factor.name, ((level, cells[factor.name, level]) for level in factor.levels))
-        text = f"INDEX({table.numbers},{self._formula(factor.code)}+1)"
-        if not isinstance(factor.code, nodes.Level) and (factor.name, MISSING_LEVEL) in cells:
-            text = f"_xlfn.IFNA({text},{cells[factor.name, MISSING_LEVEL].text[1:]})"
-        typical = factor.levels[self._typical.code(factor.code)[0]]
-        return Formula(f"={text}", cells[factor.name, typical].value)
+    def _looked_up(self, table: EffectTable, first_row: int) -> Formula:
+        """The table's cells are on the sheet Rating, row by row from `first_row`."""
+        place = "0"
+        for axis in table.axes:
+            assert axis.code is not None
+            if isinstance(axis.code, nodes.Level):
+                position = self._formula(nodes.Lookup(axis.code, tuple(np.argsort(axis.inputs).tolist())))
+            else:
+                position = f"_xlfn.IFNA({self._formula(axis.code)},{len(axis.labels) - 1})"
+            place = f"({place}*{len(axis.labels)}+{position})"
+        cells = f"Rating!G{first_row}:G{first_row + table.effects.size - 1}"
+        return Formula(f"=INDEX({cells},{place}+1)", 1)
+
+
+def _around_curves(relativities: Relativities) -> list[list[str]]:
+    """Each curve, with the columns that a chain of interactions joins it to."""
+    groups, seen = [], set()
+    for column, axis in relativities.axes.items():
+        if axis.code is not None or column in seen:
+            continue
+        group, reached = [column], 0
+        while reached < len(group):
+            partners = dict.fromkeys(name for term in relativities.terms_of[group[reached]] for name in term)
+            group += [name for name in partners if name not in group]
+            reached += 1
+        seen.update(group)
+        groups.append(group)
+    return groups
+
+
+def _sum_of(letter: str, rows: Sequence[int]) -> str:
+    """Rows that follow each other share a range, since a formula may have only 8,192 characters."""
+    runs = np.split(np.array(rows), np.flatnonzero(np.diff(rows) > 1) + 1)
+    return "+".join(f"SUM({letter}{run[0]}:{letter}{run[-1]})" for run in runs)
 
 
 def _exact_texts(category: LevelInput, reading: Reading) -> dict[str, int]:

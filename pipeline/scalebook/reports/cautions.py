@@ -43,11 +43,6 @@ def cautions(artifact: Artifact) -> Iterator[str]:
         yield (
             "some features are exactly dependent, so other coefficients would fit the training rows as well."
         )
-    if model.link == "log" and abs(model.original_intercept) > 600:
-        yield (
-            "the rating table's base rate is for every number at 0, which is too far from the data for "
-            "Float64. Count such a column from a nearer origin, or give it bands. `predict` is not affected."
-        )
     spread = training and training.target_deviation
     if spread and model.link == "identity" and model.conversion_error > 1e-6 * spread:
         yield (

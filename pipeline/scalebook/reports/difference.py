@@ -1,22 +1,20 @@
 """What moved between two artifacts."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from scalebook.artifact.artifact import Artifact
-from scalebook.artifact.rating import levels_in_order
+from scalebook.artifact.rating import relativity, title_of
+from scalebook.artifact.relativities import Relativities, thinned
 from scalebook.config import INTERCEPT
-from scalebook.design.design import Factor
-from scalebook.design.effects import level_effects
-from scalebook.design.evaluate import Values
-from scalebook.design.nodes import Band
+from scalebook.phrases import number_text
 from scalebook.reports import facts
 
+_VALUES_OF_A_CURVE = 8
 # Columns of an artifact's table, each with its name in the result.
 _COMPARED = {
     "center": "center",
@@ -92,66 +90,71 @@ def difference(a: Artifact, b: Artifact) -> dict[str, Any]:
     }
 
 
-class _Effects(NamedTuple):
-    """Of one factor, on the link's scale."""
+def _common_base(old: Relativities, new: Relativities) -> tuple[dict[str, float], dict[str, float]]:
+    """One policy, in each side's codes. It is A's base, unless B cannot price that."""
+    before, after = dict(old.base), dict(new.base)
+    for column in old.numbers.keys() & new.numbers.keys():
+        if np.isfinite(new.one_way(column, np.array([before[column]]))).all():
+            after[column] = before[column]
+    for column in old.level_rows.keys() & new.level_rows.keys():
+        axis = old.axes[column]
+        codes = [_inputs(side, other, column) for side, other in ((old, new), (new, old))]
+        candidates = (axis.labels[axis.base], *axis.labels, *new.axes[column].labels)
+        shared = next((level for level in candidates if level in codes[0] and level in codes[1]), None)
+        # With no level in common, each side keeps its own reference.
+        if shared is not None:
+            before[column], after[column] = codes[0][shared], codes[1][shared]
+    return before, after
 
-    levels: list[str]
-    by_level: dict[str, float]  # with the other side's levels that this one pooled or merged
-    reference: str | None
 
-    def relativity(self, level: str, base: str | None) -> float | None:
-        if level not in self.by_level:
-            return None
-        return math.exp(
-            min(self.by_level[level] - self.by_level[str(self.reference if base is None else base)], 709)
-        )
-
-
-def _effects(artifact: Artifact, factor: Factor, other: Artifact) -> _Effects:
-    design = artifact.design
-    effects = level_effects(design, factor).tolist()
-    own = [index for index, feature in design.other_features.items() if feature.column == factor.name]
-    if own and isinstance(factor.code, Band):
-        # Two fits may share one trend differently between a slope and the bands, so the slope is counted in.
-        (training,) = (
-            number for number in artifact.preparation.baseline.numbers if number.column == factor.name
-        )
-        starts = np.array([training.minimum, *factor.code.edges])
-        effects = (
-            Values(len(starts), {factor.name: starts}, {}).number(design.effect_of(own)) + effects
-        ).tolist()
-    codes = {level: code for code, level in enumerate(factor.levels)}
-    for category in design.categories:
-        if category.column == factor.name:
-            others = other.design.training_rows.get(factor.name, {})
-            codes |= {level: code for level in others if (code := category.code_of(level)) >= 0}
-    by_level = {level: effects[code] for level, code in codes.items()}
-    return _Effects(levels_in_order(factor, artifact.manifest), by_level, factor.levels[factor.reference])
+def _inputs(side: Relativities, other: Relativities, column: str) -> dict[str, float]:
+    """By label: what one side lists of a column, and the other side's levels that it pooled."""
+    if column not in side.axes:
+        return {}
+    axis = thinned(side.axes[column].observed, _VALUES_OF_A_CURVE)
+    inputs = dict(zip(axis.labels, axis.inputs.tolist(), strict=True))
+    for category in side.design.categories:
+        if category.column == column and column in other.level_rows:
+            codes = {level: category.code_of(level) for level in other.axes[column].labels}
+            inputs |= {level: code for level, code in codes.items() if code >= 0}
+    return inputs
 
 
 def _relativities(a: Artifact, b: Artifact) -> Iterator[dict[str, Any]]:
-    """Of every level or band, with None where one side has no such level.
-
-    A column in an interaction has no one relativity for a level, so it is left out.
-    """
+    """Of each level, band and listed value against one base policy. A side that lacks it has None."""
     if not all(side.manifest.model and side.model.link == "log" for side in (a, b)):
         return
-    interacting = {name for side in (a, b) for names in side.config.columns.interactions for name in names}
+    old, new = (Relativities(side.design, side.manifest) for side in (a, b))
+    bases = _common_base(old, new)
+    for column in old.axes | new.axes:
+        inputs = [_inputs(old, new, column), _inputs(new, old, column)]
+        if column in old.numbers and column in new.numbers:
+            # A curve is listed at values, which the other side can price too.
+            curves = [own for own, side in zip(inputs, (old, new), strict=True) if not side.axes[column].code]
+            inputs = [curves[0], curves[0]] if curves else inputs
+        by_side: list[dict[str, float | None]] = []
+        for side, own, base in zip((old, new), inputs, bases, strict=True):
+            effects = side.one_way(column, np.array(list(own.values())), base).tolist() if own else []
+            by_side.append(dict(zip(own, map(relativity, effects), strict=True)))
+        first = 0 if column in old.axes else 1
+        leader = (old, new)[first]
+        title = title_of(leader, [leader.axes[column]]) if inputs[0] is not inputs[1] else column
+        base_level = _label_at(inputs[first], bases[first][column], column in leader.numbers)
+        for level in inputs[0] | inputs[1]:
+            relativities = {"a": by_side[0].get(level), "b": by_side[1].get(level)}
+            yield {"factor": title, "level": level, "base": base_level, **relativities}
 
-    def by_factor(side: Artifact, other: Artifact) -> dict[str, _Effects]:
-        factors = [factor for factor in side.design.factors if factor.name not in interacting]
-        return {side.design.label_of(factor.name): _effects(side, factor, other) for factor in factors}
 
-    old, new = by_factor(a, b), by_factor(b, a)
-    for factor in old | new:
-        before, after = (side.get(factor, _Effects([], {}, None)) for side in (old, new))
-        levels = list(dict.fromkeys([*before.levels, *after.levels]))
-        shared = before.by_level.keys() & after.by_level.keys()
-        # With no level in common, each side keeps its own reference.
-        base = next((level for level in (before.reference, *levels) if level in shared), None)
-        for level in levels:
-            relativities = {"a": before.relativity(level, base), "b": after.relativity(level, base)}
-            yield {"factor": factor, "level": level, "base": base, **relativities}
+def _label_at(inputs: Mapping[str, float], value: float, is_number: bool) -> str:
+    """A band's input is its lowest value."""
+    if not is_number:
+        return next(label for label, code in inputs.items() if code == value)
+    label, start = max(
+        ((label, start) for label, start in inputs.items() if start <= value),
+        key=itemgetter(1),
+        default=("", value),
+    )
+    return label if label and label != number_text(start) else number_text(value)
 
 
 def contract_changes(old: Artifact, new: Artifact) -> dict[str, Any]:

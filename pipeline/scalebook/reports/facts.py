@@ -1,21 +1,18 @@
 """What every report says about an artifact, as plain text and values."""
 
 import json
-import math
 import re
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from scalebook.artifact.artifact import Artifact
 from scalebook.artifact.manifest import StoredTariff
-from scalebook.artifact.rating import levels_in_order
+from scalebook.artifact.relativities import Relativities, levels_in_order
 from scalebook.config import SIDES, Split
 from scalebook.design.design import Design
 from scalebook.design.effects import dummies_of
-from scalebook.design.evaluate import Values
 from scalebook.design.levels import OTHER_LEVEL
 from scalebook.phrases import counted, figure, listed, number_text
 from scalebook.scoring.small_groups import FEWEST_ROWS, disclosed_scores
@@ -86,13 +83,9 @@ def target_unit(design: Design) -> str | None:
     return design.units.get(design.response.column) if design.response else None
 
 
-def typical_rows(artifact: Artifact, count: int) -> Values:
-    """Equal rows, with each number at its center and each level at its reference."""
-    references = {factor.name: factor.reference for factor in artifact.design.factors}
-    baselines = artifact.preparation.baseline.numbers
-    numbers = {baseline.column: np.full(count, baseline.center) for baseline in baselines}
-    columns = [category.column for category in artifact.design.categories]
-    return Values(count, numbers, {column: np.full(count, references.get(column, 0)) for column in columns})
+def base_policy(relativities: Relativities) -> str:
+    """In words. A number that has only bands is stated by its band."""
+    return ", ".join(f"{column} {axis.labels[axis.base]}" for column, axis in relativities.axes.items())
 
 
 def split_rule(split: Split) -> str:
@@ -221,30 +214,3 @@ def lineage(artifact: Artifact, most_sources: int | None = None) -> list[tuple[s
         facts.append(("", f"and {counted(left_out, 'more file')}; --json lists them all"))
     versions = ", ".join(f"{name} {version}" for name, version in manifest.libraries.items())
     return [*facts, ("Made with", f"{versions}; format {manifest.format_version}")]
-
-
-def equivalents(artifact: Artifact) -> list[tuple[str, str]]:
-    """The arguments that give the same fit in other tools, on the scaled training rows."""
-    model, training = artifact.model, artifact.manifest.training
-    if model.penalty is None or model.l1_ratio is None or training is None or artifact.config.has_shapes:
-        return []
-    penalty, ratio = model.penalty, model.l1_ratio
-    request = artifact.config.model
-    if model.family != "gaussian" or model.offset or (request and request.unpenalised):
-        family = repr(model.family.replace("gaussian", "normal"))
-        if model.power:
-            family = f"TweedieDistribution({model.power})"
-        arguments = f"family={family}, link={model.link!r}, alpha={penalty!r}, l1_ratio={ratio!r}"
-        free = ", and P1 and P2 of 0 for the unpenalised columns" if request and request.unpenalised else ""
-        return [("glum", f"GeneralizedLinearRegressor({arguments}, gradient_tol=1e-12){free}")]
-    if not penalty:
-        return [("scikit-learn", "LinearRegression()"), ("R", "lm()")]
-    scikit = f"ElasticNet(alpha={penalty!r}, l1_ratio={ratio!r}, tol=1e-12, max_iter=1_000_000)"
-    if not ratio:
-        scikit = f"Ridge(alpha={penalty * training.weight!r})"
-    # glmnet divides the response by its deviation, which rescales the L2 term alone.
-    l1 = penalty * ratio
-    l2 = penalty * (1 - ratio) * (training.target_deviation or 0) / artifact.design.response_constants[1]
-    alpha = l1 / (l1 + l2) if l1 + l2 else math.nan
-    glmnet = f"glmnet(z, w, alpha = {alpha!r}, lambda = {l1 + l2!r}, standardize = FALSE, thresh = 1e-20)"
-    return [("scikit-learn", scikit), ("glmnet", glmnet)]

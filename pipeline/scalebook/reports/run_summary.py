@@ -29,6 +29,11 @@ class _Level(_Totals):
     level: str
 
 
+class _Group(_Totals):
+    column: str
+    level: str
+
+
 class _Metrics(_Scores):
     deviance: float | None = None
     null_deviance: float | None = None
@@ -40,6 +45,7 @@ class _Metrics(_Scores):
     withheld_levels: int = 0
     by_decile: list[_Decile] = []
     by_level: list[_Level] = []
+    by_column: list[_Group] = []
     rows: int
     missing_target: int
     weighted: bool

@@ -1,7 +1,6 @@
 """How the predictions for a portfolio move from one artifact to another."""
 
 from collections.abc import Callable
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,20 +10,21 @@ from scalebook.apply.driver import Writers
 from scalebook.apply.encoder import Encoder
 from scalebook.apply.operations import PREDICTION, Columns, Predict
 from scalebook.artifact.artifact import Artifact
-from scalebook.artifact.rating import levels_in_order
+from scalebook.artifact.relativities import levels_in_order
 from scalebook.backends.frames import Collector
 from scalebook.design.cells import Cells
+from scalebook.design.design import Design
 from scalebook.design.evaluate import Values
-from scalebook.design.levels import MISSING_LEVEL
+from scalebook.errors import ConfigError
 from scalebook.files.spool import Spool
 from scalebook.numerics.arrays import Floats
 from scalebook.options import JobInput
 from scalebook.running.job import Job
 from scalebook.running.pairing import side_by_side
 from scalebook.running.request import look_at, source_of
+from scalebook.scoring.changes import Changes
 from scalebook.sources.source import Source
 
-_CHANGES = (-0.5, -0.25, -0.1, -0.05, -0.02, 0.02, 0.05, 0.1, 0.25, 0.5)
 _MEMORY = 2**25  # bytes of rows that are kept in memory, before the rest go to a temporary file
 
 
@@ -43,42 +43,40 @@ def _price(job: Job, source: Source, artifact: Artifact, take: Callable[[pl.Data
 
 def movement(job: Job, given: JobInput, old: Artifact, new: Artifact) -> dict[str, Any]:
     """Each artifact reads the rows in its own way, so the predictions are paired afterwards."""
-    factors = new.design.factors
-    bins = np.zeros((3, len(_CHANGES) + 1))
-    by_level = [np.zeros((3, len(factor.levels) + 1)) for factor in factors]
+    if unlikeness := _unlikeness(old.design, new.design, bool(old.manifest.tariff and new.manifest.tariff)):
+        if not job.options.get("accept"):
+            raise ConfigError(
+                f"the predictions cannot be compared: {unlikeness}",
+                "Leave out --data, or compare two models of one target. If they are alike, pass --accept.",
+            )
+        job.warn(f"the predictions may not be comparable: {unlikeness}")
+    changes = Changes(new.design)
     source = source_of(job, given, Predict(new.preparation))
     with Spool[Floats](_MEMORY) as earlier, Spool[Floats](_MEMORY) as later:
         _price(job, source, old, lambda rows: earlier.append(rows[PREDICTION].to_numpy()))
         _price(job, source, new, lambda rows: later.append(rows.to_numpy()))
         for before, rows in side_by_side(earlier, later, source.label):
-            after, levels = rows[:, 0], rows[:, 1:].T.astype(np.int64)
-            with np.errstate(divide="ignore", invalid="ignore"):
-                change = np.where(after == before, 0, (after - before) / np.abs(before))
-            changes = np.searchsorted(_CHANGES, change, "right")
-            for table, codes in zip([bins, *by_level], [changes, *levels], strict=True):
-                size = table.shape[1]
-                table += [np.bincount(codes % size, weights, size) for weights in (None, before, after)]
-    level_totals = []
-    for factor, table in zip(factors, by_level, strict=True):
-        totals = dict(zip((*factor.levels, None), table.T, strict=True))
-        label = new.design.label_of(factor.name)
-        level_totals += [
-            {"factor": label, "level": level or MISSING_LEVEL, **_totals(totals[level])}
-            for level in (*levels_in_order(factor, new.manifest), None)
-            if totals[level][0]
-        ]
-    spans = pairwise([None, *_CHANGES, None])
-    histogram = [
-        {"from": low, "to": high, **_totals(sums)} for (low, high), sums in zip(spans, bins.T, strict=True)
-    ]
-    return {**_totals(bins.sum(axis=1)), "histogram": histogram, "by_level": level_totals}
+            changes.add(before, rows[:, 0], list(rows[:, 1:].T.astype(np.int64)))
+    return changes.summary(
+        {factor.name: levels_in_order(factor, new.manifest) for factor in new.design.factors}
+    )
 
 
-def _totals(sums: Floats) -> dict[str, Any]:
-    rows, before, after = sums.tolist()
-    return {
-        "rows": int(rows),
-        "total_a": before,
-        "total_b": after,
-        "change": (after - before) / abs(before) if before else None,
-    }
+def _unlikeness(old: Design, new: Design, are_tariffs: bool) -> str | None:
+    """Why two models do not predict the same quantity, if they do not."""
+    has_targets = old.response is not None and new.response is not None
+    for amount, rate, names in ((old, new, "AB"), (new, old, "BA")):
+        exposure, weight = amount.model.exposure, rate.response and rate.response.weight
+        if exposure and not rate.model.extra_column and (weight == exposure or not has_targets):
+            return f"{names[0]} predicts an amount for each row's {exposure}, and {names[1]} a rate"
+    if old.response and new.response:
+        before, after = (
+            side.column + (f" = {side.classes[1]}" if side.classes else "")
+            for side in (old.response, new.response)
+        )
+        return None if before == after else f"A predicts {before}, and B predicts {after}"
+    if (old.response or new.response) and not are_tariffs:
+        name, response = ("A", old.response) if old.response else ("B", new.response)
+        assert response is not None
+        return f"{name} predicts {response.column}, and the other names no target"
+    return None

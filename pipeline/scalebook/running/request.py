@@ -1,5 +1,6 @@
 """What a job's options come to, for the verbs that apply an artifact to a delivery."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from scalebook.apply.driver import Recipe, Writers
@@ -79,10 +80,12 @@ def warn_of_training_rows(job: Job, source: Source, artifact: Artifact) -> list[
     return labels
 
 
-def scores_on(job: Job, given: JobInput, artifact: Artifact) -> tuple[dict[str, Any], Source]:
-    operation = Evaluate(artifact.preparation, job.assumes_raw, measure=True)
+def scores_on(
+    job: Job, given: JobInput, artifact: Artifact, by: Sequence[str] | str = (), against: str | None = None
+) -> tuple[dict[str, Any], Source]:
+    operation = Evaluate(artifact.preparation, job.assumes_raw, measure=True, by=by, against=against)
     source = source_of(job, given, operation)
-    with Scorer(artifact.design) as scorer:
+    with Scorer(artifact.design, against) as scorer:
         delivery = look_at(job, source, artifact, operation, Writers(scorer=scorer))
         delivery.settle_all()
         return delivery.counts().scores(scorer), source

@@ -26,10 +26,13 @@ def ranking_titles(family: str) -> dict[str, str]:
 
 
 def ranked(
-    batches: BatchReader, rows: int, exposure: float, observed: float
+    batches: BatchReader, rows: int, exposure: float, observed: float, width: int = len(TOTALS)
 ) -> tuple[float | None, float | None, list[tuple[int, Floats]]]:
-    """The Gini index, the AUC, and the totals of each tenth of the exposure. Equal scores stay together."""
-    deciles = np.zeros((len(TOTALS), 10))
+    """The Gini index, the AUC, and the totals of each tenth of the exposure. Equal scores stay together.
+
+    `width` counts the totals, of which there may be more after the TOTALS.
+    """
+    deciles = np.zeros((width, 10))
     area = 0.0  # under the Lorenz curve, in units of exposure times outcome
     for totals in _totals_by_score(batches, rows):
         # For each score: the exposure and the outcome of all lower scores, plus half of its own.

@@ -7,7 +7,6 @@ from typing import Any
 from scalebook.design.design import Design
 from scalebook.design.nodes import columns_of
 from scalebook.results import Json
-from scalebook.scoring.ranking import TOTALS
 
 FEWEST_ROWS = 5
 
@@ -36,7 +35,7 @@ def disclosed_levels(design: Design, by_level: Sequence[Json]) -> list[Json]:
     for factor in sorted(design.factors, key=lambda factor: factor.is_pair):
         name = factor.name if factor.name in by_factor else design.label_of(factor.name)
         rows = {totals["level"]: totals["rows"] for totals in by_factor[name]}
-        levels = _withheld(rows, design.training_rows.get(factor.name))
+        levels = withheld_among(rows, design.training_rows.get(factor.name))
         if factor.is_pair and (levels or with_gaps.intersection(columns_of(factor.code))):
             # Its rows and columns add up to the two columns' own totals, which gives too many equations.
             levels = list(rows)
@@ -46,7 +45,7 @@ def disclosed_levels(design: Design, by_level: Sequence[Json]) -> list[Json]:
     return [totals for totals in by_level if (totals["factor"], totals["level"]) not in withheld]
 
 
-def _withheld(rows: Mapping[str, int], training_rows: Mapping[str, int] | None) -> list[str]:
+def withheld_among(rows: Mapping[str, int], training_rows: Mapping[str, int] | None = None) -> list[str]:
     """Where a level's training rows are not known, the rows at hand stand in for them."""
     known = {**rows, **(training_rows or {})}
     levels = [level for level in rows if known[level] < FEWEST_ROWS]
@@ -63,10 +62,16 @@ def _joined_deciles(design: Design, deciles: Sequence[Json]) -> list[Json]:
     """A small level may be a decile by itself. In a model of one column, every decile is a set of levels."""
     pairs = zip(design.features, design.model.slopes, strict=True)
     has_one_column = len({feature.column for feature, slope in pairs if slope}) == 1
+    return without_small_deciles(deciles, joins_all=has_one_column)
+
+
+def without_small_deciles(deciles: Sequence[Json], joins_all: bool = False) -> list[Json]:
     joined: list[Json] = []
     for totals in deciles:
-        if joined and (has_one_column or min(joined[-1]["rows"], totals["rows"]) < FEWEST_ROWS):
-            joined[-1] = joined[-1] | {key: joined[-1][key] + totals[key] for key in TOTALS}
+        if joined and (joins_all or min(joined[-1]["rows"], totals["rows"]) < FEWEST_ROWS):
+            joined[-1] = joined[-1] | {
+                key: joined[-1][key] + totals[key] for key in totals if key != "decile"
+            }
         else:
             joined.append(totals)
     return joined

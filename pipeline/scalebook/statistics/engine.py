@@ -29,7 +29,7 @@ class Engine:
         """These are not remembered, since their products may be large."""
         if question.is_answered_by(self.inputs[self.folds.names[0]]):
             return self.inputs
-        return self._one_pass([question])[0]
+        return self.one_pass([question])[0]
 
     def _answer_round(self, requests: list[tuple[HeldOut, Any]]) -> list[Any]:
         """Quantiles may need a few passes. The other questions are answered in the first of them."""
@@ -37,7 +37,7 @@ class Engine:
         of_quantiles = [request for request in new if isinstance(request[1], QuantilesOf)]
         others = [question for _, question in new if isinstance(question, Question)]
         askers = [self._for_every_set(others), find_quantiles(of_quantiles, self.folds, self.rows)]
-        for answers in run_rounds(together(askers), self._one_pass):
+        for answers in run_rounds(together(askers), self.one_pass):
             self._answers |= answers
         return [self._answers[request] for request in requests]
 
@@ -50,7 +50,7 @@ class Engine:
             for held_out, answer in self.folds.merged(by_fold)
         }
 
-    def _one_pass(self, questions: Sequence[Question[Any]]) -> list[dict[Fold, Any]]:
+    def one_pass(self, questions: Sequence[Question[Any]]) -> list[dict[Fold, Any]]:
         if not questions:
             return []
         # The blocks come in a fixed order, so the bits do not depend on who answered for which.

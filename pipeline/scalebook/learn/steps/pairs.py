@@ -6,11 +6,11 @@ from itertools import product
 
 import numpy as np
 
-from scalebook.design.axes import labels_of
+from scalebook.design.axes import labels_of, round_edges
 from scalebook.design.design import Factor
 from scalebook.design.nodes import Band, Cell
 from scalebook.learn.steps.column import NumericColumn
-from scalebook.learn.steps.shape import ranked_by, round_edges
+from scalebook.learn.steps.shape import ranked_by
 from scalebook.learn.training_set import TrainingSet
 from scalebook.numerics.arrays import Floats
 from scalebook.statistics.asking import Asking

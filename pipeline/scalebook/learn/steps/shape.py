@@ -1,15 +1,12 @@
 """Cut a number into fine bands, whose effects the model's penalty ties to their neighbours'."""
 
 import math
-from collections.abc import Sequence
-from decimal import ROUND_FLOOR, Context, Decimal
-from itertools import pairwise
 
 import numpy as np
 
 from scalebook import limits
 from scalebook.config import Config
-from scalebook.design.axes import labels_of
+from scalebook.design.axes import labels_of, round_edges
 from scalebook.design.design import Factor
 from scalebook.design.evaluate import FUNCTIONS
 from scalebook.design.nodes import Band, Clip, Function, Number
@@ -80,21 +77,6 @@ def _range_of(column: NumericColumn, training: TrainingSet) -> tuple[float, floa
 def _most_bands(config: Config) -> int:
     shaped = sum(config.shape_of(name) != "linear" for name in config.columns.numeric)
     return max(min(limits.SHAPE_BANDS, limits.BANDS_OF_ALL_SHAPES // shaped), 4)
-
-
-def round_edges(starts: Sequence[float] | np.ndarray) -> tuple[float, ...]:
-    """For each band but the first, the shortest number at or a little below its lowest value."""
-    return tuple(
-        _shortest(start - (start - below) / 4, start) for below, start in pairwise(map(float, starts))
-    )
-
-
-def _shortest(low: float, high: float) -> float:
-    for digits in range(1, 18):
-        rounded = float(Context(digits, ROUND_FLOOR).create_decimal(Decimal(repr(high))))
-        if rounded >= low:
-            return rounded
-    return high
 
 
 def _factor(
