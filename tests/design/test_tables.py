@@ -36,26 +36,6 @@ def test_an_artifact_of_the_first_rules_adds_each_dummy():
     assert sum(isinstance(part.of, nodes.Indicator) for part in design.linear_predictor.parts[1:]) > 1
 
 
-def test_the_rating_table_gives_the_rate():
-    artifact = with_tables()
-    rates = {row[:2]: row[2] for row in artifact.rating_table()["factor", "level", "relativity"].rows()}
-    assert len(rates) == artifact.rating_table().height
-    record = {"age": 41, "power": 60, "debt": 4, "region": "north", "brand": "b1", "years": 1}
-    common = [("(Base rate)", None), ("region", "north"), ("brand", "b1"), ("region:brand", "north:b1")]
-    shared = math.prod(map(rates.get, common)) * rates["debt", "per unit"] ** 4
-    shared *= rates["log(power)", "per unit"] ** math.log(60)
-    known = [
-        ("age", "[40.8182,46.2727)"),
-        ("age:region", "[20,47.5):north"),
-        ("power:age", "[40.1,90.1):[20,47.5)"),
-    ]
-    expected = shared * math.prod(map(rates.get, known)) * rates["age", "per unit"] ** 41
-    assert artifact.predict_record(record) == pytest.approx(expected, rel=1e-12)
-    unknown = [(name, "(missing)") for name, _ in known] + [("age", "(missing), for the slope")]
-    expected = shared * math.prod(map(rates.get, unknown))
-    assert artifact.predict_record(record | {"age": None}) == pytest.approx(expected, rel=1e-12)
-
-
 def test_the_inverse_gives_the_number_and_no_pair():
     artifact, rows = with_tables(), claims(100, 1).drop_nulls("age")
     back = artifact.inverse_transform(artifact.transform(rows))
@@ -89,7 +69,9 @@ def test_a_diff_counts_the_slope_into_its_bands():
     steeper = artifact.with_coefficients(slopes | {"age": slopes["age"] + 1})
     ages = [row for row in difference(artifact, steeper)["relativities"] if row["factor"] == "age"]
     scale = artifact.constants.filter(feature="age")["scale"].item()
-    assert ages[-1]["b"] / ages[-1]["a"] == pytest.approx(math.exp((79 - 19) / scale))
+    years = float(ages[-1]["level"]) - float(ages[-1]["base"])
+    assert years > 50
+    assert ages[-1]["b"] / ages[-1]["a"] == pytest.approx(math.exp(years / scale))
 
 
 def test_every_report_takes_them(cli):

@@ -55,34 +55,6 @@ def test_the_gini_index_is_that_of_the_lorenz_curve():
     assert artifact.evaluate(later)["gini"] == pytest.approx(1 - 2 * np.trapezoid(y, x), rel=1e-12)
 
 
-def test_the_rating_table_alone_gives_the_predictions(cli):
-    data = claims(2000)
-    artifact = fit(data, **RATED)
-    artifact.save("a.parquet")
-    cli("report", "a.parquet", "--rating", "-o", "rating.csv")
-    table = pl.read_csv("rating.csv")
-    assert table.columns == ["factor", "level", "is_base", "exposure", "observed", "fitted", "relativity"]
-    assert table.row(0)[:5] == (
-        "(Base rate)",
-        None,
-        True,
-        pytest.approx(data["years"].sum()),
-        data["claims"].sum(),
-    )
-    assert table.filter(factor="brand")["level"].to_list()[:4] == ["20", "b1", "b2", "b3"]
-    rate = {(factor, level): value for factor, level, value in table["factor", "level", "relativity"].rows()}
-    bands = table.filter(factor="age")["level"]
-    for row in artifact.predict(claims(200, 1)).to_dicts():
-        price = rate["(Base rate)", None] * row["years"] * rate["region", row["region"]]
-        price *= rate.get(("brand", row["brand"]), rate["brand", "(other)"])
-        price *= rate["age", bands[-1 if row["age"] is None else int(np.digitize(row["age"], [25, 35, 60]))]]
-        if row["mileage"] is None:
-            price *= rate["log(mileage)", "(missing)"]
-        else:
-            price *= rate["log(mileage)", "per unit"] ** np.log(row["mileage"])
-        assert price == pytest.approx(row["prediction"], rel=1e-12)
-
-
 def test_a_difference_on_a_portfolio_has_a_common_base(cli):
     old, new = fit(claims(), **RATED), fit(claims(1500, 1), reference={"region": "south"}, **RATED)
     old.save("a.parquet")

@@ -282,12 +282,15 @@ def test_the_rating_table_says_what_its_numbers_are_of():
     steps = {"debt": {"by": "region"}, "value": {"function": "log", "bands": [10]}}
     options = {"numeric": ["debt", "value"], "target": "claims", "features": steps}
     artifact = fit(claims(), model={"family": "poisson", "penalty": 0}, **options)
-    assert artifact.rating_table()["factor", "level"].rows()[1:] == [
-        ("debt", "per scale within region"),
-        ("log(value)", "(-inf,10)"),
-        ("log(value)", "[10,inf)"),
+    table = artifact.rating_table()
+    assert table["factor"].unique(maintain_order=True)[1:].to_list() == [
+        "debt",
+        "region",
+        "log(value)",
+        "debt:region",
     ]
-    assert artifact.rating_table()["exposure"][2:].sum() == 1000
+    bands = table.filter(factor="log(value)")
+    assert (bands["level"].to_list(), bands["exposure"].sum()) == (["(-inf,10)", "[10,inf)"], 1000)
     assert "+1 scale of debt within its region" in artifact.coefficients()["note"][1]
 
 

@@ -17,7 +17,11 @@ import pytest
 from markdown_it import MarkdownIt
 
 import scalebook as sb
+from portfolios import claims
+from scalebook.artifact.relativities import Relativities
+from scalebook.reports.effects import DrawnEffects
 from scalebook.reports.equivalents import equivalents
+from scalebook.reports.importance import importances
 from support import case, fit, motor_job, policies, program, write
 
 HOSTILE = ["=1+1", "<img src=x>", "a|b *c* [d](e) $f$", "@SUM(A1)", "<r>x</r>"]
@@ -58,30 +62,125 @@ def test_the_coefficient_table(cli):
     cli("report", "a.parquet", "-o", "r.pdf", status=2)
 
 
-def test_the_page_has_the_parts_that_apply(cli):
-    def headings(path):
-        return re.findall(r"<h2[^>]*>([^<,]*)", Path(path).read_text())
+def headings(path="out/report.html"):
+    """Those of folded sections are in brackets."""
+    sections = re.findall(r"(<summary>)?<h2>([^<]*)", Path(path).read_text("utf-8"))
+    return [f"[{title}]" if is_folded else title for is_folded, title in sections]
 
+
+def test_a_small_ridge_and_scaling_alone_lead_with_their_numbers(cli):
     cli("run", motor_job(model={}))
-    assert headings("out/report.html") == [
-        *(
-            "Equation in original units",
-            "Each column's effect",
-            "Fit on the validation rows",
-            "Coefficients",
-            "Standardized effects",
-            "Choice of penalty",
-            "Accuracy",
-        ),
-        *("Constants", "Drift", "Prediction check", "Method", "Lineage"),
+    assert headings() == [
+        *("Equation in original units", "Coefficients", "Constants", "How good it is on the validation rows"),
+        *("Which columns matter", "Each column", "Choice of penalty", "[Drift]", "[Prediction check]"),
+        *("[Method]", "Lineage"),
     ]
-    assert Path("out/report.html").read_text().count("<svg") == 8
+    assert Path("out/report.html").read_text().count("<svg") == 2 + 3 * 2 + 2
     assert re.search(r"\+1 year of age: -\d\.\d\d EUR", text_of("out/report.html"))
     assert "p-value" not in text_of("out/report.html")
     cli("report", "out/artifact.parquet", "-o", "again.html")
     assert Path("again.html").read_bytes() == Path("out/report.html").read_bytes()
     cli("run", motor_job(model=None))
-    assert headings("out/report.html") == ["Constants", "Drift", "Lineage"]
+    assert headings() == ["Constants", "Drift", "Lineage"]
+
+
+def test_a_shaped_model_leads_with_how_good_it_is(cli):
+    rows = policies(1500).with_columns(cost=pl.col("cost") + 9 * pl.col("age") * (pl.col("region") == "city"))
+    cli("run", motor_job(write("d.parquet", rows), model={"family": "gamma", "shape": "smooth", "pairs": 1}))
+    assert headings()[:9] == [
+        *("How good it is on the validation rows", "Which columns matter", "Each column", "Pairs"),
+        *("[Rating table]", "[Degrees of freedom]", "[Equation in original units]", "[Coefficients]"),
+        "[Constants]",
+    ]
+    text, effects = text_of("out/report.html"), sb.load("out/artifact.parquet").model.effects
+    assert "The bands and the degrees of freedom are approximate" in text
+    assert [effect.name for effect in effects] == ["age", "mileage", "region", "age:region"]
+    for effect in effects:
+        title = effect.name.replace(":", " and ")
+        assert f"{title} {effect.kind}, about {effect.degrees_of_freedom:.1f} degrees of freedom" in text
+
+
+def drawn_effects(artifact):
+    return DrawnEffects(artifact, Relativities(artifact.design, artifact.manifest))
+
+
+def test_the_curves_and_bands_are_those_of_the_manifest():
+    model = {"family": "gamma", "shape": "smooth"}
+    artifact = fit(policies(), numeric=["age", "mileage"], categorical=["region"], target="cost", model=model)
+    for effect in artifact.model.effects:
+        drawn = drawn_effects(artifact).of_column(effect.name, np.array(effect.at or range(3), float))
+        assert drawn.effects == pytest.approx(effect.effects, abs=1e-9)
+        assert drawn.margins == pytest.approx(1.96 * np.array(effect.std_errors))
+
+
+@pytest.mark.parametrize("penalty", [0, "auto"])
+def test_the_chart_of_a_column_in_an_interaction_agrees_with_the_rating_table(penalty):
+    columns = {"numeric": ["age"], "categorical": ["region"], "interactions": [["age", "region"]]}
+    artifact = fit(policies(), target="cost", model={"family": "gamma", "penalty": penalty}, **columns)
+    drawn = drawn_effects(artifact).of_column("region", np.arange(3.0))
+    assert np.exp(drawn.effects) == pytest.approx(
+        artifact.rating_table().filter(factor="region")["relativity"]
+    )
+    assert drawn.margins is None
+
+
+def test_an_unpenalised_level_has_the_interval_of_its_coefficient():
+    artifact = fit(policies(), numeric=["age"], categorical=["region"], target="cost", model={"penalty": 0})
+    drawn = drawn_effects(artifact).of_column("region", np.arange(3.0))
+    assert drawn.effects + drawn.margins == pytest.approx([0, *artifact.coefficients()["upper"][2:]])
+
+
+def test_a_columns_importance_is_near_the_deviation_of_its_effect():
+    rows = policies(3000)
+    features = {"age": {"spline": "cubic", "knots": 4}, "mileage": {"function": "log"}}
+    columns = {"numeric": ["age", "mileage"], "categorical": ["region"], "target": "cost"}
+    artifact = fit(rows, features=features, model={"penalty": 0}, **columns)
+    deviations = artifact.explain(rows).drop("(Intercept)").std().row(0, named=True)
+    assert importances(Relativities(artifact.design, artifact.manifest)) == pytest.approx(deviations, rel=0.1)
+
+
+def test_a_run_scores_a_number_without_bands_by_its_training_deciles(cli):
+    groups = cli("run", motor_job(), "--json").json["metrics"]["validation"]["by_column"]
+    validation = sb.load("out/artifact.parquet").split(policies())["validation"]
+    ages = [group for group in groups if group["column"] == "age" and "inf" not in group["level"]]
+    assert len(ages) > 3
+    for group in ages:
+        within = validation.filter(pl.col("age").is_between(*json.loads(group["level"].replace(")", "]"))))
+        assert (group["rows"], group["observed"]) == pytest.approx((within.height, within["cost"].sum()))
+
+
+GLUM_CASES = {
+    "exposure": ({"family": "poisson"}, {"target": "claims", "exposure": "years", "weight": "w"}),
+    "gamma rate": ({"family": "gamma"}, {"target": "cost", "exposure": "years"}),
+    "tweedie rate": (
+        {"family": "tweedie", "power": 1.5},
+        {"target": "amount", "exposure": "years", "weight": "w"},
+    ),
+    "offset": ({"family": "binomial", "unpenalised": ["region"]}, {"target": "lapsed", "offset": "years"}),
+    "squared error": ({"unpenalised": ["power"]}, {"target": "cost", "offset": "size"}),
+}
+
+
+@pytest.mark.parametrize("name", GLUM_CASES)
+def test_the_printed_glum_call_reproduces_the_fit(cli, monkeypatch, name):
+    model, roles = GLUM_CASES[name]
+    rows = claims(600).with_columns(w=pl.when(pl.col("id") % 50 > 0).then("w").otherwise(0))
+    columns = {"numeric": ["power", "debt"], "categorical": ["region"], **roles}
+    penalty = {"penalty": 0.02, "l1_ratio": 0.3}
+    cli("run", motor_job(write("d.parquet", rows), columns=columns, model=model | penalty))
+    monkeypatch.chdir("out")
+    (code,) = re.findall("(?s)<pre><code>(.*?)</code>", Path("report.html").read_text("utf-8"))
+    exec(html.unescape(code), names := {})
+    expected = sb.load("artifact.parquet").coefficients()["standardized"]
+    assert [names["model"].intercept_, *names["model"].coef_] == pytest.approx(expected, rel=1e-5, abs=1e-6)
+
+
+def test_no_call_is_printed_for_fixed_relativities():
+    features = {"region": {"fixed": {"city": 1.2, "north": 1, "south": 0.9}}}
+    columns = {"numeric": ["age"], "categorical": ["region"], "target": "cost"}
+    assert not equivalents(
+        fit(policies(), features=features, model={"family": "gamma", "penalty": 0.1}, **columns)
+    )
 
 
 def test_the_glmnet_call_has_the_arguments_that_glmnet_was_given():
@@ -118,6 +217,7 @@ def hostile(cli):
             model={},
         ),
     )
+    cli("explore", "job.toml", "-o", "explore.html")
     for kind in ("md", "xlsx"):
         cli("report", "out/artifact.parquet", "-o", f"r.{kind}")
 
@@ -125,7 +225,7 @@ def hostile(cli):
 @pytest.mark.usefixtures("hostile")
 def test_names_stay_text():
     write("md.html", MarkdownIt().enable("table").render(Path("r.md").read_text()))
-    for page in ("out/report.html", "md.html"):
+    for page in ("out/report.html", "md.html", "explore.html"):
         assert not re.search("<(img|em|a href=.e|b>y)", Path(page).read_text())
         assert all(name in text_of(page) for name in HOSTILE)
     assert pl.read_csv("out/coefficients.csv")["term"][1:6].to_list() == [
@@ -163,6 +263,10 @@ def test_in_chromium_the_page_fits_and_asks_for_nothing(cli, features, tmp_path)
         w.document.documentElement.scrollWidth <= w.innerWidth,
         w.performance.getEntriesByType('resource').length,
         w.document.querySelectorAll('[src], link:not([href^="data:"]), script').length,
+        [...w.document.querySelectorAll('svg text')].filter(text => {
+            const own = text.getBoundingClientRect(), all = text.ownerSVGElement.getBoundingClientRect();
+            return Math.max(all.left - own.left, own.right - all.right, own.bottom - all.bottom) > 1
+        }).length,
         [...w.document.querySelectorAll('svg')].filter(chart => chart.clientWidth > 250).length])"""
     script = f"<script>onload = () => document.title = JSON.stringify({probe})</script>"
     write("host.html", f'<link rel="icon" href="data:,">{frames}{script}')
@@ -203,6 +307,6 @@ def test_in_chromium_the_page_fits_and_asks_for_nothing(cli, features, tmp_path)
             server.shutdown()
     assert (
         json.loads(re.search("<title>(.*)</title>", dom.stdout)[1])
-        == [[True, 0, 0, 4 + min(features - 1, 60)]] * 2
+        == [[True, 0, 0, 0, 4 + 2 * min(features - 1, 30)]] * 2
     )
     assert set(asked) == {"/host.html", "/out/report.html"}

@@ -39,6 +39,7 @@ def every_report(cli, artifact="out/artifact.parquet", rows="d.csv"):
         for command in (
             ["show", artifact],
             ["evaluate", artifact, rows],
+            ["evaluate", artifact, rows, *(["--by", "c"] if rows == "d.csv" else [])],
             ["drift", artifact, rows],
             ["diff", artifact, artifact],
         )

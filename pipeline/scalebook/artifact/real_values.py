@@ -9,8 +9,8 @@ from scalebook.numerics.arrays import Floats
 
 _MOST_WHOLE_VALUES = 128
 _EDGES_OF_DECILES = 9
-# In an exponential tail, the last percentile starts this many times the ninth decile's width past its end.
-_TAIL_WIDTHS = math.log(10) / math.log(2)
+# In a normal tail, the last percentile starts this many times the ninth decile's width past that decile.
+_TAIL_WIDTHS = 2.4
 
 
 def is_whole(training: NumberBaseline) -> bool:
@@ -55,9 +55,13 @@ def listed_values(training: NumberBaseline) -> Floats:
     points = np.unique(quantiles(training, np.linspace(0, 1, 21)))
     if len(points) < 2:
         return np.unique([low, high])
-    spacings = np.gradient(points).tolist()
-    rounded = [
-        round(point, -math.floor(math.log10(spacing)))
-        for point, spacing in zip(points.tolist(), spacings, strict=True)
-    ]
+    digits = [-math.floor(math.log10(spacing)) for spacing in np.gradient(points)]
+    rounded = [round(point, places) for point, places in zip(points.tolist(), digits, strict=True)]
+    low, high = _inward(low, digits[0] + 1, +1), _inward(high, digits[-1] + 1, -1)
     return np.unique(np.clip([low, *rounded, high], low, high) + 0.0)
+
+
+def _inward(end: float, digits: int, direction: int) -> float:
+    """An end of the range, rounded so that it stays within it."""
+    rounded = round(end, digits)
+    return rounded if direction * (rounded - end) >= 0 else round(rounded + direction * 10.0**-digits, digits)

@@ -9,7 +9,7 @@ from scalebook.phrases import counted, figure
 from scalebook.results import EvaluateResult, ExploreResult, Json
 from scalebook.scoring.ranking import ranking_titles
 
-_MOST_GROUPS = 120
+_MOST_GROUPS, _MOST_MOVERS = 120, 20
 
 
 def _level_table(header: list[str], rows: list[list[str]]) -> None:
@@ -84,7 +84,11 @@ def _comparison(data: EvaluateResult, against: Json) -> None:
     header = ["decile", "rows", "exposure", "observed", "fitted", column]
     table([*header, "observed/fitted", f"observed/{column}"], deciles)
     heading(f"From {column} to the model")
-    movement(against["movement"], (column, "fitted"))
+    levels = [level for level in against["movement"]["by_level"] if level["rows"] >= data["rows"] / 100]
+    levels.sort(key=lambda level: -abs(level["change"] or 0))
+    movement(against["movement"] | {"by_level": levels[:_MOST_MOVERS]}, (column, "fitted"))
+    if len(levels) < len(against["movement"]["by_level"]) or len(levels) > _MOST_MOVERS:
+        print("These move most, of the levels that have 1% of the rows. --json lists them all.")
 
 
 def relativities(levels: Sequence[Json]) -> None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -122,10 +123,12 @@ def _bands(name: str, histogram: Histogram) -> Grouping:
         if rows - rows_so_far >= FEWEST_ROWS and below[-1] - rows >= FEWEST_ROWS:
             edges.append(edge)
             rows_so_far = rows
-    labels = labels_of(tuple(edges))
-    if has_each_value and len(edges) + 1 == len(values):
-        labels = tuple(map(number_text, values.tolist()))
-    return Grouping(Band(Value(name), tuple(edges)), labels)
+    labels = list(labels_of(tuple(edges)))
+    starts = [0, *np.searchsorted(values, edges).tolist(), len(values)]
+    for band, (start, stop) in enumerate(pairwise(starts)):
+        if stop == start + 1 and not (histogram.dropped_bits and values[start]):
+            labels[band] = number_text(values[start])
+    return Grouping(Band(Value(name), tuple(edges)), tuple(labels))
 
 
 def _round_edges(histogram: Histogram) -> Floats:

@@ -73,7 +73,9 @@ class Calculator:
         by_z = f"(C{last_row + 2}+D{last_row + 2}*SUM(G{intercept_row}:G{last_row}))"
         forms = [(3, "standardized form", by_z), (4, "original units", f"SUM(I{intercept_row}:I{last_row})")]
         if design.model.link == "log":
-            forms.append((6, "the rating table", f"LN({self._write_rating(feature_rows, last_row + 4)})"))
+            # A table has a cell for every value. The second term refuses what the features refuse.
+            by_table = f"(LN({self._write_rating(feature_rows, last_row + 4)})+0*{by_z})"
+            forms.append((6, "the rating table", by_table))
         price = float(predictions(design, self._typical, None)[0])
         for row, form, linear_predictor in forms:
             cells = self._cells | {design.linear_predictor: linear_predictor}

@@ -25,7 +25,7 @@ def _by_penalty(curve: Curve, chosen: float, values: Floats, label: str) -> Plot
 
 def error_curve(curve: Curve, chosen: float) -> str:
     mean, se = np.array(curve.deviance), np.array(curve.se)
-    label = f"Held-out mean {'squared error' if curve.mse else 'deviance'}"
+    label = f"Held-out {'squared error' if curve.mse else 'deviance'}"
     plot = _by_penalty(curve, chosen, np.append(mean - se, mean + se), label)
     plot.band(curve.penalty, mean - se, mean + se, COLOURS[0])
     plot.line(curve.penalty, mean, COLOURS[0])

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import polars as pl
@@ -83,9 +83,10 @@ def target_unit(design: Design) -> str | None:
     return design.units.get(design.response.column) if design.response else None
 
 
-def base_policy(relativities: Relativities) -> str:
+def base_policy(relativities: Relativities, columns: Iterable[str]) -> str:
     """In words. A number that has only bands is stated by its band."""
-    return ", ".join(f"{column} {axis.labels[axis.base]}" for column, axis in relativities.axes.items())
+    axes = [relativities.axes[column] for column in dict.fromkeys(columns)]
+    return ", ".join(f"{axis.column} {axis.labels[axis.base]}" for axis in axes)
 
 
 def split_rule(split: Split) -> str:

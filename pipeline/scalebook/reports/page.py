@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -75,7 +76,8 @@ def _findings(artifact: Artifact, metrics: Mapping[str, Any]) -> dict[str, Any]:
         "panels": [panels.of_column(column) for column in ranked[: limits.PANELS]],
         "pairs": [panels.of_pair(term) for term in pairs[: limits.PANELS]],
         "pair_count": len(pairs),
-        "base_policy": facts.base_policy(relativities),
+        "base_policy": facts.base_policy(relativities, relativities.axes),
+        "base_of_pairs": facts.base_policy(relativities, chain.from_iterable(pairs)),
         "rating": _rating(artifact, relativities) if model.link == "log" else None,
         "cautions": list(cautions(artifact)),
     }

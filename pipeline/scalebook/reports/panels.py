@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from scalebook.design.axes import band_starts, labels_of
 from scalebook.design.levels import MISSING_LEVEL
 from scalebook.monitor.baseline import NumberBaseline
 from scalebook.numerics.arrays import Floats
-from scalebook.phrases import figure
+from scalebook.phrases import figure, number_text
 from scalebook.reports.charts import FITTED, Totals, compare, rates
 from scalebook.reports.effects import DrawnEffect, DrawnEffects
 from scalebook.reports.svg import Plot, heat_map
@@ -78,6 +78,7 @@ class Panels:
         if column in self._relativities.level_rows:
             charts = self._as_levels(self._commonest(axis, remarks), self._totals[column], remarks)
         elif len(axis.observed.labels) <= _FEW_VALUES:
+            axis = self._plainly(axis)
             charts = self._as_levels(axis, self._by_label(axis), remarks)
         else:
             charts = self._as_curve(axis, remarks)
@@ -87,10 +88,11 @@ class Panels:
         """Of more than two columns, the first two are drawn, at the last entry of each of the others."""
         table, is_about_mean = self._effects.of_term(term)
         remarks = self._freedom(sorted(self._effects.names_in(term)))
-        rows, columns = (self._commonest(axis, remarks) for axis in table.axes[:2])
+        sides = [self._plainly(axis) for axis in table.axes[:2]]
+        rows, columns = (self._commonest(axis, remarks) for axis in sides)
         places = [
             [whole.labels.index(label) for label in shown.labels]
-            for whole, shown in zip(table.axes, (rows, columns), strict=False)
+            for whole, shown in zip(sides, (rows, columns), strict=True)
         ]
         effects = table.effects[np.ix_(*places)]
         for axis in table.axes[2:]:
@@ -107,6 +109,16 @@ class Panels:
         return [
             f"{effect.kind}, about {effect.degrees_of_freedom:.1f} degrees of freedom" for effect in tuned
         ]
+
+    def _plainly(self, axis: Axis) -> Axis:
+        """A band that holds one whole number is called by it."""
+        training = self._relativities.numbers.get(axis.column)
+        if training is None or axis.code is None or not real_values.is_whole(training):
+            return axis
+        labels, starts = list(axis.labels), np.ceil(axis.observed.inputs)
+        for band in np.flatnonzero(np.diff(starts, append=training.maximum + 1) == 1):
+            labels[band] = number_text(starts[band])
+        return replace(axis, labels=tuple(labels))
 
     def _commonest(self, axis: Axis, remarks: list[str]) -> Axis:
         """Of very many bands, evenly spaced ones."""

@@ -78,7 +78,8 @@ def _label_row(svg: Element, labels: Sequence[str], left: float, right: float, y
     """Write the labels below their places, slanted and thinned as far as they must be. Gives their depth."""
     room = (right - left) / len(labels)
     longest = _LETTER * max(len(_short(label)) for label in labels)
-    is_slanted = longest + 3 > room and longest > 3 * _LETTER
+    are_counted = all(label.isdigit() for label in labels)  # Then those that are left out can be told.
+    is_slanted = longest + 3 > room and not (are_counted and longest < 3 * _LETTER)
     step = math.ceil((11.5 if is_slanted else longest + 3) / room)
     angle = (-50 if room * step > 17 else -90) if is_slanted else 0
     for place in range(0, len(labels), step):
@@ -209,7 +210,7 @@ def heat_map(
     width, height = (_RIGHT - left) / len(columns), min(max(200 / len(rows), 13), 36)
     bottom = 4 + height * len(rows)
     svg = Element("svg", role="img")
-    has_figures = height > 15 and all(_LETTER * len(text_of(value)) < width for value in values.flat)
+    has_figures = height > 15 and all(_LETTER * len(text_of(value)) + 2 < width for value in values.flat)
     for (row, column), value in np.ndenumerate(values):
         x, y = left + width * column, bottom - height * (row + 1)
         cell = _add(

@@ -17,6 +17,11 @@ def disclosed_scores(design: Design, scores: Mapping[str, Any]) -> Json:
     shown = disclosed_levels(design, by_level)
     if len(shown) == len(by_level):
         return dict(scores)
+    if against := scores.get("against"):
+        scores = {
+            **scores,
+            "against": against | {"double_lift": _joined_deciles(design, against["double_lift"])},
+        }
     return {
         **scores,
         "by_decile": _joined_deciles(design, scores["by_decile"]),
