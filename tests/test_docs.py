@@ -25,9 +25,8 @@ def test_the_code_runs(page, request, monkeypatch):
     if page.stem == "feast":
         python = feast_python()
         shutil.copytree(ROOT / "examples", "examples")
-    elif page.stem == "s3":
+    elif page.stem == "platform":
         request.getfixturevalue("s3")
-    elif page.stem == "cluster":
         monkeypatch.setenv("SCHEDULER", request.getfixturevalue("cluster")[0])
     elif page.stem == "tables":
         port = request.getfixturevalue("postgres_port")
@@ -82,6 +81,34 @@ def test_the_readme_shows_what_the_demo_prints(cli):
     )
     # The id follows the last bits, which differ between processors.
     assert re.sub("[0-9a-f]{12}", "", shown).strip() in re.sub("[0-9a-f]{12}", "", cli("demo").out)
+
+
+def test_the_readmes_python_runs_after_the_demo(cli, capsys):
+    (code,) = [code for language, _, code in BLOCK.findall(PAGES[0].read_text("utf-8")) if language == "python"]
+    cli("demo")
+    exec(code, {})
+    assert "(Intercept)" in capsys.readouterr().out
+
+
+def public_names(owner):
+    return {name for name in dir(owner) if not name.startswith("_")}
+
+
+@pytest.mark.parametrize(
+    ("owner", "headings"),
+    [
+        (sb, ["Making and loading an artifact", "Jobs", "Errors"]),
+        (sb.Artifact, ["`Artifact`"]),
+        (sb.Store, ["`Store`"]),
+    ],
+    ids=["scalebook", "Artifact", "Store"],
+)
+def test_the_reference_has_every_public_name(owner, headings):
+    """Each is looked for in its own section, since `predict` is both a function and a method."""
+    page = (ROOT / "docs/python.md").read_text("utf-8")
+    sections = dict(section.split("\n", 1) for section in page.split("\n### ")[1:])
+    text = " ".join([*sections, *(sections[heading] for heading in headings)])
+    assert public_names(owner) - set(re.findall(r"`(\w+)[(`]", text)) == set()
 
 
 def test_every_config_key_is_described():
