@@ -84,7 +84,9 @@ def test_the_readme_shows_what_the_demo_prints(cli):
 
 
 def test_the_readmes_python_runs_after_the_demo(cli, capsys):
-    (code,) = [code for language, _, code in BLOCK.findall(PAGES[0].read_text("utf-8")) if language == "python"]
+    (code,) = [
+        code for language, _, code in BLOCK.findall(PAGES[0].read_text("utf-8")) if language == "python"
+    ]
     cli("demo")
     exec(code, {})
     assert "(Intercept)" in capsys.readouterr().out
