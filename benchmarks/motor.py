@@ -183,10 +183,19 @@ def prepare(folder, copies="1"):
     import tomlkit
 
     rows = rows_of(TIMED, folder)
+    # The portfolio has no amounts, so those of the severity model are synthetic.
+    costs = np.random.default_rng(0).gamma(2, 500 + 20 * rows["VehPower"].to_numpy())
+    rows = rows.with_columns(cost=costs)
+    severity = TIMED._replace(family="gamma", target="cost", exposure=None, weight="ClaimNb")
+    source = {"data": {"source": "portfolio.parquet"}}
+    Path("severity.toml").write_text(tomlkit.dumps(settings_of(severity, MODELS["shapes"]) | source))
+    terms = {"models": ["pairs.parquet", "severity.parquet"], "rebalance": "portfolio.parquet", "minimum": 50}
+    terms["overrides"] = {"VehGas": {"Regular": 0.9}}
+    Path("tariff.toml").write_text(tomlkit.dumps({"tariff": terms}))
     pl.concat([rows.lazy()] * int(copies)).sink_parquet("portfolio.parquet")
     lasso = {"l1_ratio": 1.0, "folds": "fold", "grid": GRID.tolist()}
     for name, model in (MODELS | {"lasso": lasso}).items():
-        settings = settings_of(TIMED, model) | {"data": {"source": "portfolio.parquet"}}
+        settings = settings_of(TIMED, model) | source
         if name == "lasso":
             settings["features"] = {banded: {"bands": edges} for banded, edges in BANDS.items()}
             settings["scaling"] = {"ddof": 0}

@@ -16,6 +16,7 @@ import numpy as np
 
 CONFIG = tomllib.loads(Path("scale.toml").read_text())
 SOURCE, NUMERIC, CATEGORICAL = CONFIG["data"]["source"], *CONFIG["columns"].values()
+LEVELS = {"region": 8, "make": 30, "channel": 4}
 
 
 def pandas_table():
@@ -29,28 +30,62 @@ def pandas_table():
     return table, [name for name in table.columns if name not in ("id", "y")]
 
 
-def key_split(table):
-    words = b"".join([hashlib.sha256(b"0:%d" % key).digest()[:4] for key in table["id"].tolist()])
-    return np.frombuffer(words, ">u4") / 2**32 >= 0.2
-
-
-def sklearn_fit(split=key_split):
+def sklearn_fit():
+    from sklearn.model_selection import train_test_split
     from sklearn.preprocessing import StandardScaler
 
     table, features = pandas_table()
-    scaler = StandardScaler().fit(table.loc[split(table), features])
+    training, _ = train_test_split(table, test_size=0.2, random_state=0)
+    Path("scaler.pickle").write_bytes(pickle.dumps(StandardScaler().fit(training[features])))
+
+
+def sklearn_on_our_split():
+    """It is not timed. It gives the constants that ours are checked against."""
+    from sklearn.preprocessing import StandardScaler
+
+    table, features = pandas_table()
+    scaler = StandardScaler().fit(table.loc[np.load("train.npy"), features])
     Path("scaler.pickle").write_bytes(pickle.dumps(scaler))
 
 
-def sklearn_fit_presplit():
-    sklearn_fit(lambda table: np.load("train.npy"))
+def duckdb_table():
+    import duckdb
+
+    duckdb.sql("SET enable_progress_bar = false")
+    dummies = [
+        f"({name} = '{name}-{level:02d}')::DOUBLE AS \"{name}={name}-{level:02d}\""
+        for name in CATEGORICAL
+        for level in range(1, LEVELS[name])
+    ]
+    path = f"{SOURCE}/*.parquet" if Path(SOURCE).is_dir() else SOURCE
+    return duckdb, f"(SELECT {', '.join(['id', 'y', *NUMERIC, *dummies])} FROM '{path}')"
+
+
+def duckdb_fit():
+    """It splits by its own hash of the key, which is far quicker than SHA-256."""
+    duckdb, table = duckdb_table()
+    features = "COLUMNS(* EXCLUDE (id, y))"
+    duckdb.sql(
+        f"SELECT avg({features}), stddev_pop({features}) FROM {table} WHERE hash(id) % 5 > 0"
+    ).fetchall()
+
+
+def duckdb_transform():
+    duckdb, table = duckdb_table()
+    constants = json.loads(Path("polars.json").read_text())
+    scaled = [
+        f'("{name}" - {constants[name]!r}::DOUBLE) / {constants[f"scale {name}"]!r}::DOUBLE AS "{name}"'
+        for name in constants
+        if f"scale {name}" in constants
+    ]
+    duckdb.sql(f"COPY (SELECT id, y, {', '.join(scaled)} FROM {table}) TO 'duckdb.parquet'")
 
 
 def sklearn_robust():
     from sklearn.preprocessing import RobustScaler
 
     table, features = pandas_table()
-    scaler = RobustScaler().fit(table.loc[key_split(table), features])
+    scaler = RobustScaler().fit(table.loc[np.load("train.npy"), features])
     Path("robust.json").write_text(json.dumps([scaler.center_.tolist(), scaler.scale_.tolist()]))
 
 
@@ -67,7 +102,7 @@ def sklearn_cv():
     from sklearn.preprocessing import StandardScaler
 
     table, features = pandas_table()
-    training = table[key_split(table)]
+    training = table[np.load("train.npy")]
     del table
     model = LassoCV(cv=10, alphas=100, n_jobs=2).fit(
         StandardScaler().fit_transform(training[features]), training["y"]
@@ -80,7 +115,10 @@ def glum_cv():
     from sklearn.preprocessing import StandardScaler
 
     table, features = pandas_table()
-    training, grid = table[key_split(table)], tomllib.loads(Path("poisson.toml").read_text())["model"]["grid"]
+    training, grid = (
+        table[np.load("train.npy")],
+        tomllib.loads(Path("poisson.toml").read_text())["model"]["grid"],
+    )
     model = GeneralizedLinearRegressorCV(family="poisson", l1_ratio=1, alphas=np.array(grid), cv=5)
     model.fit(StandardScaler().fit_transform(training[features]), training["y"])
     Path("glum.json").write_text(json.dumps(model.coef_.tolist()))
@@ -99,7 +137,7 @@ def polars_table():
     from_levels = [
         (pl.col(name) == f"{name}-{level:02d}").cast(pl.Float64).alias(f"{name}={name}-{level:02d}")
         for name in CATEGORICAL
-        for level in range(1, {"region": 8, "make": 30, "channel": 4}[name])
+        for level in range(1, LEVELS[name])
     ]
     table = pl.scan_csv(SOURCE) if SOURCE.endswith(".csv") else pl.scan_parquet(SOURCE)
     return pl, table.with_columns(from_levels).drop(CATEGORICAL)
@@ -108,17 +146,19 @@ def polars_table():
 def floor_fit():
     pl, table = polars_table()
     rows = pl.concat([table.drop("id", "y"), pl.LazyFrame({"train": np.load("train.npy")})], how="horizontal")
-    found = (
+    constants = (
         rows.filter("train").drop("train").select(pl.all().mean(), pl.all().std(ddof=0).name.prefix("scale "))
     )
-    Path("polars.json").write_text(json.dumps(found.collect().row(0, named=True)))
+    Path("polars.json").write_text(json.dumps(constants.collect().row(0, named=True)))
 
 
 def floor_transform():
     pl, table = polars_table()
-    found = json.loads(Path("polars.json").read_text())
+    constants = json.loads(Path("polars.json").read_text())
     scaled = [
-        (pl.col(name) - found[name]) / found[f"scale {name}"] for name in found if f"scale {name}" in found
+        (pl.col(name) - constants[name]) / constants[f"scale {name}"]
+        for name in constants
+        if f"scale {name}" in constants
     ]
     table.select("id", "y", *scaled).sink_parquet("polars.parquet", compression="snappy")
 
@@ -138,15 +178,15 @@ def agree():
             0,
             atol=1e-8,
         )
-    for peer in ("sklearn", "polars"):
+    for peer in ("sklearn", "polars", "duckdb"):
         for name in ("id", names[0], names[len(names) // 2], names[-1]):
-            found = [
+            columns = [
                 pl.read_parquet(f"{who}.parquet", columns=[name]).cast(float) for who in ("scalebook", peer)
             ]
-            np.testing.assert_allclose(*found, rtol=0, atol=1e-7)
+            np.testing.assert_allclose(*columns, rtol=0, atol=1e-7)
     if Path("robust.json").exists():
-        found = pl.read_parquet("robust.parquet")["center", "scale"].to_numpy().T
-        np.testing.assert_allclose(found, json.loads(Path("robust.json").read_text()), rtol=1e-12)
+        columns = pl.read_parquet("robust.parquet")["center", "scale"].to_numpy().T
+        np.testing.assert_allclose(columns, json.loads(Path("robust.json").read_text()), rtol=1e-12)
     models_agree()
 
 

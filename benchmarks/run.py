@@ -91,21 +91,26 @@ def compare(name, folder, options):
     source = next(folder.glob("data*")).name
     transform = ["transform", "scale.parquet", source, "-o", "scalebook.parquet"]
     jobs = {
-        "fit": (["fit", "scale.toml", "-o", "scale.parquet"], "sklearn_fit", "floor_fit"),
-        "transform": ([*transform, "--store", "store"], "sklearn_transform", "floor_transform"),
+        "fit": (["fit", "scale.toml", "-o", "scale.parquet"], "sklearn_fit", "floor_fit", "duckdb_fit"),
+        "transform": (
+            [*transform, "--store", "store"],
+            "sklearn_transform",
+            "floor_transform",
+            "duckdb_transform",
+        ),
     }
     if name == "main":
-        jobs["fit, peer handed its split"] = (jobs["fit"][0], "sklearn_fit_presplit")
         jobs["robust fit"] = (["fit", "robust.toml", "-o", "robust.parquet"], "sklearn_robust")
         jobs["fit with CV"] = (["fit", "cv.toml", "-o", "cv.parquet"], "sklearn_cv")
     for job, (arguments, *peers) in jobs.items():
-        if "peer" not in job:
-            beside_other(f"{title}: {job}", [*SCALEBOOK, *arguments], folder, options)
+        beside_other(f"{title}: {job}", [*SCALEBOOK, *arguments], folder, options)
+        if job == "transform":
+            subprocess.run(script("peers.py", "sklearn_on_our_split"), cwd=folder, check=True)
         commands = [[*SCALEBOOK, *arguments], *(script("peers.py", peer) for peer in peers)]
-        writers = ("scalebook", "sklearn", "polars")[: len(commands)] if "transform" in job else ()
+        writers = ("scalebook", "sklearn", "polars", "duckdb") if "transform" in job else ()
         outputs = [folder / f"{who}.parquet" for who in writers]
         ours, theirs, *bare = in_turn([(command, folder) for command in commands], options.repeats, outputs)
-        limit = f"{cell(bare[0])} | {ours[0] / bare[0][0]:.1f}x" if bare else " | "
+        limit = " | ".join(f"{seconds:.1f} s, {seconds / ours[0]:.1f}x" for seconds, _ in bare) or " | "
         print(
             f"| {title} | {job} | {cell(ours)} | {cell(theirs)} | {theirs[0] / ours[0]:.1f}x | {limit} |",
             flush=True,
@@ -157,6 +162,15 @@ def motor(folder, options):
     ):
         side_by_side(title, fit(config), script("motor.py", peer), folder, options.repeats)
     subprocess.run(script("motor.py", "agree"), cwd=folder, check=True)
+    measure(fit("severity"), folder)
+    for title, arguments in (
+        ("`combine` of that model and a severity, rebalanced on all rows", ["combine", "tariff.toml"]),
+        (
+            "`report --tables` of the tariff",
+            ["report", "tariff@latest", "--tables", "tables", "--store", "store"],
+        ),
+    ):
+        print(f"| {title} | {cell(measure([*SCALEBOOK, *arguments], folder))} | | | |", flush=True)
     subprocess.run(script("motor.py", "prepare", options.portfolios.resolve(), 17), cwd=folder, check=True)
     for title, config in (("Shapes and up to 6 pairs", "pairs"), ("The lasso", "lasso")):
         print(
@@ -364,7 +378,7 @@ def main():
         "PYTHONDONTWRITEBYTECODE",
     ):
         os.environ.pop(name, None)
-    print("| Table | Job | scalebook | pandas, scikit-learn | Speed-up | The floor | scalebook ÷ the floor |")
+    print("| Table | Job | scalebook | pandas, scikit-learn | Speed-up | Bare Polars | DuckDB |")
     print("|---|---|--:|--:|--:|--:|--:|")
     for name in (name for name in TABLES if name in options.only):
         with tempfile.TemporaryDirectory() as folder:
