@@ -4,6 +4,7 @@ import doctest
 import re
 import shutil
 import sys
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -106,11 +107,12 @@ def public_names(owner):
     ids=["scalebook", "Artifact", "Store"],
 )
 def test_the_reference_has_every_public_name(owner, headings):
-    """Each is looked for in its own section, since `predict` is both a function and a method."""
+    """Each needs a heading or a row in its own section, since `predict` is both a function and a method."""
     page = (ROOT / "docs/python.md").read_text("utf-8")
     sections = dict(section.split("\n", 1) for section in page.split("\n### ")[1:])
-    text = " ".join([*sections, *(sections[heading] for heading in headings)])
-    assert public_names(owner) - set(re.findall(r"`(\w+)[(`]", text)) == set()
+    first_cells = [re.findall(r"^\| (.*?) \|", sections[heading], re.MULTILINE) for heading in headings]
+    entries = " ".join(chain(sections, *first_cells))
+    assert public_names(owner) - set(re.findall(r"`(\w+)[(`]", entries)) == set()
 
 
 def test_every_config_key_is_described():
