@@ -46,7 +46,7 @@ def kind_of(dtype: pl.DataType) -> str:
     if dtype in (pl.String, pl.Categorical, pl.Enum):
         return "text"
     if isinstance(dtype, pl.Extension):
-        return "binary" if dtype.ext_name() == "arrow.uuid" else "extension"
+        return {"arrow.uuid": "binary", "pandas.interval": "text"}.get(dtype.ext_name(), "extension")
     return dtype.base_type().__name__.lower()
 
 

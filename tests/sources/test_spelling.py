@@ -145,3 +145,36 @@ def test_a_training_constant_to_a_few_units_in_the_last_place():
     with pytest.raises(sb.DataError, match="constant"):
         fit({"x": [0.1 + 0.2, 0.3, 0.3]})
     assert constants(fit({"x": [1e15, 1e15 + 2]}, ddof=0))["x"][1] == 1
+
+
+@pytest.mark.parametrize("text", ["x\n950\n1.234\n12.291\n", "c,x\na,1.234\nb,12.291\nc,950\n"])
+def test_a_whole_number_that_fits_only_thousands_asks_for_the_marks(text):
+    with pytest.raises(sb.DataError, match="could be a decimal or a thousands mark"):
+        fit(write("d.csv", text))
+    assert constants(fit("d.csv", reading={"thousands": "."}))["x"][0] == 4825
+    assert constants(fit("d.csv", reading={"decimal": "."}))["x"][0] == pytest.approx(321.175)
+
+
+@pytest.mark.usefixtures("small_tasks")
+def test_the_whole_numbers_may_be_far_from_the_others():
+    with pytest.raises(sb.DataError, match="could be a decimal or a thousands mark"):
+        fit(write("d.csv", "c,x\n" + "a,950\n" * 70_000 + "b,250.000\n"))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        "1.234 2.500 950.000",
+        "1.234 0 2.125",
+        "1.234 2 3.456",
+        "101.325 100 99.875",
+        "1.234 950 0.125",
+        "1.234 1500",
+    ],
+)
+def test_ordinary_numbers_with_three_decimals(cells):
+    path = write(
+        "d.csv", "x,count\n" + "".join(f"{cell},{950 + row}\n" for row, cell in enumerate(cells.split()))
+    )
+    center = constants(fit(path, numeric=["x", "count"]))["x"][0]
+    assert center == pytest.approx(np.mean(list(map(float, cells.split()))))

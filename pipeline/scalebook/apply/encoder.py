@@ -15,6 +15,7 @@ from scalebook.errors import DataError
 from scalebook.phrases import listed
 from scalebook.sources.batch import Batch
 from scalebook.sources.input import Input
+from scalebook.sources.intervals import is_interval
 from scalebook.sources.table import has_text, unnamed
 
 REJECT_SOURCE, REJECT_REASON, REJECT_OUTPUT = REJECT_COLUMNS = (
@@ -51,6 +52,8 @@ class Encoder:
                 f"{TEXT_FORMATS[format]} cannot hold the values of {listed(unfit)}",
                 "Write Parquet or Arrow instead.",
             )
+        if format in TEXT_FORMATS:
+            schema = {name: pl.String() if is_interval(dtype) else dtype for name, dtype in schema.items()}
         if format == "ipc":
             schema = {name: _undictionaried(dtype) for name, dtype in schema.items()}
         return cls(format, schema, stamp, set(never_null) if format == "parquet" else set())
@@ -98,6 +101,8 @@ class Encoder:
                 return new[name]
             if name not in batch:
                 return pl.Series(dtype=dtype).clear(len(batch))
+            if is_interval(dtype):  # The batch would give its text.
+                return unnamed(batch.frame.get_column(name)).gather(batch.positions())
             own = batch.column(name)
             if own.dtype == dtype or own.dtype == pl.Null or dtype == pl.String:
                 return own.cast(dtype)

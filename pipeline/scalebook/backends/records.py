@@ -28,7 +28,7 @@ from scalebook.design.evaluate import FUNCTIONS, outside
 from scalebook.design.levels import MISSING, UNSEEN, LevelInput, is_marker, level_text
 from scalebook.errors import ConfigError, DataError
 from scalebook.limits import EXACT_INTEGERS
-from scalebook.sources.frames import is_null
+from scalebook.sources.frames import is_interval, is_null
 from scalebook.sources.names import bind, folded
 from scalebook.sources.spelling import marker_numbers, marker_texts
 
@@ -345,7 +345,7 @@ class Records:
             text = None
         elif isinstance(cell, bool | np.bool_):
             text = str(cell).lower()
-        elif is_number or isinstance(cell, str):
+        elif is_number or isinstance(cell, str) or is_interval(cell):
             text = level_text(str(cell), is_float)
         else:
             raise _NeedsFrame
@@ -384,6 +384,8 @@ def _for_polars(cell: Any) -> Any:
         return float(cell)  # Polars has no such decimal.
     if isinstance(cell, np.datetime64):
         return cell.astype("datetime64[us]").item()
+    if is_interval(cell):
+        return str(cell)
     return None if is_null(cell) else cell
 
 

@@ -27,6 +27,7 @@ WHOLE = re.compile(r"-?(0|[1-9][0-9]*)")
 # An exponent needs a sign, or a point before it. Without either, a text such as 2E5 is taken for a code.
 _NUMBER = re.compile(rf"{WHOLE.pattern}((\.[0-9]+)?([eE][+-][0-9]{{1,3}})?|\.[0-9]+[eE][0-9]{{1,3}})")
 _DATE = re.compile(r"([0-9]{4}-[0-9]{2}-[0-9]{2})([T ]00:00:00(\.0+)?)?")
+_INTERVAL = re.compile(r"([(\[])(-?[0-9]+)(?:\.0)?, (-?[0-9]+)(?:\.0)?([)\]])")
 _MIDNIGHTS = ("", " 00:00:00", " 00:00:00.000000", "T00:00:00", "T00:00:00.000", "T00:00:00.000000")
 _MICROSECONDS_A_DAY = 86_400e6
 _TEXTS_TO_A_MATCH = 128  # One in so many of all texts has the mark of a pooled name.
@@ -66,11 +67,13 @@ def without_trailing_zeros(text: str) -> str:
 
 
 def _other_spellings(text: str) -> Iterable[str]:
-    """How programs write the same truth value, date or number."""
+    """How programs write the same truth value, date, interval or number."""
     if text.lower() in ("true", "false"):
         return text.lower(), text.title(), text.upper()
     if date := _DATE.fullmatch(text):
         return [date[1] + midnight for midnight in _MIDNIGHTS]
+    if interval := _INTERVAL.fullmatch(text):  # pandas makes floats of the ends once a value is missing.
+        return interval.expand(r"\1\2, \3\4"), interval.expand(r"\1\2.0, \3.0\4")
     return _notations(text) if _NUMBER.fullmatch(text) else ()
 
 

@@ -11,6 +11,7 @@ import polars as pl
 from scalebook.errors import DataError
 from scalebook.numerics.arrays import Floats, Integers, Mask
 from scalebook.phrases import counted, quoted
+from scalebook.sources.intervals import intervals_as_text
 from scalebook.sources.spelling import Spelling
 from scalebook.sources.table import PassedOver, Table, unnamed
 
@@ -58,7 +59,8 @@ class Batch:
 
     def stored(self, name: str) -> pl.Series:
         """All of the frame's rows, picked or not."""
-        return unnamed(self.later[name]() if name in self.later else self.frame.get_column(name))
+        cells = self.later[name]() if name in self.later else self.frame.get_column(name)
+        return intervals_as_text(unnamed(cells))
 
     def __len__(self) -> int:
         return len(self.places if self.picked is None else self.picked)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from typing import Any
@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from scalebook.errors import DataError, file_access, is_system_error
 from scalebook.files.locations import Location, open_input
-from scalebook.sources.names import refuse_duplicates
+from scalebook.sources.names import distinct_names, refuse_duplicates
 from scalebook.sources.table import Chunk, NumberedRows, Selection, Table, loaded, recut
 
 _POLARS_PANICS_ON = re.compile(r"(^|[ <])(decimal256|\w+_interval|run_end_encoded|\w*list_view|\w+_union)\b")
@@ -42,6 +42,21 @@ def _offset(field: Any) -> int | None:
     return int(f"{match[1]}{int(match[2]) * 60 + int(match[3])}") * 60_000_000 if match else None
 
 
+def _has_coded_intervals(field: Any) -> bool:
+    if not isinstance(field.type, pa.DictionaryType):
+        return False
+    # Until pandas is imported, Arrow knows the type only by the field's metadata.
+    name = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
+    return "pandas.interval" in (name, getattr(field.type.value_type, "extension_name", ""))
+
+
+def _decoded(column: Any) -> Any:
+    """Polars has no dictionaries of intervals, and Arrow cannot cast one."""
+    if isinstance(column, pa.ChunkedArray):
+        return pa.chunked_array(map(_decoded, column.chunks), column.type.value_type)
+    return column.dictionary.take(column.indices)
+
+
 def from_arrow(data: Any) -> pl.DataFrame:
     """Polars has no time zones such as +05:30, so those columns become the same instants in UTC."""
     if isinstance(data, pl.DataFrame):
@@ -49,6 +64,8 @@ def from_arrow(data: Any) -> pl.DataFrame:
     for index, field in enumerate(data.schema):
         if _offset(field) is not None:
             data = data.set_column(index, field.name, data[index].cast(pa.timestamp(field.type.unit, "UTC")))
+        elif _has_coded_intervals(field):
+            data = data.set_column(index, field.with_type(field.type.value_type), _decoded(data[index]))
     frame = pl.from_arrow(data, rechunk=False)
     assert isinstance(frame, pl.DataFrame)
     frame.columns = data.schema.names  # Polars renames an unnamed column.
@@ -73,11 +90,18 @@ def _described(serialized: bytes) -> tuple[pl.Schema, dict[str, int]]:
 def describe(arrow: Any, name: str) -> tuple[pl.Schema, dict[str, int]]:
     """The schema in Polars' types, and the columns' fixed offsets."""
     refuse_duplicates(arrow.names, name)
+    for index, dtype in enumerate(arrow.types):
+        if isinstance(dtype, pa.DictionaryType) and _has_coded_intervals(arrow.field(index)):
+            arrow = arrow.set(index, arrow.field(index).with_type(dtype.value_type))
     return _described(arrow.remove_metadata().serialize().to_pybytes())
 
 
 class _ArrowFile(Table):
-    def _describe(self, arrow: Any) -> None:
+    def _describe(self, arrow: Any, wanted: Collection[str]) -> None:
+        self._names = distinct_names(arrow.names, wanted, self.name)
+        self._is_renamed = self._names != arrow.names
+        if self._is_renamed:
+            arrow = pa.schema(field.with_name(name) for field, name in zip(arrow, self._names, strict=True))
         self.schema, self.offsets = describe(arrow, self.name)
         # pandas stores an evenly spaced index, such as the ids 101, 102, 103, in the footer alone.
         self._index: dict[str, tuple[int, int]] = {}
@@ -101,17 +125,25 @@ class _ArrowFile(Table):
         return data
 
 
+def _leaves(dtype: Any) -> int:
+    """How many columns Parquet stores for one of this type."""
+    dtype = getattr(dtype, "storage_type", dtype)
+    return sum(_leaves(dtype.field(index).type) for index in range(dtype.num_fields)) or 1
+
+
 class ParquetTable(_ArrowFile):
-    def __init__(self, path: Location, name: str) -> None:
+    def __init__(self, path: Location, name: str, wanted: Collection[str] = ()) -> None:
         self.name, self._path, self._metadata = name, path, None
         with self._open() as reader:
             self._metadata = metadata = reader.metadata
             self.height, self._footer = metadata.num_rows, dict(metadata.metadata or {})
             self._sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
-            self._describe(reader.schema_arrow)
+            self._describe(reader.schema_arrow, wanted)
             # For each stored column, the table's column that it is a part of.
-            is_flat = metadata.num_columns == len(self.schema) - len(self._index)
-            self._owners = list(self.schema) if is_flat else [path[0] for path in reader.column_paths]
+            self._owners = self._names
+            if metadata.num_columns > len(self._names):
+                types = zip(self._names, reader.schema_arrow.types, strict=True)
+                self._owners = [name for name, dtype in types for _ in range(_leaves(dtype))]
 
     def seeks(self, rows: int) -> bool:
         return max(self._sizes, default=0) <= rows
@@ -172,21 +204,28 @@ class ParquetTable(_ArrowFile):
 
     def _read(self, groups: list[int], columns: list[int], start: int) -> Any:
         with self._open() as reader:
-            return self._indexed(reader.read_row_groups(groups, columns, use_threads=False), start)
+            data = reader.read_row_groups(groups, columns, use_threads=False)
+            return self._indexed(self._named(data, columns), start)
 
     def _stream(self, group: int, columns: list[int], rows: int) -> Iterator[Any]:
         with self._open(streams=True) as reader:
-            yield from reader.iter_batches(rows, [group], columns, use_threads=False)
+            for data in reader.iter_batches(rows, [group], columns, use_threads=False):
+                yield self._named(data, columns)
+
+    def _named(self, data: Any, columns: list[int]) -> Any:
+        if not self._is_renamed:
+            return data
+        return data.rename_columns(list(dict.fromkeys(self._owners[index] for index in columns)))
 
 
 class IpcTable(_ArrowFile):
     """An Arrow IPC file (Feather version 2) or stream."""
 
-    def __init__(self, path: Location, name: str) -> None:
+    def __init__(self, path: Location, name: str, wanted: Collection[str] = ()) -> None:
         self.name, self._path = name, path
         with self._open() as reader:
             self._footer = dict(reader.schema.metadata or {})
-            self._describe(reader.schema)
+            self._describe(reader.schema, wanted)
 
     def footer(self) -> dict[bytes, bytes]:
         return self._footer
@@ -199,7 +238,12 @@ class IpcTable(_ArrowFile):
         with readable(self.name, "Arrow IPC"), open_input(self._path) as handle:
             is_file = handle.read(6) == b"ARROW1"
             handle.seek(0)
-            yield pa.ipc.open_file(handle) if is_file else pa.ipc.open_stream(handle)
+            try:
+                reader = pa.ipc.open_file(handle) if is_file else pa.ipc.open_stream(handle)
+            except TypeError:  # Once pandas has registered its intervals, it fails on a category of them.
+                problem = f"{self.name} has a column whose extension type cannot be restored"
+                raise DataError(problem, "Cast it to text before you write the file.") from None
+            yield reader
 
     def _parts(self, columns: list[str]) -> Iterator[NumberedRows]:
         start = 1
@@ -207,6 +251,7 @@ class IpcTable(_ArrowFile):
             is_file = isinstance(reader, pa.ipc.RecordBatchFileReader)
             for data in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
                 data.validate(full=True)  # Polars trusts the buffers, and a damaged one would crash it.
+                data = data.rename_columns(self._names) if self._is_renamed else data
                 places = np.arange(start, start + len(data))
                 yield from_arrow(self._indexed(data.select(columns), start)), places
                 start += len(data)

@@ -17,12 +17,14 @@ from scalebook import limits
 from scalebook.config import Reading
 from scalebook.errors import DataError
 from scalebook.files.locations import Location
+from scalebook.numerics.arrays import Floats, Mask
 from scalebook.parallel.threads import in_order
 from scalebook.phrases import counted, quoted
 from scalebook.sources.blocks import Block, blocks, whole_lines
 from scalebook.sources.columnar import from_arrow
 from scalebook.sources.handmade.dialect import ALIGNED, dialect_of
-from scalebook.sources.handmade.extent import blank, may_be_note
+from scalebook.sources.handmade.extent import blank
+from scalebook.sources.handmade.footer import MOST_NOTES
 from scalebook.sources.handmade.header import SEARCHED_ROWS
 from scalebook.sources.spelling import Spelling, as_text, marker_texts
 from scalebook.sources.table import SPREADSHEET_ERRORS, Chunk, NumberedRows, Selection, Table, recut
@@ -84,7 +86,7 @@ class DelimitedTable(Table):
         with suppress(pa.ArrowInvalid):
             if numbers:
                 frame = self._quick(block, numbers, decimal)
-                if not (np.abs(frame[list(numbers)].to_numpy()) >= limits.EXACT_INTEGERS).any():
+                if frame is not None and not _needs_text(frame[list(numbers)].to_numpy()):
                     return frame, block.lines
         decoded(block.data, self.name, int(block.lines[0]), self._reading.encoding)
         odd: list[Any] = []
@@ -94,10 +96,17 @@ class DelimitedTable(Table):
             return "skip"
 
         table = self._tokenised(block, (), ".", set_aside)
-        frame, lines = self._trimmed(table, np.delete(block.lines, [row.number - 1 for row in odd]))
-        return self._with_notes(frame, lines, {int(block.lines[row.number - 1]): row for row in odd})
+        frame, lines = from_arrow(table), np.delete(block.lines, [row.number - 1 for row in odd])
+        misfits = {int(block.lines[row.number - 1]): (row.actual_columns, row.text) for row in odd}
+        overflows = self._overflows(frame)
+        for line, cells in zip(lines[overflows].tolist(), frame.filter(overflows).iter_rows(), strict=True):
+            text = self.dialect.separator.join(cells).rstrip(self.dialect.separator)
+            misfits[line] = max(number for number, cell in enumerate(cells, 1) if cell.strip()), text
+        if overflows.any():
+            frame, lines = frame.filter(~overflows), lines[~overflows]
+        return self._with_misfits(self._trimmed(frame), lines, misfits)
 
-    def _quick(self, block: Block, numbers: Collection[str], decimal: str | None) -> pl.DataFrame:
+    def _quick(self, block: Block, numbers: Collection[str], decimal: str | None) -> pl.DataFrame | None:
         separator, data = self.dialect.separator, block.data
         # Polars is the quickest. But it knows no markers, and pads short rows.
         if decimal == "." and self._is_plain and b'"' not in data and not _MAGIC.match(data):
@@ -108,7 +117,8 @@ class DelimitedTable(Table):
                     return pl.read_csv(data, has_header=False, separator=separator, schema=schema)
             self._is_plain = False
         # Until the file has shown its decimal mark, only whole numbers are quick.
-        return self._trimmed(self._tokenised(block, numbers, decimal or "\x01", None), block.lines)[0]
+        frame = from_arrow(self._tokenised(block, numbers, decimal or "\x01", None))
+        return None if self._overflows(frame).any() else self._trimmed(frame)
 
     def _tokenised(
         self, block: Block, numbers: Collection[str], decimal: str, on_ragged: Callable[[Any], str] | None
@@ -137,42 +147,51 @@ class DelimitedTable(Table):
             ),
         )
 
-    def _trimmed(self, table: Any, lines: Any) -> NumberedRows:
-        """Without the unnamed columns at the end, and with null for an empty cell."""
-        frame, named = from_arrow(table), len(self.schema)
-        for number, extra in enumerate(frame.get_columns()[named:], named + 1):
-            if not (is_blank := blank(extra)).all():
-                row = int(np.argmin(is_blank))
-                text = self.dialect.separator.join(str(cell or "") for cell in frame.row(row))
-                raise self._ragged(lines[row], number, named, text)
-        frame = frame[:, :named] if frame.width > named else frame
-        return frame.with_columns(pl.col(pl.String).replace("", None)), lines
+    def _overflows(self, frame: pl.DataFrame) -> Mask:
+        """The rows that have a value in an unnamed column at the end."""
+        overflows = np.zeros(frame.height, bool)
+        for position in range(len(self.schema), frame.width):
+            overflows |= ~blank(frame.to_series(position))
+        return overflows
 
-    def _with_notes(self, frame: pl.DataFrame, lines: Any, odd: dict[int, Any]) -> NumberedRows:
-        """A row of another width is refused, unless it is blank or may be a note below the table."""
+    def _trimmed(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Without those columns, and with null for an empty cell."""
+        frame = frame[:, : len(self.schema)] if frame.width > len(self.schema) else frame
+        return frame.with_columns(pl.col(pl.String).replace("", None))
+
+    def _with_misfits(
+        self, frame: pl.DataFrame, lines: Any, misfits: dict[int, tuple[int, str]]
+    ) -> NumberedRows:
+        """A row of another width becomes one cell. It is refused later, unless it turns out to be a note."""
         notes = {}
-        for line, row in odd.items():
-            if row.text.replace(self.dialect.separator, "").strip(' \t"\x1a'):
-                self.ragged[line] = self._ragged(line, row.actual_columns, self.dialect.width, row.text)
-                if not may_be_note(row.text.split(self.dialect.separator)):
-                    raise self.ragged[line]
-                notes[line] = row.text.replace(ALIGNED, " ")
+        for line, (fields, text) in sorted(misfits.items()):
+            if text.replace(self.dialect.separator, "").strip(' \t"\x1a'):
+                self.ragged[line] = self._ragged(line, fields, text)
+                notes[line] = text.replace(ALIGNED, " ").strip('"')
+            if len(self.ragged) > MOST_NOTES:
+                raise self.ragged[min(self.ragged.copy())]
         if not notes:
             return frame, lines
         added = pl.DataFrame({frame.columns[0]: list(notes.values())})
         order = np.argsort([*lines, *notes])
         return pl.concat([frame, added], how="diagonal")[order], np.array([*lines, *notes])[order]
 
-    def _ragged(self, line: int, fields: int, expected: int, text: str) -> DataError:
+    def _ragged(self, line: int, fields: int, text: str) -> DataError:
+        expected = self.dialect.width if fields == len(self.schema) else len(self.schema)
         separator = self.dialect.separator.replace(ALIGNED, " ")
         return DataError(
             f"{self.name}, line {line:,} is a ragged row: it has {counted(fields, 'field')} where the header "
             f"(line {self.dialect.header_line}) has {expected}: {quoted(text.replace(ALIGNED, ' '))}",
             f"Put quotes around any value that holds {separator!r}, such as a number with a thousands "
-            "mark, and give every column a name."
+            "mark, and give every column a name, also one of row names."
             if fields > expected
             else "Complete the row, or delete it if it is a note or a total.",
         )
+
+
+def _needs_text(values: Floats) -> bool:
+    """A large number may have been rounded. In a last row with no numbers, NA tells a record from a note."""
+    return bool((np.abs(values) >= limits.EXACT_INTEGERS).any() or np.isnan(values[-1]).all())
 
 
 def _joined(spelling: Spelling, frames: list[pl.DataFrame]) -> pl.DataFrame:

@@ -50,9 +50,9 @@ def open_table(file: DataFile, contract: Contract, reading: Reading) -> Table:
         with file_access("read", file.location), open_input(file.path) as start:
             suffix = {b"PAR1": ".parquet", b"ARRO": ".arrow"}.get(start.read(4), suffix)
     if suffix in PARQUET:
-        return ParquetTable(file.path, file.location)
+        return ParquetTable(file.path, file.location, contract.names)
     if suffix in (*IPC, ".arrows"):
-        return IpcTable(file.path, file.location)
+        return IpcTable(file.path, file.location, contract.names)
     if suffix in JSON_LINES:
         from scalebook.sources.json_lines import JsonLinesTable
 

@@ -20,6 +20,11 @@ def is_null(value: object) -> bool:
     return value is None or (pandas is not None and (value is pandas.NA or value is pandas.NaT))
 
 
+def is_interval(value: object) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, pandas.Interval)
+
+
 def is_frame(data: Any) -> bool:
     pandas = sys.modules.get("pandas")
     kinds = (pl.DataFrame, pl.LazyFrame, pa.Table, pa.RecordBatch, *([pandas.DataFrame] if pandas else []))
@@ -84,8 +89,6 @@ def as_table(frame: Any, wanted: Collection[str], label: str = NAME) -> FrameTab
 def _arrow(column: Any) -> Any:
     if isinstance(column, pa.ChunkedArray):
         return column
-    if str(getattr(column.dtype, "categories", column).dtype).startswith("interval"):  # from pandas.cut
-        column = column.astype("string")
     if str(column.dtype).startswith(("Sparse", ">")):  # Arrow takes neither sparse nor big-endian numbers.
         column = column.to_numpy()
         return pa.array(column.astype(column.dtype.newbyteorder("=")), from_pandas=True)

@@ -20,6 +20,7 @@ from scalebook.sources.columnar import from_arrow
 from scalebook.sources.contract import Contract
 from scalebook.sources.dates import is_day_first
 from scalebook.sources.handmade import extent
+from scalebook.sources.handmade.footer import first_note
 from scalebook.sources.handmade.totals import Totals, find_totals, may_have_totals
 from scalebook.sources.names import bind, folded
 from scalebook.sources.row_filter import RowFilter
@@ -233,14 +234,17 @@ class Input:
             stored = (
                 replace(batch, frame=batch.frame[:, : len(self.table.schema)]) if self.constants else batch
             )
-            rows, empty = np.arange(len(stored)), extent.empty_rows(stored.frame)
-            end = extent.first_note(stored, empty, self._numeric) if chunk.last else len(stored)
-            notes, units = (rows >= end) & ~empty, np.zeros(len(stored), bool)
+            rows = np.arange(len(stored))
+            empty, rules = extent.empty_rows_and_rules(stored.frame, self.spelling.markers)
+            content = rows[~empty & ~rules]
+            end = first_note(stored, content, self._numeric) if chunk.last else len(stored)
+            notes, units = ((rows >= end) & ~empty) | rules, np.zeros(len(stored), bool)
             if keeps_empty:
-                empty &= rows > rows[:end][~empty[:end]].max(initial=-1) if chunk.last else False
-            if not number and not empty.all() and not self._leaves_out(batch, int(rows[~empty][0])):
-                units[rows[~empty][0]] = extent.is_units_row(
-                    stored.pick(rows[~empty][:16]), self._numeric, self.reading
+                empty &= rows > content[content < end].max(initial=-1) if chunk.last else False
+            if not number and len(content) and not self._leaves_out(batch, int(content[0])):
+                is_ragged = stored.places[content[0]] in self.table.ragged
+                units[content[0]] = not is_ragged and extent.is_units_row(
+                    stored.pick(content[:16]), self._numeric, self.reading
                 )
             ragged = np.intersect1d(list(self.table.ragged), np.asarray(stored.places)[~notes])
             if len(ragged):

@@ -40,6 +40,20 @@ def bind(headers: Sequence[str], wanted: Collection[str], where: str) -> list[st
     return [renames.get(header, header) for header in headers]
 
 
+def distinct_names(names: Sequence[str], wanted: Collection[str], where: str) -> list[str]:
+    """Columns that share a name are told apart by their positions, unless the job needs that name."""
+    counts = Counter(names)
+    if len(counts) == len(names):
+        return list(names)
+    needed = set(map(folded, wanted))
+    renamed = [
+        f"{name} (column {number})" if counts[name] > 1 and folded(name) not in needed else name
+        for number, name in enumerate(names, 1)
+    ]
+    refuse_duplicates(renamed, where)
+    return renamed
+
+
 def refuse_duplicates(names: Sequence[str], where: str) -> None:
     if len(set(names)) < len(names):
         name = next(name for name, count in Counter(names).items() if count > 1)

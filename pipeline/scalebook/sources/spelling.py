@@ -1,12 +1,13 @@
 """How one file spells its numbers. Where there are two readings, the file must show which."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from scalebook.config import Reading
@@ -67,6 +68,34 @@ def _shows_decimal(cells: pl.Series, mark: str) -> pl.Series:
     return (fraction & ~cells.str.contains(_two_readings(mark))) | _shows_groups(cells, _OTHER[mark])
 
 
+def _sizes(cells: pl.DataFrame) -> pl.DataFrame:
+    """By column: the largest number without a point, the smallest with one, and whether one ends in 0."""
+    text = pl.col("text")
+    size, has_point = text.cast(pl.Float64, strict=False).abs(), text.str.contains(".", literal=True)
+    is_marker = size.is_in([99.0, 999.0, 9999.0])
+    sizes = cells.select(
+        "column",
+        whole=pl.when(~has_point & ~is_marker).then(size),
+        pointed=pl.when(has_point).then(size),
+        is_padded=has_point & text.str.ends_with("0"),
+    )
+    return _by_column(sizes)
+
+
+def _by_column(sizes: pl.DataFrame) -> pl.DataFrame:
+    return sizes.group_by("column").agg(pl.max("whole"), pl.min("pointed"), pl.any("is_padded"))
+
+
+def _points_may_group(sizes: pl.DataFrame) -> bool:
+    """Does a column have whole numbers that fit 1,234 better than 1.234, as 950 does and 2 does not?
+
+    A program that writes 950.000 as 950 would not write 1.230 either. And 1500 shows that nothing is grouped.
+    """
+    whole = pl.col("whole")
+    is_odd = (whole > 4 * pl.col("pointed")) | pl.col("is_padded")
+    return not _by_column(sizes).filter(whole >= 10, whole < 1000, is_odd).is_empty()
+
+
 @dataclass
 class Spelling:
     """The first rows usually settle the marks. Further evidence is sought only when a cell needs it."""
@@ -93,17 +122,40 @@ class Spelling:
 
     @cached_property
     def decimal(self) -> str | None:
-        return self.first_decimal or self._vote(self._cells(2**16))
+        return self.first_decimal or self._whole_file[0]
+
+    @cached_property
+    def _whole_file(self) -> tuple[str | None, bool]:
+        """The decimal mark. If no cell shows one: do the sizes in some column suggest that points group?"""
+        sizes = []
+        for cells in self._cells_by_column(2**16):
+            if mark := self._vote([cells["text"]]):
+                return mark, False
+            sizes.append(_sizes(cells))
+        return None, bool(sizes) and _points_may_group(pl.concat(sizes))
+
+    @property
+    def _presumes_point(self) -> bool:
+        """For a file that does not show its decimal mark."""
+        return self.point_is_decimal and not self._whole_file[1]
 
     def _cells(self, count: int) -> Iterator[pl.Series]:
-        for columns in self.evidence(count):
-            by_unit: dict[str | None, list[pl.Series]] = {None: [pl.Series(dtype=pl.String)]}
-            for name, cells in columns.items():
-                if cells.dtype == pl.String:
-                    by_unit.setdefault(self.units.get(name), []).append(cells)
-            yield pl.concat([self._cleaned(pl.concat(cells), unit) for unit, cells in by_unit.items()])
+        return (cells["text"] for cells in self._cells_by_column(count))
 
-    def _vote(self, runs: Iterator[pl.Series]) -> str | None:
+    def _cells_by_column(self, count: int) -> Iterator[pl.DataFrame]:
+        """Runs of cleaned cells, each with the number of its column."""
+        for columns in self.evidence(count):
+            by_unit: dict[str | None, dict[int, pl.Series]] = {None: {-1: pl.Series(dtype=pl.String)}}
+            for number, (name, cells) in enumerate(columns.items()):
+                if cells.dtype == pl.String:
+                    by_unit.setdefault(self.units.get(name), {})[number] = cells
+            texts = [self._cleaned(pl.concat(group.values()), unit) for unit, group in by_unit.items()]
+            lengths = {number: len(cells) for group in by_unit.values() for number, cells in group.items()}
+            yield pl.DataFrame(
+                {"text": pl.concat(texts), "column": np.repeat(list(lengths), list(lengths.values()))}
+            )
+
+    def _vote(self, runs: Iterable[pl.Series]) -> str | None:
         for cells in runs:
             votes = {mark: int(_shows_decimal(cells, mark).sum()) for mark in _OTHER}
             if any(votes.values()):
@@ -140,13 +192,13 @@ class Spelling:
             return None
         if self.first_decimal == "." or not cells.str.contains(".", literal=True).any():
             return values
-        return values if self.decimal == "." or (self.decimal is None and self.point_is_decimal) else None
+        return values if self.decimal == "." or (self.decimal is None and self._presumes_point) else None
 
     def numbers(self, cells: pl.Series, column: str) -> tuple[pl.Series, list[Misreading]]:
         text = self._cleaned(cells, self.units.get(column))
         mark = self.decimal if text.str.contains("[.,]").any() else "."
         if mark is None:
-            doubtful = text.str.contains(_two_readings("," if self.point_is_decimal else ".,"))
+            doubtful = text.str.contains(_two_readings("," if self._presumes_point else ".,"))
         else:
             doubtful = text.str.contains(_two_readings(_OTHER[mark]))
             if doubtful.any() and (self.reading.thousands or self._groups_digits):

@@ -11,6 +11,7 @@ import polars as pl
 from scalebook.errors import DataError
 from scalebook.numerics.arrays import Integers
 from scalebook.phrases import counted
+from scalebook.sources.intervals import is_interval
 
 # A table of cells ends in a chunk of at least this many rows, so its last rows can be compared with others.
 TAIL = 64
@@ -99,7 +100,9 @@ class Table(ABC):
 
 def has_text(dtype: pl.DataType) -> bool:
     """Can values of this type be written as text?"""
-    return not (dtype.is_nested() or dtype.is_extension() or dtype in (pl.Binary, pl.Duration, pl.Object))
+    return is_interval(dtype) or not (
+        dtype.is_nested() or dtype.is_extension() or dtype in (pl.Binary, pl.Duration, pl.Object)
+    )
 
 
 def unnamed(series: pl.Series) -> pl.Series:

@@ -21,8 +21,8 @@ from scalebook.errors import ConfigError, DataError, ScalebookError
 from scalebook.files.locations import Location, read_bytes
 from scalebook.phrases import listed, number_text, quoted
 from scalebook.sources.contract import Contract
-from scalebook.sources.handmade.extent import may_be_note
-from scalebook.sources.handmade.header import SEARCHED_ROWS, best_header, header_names
+from scalebook.sources.handmade.cells import filled
+from scalebook.sources.handmade.header import SEARCHED_ROWS, Rank, best_header, header_names, refuse_no_header
 from scalebook.sources.names import folded
 from scalebook.sources.spelling import as_text
 from scalebook.sources.table import SPREADSHEET_ERRORS, Chunk, Selection, Table, recut
@@ -39,7 +39,8 @@ class WorkbookTable(Table):
     def __init__(self, path: Location, name: str, contract: Contract, reading: Reading) -> None:
         content, numeric = read_bytes(path), set(map(folded, contract.numeric))
         try:
-            sheet, rows, index = _sheet(content, name, contract.names, reading.sheet)
+            sheet, rows, rank = _sheet(content, name, contract.names, reading.sheet)
+            index = rank.index
             percent = {folded(column) for column, unit in contract.units.items() if unit == "%"}
             columns = [at for at, cell in enumerate(rows[index]) if folded(_text(cell)) in percent]
             is_xlsx = b"xl/workbook.xml" in content
@@ -56,20 +57,21 @@ class WorkbookTable(Table):
             raise DataError(problem, "Save it as .xlsx or as CSV.")
         top = [list(map(_text, row)) for row in rows[:SEARCHED_ROWS]]
         below = [row for row in top[index + 1 :] if any(row)]
-        names = header_names(top[:index], top[index], below, contract.names, self.name, f"row {index + 1}")
+        refuse_no_header(rank, top[index], self.name, f"row {index + 1}")
+        names = header_names(top[:index], top[index], below, contract.names, f"{self.name}, row {index + 1}")
         # A label that is merged over rows is stored in the first. A merged amount may be their sum.
         for (first, column), (last, _) in merged:
             if index < first < len(rows) and column < len(names) and folded(names[column]) not in numeric:
                 for row in rows[first + 1 : last + 1]:
                     row[column] = rows[first][column] if any(map(_text, row)) else None
         body = rows[index + 1 :]
+        self.ragged: dict[int, DataError] = {}
         for place, row in enumerate(body, index + 2):
-            strays = [cell for cell in row[len(names) :] if _text(cell).strip()]
-            if strays and not any(map(_text, row[: len(names)])) and may_be_note(list(map(_text, strays))):
-                row[0] = strays[0]
-            elif strays:
+            # As in a text file, such a row becomes one cell, and is refused unless it is a note.
+            if strays := filled(map(_text, row[len(names) :])):
                 problem = f"{self.name}, row {place:,} has a value under no header: {quoted(strays[0])}"
-                raise DataError(problem, "Name that column, or clear the cell.")
+                self.ragged[place] = DataError(problem, "Name that column, or clear the cell.")
+                row[:] = ["\t".join(filled(map(_text, row))), *[None] * (len(row) - 1)]
         decimal = reading.decimal or ("," if reading.thousands == "." else ".")
         numeric |= set(map(folded, contract.compared))
         cells = zip(*body, strict=True) if body else [()] * len(names)
@@ -90,8 +92,8 @@ def _has_merges(content: bytes) -> bool:
     return b"opendocument" not in content[:100]  # Calamine does not read those of an .ods file.
 
 
-def _sheet(content: bytes, name: str, wanted: Collection[str], chosen: str | None) -> tuple[Any, Rows, int]:
-    """The sheet, its rows, and the index of its header."""
+def _sheet(content: bytes, name: str, wanted: Collection[str], chosen: str | None) -> tuple[Any, Rows, Rank]:
+    """The sheet, its rows, and the rank of its header."""
     size = len(content)
     if zipfile.is_zipfile(io.BytesIO(content)):
         size = sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist())
@@ -120,7 +122,7 @@ def _sheet(content: bytes, name: str, wanted: Collection[str], chosen: str | Non
             f"{name} has several sheets that could be the data: {listed(map(quoted, likely))}", _CHOOSE
         )
     rows = sheets[likely[0]].to_python(False, preserve_errors=True, empty_as_none=True)
-    return sheets[likely[0]], rows or [[]], ranks[likely[0]].index
+    return sheets[likely[0]], rows or [[]], ranks[likely[0]]
 
 
 def _mend(content: bytes, title: str, rows: Rows, percent_columns: Collection[int]) -> list[str]:

@@ -1,7 +1,7 @@
-"""Rows of a hand-made table that are not records: empty rows, units, the header again, and notes."""
+"""Rows of a hand-made table that are not records: empty rows, rules, units and the header again."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,16 +10,12 @@ import polars as pl
 from scalebook.config import Reading
 from scalebook.errors import DataError
 from scalebook.numerics.arrays import Mask
-from scalebook.phrases import quoted
 from scalebook.sources.batch import Batch
-from scalebook.sources.handmade.header import filled, is_figure
-from scalebook.sources.table import TAIL, Chunk, unnamed
+from scalebook.sources.handmade.cells import is_rule
+from scalebook.sources.table import Chunk, unnamed
 from scalebook.sources.values import numbers
 
 _SPACE = " \t\u00a0\x1a"
-_HEADING = r"(?i)^\s*(sources?|notes?|footnotes?|quellen?|bron|fuente|hinweis)\b"
-_NOTE = rf"{_HEADING}|^\s*([*©†]|# |[^0-9]+:(\s|$))"
-_SURE_NOTE = rf"{_HEADING}[ 0-9]*:|^(?!.*(total|sum)).*:\s*$"
 
 
 def blank(cells: pl.Series) -> Mask:
@@ -28,60 +24,34 @@ def blank(cells: pl.Series) -> Mask:
     return (unnamed(cells).str.strip_chars(_SPACE) == "").fill_null(True).to_numpy()
 
 
-def empty_rows(frame: pl.DataFrame) -> Mask:
-    empty = np.ones(frame.height, bool)
-    for cells in frame.iter_columns():
-        empty &= blank(cells)
-        if not empty.any():
-            break
-    return empty
-
-
-def may_be_note(cells: Sequence[str]) -> bool:
-    """Words with no figure beside them, or anything that starts as notes do."""
-    # A record from a file with another separator arrives as one cell.
-    texts = filled([part for cell in cells for part in re.split(r"\t| {2,}", cell)])
-    return bool(texts) and (bool(re.match(_NOTE, texts[0])) or not any(map(is_figure, texts)))
-
-
-def first_note(batch: Batch, empty: Mask, numeric: Sequence[str]) -> int:
-    """In a table's last rows, the first of the sparse texts below the last record; or else their length."""
-    width, rows, start = batch.frame.width, np.flatnonzero(~empty).tolist(), len(batch)
-    for row, before in zip(rows[:-TAIL:-1], rows[-2::-1], strict=False):
-        cells = {
-            name: str(cell) for name, cell in batch.frame.row(row, named=True).items() if cell is not None
-        }
-        name, text = next((name, text) for name, text in cells.items() if text.strip(_SPACE))
-        texts, is_sure = filled(list(cells.values())), bool(re.match(_SURE_NOTE, text))
-        if not is_sure and (len(texts) > max(width // 2, 1) or not may_be_note(texts)):
-            break
-        # A record may lack its numbers too, so the first note must stand out from the cells above it.
-        above, words = batch.column(name).head(row).cast(pl.String), len(text.split())
-        announced = bool(re.match(_NOTE, text)) and not above.str.contains(_NOTE).any()
-        if not np.isnan(numbers(batch.pick(np.array([row])).without_faults(), numeric)[0]).all():
-            if not (is_sure and announced):
-                break
-            raise DataError(
-                f"in {batch.table.name}, {batch.place(row)} starts like a note, with {quoted(text)}, but has "
-                "a number where the records have one",
-                "If it is a note, delete it or put all of it in one cell. If it is a record, "
-                "reword that cell.",
-            )
-        if announced:
-            start = row
-        elif words > 2 or (words == 2 and width > 2 and name not in numeric):
-            set_apart = width > 1 and batch.places[row] > batch.places[before] + 1
-            wordier = not (2 * above.str.count_matches(r"\S+") > words).any()
-            if set_apart or (wordier and (width > 1 or name in numeric)):
-                start = row
-    return start
+def empty_rows_and_rules(frame: pl.DataFrame, markers: Collection[str] = ()) -> tuple[Mask, Mask]:
+    """Of the rows without a letter or a digit: those with nothing in them, and those that draw a line."""
+    empty, rules = np.zeros((2, frame.height), bool)
+    is_bare = np.ones(frame.height, bool)
+    # A column of numbers clears most tables at once, without a look at any text.
+    for cells in sorted(frame.iter_columns(), key=lambda cells: cells.dtype == pl.String):
+        has_content = (
+            unnamed(cells).str.contains(r"[\p{L}\p{N}]") if cells.dtype == pl.String else cells.is_not_null()
+        )
+        is_bare &= ~has_content.fill_null(False).to_numpy()
+        if not is_bare.any():
+            return empty, rules
+    bare = frame.filter(pl.Series(is_bare))
+    empty[is_bare] = np.all([blank(cells) for cells in bare], axis=0)
+    # In a single column, symbols such as ++ or $$$ may be levels. There a rule is one only as a footer.
+    if frame.width > 1:
+        for row in np.flatnonzero(is_bare & ~empty).tolist():
+            texts = [text for cell in frame.row(row) if cell and (text := cell.strip(_SPACE))]
+            is_line = len(texts) == 1 or all(re.fullmatch("[-_=~]+", text) for text in texts)
+            rules[row] = is_line and any(is_rule(text) and text not in markers for text in texts)
+    return empty, rules
 
 
 def with_last_record(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
     """Mark the chunk of the last record as last. A spreadsheet may add any number of empty rows to it."""
     held: list[Chunk] = []
     for chunk in chunks:
-        if not empty_rows(chunk.load()).all():
+        if not empty_rows_and_rules(chunk.load())[0].all():
             yield from held
             held = []
         held.append(chunk)
