@@ -85,11 +85,11 @@ class _Columns:
         return len(names) + (sum(map(is_figure, row)) if self._is_numbered(row) else 0)
 
     def _is_numbered(self, row: Row) -> bool:
-        if not _counts_off(row) or not self.spans(row):
+        if not _counts_off(row) or not self.reaches_across(row):
             return False
         is_new = not all(recurs for text, recurs, _ in self._cells(row) if is_figure(text))
-        others_alike = sum(map(_counts_off, self._spanning)) - 1
-        return (is_new or not row[0].strip()) and 5 * others_alike < max(len(self._spanning) - 1, 1)
+        others = self._spanning - {tuple(map(str.strip, row))}
+        return (is_new or not row[0].strip()) and 5 * sum(map(_counts_off, others)) < max(len(others), 1)
 
     def is_record(self, row: Row) -> bool:
         if not self.spans(row):
@@ -162,7 +162,8 @@ def _with_rows_below(rows: Mapping[int, Row]) -> Iterator[tuple[int, Row, Sequen
 
 def _lacks_field(row: Row, below: Sequence[Row]) -> bool:
     """R leaves the header of the row names empty, or gives it no field."""
-    return len(row) > 1 and 2 * sum(len(other) == len(row) + 1 for other in below) > len(below)
+    is_one_short = 2 * sum(len(other) == len(row) + 1 for other in below) > len(below)
+    return is_one_short and len(row) > 1 and not any(map(is_value, row))
 
 
 def _fits(row: Row, below: Sequence[Row]) -> bool:
