@@ -89,6 +89,7 @@ def test_a_sparse_last_record_is_kept(foot):
         (["", "Source: own survey,,,", "Bern,,2.5,"], "line 10 follows a note"),
         (["-----", "Number of rows in all,6,,"], "line 9 starts like a note"),
         (["-----", "Nice\t70\t1\t2"], "line 9 is a ragged row"),
+        (["Source: own survey,,,", "Rows,6,6,6"], "line 9 starts like a note or follows one"),
         (["Ber"], "line 8 is a ragged row"),
         (["Nice,oops,,"], "line 8 .'oops'."),
     ],
@@ -96,6 +97,11 @@ def test_a_sparse_last_record_is_kept(foot):
 def test_a_row_that_could_be_either_is_refused(foot, message):
     with pytest.raises(sb.DataError, match=message):
         fit(as_text(foot), missing="mean")
+
+
+def test_a_numbered_footnote_is_no_record():
+    text = "id,kind,x\n1,a,10\n2,b,30\n\n1,Without the suburbs,\n"
+    assert rows_and_center(write("d.csv", text)) == (2, 20)
 
 
 def test_a_footer_is_not_written_out(cli):

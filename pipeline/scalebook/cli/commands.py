@@ -32,6 +32,7 @@ COMMANDS = {
     "attach": Command(
         "Learn", "Add coefficients that were fitted elsewhere.", "attach:attach", "display:new_artifact"
     ),
+    "combine": Command("Learn", "Multiply models into a tariff.", "combine:combine", "display:new_artifact"),
     "import": Command(
         "Learn",
         "Make an artifact from a table of constants.",
@@ -57,7 +58,10 @@ COMMANDS = {
         "apply_display:drift",
     ),
     "export": Command(
-        "Apply", "Print a SQL SELECT that scales or predicts.", "inspecting:export", "display:query"
+        "Apply",
+        "Scale or predict elsewhere: print SQL, or write an ONNX model.",
+        "inspecting:export",
+        "display:export",
     ),
     "evaluate": Command(
         "Inspect",

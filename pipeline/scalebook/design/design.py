@@ -6,6 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
 
 from scalebook.config import INTERCEPT, FamilyName, Reading
 from scalebook.design import nodes
@@ -14,9 +17,11 @@ from scalebook.design.families import Family, Link, family_of
 from scalebook.design.float32 import edge_readings
 from scalebook.design.levels import LevelInput
 from scalebook.errors import ConfigError
+from scalebook.numerics.arrays import Floats
 from scalebook.sources.contract import Use
 
 RATE_LIMIT = 100  # A row is refused if its rate is over this many times the highest in training.
+BOUNDS = "(Bounds)"  # what a minimum or a maximum adds
 _WeightedPart = tuple[float, nodes.Number]
 
 
@@ -78,6 +83,15 @@ class Feature:
         return nodes.columns_of(value.scale)[0] if isinstance(value, nodes.Affine) else None
 
 
+class PlainFeatures(NamedTuple):
+    """Each array has a row for each of them."""
+
+    size: int
+    centers: Floats
+    scales: Floats
+    if_missing: Floats  # scaled, and NaN unless it is filled
+
+
 @dataclass(frozen=True)
 class Response:
     column: str
@@ -105,6 +119,8 @@ class Equation:
     exposure: str | None = None  # It multiplies the mean.
     weighs_by_exposure: bool = False  # Its deviance is that of the rate, weighted by the exposure.
     highest_rate: float | None = None  # in the training rows, without the offset or the exposure
+    minimum: float | None = None  # A tariff's rate is held within these.
+    maximum: float | None = None
     adds_each_dummy: bool = False  # as artifacts of the first rules do, which keep their last bits so
     is_unchecked: bool = False  # It was attached, and no rows have been scored with it.
 
@@ -126,15 +142,29 @@ class Equation:
         """A row above it is refused."""
         return math.log(RATE_LIMIT) + math.log(self.highest_rate) if self.highest_rate else None
 
+    @property
+    def is_bounded(self) -> bool:
+        return bool(self.minimum or self.maximum)
+
+    def bounded(self, linear_predictor: nodes.Number) -> nodes.Number:
+        """Within the logarithms of any bounds."""
+        low, high = (math.log(bound) if bound else None for bound in (self.minimum, self.maximum))
+        return nodes.Clip(linear_predictor, low, high) if self.is_bounded else linear_predictor
+
     def mean_of(self, linear_predictor: nodes.Number) -> nodes.Number:
         """The prediction that a linear predictor gives, with the offset, the link and the exposure."""
         mean = linear_predictor
         if self.highest_linear_predictor is not None:
             mean = nodes.AtMost(mean, self.highest_linear_predictor)
-        if self.offset is not None:
-            mean = nodes.Sum((1.0, 1.0), (mean, nodes.Value(self.offset)))
-        if self.link != "identity":
-            mean = nodes.Function(mean, "exp" if self.link == "log" else "logistic")
+        if self.is_bounded:
+            mean = nodes.Clip(nodes.Function(mean, "exp"), self.minimum, self.maximum)
+            if self.offset is not None:
+                mean = nodes.Product(mean, nodes.Function(nodes.Value(self.offset), "exp"))
+        else:
+            if self.offset is not None:
+                mean = nodes.Sum((1.0, 1.0), (mean, nodes.Value(self.offset)))
+            if self.link != "identity":
+                mean = nodes.Function(mean, "exp" if self.link == "log" else "logistic")
         if self.exposure is not None:
             mean = nodes.Product(mean, nodes.Function(nodes.Value(self.exposure), "nonnegative"))
         return mean
@@ -172,6 +202,26 @@ class Design:
         """The input's columns whose features take their place in a transform. The others pass through."""
         direct = {number.column for number in self.numbers} | {level.column for level in self.categories}
         return frozenset(direct - {*self.groups, *self.derived_by_name})
+
+    @cached_property
+    def number_places(self) -> dict[str, int]:
+        return {number.column: place for place, number in enumerate(self.numbers)}
+
+    @cached_property
+    def plain(self) -> PlainFeatures:
+        """The leading features that are the leading inputs, at most filled. They are scaled all at once."""
+        fills = []
+        for feature, number in zip(self.features, self.numbers, strict=False):
+            match feature.value:
+                case nodes.Value(number.column):
+                    fills.append(math.nan)
+                case nodes.Fill(nodes.Value(number.column), nodes.Constant(fill)):
+                    fills.append(fill)
+                case _:
+                    break
+        constants = [(feature.center, feature.scale) for feature in self.features[: len(fills)]]
+        centers, scales = np.array(constants).reshape(-1, 2).T[:, :, None]
+        return PlainFeatures(len(fills), centers, scales, (np.array(fills)[:, None] - centers) / scales)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -217,13 +267,17 @@ class Design:
 
     @cached_property
     def contributions(self) -> dict[str, nodes.Number]:
-        """The intercept, then each column, interaction and pair. They add up to the linear predictor."""
+        """The intercept, then each column, interaction and pair. They add up to the link of the rate."""
         positions = defaultdict(list)
         for index, feature in enumerate(self.features):
             positions[feature.column].append(index)
         center, scale = self.response_constants
         intercept = nodes.Constant(center + scale * self.model.intercept)
-        return {INTERCEPT: intercept} | {name: self.effect_of(own) for name, own in positions.items()}
+        parts = {INTERCEPT: intercept} | {name: self.effect_of(own) for name, own in positions.items()}
+        if self.model.is_bounded:
+            linear = self.linear_predictor
+            parts[BOUNDS] = nodes.Sum((1.0, -1.0), (self.model.bounded(linear), linear))
+        return parts
 
     @cached_property
     def in_original_units(self) -> "Design":

@@ -11,17 +11,15 @@ from scalebook.config import Reading
 from scalebook.errors import DataError
 from scalebook.numerics.arrays import Mask
 from scalebook.sources.batch import Batch
-from scalebook.sources.handmade.cells import is_rule
+from scalebook.sources.handmade.cells import filled, is_rule
 from scalebook.sources.table import Chunk, unnamed
 from scalebook.sources.values import numbers
-
-_SPACE = " \t\u00a0\x1a"
 
 
 def blank(cells: pl.Series) -> Mask:
     if cells.dtype != pl.String:
         return cells.is_null().to_numpy()
-    return (unnamed(cells).str.strip_chars(_SPACE) == "").fill_null(True).to_numpy()
+    return unnamed(cells).str.contains(r"^[\s\x1a-\x1f]*$").fill_null(True).to_numpy()
 
 
 def empty_rows_and_rules(frame: pl.DataFrame, markers: Collection[str] = ()) -> tuple[Mask, Mask]:
@@ -41,7 +39,7 @@ def empty_rows_and_rules(frame: pl.DataFrame, markers: Collection[str] = ()) -> 
     # In a single column, symbols such as ++ or $$$ may be levels. There a rule is one only as a footer.
     if frame.width > 1:
         for row in np.flatnonzero(is_bare & ~empty).tolist():
-            texts = [text for cell in frame.row(row) if cell and (text := cell.strip(_SPACE))]
+            texts = filled(filter(None, frame.row(row)))
             is_line = len(texts) == 1 or all(re.fullmatch("[-_=~]+", text) for text in texts)
             rules[row] = is_line and any(is_rule(text) and text not in markers for text in texts)
     return empty, rules

@@ -22,10 +22,12 @@ from scalebook.sources.table import TAIL
 from scalebook.sources.values import numbers
 
 MOST_NOTES = 1000
+_NEARBY = 8
 _HEADING = r"(?i)^\s*(sources?|notes?|footnotes?|quellen?|bron|fuente|hinweis)\b"
 # A heading, a symbol, a footnote's mark or a label with a colon.
 _LIKE_A_NOTE = rf"{_HEADING}|^\s*([*©†]|[#(\[_=~`/-].*\s\w|\w{{1,2}}\)\s|[^0-9]+:(\s|$))"
 _SURELY_A_NOTE = rf"{_HEADING}[ 0-9]*:|^(?!.*(total|sum)).*:\s*$"
+_TOTAL = re.compile(r"(?i)\b(total|sum)")
 _FIELDS = re.compile(r"[,;|\t]| {2,}")  # of a ragged row, which arrives as one cell
 
 
@@ -74,7 +76,7 @@ class _Foot:
     def __init__(self, batch: Batch, rows: Integers, numeric: Sequence[str]) -> None:
         self._batch, self._rows, self._numeric = batch, rows, numeric
         self._columns: dict[str, _Column] = {}
-        self._records = len(rows)  # how many of the rows are beyond doubt
+        self._records = self._count_records()
 
     def _cells(self, position: int) -> dict[str, str]:
         cells = self._batch.frame.row(int(self._rows[position]), named=True)
@@ -107,27 +109,36 @@ class _Foot:
             self._columns[name] = _Column(filled(cells.drop_nulls().cast(pl.String)))
         return self._columns[name]
 
+    def _count_records(self) -> int:
+        """Up to the last full record, or to a sure note a few rows above it."""
+        count = len(self._rows)
+        while count > max(len(self._rows) - MOST_NOTES, 1) and not self._is_full_record(count - 1):
+            count -= 1
+        nearby = range(max(count - _NEARBY, 1), count)
+        firsts = self._batch.frame.to_series(0).gather(self._rows[nearby.start : count]).to_list()
+        for position, first in zip(nearby, firsts, strict=True):
+            is_sure = isinstance(first, str) and re.match(_SURELY_A_NOTE, first)
+            if is_sure and len(self._cells(position)) == 1 < self._batch.frame.width:
+                return position
+        return count
+
     def first_note(self) -> int | None:
-        highest = max(len(self._rows) - MOST_NOTES, 1)
-        while self._records > highest and not self._is_full_record(self._records - 1):
-            self._records -= 1
         doubtful = range(self._records, len(self._rows))
         if not doubtful:
             return None
         values = numbers(self._batch.pick(self._rows[self._records :]).without_faults(), self._numeric)[0]
         start = None
-        for position, has_number in zip(doubtful, map(np.any, ~np.isnan(values.T)), strict=True):
-            if start is None and self._starts_notes(position, bool(has_number)):
-                start = int(self._rows[position])
-            if start is None and not has_number:
-                self._add_record(position)
-            elif start is not None and has_number:
-                raise self._refusal(
-                    position,
-                    "starts like a note or follows one",
-                    "but has a number where the records have one",
-                )
-            elif start is not None and self._is_like_a_record(position):
+        for position, is_missing in zip(doubtful, np.isnan(values.T), strict=True):
+            has_number = not is_missing.all()
+            if start is None and not self._starts_notes(position, has_number):
+                if not has_number:
+                    self._add_record(position)
+                continue
+            start = int(self._rows[position]) if start is None else start
+            if has_number:
+                finding = "starts like a note or follows one"
+                raise self._refusal(position, finding, "but has a number where the records have one")
+            if self._is_like_a_record(position):
                 raise self._refusal(position, "follows a note", "but is like a record")
         return start
 
@@ -145,12 +156,26 @@ class _Foot:
                 self._is_ragged(position) and bool(others) and self._column(name).has_the_like_of(first)
             )
             return is_cut_short or sum(map(is_figure, [first, *others])) >= min(self._batch.frame.width, 3)
-        has_foreign = any(self._column(other).is_foreign(cell) for other, cell in cells.items())
-        return not has_foreign and self._column(name).has_the_like_of(text)
+        return (
+            not self._foreign(cells) and not self._prose(cells) and self._column(name).has_the_like_of(text)
+        )
+
+    def _foreign(self, cells: dict[str, str]) -> list[str]:
+        return [text for name, text in cells.items() if self._column(name).is_foreign(text)]
+
+    def _prose(self, cells: dict[str, str]) -> list[str]:
+        """Phrases where numbers or codes belong, or of more words than their column ever has."""
+        phrases = {name: text for name, text in cells.items() if " " in text and not _TOTAL.search(text)}
+        longer = [
+            text
+            for name, text in phrases.items()
+            if len(text.split()) > max(self._column(name).most_words, 2)
+        ]
+        return self._foreign(phrases) + longer
 
     def _is_set_apart(self, position: int) -> bool:
         """Is there a gap or a rule above it, in a table that does not have one above every row?"""
-        steps = np.diff(np.asarray(self._batch.places)[self._rows[max(position - 8, 0) : position + 1]])
+        steps = np.diff(np.asarray(self._batch.places)[self._rows[max(position - _NEARBY, 0) : position + 1]])
         usual_step = steps[:-1].min() if len(steps) > 1 else 1
         return self._batch.frame.width > 1 and bool(steps[-1] > usual_step)
 
@@ -164,28 +189,32 @@ class _Foot:
         is_announced = is_worded and not any(re.match(_LIKE_A_NOTE, known) for known in column.texts)
         if is_announced and re.match(_SURELY_A_NOTE, text):
             return True
-        foreign = [cell for other, cell in cells.items() if self._column(other).is_foreign(cell)]
         if has_number:
-            return is_apart and any(
-                len(cell.split()) > 1 and not re.search("(?i)total|sum", cell) for cell in foreign
-            )
+            return is_apart and bool(self._prose(cells))
         markers = self._batch.spelling.markers
         if width == 1 and is_rule(text) and text not in markers:
             return not any(map(is_rule, column.texts))
         fields = filled(_FIELDS.split(text)) if self._is_ragged(position) else list(cells.values())
         is_marked_missing = any(field in markers or kind_of(field) == "missing" for field in fields)
         if not fields or column.has_the_like_of(fields[0]) or (is_marked_missing and not is_announced):
-            return is_apart and any(len(cell.split()) > 2 for cell in foreign)
+            return is_apart and bool(self._prose(cells))
         is_sparse = len(cells) <= max(width // 2, 1)
-        if is_apart or (is_announced and is_sparse):
-            return is_sparse or is_announced or bool(foreign)
-        if not is_sparse or any(map(is_figure, fields)) or (width == 1 and not column.has_values):
+        if is_apart:
+            return is_sparse or is_announced or bool(self._foreign(cells))
+        return is_sparse and (is_announced or (not any(map(is_figure, fields)) and self._is_remark(position)))
+
+    def _is_remark(self, position: int) -> bool:
+        """Of a sparse row of plain words, directly below the records."""
+        cells, width = self._cells(position), self._batch.frame.width
+        name, text = next(iter(cells.items()))
+        column, words = self._column(name), len(text.split())
+        if width == 1 and not column.has_values:
             return False
-        # One stray word where a number belongs is a bad value, which has its own message.
-        words = len(text.split())
-        if text in foreign:
-            return words > 2 or (width > 2 and (words > 1 or (name not in self._numeric and len(cells) == 1)))
-        if words > column.most_words and words > 1 and len(cells) == 1 and width > 2:
+        if column.is_foreign(text):
+            # One stray word where a number belongs is a bad value, which has its own message.
+            is_lone_word = len(cells) == 1 and name not in self._numeric
+            return words > 2 or (width > 2 and (words == 2 or is_lone_word))
+        if words > max(column.most_words, 1) and len(cells) == 1 and width > 2:
             raise self._refusal(position, "could be a note or a record", "and no other value")
         return False
 

@@ -136,7 +136,7 @@ def _by_names(rows: Mapping[int, Row], wanted: Collection[str]) -> Rank:
 def _by_shape(rows: Mapping[int, Row]) -> Rank:
     columns, best, records = _Columns(list(rows.values())), Rank(), list[Rank]()
     for position, (index, row, below) in enumerate(_with_rows_below(rows)):
-        rank = Rank(0, _fits(row, below), names=_names(row, below), nearness_to_top=-index)
+        rank = Rank(0, _fits(row[: _width(row)], below), names=_names(row, below), nearness_to_top=-index)
         if columns.is_record(row):
             records.append(rank._replace(is_record=True))
             # An export's notes may have the shape of a record too: a single one, or a few such as "Rows,5".
