@@ -74,6 +74,17 @@ def test_a_file_with_no_header_is_refused(cli, text):
         fit("d.csv")
 
 
+def test_a_sheet_of_notes_gives_way_to_the_table():
+    book = openpyxl.load_workbook(as_sheet(f";;men;women\n{PLACES}"))
+    book.create_sheet("About", 0).append(["Counted by the office"])
+    book.save("d.xlsx")
+    assert names_and_rows("d.xlsx") == (NAMES, 6)
+    book.copy_worksheet(book["Sheet"])
+    book.save("d.xlsx")
+    with pytest.raises(sb.DataError, match="several sheets"):
+        names_and_rows("d.xlsx")
+
+
 def test_a_sheet_with_no_header_is_refused():
     with pytest.raises(sb.DataError, match="has no header: row 2 is like the records"):
         names_and_rows(as_sheet(f"Population\n{PLACES}"))

@@ -37,6 +37,14 @@ def test_two_unused_columns_of_one_name(cli, path, save, first):
         fit(path, numeric=["note"])
 
 
+def test_two_unused_columns_of_one_name_in_a_frame():
+    table = pa.table([["a", "b"], [7, 8], [1.0, 3.0]], names=["note", "note", "x"])
+    artifact = fit(table, ddof=0)
+    assert artifact.transform(table).equals(table.set_column(2, "x", [[-1.0, 1.0]]))
+    scaled = artifact.transform(pd.DataFrame([["a", 7, 1.0], ["b", 8, 3.0]], columns=table.column_names))
+    assert (list(scaled), scaled.to_numpy().tolist()) == (table.column_names, [["a", 7, -1], ["b", 8, 1]])
+
+
 def banded(kind):
     frame = pd.DataFrame({"x": [1.0, 5, 20, 30, 7]})
     bands = {

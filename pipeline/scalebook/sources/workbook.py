@@ -117,6 +117,11 @@ def _sheet(content: bytes, name: str, wanted: Collection[str], chosen: str | Non
     heads = {title: sheet.to_python(False, SEARCHED_ROWS) for title, sheet in sheets.items()}
     ranks = {title: best_header([list(map(_text, row)) for row in heads[title]], wanted) for title in sheets}
     likely = [title for title, rank in ranks.items() if rank.matches == max(ranks.values()).matches]
+    if not ranks[likely[0]].matches:
+        # With no names to go by, a sheet of notes gives way to a longer one that has columns of numbers.
+        longest = max(likely, key=lambda title: len(heads[title]))
+        if [title for title in likely if ranks[title].named_values] == [longest]:
+            likely = [longest]
     if len(likely) > 1 and ranks[likely[0]].matches >= 0:
         raise DataError(
             f"{name} has several sheets that could be the data: {listed(map(quoted, likely))}", _CHOOSE
