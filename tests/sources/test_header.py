@@ -104,6 +104,11 @@ def test_words_further_down_are_no_header(rest):
     assert names_and_rows(write("d.csv", f"name,x\na,1\n{rest}"))[0] == ["name", "x"]
 
 
+@pytest.mark.parametrize("rows", ["1,2,3\n2,9,4\n3,7,7\n", "0,9,4\n1,2,3\n2,7,7\n"])
+def test_a_record_that_counts_off_is_no_header(rows):
+    assert names_and_rows(write("d.csv", f",a,b\n{rows}")) == (["column_1", "a", "b"], 3)
+
+
 @settings(max_examples=60)
 @given(st.data())
 def test_the_header_is_found_whatever_the_columns_hold(data):

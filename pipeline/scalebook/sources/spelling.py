@@ -156,7 +156,8 @@ class Spelling:
             )
 
     def _vote(self, runs: Iterable[pl.Series]) -> str | None:
-        for cells in runs:
+        for run in runs:
+            cells = run.filter(~run.str.contains(f"{_two_readings('.,')}|^[^.,]*$"))  # These show nothing.
             votes = {mark: int(_shows_decimal(cells, mark).sum()) for mark in _OTHER}
             if any(votes.values()):
                 return max(votes, key=lambda mark: votes[mark])

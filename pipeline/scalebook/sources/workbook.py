@@ -22,7 +22,13 @@ from scalebook.files.locations import Location, read_bytes
 from scalebook.phrases import listed, number_text, quoted
 from scalebook.sources.contract import Contract
 from scalebook.sources.handmade.cells import filled
-from scalebook.sources.handmade.header import SEARCHED_ROWS, Rank, best_header, header_names, refuse_no_header
+from scalebook.sources.handmade.header import (
+    SEARCHED_ROWS,
+    Rank,
+    best_headers,
+    header_names,
+    refuse_no_header,
+)
 from scalebook.sources.names import folded
 from scalebook.sources.spelling import as_text
 from scalebook.sources.table import SPREADSHEET_ERRORS, Chunk, Selection, Table, recut
@@ -115,7 +121,7 @@ def _sheet(content: bytes, name: str, wanted: Collection[str], chosen: str | Non
         for title in ([chosen] if chosen else titles)
     }
     heads = {title: sheet.to_python(False, SEARCHED_ROWS) for title, sheet in sheets.items()}
-    ranks = {title: best_header([list(map(_text, row)) for row in heads[title]], wanted) for title in sheets}
+    ranks = best_headers({title: [list(map(_text, row)) for row in heads[title]] for title in sheets}, wanted)
     likely = [title for title, rank in ranks.items() if rank.matches == max(ranks.values()).matches]
     if not ranks[likely[0]].matches:
         # With no names to go by, a sheet of notes gives way to a longer one that has columns of numbers.

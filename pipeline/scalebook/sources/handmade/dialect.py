@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise, takewhile
 
 from scalebook.sources.handmade.cells import filled, is_figure, is_rule
-from scalebook.sources.handmade.header import best_header, header_names, refuse_no_header
+from scalebook.sources.handmade.header import best_headers, header_names, refuse_no_header
 
 # Columns that are lined up with spaces are read as if this character separated them.
 ALIGNED = "\x1f"
@@ -32,11 +32,12 @@ def dialect_of(head: list[str], wanted: Collection[str], name: str) -> TextDiale
     present = [mark for mark in separators if any(mark in line for line in head)]
     absent = [mark for mark in separators if mark not in present][:1]
     readings = {mark: _split(head, mark) for mark in absent + present}
-    ranks = {mark: best_header([row for row, _ in rows], wanted) for mark, rows in readings.items()}
+    ranks = best_headers({mark: [row for row, _ in rows] for mark, rows in readings.items()}, wanted)
     separator = max(ranks, key=lambda mark: ranks[mark])
     if len(readings[separator][ranks[separator].index][0]) == 1 or (wanted and not ranks[separator].matches):
         readings[ALIGNED] = _split([ALIGNED.join(re.findall(ALIGNED_CELL, line)) for line in head], ALIGNED)
-        rank = ranks[ALIGNED] = best_header([row for row, _ in readings[ALIGNED]], wanted)
+        ranks |= best_headers({ALIGNED: [row for row, _ in readings[ALIGNED]]}, wanted)
+        rank = ranks[ALIGNED]
         rows = [row for row, _ in readings[ALIGNED][rank.index :] if row and not is_rule("".join(row))][:4]
         lined_up = len(rows) > 1 and len(rows[0]) > 1 and any(map(is_figure, rows[1]))
         if rank.matches > ranks[separator].matches or (lined_up and (not wanted or rank.is_record)):

@@ -87,6 +87,8 @@ class _Columns:
     def _is_numbered(self, row: Row) -> bool:
         if not _counts_off(row) or not self.reaches_across(row):
             return False
+        if any(recurs for text, recurs, _ in self._cells(row) if not is_figure(text)):
+            return False
         is_new = not all(recurs for text, recurs, _ in self._cells(row) if is_figure(text))
         others = self._spanning - {tuple(map(str.strip, row))}
         return (is_new or not row[0].strip()) and 5 * sum(map(_counts_off, others)) < max(len(others), 1)
@@ -116,10 +118,16 @@ def _width(row: Row) -> int:
     return next((number for number in range(len(row), 0, -1) if row[number - 1].strip()), 0)
 
 
-def best_header(rows: Sequence[Row], wanted: Collection[str]) -> Rank:
-    used = {index: row for index, row in enumerate(rows) if _has_content(row)}
-    best = _by_names(used, wanted)
-    return best if best.matches > 0 else _by_shape(used)
+def best_headers(tables: Mapping[str, Sequence[Row]], wanted: Collection[str]) -> dict[str, Rank]:
+    """For each sheet, or each way to split a text. Shape is looked at only if no name is found in any."""
+    used = {
+        key: {index: row for index, row in enumerate(rows) if _has_content(row)}
+        for key, rows in tables.items()
+    }
+    ranks = {key: _by_names(rows, wanted) for key, rows in used.items()}
+    if any(rank.matches > 0 for rank in ranks.values()):
+        return ranks
+    return {key: _by_shape(rows) for key, rows in used.items()}
 
 
 def _by_names(rows: Mapping[int, Row], wanted: Collection[str]) -> Rank:
@@ -148,7 +156,14 @@ def _by_shape(rows: Mapping[int, Row]) -> Rank:
             named_values = columns.named_values(["", *row] if _lacks_field(row, below) else row)
             heads_next_row = index + 1 in rows and named_values > (0 if columns.spans(row) else 1)
             gaps_above = index - position if heads_next_row else 0
-            if named_values >= sum(map(is_value, filled(row))):
+            values = sum(map(is_value, filled(row)))
+            # A record may count off by chance, so such a row does not displace the words above it.
+            is_headed = (
+                values
+                and (records or best.index == index - 1)
+                and best.named_values >= max(named_values - 1, 2)
+            )
+            if named_values >= values and not is_headed:
                 best = max(best, rank._replace(named_values=named_values, gaps_above=gaps_above))
     if best.named_values or best.fits_rows_below:
         return best
