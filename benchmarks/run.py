@@ -163,7 +163,14 @@ def motor(folder, options):
         side_by_side(title, fit(config), script("motor.py", peer), folder, options.repeats)
     subprocess.run(script("motor.py", "agree"), cwd=folder, check=True)
     measure(fit("severity"), folder)
+    measure([*SCALEBOOK, "predict", "shapes.parquet", "portfolio.parquet", "-o", "priced.parquet"], folder)
+    explore = ["explore", "pairs.toml", "-o", "explore.html"]
+    compare = ["evaluate", "pairs.parquet", "priced.parquet", "--by", "Density", "--against", "prediction"]
     for title, arguments in (
+        ("`explore` of freMTPL2", explore),
+        ("The page of the model with pairs", ["report", "pairs.parquet", "-o", "report.html"]),
+        ("Its workbook", ["report", "pairs.parquet", "-o", "report.xlsx"]),
+        ("`evaluate --by --against` of it", compare),
         ("`combine` of that model and a severity, rebalanced on all rows", ["combine", "tariff.toml"]),
         (
             "`report --tables` of the tariff",
@@ -172,10 +179,12 @@ def motor(folder, options):
     ):
         print(f"| {title} | {cell(measure([*SCALEBOOK, *arguments], folder))} | | | |", flush=True)
     subprocess.run(script("motor.py", "prepare", options.portfolios.resolve(), 17), cwd=folder, check=True)
-    for title, config in (("Shapes and up to 6 pairs", "pairs"), ("The lasso", "lasso")):
-        print(
-            f"| {title}, on 17 copies of its rows | {cell(measure(fit(config), folder))} | | | |", flush=True
-        )
+    for title, command in (
+        ("Shapes and up to 6 pairs", fit("pairs")),
+        ("The lasso", fit("lasso")),
+        ("`explore`", [*SCALEBOOK, *explore]),
+    ):
+        print(f"| {title}, on 17 copies of its rows | {cell(measure(command, folder))} | | | |", flush=True)
 
 
 def start(folder, options):
