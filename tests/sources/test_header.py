@@ -129,10 +129,11 @@ def test_the_header_is_found_whatever_the_columns_hold(data):
 @pytest.mark.parametrize(
     "names", [("1", "2", "3"), ("2", "5", "11"), ("3", "1", "2"), ("Fiat", "Volvo", "Kia")]
 )
-def test_row_names_without_quotes(separator, names):
+def test_row_names_without_quotes(separator, names, logged):
     lines = ["x,z,c", *map("{},{}".format, names, ["1.5,6,a", "2.5,110,b", "5,4,a"])]
     path = write("d.csv", "\n".join(lines).replace(",", separator))
     assert constants(fit(path))["x"][0] == 3
+    assert "passed over 1 column that the header lacks, from the left" in logged()
     assert names_and_rows(path) == (["column_1", "x", "z", "c"], 3)
 
 

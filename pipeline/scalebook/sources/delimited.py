@@ -45,7 +45,7 @@ class DelimitedTable(Table):
         self.ragged: dict[int, DataError] = {}
         self.dialect = dialect_of(self._head(), wanted, name)
         self.schema = pl.Schema(dict.fromkeys(self.dialect.names, pl.String))
-        self.titles = self.dialect.titles
+        self.titles, self.has_row_names = self.dialect.titles, self.dialect.has_row_names
         self.point_is_decimal = self.dialect.separator in (",", ALIGNED) or len(self.schema) == 1
 
     def chunks(self, selection: Selection) -> Iterator[Chunk]:

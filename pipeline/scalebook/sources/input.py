@@ -252,6 +252,9 @@ class Input:
             if self.table.titles and not number:
                 above = PassedOver(self.table.name, "title row", self.table.titles, "the top")
                 chunk = replace(chunk, passed=(above,))
+            if self.table.has_row_names and not number:  # A forgotten last header would look the same.
+                unnamed = PassedOver(self.table.name, "column that the header lacks", 1, "the left")
+                chunk = replace(chunk, passed=(*chunk.passed, unnamed))
             kept = np.ones(len(stored), bool)
             for kind, is_of_kind in {
                 "units row": units,

@@ -81,6 +81,7 @@ class Table(ABC):
     quotes_numbers = False  # Its rows are all records, but text may hold numbers.
     keys: Sequence[str] = ()  # its own columns that name its partition
     titles = 0  # the rows of text above the header
+    has_row_names = False  # The header is one field short, as R writes it.
     point_is_decimal = True  # Without other evidence, is 1.234 a little over one?
     errors: frozenset[str] = frozenset()  # texts that stand for a spreadsheet's failure, never for a value
     offsets: Mapping[str, int] = {}  # of columns whose time zone is a fixed offset, in microseconds

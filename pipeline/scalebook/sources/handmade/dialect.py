@@ -22,6 +22,7 @@ class TextDialect:
     titles: int  # the rows of text above it
     names: tuple[str, ...]
     width: int  # the fields in a row, with any empty ones at its end
+    has_row_names: bool = False  # in a first field that the header lacks
 
 
 def dialect_of(head: list[str], wanted: Collection[str], name: str) -> TextDialect:
@@ -46,7 +47,8 @@ def dialect_of(head: list[str], wanted: Collection[str], name: str) -> TextDiale
     top, index = readings[separator], ranks[separator].index
     (header, line), below = top[index], [row for row, _ in top[index + 1 :] if filled(row)]
     refuse_no_header(ranks[separator], header, name, f"line {line}")
-    if _has_row_names(header, below, head[line - 1 : line + 1], separator):
+    has_row_names = _has_row_names(header, below, head[line - 1 : line + 1], separator)
+    if has_row_names:
         header = ["", *header]
     above = [row for row, _ in top[:index]]
     names = header_names(above, header, below, wanted, f"{name}, line {line}")
@@ -54,7 +56,7 @@ def dialect_of(head: list[str], wanted: Collection[str], name: str) -> TextDiale
     widths = {len(row) for row in below if len(filled(row)) > 1 or len(names) == 1}
     padded = len(widths) == 1 and not any(filled(row[len(names) :]) for row in below)
     width = max(widths.pop(), len(names)) if padded else len(header)
-    return TextDialect(separator, line, sum(bool(filled(row)) for row in above), tuple(names), width)
+    return TextDialect(separator, line, sum(bool(filled(row)) for row in above), tuple(names), width, has_row_names)
 
 
 def _has_row_names(header: list[str], below: list[list[str]], lines: list[str], separator: str) -> bool:
