@@ -105,9 +105,9 @@ class Inverse(Operation):
         constants = [(feature.center, feature.scale) for feature in design.features]
         self._centers, self._scales = np.array(constants).reshape(-1, 2).T[:, :, None]
         self._flags = {
-            index: self._places[feature.column]
+            index: feature.column
             for index, feature in design.other_features.items()
-            if isinstance(feature.value, nodes.IsMissing) and feature.column in self._places
+            if isinstance(feature.value, nodes.IsMissing)
         }
 
     def cautions(self) -> list[str]:
@@ -155,8 +155,11 @@ class Inverse(Operation):
         for column, row in zip(self.numbers[plain:], raw[plain:], strict=True):
             carrier = self._carriers[column]
             row[:] = _undone(design.features[carrier].value, unscaled(carrier), levels)
-        for flag, place in self._flags.items():
-            raw[place, unscaled(flag) > 0.5] = np.nan
+        for flag, column in self._flags.items():
+            if column in self._places:
+                raw[self._places[column], unscaled(flag) > 0.5] = np.nan
+            elif column in codes:
+                codes[column][unscaled(flag) > 0.5] = MISSING
         others = {factor.name: self._names(factor, codes[factor.name]) for factor in self._factors}
         if design.response and design.response.column in batch:
             others[design.response.column] = _target(batch, design.response)

@@ -1,16 +1,16 @@
 """What an artifact keeps of each numeric column's training values, for the gate and for drift."""
 
 from collections.abc import Iterator, Mapping
-from itertools import pairwise
 
 import numpy as np
 
 from scalebook.artifact.manifest import Distribution, Magnitudes
-from scalebook.numerics.arrays import Floats
+from scalebook.numerics.arrays import Floats, Integers
 from scalebook.numerics.moments import Moments
-from scalebook.statistics.aggregates import column_moments
+from scalebook.statistics.aggregates import code_counts, column_moments
 
-_DECILES = np.arange(1, 10) / 10
+_BINS = 10
+_DECILES = np.arange(1, _BINS) / _BINS
 
 
 def sample_size(columns: int) -> int:
@@ -24,11 +24,8 @@ def distributions(
     deviations = np.nan_to_num(weighted.deviation(ddof), posinf=0)
     log_sizes = np.log(np.abs(np.where(sample == 0, np.nan, sample)))
     of_logs = column_moments(log_sizes, None, np.isnan(log_sizes.sum(axis=1)))
-    in_order, observed = np.sort(sample, axis=1), (~np.isnan(sample)).sum(axis=1)
+    edges, counts = _bins(sample)
     for index, column in columns.items():
-        ordered = in_order[index, : observed[index]]
-        edges = _edges(ordered)
-        ends = ordered.searchsorted(edges, "right").tolist()
         yield Distribution(
             column=column,
             count=int(plain.count[index]),
@@ -40,10 +37,20 @@ def distributions(
             scale=deviations[index] or abs(weighted.origin[index]) or 1.0,
             mean=plain.origin[index],
             deviation=np.sqrt(plain.squares[index] / plain.count[index]),
-            edges=edges.tolist(),
-            counts=tuple(stop - start for start, stop in pairwise([0, *ends, len(ordered)])),
+            edges=edges[index].tolist(),
+            counts=counts[index, : len(edges[index]) + 1].tolist(),
             magnitudes=_magnitudes(of_logs, index),
         )
+
+
+def _bins(sample: Floats) -> tuple[list[Floats], Integers]:
+    """Each column's edges, and a row of its counts. One call counts them all, since each call is slow."""
+    edges, codes = [], [np.empty(0, np.int32)]
+    for index, values in enumerate(np.sort(sample, axis=1)):
+        observed = values[: values.searchsorted(np.nan)]
+        edges.append(_edges(observed))
+        codes.append((index * _BINS + edges[-1].searchsorted(observed)).astype(np.int32))
+    return edges, code_counts(np.concatenate(codes), _BINS * len(sample)).reshape(-1, _BINS)
 
 
 def _edges(ordered: Floats) -> Floats:

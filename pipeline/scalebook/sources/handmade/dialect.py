@@ -56,7 +56,9 @@ def dialect_of(head: list[str], wanted: Collection[str], name: str) -> TextDiale
     widths = {len(row) for row in below if len(filled(row)) > 1 or len(names) == 1}
     padded = len(widths) == 1 and not any(filled(row[len(names) :]) for row in below)
     width = max(widths.pop(), len(names)) if padded else len(header)
-    return TextDialect(separator, line, sum(bool(filled(row)) for row in above), tuple(names), width, has_row_names)
+    return TextDialect(
+        separator, line, sum(bool(filled(row)) for row in above), tuple(names), width, has_row_names
+    )
 
 
 def _has_row_names(header: list[str], below: list[list[str]], lines: list[str], separator: str) -> bool:
