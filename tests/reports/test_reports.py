@@ -100,6 +100,15 @@ def test_a_shaped_model_leads_with_how_good_it_is(cli):
         assert f"{title} {effect.kind}, about {effect.degrees_of_freedom:.1f} degrees of freedom" in text
 
 
+def test_a_two_way_table_on_the_page_has_each_cell_in_its_place(cli):
+    columns = {"numeric": ["age"], "categorical": ["region"], "interactions": [["region", "age"]]}
+    cli("run", motor_job(columns=columns | {"target": "cost"}, model={"family": "gamma", "penalty": 0}))
+    cells = dict(pl.read_csv("out/rating_table.csv")["level", "relativity"].rows())
+    row = " ".join(f"{cells[f'{region}:18']:.3f}" for region in ("city", "north", "south"))
+    assert f"age, down, by region city north south 18 {row}" in text_of("out/report.html")
+    assert headings()[0] == "How good it is on the validation rows"
+
+
 def drawn_effects(artifact):
     return DrawnEffects(artifact, Relativities(artifact.design, artifact.manifest))
 

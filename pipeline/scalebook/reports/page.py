@@ -119,10 +119,21 @@ def _rating(artifact: Artifact, relativities: Relativities) -> dict[str, Any]:
             listed += cells
             continue
         down, across = table.axes
-        width = len(across.labels)
-        lines = [(label, cells[width * at : width * (at + 1)]) for at, label in enumerate(down.labels)]
-        grids.append({"columns": table.columns, "across": across.labels, "lines": lines})
+        places = np.arange(len(cells)).reshape(table.effects.shape)
+        if len(across.labels) > len(down.labels):  # A page has more room for rows than for columns.
+            down, across, places = across, down, places.T
+        lines = [(label, [cells[at] for at in row]) for label, row in zip(down.labels, places, strict=True)]
+        grids.append({"columns": (down.column, across.column), "across": across.labels, "lines": lines})
     return {"rows": listed, "grids": grids}
+
+
+def _is_small_and_plain(artifact: Artifact) -> bool:
+    """Is it a small ridge, lasso or least-squares fit, each of whose coefficients can be read alone?"""
+    model, config = artifact.model, artifact.config
+    has_splines = any(steps.spline for steps in config.features.values())
+    if model.effects or config.has_shapes or config.columns.interactions or has_splines:
+        return False
+    return len(artifact.features) <= _SMALL_MODEL and (model.link == "identity" or bool(model.penalty))
 
 
 def _equation(artifact: Artifact) -> dict[str, Any]:
@@ -135,9 +146,8 @@ def _equation(artifact: Artifact) -> dict[str, Any]:
         (model.intercept, slopes),
         (model.original_intercept, original_slopes(design)),
     )
-    is_plain = not (model.effects or artifact.config.has_shapes or artifact.manifest.tariff)
     parts = {
-        "leads_with_coefficients": is_plain and len(slopes) <= _SMALL_MODEL,
+        "leads_with_coefficients": _is_small_and_plain(artifact),
         "coefficients": facts.coefficients(artifact).to_dicts(),
         "groups": {
             feature.name: feature.group for feature in design.other_features.values() if feature.group
