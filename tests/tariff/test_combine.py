@@ -107,6 +107,15 @@ def test_bounds_are_for_an_exposure_of_one_and_explain_adds_up():
     assert (scores["fitted"], scores["observed"]) == pytest.approx((expected.sum(), NEW["amount"].sum()))
 
 
+def test_without_a_target_the_outcome_is_the_count_times_the_average_cost():
+    tariff = tariff_of(fit(ROWS, **PLAIN, **COSTS), fit(ROWS, **PLAIN, **COUNTS))
+    rows = NEW.with_columns(cost=pl.when(pl.col("claims") > 0).then("cost"), today=70 * pl.col("years"))
+    scores = tariff.evaluate(rows, against="today")
+    assert (scores["rows"], scores["missing_target"]) == (len(rows), 0)
+    assert scores["observed"] == pytest.approx((NEW["claims"] * NEW["cost"]).sum())
+    assert scores["fitted"] == pytest.approx(predicted(tariff).sum())
+
+
 def test_an_offset_is_outside_the_bounds():
     rows = ROWS.with_columns(log_years=pl.col("years").log())
     frequency = fit(rows, **PLAIN, **COUNTS | {"exposure": None, "offset": "log_years"})

@@ -145,15 +145,21 @@ class Operation(ABC):
             read_target(response, batch if weights is None else batch.pick(np.flatnonzero(weights != 0)))
         return target, weights
 
+    def _outcome(self, batch: Batch) -> tuple[Floats, Floats | None]:
+        """What a prediction is compared with, and each row's weight."""
+        (target, weights), response = self._weighted_target(batch), self.design.response
+        if weights is None or response is None:
+            return target, None
+        cell_values.weights(batch.where(~np.isnan(target)), str(response.weight))
+        return (
+            (np.where(weights == 0, 0, target * weights), None) if response.is_average else (target, weights)
+        )
+
     def _scored(
         self, batch: Batch, values: Values, extra: Floats | None, result: BatchResult, ranks: bool = True
     ) -> BatchResult:
-        target, weights = self._weighted_target(batch)
+        target, weights = self._outcome(batch)
         assert self.design.response is not None
-        if weights is not None:
-            cell_values.weights(
-                batch.pick(np.flatnonzero(~np.isnan(target))), str(self.design.response.weight)
-            )
         flag_unfit_targets(self.design.model, self.design.response.column, batch, target, weights, extra)
         predicted = self._predicted(batch, values, extra)
         by = self._groups(batch, values) if ranks else {}
@@ -223,7 +229,10 @@ class Evaluate(Operation):
             raise no_model()
         response = self.design.response
         if response is None:
-            raise ConfigError("this artifact has no target to compare with", "Fit it with columns.target.")
+            raise ConfigError(
+                "this artifact has no target to compare with",
+                "Fit it with columns.target or, for a tariff, combine it with tariff.target.",
+            )
         required = (*self.contract.required, target_use(response.column, bool(response.classes)))
         weight: tuple[tuple[str, Use], ...] = ((response.weight, "number"),) if response.weight else ()
         raw = (

@@ -101,6 +101,14 @@ class Response:
     is_binary: bool = False  # True and false stand for 1 and 0.
     classes: tuple[str, str] | None = None  # the levels that stand for 0 and for 1
     weight: str | None = None  # the column of the rows' weights
+    is_average: bool = False  # The outcome is then this column times the weight, which counts its claims.
+
+    @property
+    def outcome(self) -> str:
+        """What is predicted, in words. Two models can be compared if these are equal."""
+        if self.is_average:
+            return f"{self.weight} times {self.column}"
+        return self.column + (f" = {self.classes[1]}" if self.classes else "")
 
 
 def target_use(column: str, has_classes: bool) -> tuple[str, Use]:

@@ -149,7 +149,7 @@ def overview(artifact: Artifact) -> list[tuple[str, str]]:
         facts["Origin"] = "imported: the constants were learned elsewhere, from rows that are not known"
     if manifest.model:
         facts["Model"] = model_line(artifact)
-    tariff = list(_tariff_terms(manifest.tariff)) if manifest.tariff else []
+    tariff = list(tariff_terms(manifest.tariff)) if manifest.tariff else []
     if factors := [factor for factor in design.factors if not factor.is_pair]:
         facts["Reference"] = ", ".join(
             f"{design.label_of(factor.name)}={factor.levels[factor.reference]}" for factor in factors
@@ -176,7 +176,7 @@ def overview(artifact: Artifact) -> list[tuple[str, str]]:
     return [*facts.items(), *tariff]
 
 
-def _tariff_terms(tariff: StoredTariff) -> Iterator[tuple[str, str]]:
+def tariff_terms(tariff: StoredTariff) -> Iterator[tuple[str, str]]:
     yield "Loading", figure(tariff.loading)
     for label, bound in (("Minimum", tariff.minimum), ("Maximum", tariff.maximum)):
         if bound:

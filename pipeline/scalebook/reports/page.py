@@ -157,6 +157,9 @@ def _equation(artifact: Artifact) -> dict[str, Any]:
         "checks": list(zip(_PROBES, *predictions, strict=True)),
         "equivalents": equivalents(artifact),
         "is_tariff": artifact.manifest.tariff is not None,
+        "tariff_terms": list(facts.tariff_terms(artifact.manifest.tariff))
+        if artifact.manifest.tariff
+        else [],
     }
     if model.cv and model.penalty is not None:
         named = np.argsort(-np.abs(slopes), kind="stable")[: len(charts.COLOURS)].tolist()

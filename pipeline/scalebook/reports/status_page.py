@@ -5,11 +5,10 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import cycle
 
-import jinja2
-
 from scalebook.files.data_file import keys_in
-from scalebook.phrases import counted, figure, natural_order
+from scalebook.phrases import natural_order
 from scalebook.reports.status_chart import Mark, partition_chart
+from scalebook.reports.templating import template
 from scalebook.results import Json, StatusResult
 
 # Okabe and Ito's colours, without the vermilion that marks trouble.
@@ -18,20 +17,13 @@ _MOST_ROWS = 20  # of each table
 
 
 def status_page(status: StatusResult) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("scalebook.reports"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"figure": figure, "counted": counted, "time": _short_time}
     outputs = status["outputs"]
     data_sets = [output for output in outputs if output["partitions"] or output["held"]]
     promoted = [promotion["artifact"] for promotion in status["promotions"]]
     issuing = [artifact for output in data_sets for artifact in output["artifacts"]]
     colours = dict(zip(dict.fromkeys([*promoted, *issuing]), cycle(_COLOURS), strict=False))
-    return environment.get_template("status.html").render(
+    return template("status.html").render(
+        time=_short_time,
         status=status,
         colours=colours,
         most=_MOST_ROWS,

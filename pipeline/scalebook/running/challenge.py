@@ -39,7 +39,7 @@ class _Outcomes(Evaluate):
         cells, values, outcomes = self._admitted(batch)
         extra, ones = self._extra(cells), np.ones(len(batch))
         scored = self._scored(batch, values, extra, BatchResult({}, outcomes), ranks=False)
-        target, weights = self._weighted_target(batch)
+        target, weights = self._outcome(batch)
         exposure = extra if extra is not None and self.design.model.exposure else ones
         columns = (
             target,
@@ -71,9 +71,7 @@ def challenge(job: Job, given: JobInput, challenger: Artifact, incumbent: Artifa
 
 def _check_comparable(incumbent: Artifact, challenger: Artifact) -> None:
     old, new = (side.design.response for side in (incumbent, challenger))
-    if not (
-        incumbent.manifest.model and old and new and (old.column, old.classes) == (new.column, new.classes)
-    ):
+    if not (incumbent.manifest.model and old and new and old.outcome == new.outcome):
         raise ConfigError(
             f"the incumbent {incumbent.id[:12]} does not predict the same target, so --check cannot compare",
             "Promote it without --check, or under another alias.",

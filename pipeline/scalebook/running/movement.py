@@ -69,14 +69,5 @@ def _unlikeness(old: Design, new: Design, are_tariffs: bool) -> str | None:
         exposure, weight = amount.model.exposure, rate.response and rate.response.weight
         if exposure and not rate.model.extra_column and (weight == exposure or not has_targets):
             return f"{names[0]} predicts an amount for each row's {exposure}, and {names[1]} a rate"
-    if old.response and new.response:
-        before, after = (
-            side.column + (f" = {side.classes[1]}" if side.classes else "")
-            for side in (old.response, new.response)
-        )
-        return None if before == after else f"A predicts {before}, and B predicts {after}"
-    if (old.response or new.response) and not are_tariffs:
-        name, response = ("A", old.response) if old.response else ("B", new.response)
-        assert response is not None
-        return f"{name} predicts {response.column}, and the other names no target"
-    return None
+    before, after = (side.response.outcome if side.response else "no named target" for side in (old, new))
+    return None if are_tariffs or before == after else f"A predicts {before}, and B predicts {after}"

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -83,7 +84,7 @@ def request_of(tariff: Artifact) -> Tariff:
         overrides.setdefault(override.column, {})[override.level] = override.relativity
     return Tariff(
         models=tuple(model.id for model in record.models),
-        target=response.column if response else None,
+        target=response.column if response and not response.is_average else None,
         overrides=overrides,
         **record.model_dump(include={"loading", "minimum", "maximum"}),
     )
@@ -153,11 +154,7 @@ def _design(
 
 
 def _with_target(design: Design, parents: Sequence[Artifact], target: str | None) -> Design:
-    """A tariff of one model has that model's target. Another has none, unless the request names one."""
-    response = Response(target) if target else None
-    own = parents[0].design.response
-    if len(parents) == 1 and own and target in (None, own.column):
-        response = own
+    response = _response([parent.design.response for parent in parents], target)
     if response is None:
         return design
     if response.column in design.features_of:
@@ -165,6 +162,18 @@ def _with_target(design: Design, parents: Sequence[Artifact], target: str | None
     formulas = {column.column: column for parent in parents for column in parent.design.derived}
     needed = [formulas[name] for name in (response.column, response.weight) if name in formulas]
     return replace(design, response=response, derived=tuple(dict.fromkeys([*design.derived, *needed])))
+
+
+def _response(responses: Sequence[Response | None], target: str | None) -> Response | None:
+    """Unless the request names it: that of a single model, or else a claim count times its average cost."""
+    if len(responses) == 1 and responses[0] and target in (None, responses[0].column):
+        return responses[0]
+    if target:
+        return Response(target)
+    for count, cost in permutations(responses, 2) if len(responses) == 2 else ():
+        if count and cost and cost.weight == count.column and count.weight is None:
+            return replace(cost, is_average=True)
+    return None
 
 
 def _model_facts(parents: Sequence[Artifact]) -> dict[str, Any]:

@@ -82,10 +82,11 @@ def _most_bands(config: Config) -> int:
 def _factor(
     column: NumericColumn, edges: tuple[float, ...], histogram: Histogram, training: TrainingSet
 ) -> Factor:
-    """Unless the config names one, the reference is the band with the most rows."""
+    """Unless the config names one, the reference is the commonest value's band, or else the median's."""
     labels = labels_of(edges)
     rows = np.bincount(np.searchsorted(edges, histogram.values, "right"), histogram.rows, len(labels))
-    reference, named = int(rows.argmax()), training.config.columns.reference
+    has_each_value, named = len(labels) == len(histogram.values), training.config.columns.reference
+    reference = int(rows.argmax() if has_each_value else np.searchsorted(rows.cumsum(), rows.sum() / 2))
     if named != "largest" and column.name in named:
         counts = LevelCounts(dict.fromkeys(labels, LevelCount()))
         reference = reference_of(column.name, labels, counts, training)
