@@ -15,7 +15,7 @@ from scalebook_schemas.enforcement import rule
 ACCEPTED = {
     "number": ("null", "integer", "float", "decimal", "boolean"),
     "category": ("null", "integer", "float", "decimal", "boolean", "text", "date", "datetime"),
-    "key": ("null", "integer", "decimal", "text", "date", "datetime", "binary"),
+    "key": ("null", "integer", "float", "decimal", "text", "date", "datetime", "binary"),
     "time": ("null", "integer", "float", "text", "date", "datetime"),
 }
 # "cells" is untyped text, as in a CSV file, which is parsed later.

@@ -124,7 +124,8 @@ def test_sources_that_are_already_apart(cli):
 @pytest.mark.parametrize(
     ("column", "split", "message"),
     [
-        ([1.0, 2.0, 3.0], {"method": "key", "key": "k"}, "k is Float64, not a key"),
+        ([1.0, 2.5, 2.0**53], {"method": "key", "key": "k"}, "too large to be exact: row 2 .*, row 3"),
+        ([True, False, True], {"method": "key", "key": "k"}, "k is Boolean, not a key"),
         ([1, None, 3], {"method": "key", "key": "k"}, "column k has no key: row 2"),
         (["train", "test", "train"], {"method": "column", "column": "k"}, r"or production: row 2 \('test'\)"),
         (
@@ -154,6 +155,14 @@ def test_validation_must_have_rows_of_its_own():
         fit("*.csv", reading={"validation": "v.csv"})
 
 
+@pytest.mark.parametrize("name", ["d.csv", "d.parquet"])
+def test_a_whole_float_is_the_same_key_as_its_integer(name):
+    rows = pl.DataFrame({"k": range(17850, 17950), "x": [row**2 for row in range(100)]})
+    split = {"method": "key", "key": "k"}
+    as_floats = write(name, rows.cast({"k": pl.Float64}))
+    assert fit(as_floats, split=split).constants.equals(fit(rows, split=split).constants)
+
+
 def test_a_key_that_a_spreadsheet_turned_into_a_float():
-    with pytest.raises(sb.DataError, match=r"written as a float.*line 2 \('7.0'\), line 3 \('1.23E\+11'\)"):
-        fit(write("d.csv", "k,x\n7.0,1\n1.23E+11,2\n"), split={"method": "key", "key": "k"})
+    with pytest.raises(sb.DataError, match=r"written as a float.*line 2 \('7.000'\), line 3 \('1.23E\+11'\)"):
+        fit(write("d.csv", "k,x\n7.000,1\n1.23E+11,2\n"), split={"method": "key", "key": "k"})

@@ -98,11 +98,11 @@ def model_facts(design: Design, config: Config, link: Link | None, offset: str |
     }
 
 
-def has_wrong_total(scores: Mapping[str, Any]) -> bool:
+def has_wrong_total(scores: Mapping[str, Any], factor: float = _WORSE_TOTAL) -> bool:
     """Totals are compared only if the target is never below 0. Only such a target has a Gini index."""
     observed = scores["observed"]
     is_amount = scores["gini"] is not None
-    return is_amount and not observed / _WORSE_TOTAL <= scores["fitted"] <= observed * _WORSE_TOTAL
+    return is_amount and not observed / factor <= scores["fitted"] <= observed * factor
 
 
 def objection(scores: Mapping[str, Any], rows: str, is_training: bool) -> DataError | None:

@@ -10,7 +10,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from functools import cached_property
-from itertools import takewhile
+from itertools import chain, takewhile
 from operator import itemgetter
 from typing import Any
 
@@ -156,6 +156,8 @@ class Records:
         self._preparation = preparation
         self._design = design
         self._markers = marker_numbers(design.reading)
+        self._own_markers = design.reading.missing_in
+        self._all_markers = [*self._markers, *chain.from_iterable(self._own_markers.values())]
         self._marker_texts = marker_texts(design.reading)
         self._inputs = frozenset(design.columns)
         self._formulas = {derived.column: _compiled_formula(derived) for derived in design.derived}
@@ -213,7 +215,7 @@ class Records:
             if extra_column in self._formulas:
                 row[_EXTRA] = self._derived(extra_column, record)
             elif extra_column is not None:
-                row[_EXTRA] = self._number(record.get(extra_column))
+                row[_EXTRA] = self._number(extra_column, record.get(extra_column))
             prediction: float = prediction_of(row)
             if math.isfinite(prediction):
                 return prediction
@@ -240,7 +242,7 @@ class Records:
         if response and response.column in others:
             if response.classes:
                 raise _NeedsFrame
-            target = self._number(others.pop(response.column), response.is_binary)
+            target = self._number(response.column, others.pop(response.column), response.is_binary)
             scaled_target = (target - response.center) / response.scale
             features[response.column] = None if math.isnan(target) else scaled_target
         if response and any(folded(str(key)) == folded(response.column) for key in others):
@@ -254,7 +256,9 @@ class Records:
         for name in self._design.derived_by_name[column].ingredients:
             if name not in record:
                 raise _NeedsFrame
-            ingredients[name] = self._at_edge(name, record[name], self._number(record[name], is_flag=True))
+            ingredients[name] = self._at_edge(
+                name, record[name], self._number(name, record[name], is_flag=True)
+            )
         value: float = self._formulas[column](ingredients)
         if value in self._markers:  # It is a result, and would be taken for a cell that means missing.
             raise _NeedsFrame
@@ -288,7 +292,7 @@ class Records:
         if self._formulas:
             record = self._with_derived(record)
         # The loop is most of a record's time, and local names are the quickest.
-        markers, low, high = self._markers, -EXACT_INTEGERS, EXACT_INTEGERS
+        markers, low, high = self._all_markers, -EXACT_INTEGERS, EXACT_INTEGERS
         try:
             for column, center, scale in self._scalings:
                 cell = record[column]
@@ -309,7 +313,7 @@ class Records:
 
     def _scaled_with_care(self, column: str, cell: Any, center: float, scale: float) -> float:
         number_input = self._number_inputs[column]
-        number = self._number(cell, number_input.is_flag)
+        number = self._number(column, cell, number_input.is_flag)
         if math.isnan(number):
             if number_input.required:
                 raise _NeedsFrame
@@ -322,11 +326,11 @@ class Records:
             return self._design.float32_readings[column].get(number, number)
         return number
 
-    def _number(self, cell: Any, is_flag: bool = False) -> float:
+    def _number(self, column: str, cell: Any, is_flag: bool = False) -> float:
         """NaN if it is missing."""
         if type(cell) in (float, int) or isinstance(cell, np.integer | np.floating):
             # A Float32 holds a marker to its own precision, and NumPy compares it so.
-            if cell != cell or cell in self._markers:
+            if cell != cell or cell in self._markers or cell in self._own_markers.get(column, ()):
                 return math.nan
             if -EXACT_INTEGERS < cell < EXACT_INTEGERS:
                 return float(cell)

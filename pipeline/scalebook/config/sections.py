@@ -28,6 +28,10 @@ class Reading(Section):
     """How text becomes values. These settings travel in the artifact."""
 
     missing_values: Annotated[tuple[str | Number, ...], BeforeValidator(one_or_many)] = ()
+    # Numbers that mean missing in one numeric column, and are values in the others.
+    missing_in: dict[str, Annotated[tuple[Number, ...], BeforeValidator(one_or_many)]] = Field(
+        default_factory=dict
+    )
     decimal: Literal[".", ","] | None = None
     thousands: Literal[".", ",", " ", "'"] | None = None
     date_format: str | None = None
@@ -45,6 +49,15 @@ class Reading(Section):
         except (LookupError, UnicodeError):
             raise ValueError(f'unknown encoding {self.encoding!r}; try "cp1252" or "utf-16"') from None
         return self
+
+    def __hash__(self) -> int:
+        return hash((self.missing_values, *sorted(self.missing_in)))  # Pydantic's own fails on a dict.
+
+    def for_column(self, name: str) -> "Reading":
+        """With a numeric column's own markers among the missing values."""
+        if name not in self.missing_in:
+            return self
+        return self.model_copy(update={"missing_values": (*self.missing_values, *self.missing_in[name])})
 
     def overridden(self, **settings: object) -> "Reading":
         """These settings, with those that are given in their place."""

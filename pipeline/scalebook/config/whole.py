@@ -129,6 +129,10 @@ class Config(Section):
             raise ValueError(f"{split.column} is the time column, so it cannot be the target or the weight")
         if columns.target is None and (self.model or self.scaling.response != "unchanged"):
             raise ValueError(f"{'a model' if self.model else 'scaling.response'} needs columns.target")
+        numbers = {*columns.numeric, columns.weight, columns.exposure, columns.offset}
+        numbers |= {columns.target} if columns.positive is None else set()
+        if strays := self.data.missing_in.keys() - (numbers - self.derived.keys()):
+            raise ValueError(f"data.missing_in names {listed(sorted(strays))}: not a numeric input")
         for problem in (*self._derived_problems(), *self._step_problems(), *self._model_problems()):
             raise ValueError(problem)
         if (count := len(columns.numeric) + len(columns.categorical)) > self.feature_limit:

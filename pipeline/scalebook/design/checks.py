@@ -23,7 +23,7 @@ _PASSED: deque[tuple[object, ...]] = deque(maxlen=8)
 _REMEDIES = {
     "number": "Cast it to a number, or list it under columns.categorical. From a date, derive an age.",
     "category": "Cast it to text or to an integer.",
-    "key": "A key must be an integer, text, a date or a UUID: a float has no one spelling to hash. Cast it.",
+    "key": "A key must be a whole number, text, a date or a UUID. Cast it.",
     "time": "Cast it to a date, a timestamp or a number.",
 }
 

@@ -4,20 +4,23 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+import numpy as np
 import tomlkit
 
-from scalebook import limits
 from scalebook.config import SIDES
 from scalebook.design.levels import likeness
-from scalebook.drafting import advice
-from scalebook.drafting.draft import Draft, varies
-from scalebook.phrases import counted, listed
+from scalebook.drafting.column import Column
+from scalebook.drafting.draft import Draft
+from scalebook.drafting.response import positive_level
+from scalebook.drafting.splits import splits_by_time
+from scalebook.phrases import counted, listed, printable
 
-_MOST_SUGGESTIONS = 12
+_MOST_SUGGESTIONS = 6
 
 
-def config_text(draft: Draft, name: str, source: str) -> str:
-    rows = counted(sum(draft.rows), "row")
+def config_text(draft: Draft, name: str, source: str | None) -> str:
+    """A frame has no `source`."""
+    rows = counted(draft.profile.rows, "row")
     head = [_comment(f"Drafted by `scalebook init` from {rows}. Read it, then `scalebook run` it.")]
     sections = [
         [*head, _entry("name", name)],
@@ -25,44 +28,76 @@ def config_text(draft: Draft, name: str, source: str) -> str:
         _split(draft),
         _columns(draft),
         _scaling(draft),
-        _steps(draft),
         _model(draft),
+        _pooling(draft),
+        _suggestions(draft),
     ]
     return "\n\n".join(filter(None, map("\n".join, sections))) + "\n"
 
 
-def _entry(key: str, value: object) -> str:
-    """One `key = value` of TOML."""
+def _as_toml(value: object) -> object:
     if isinstance(value, dict):
         table = tomlkit.inline_table()
-        table.update(value)
-        return tomlkit.dumps({key: table}).rstrip()
+        table.update({key: _as_toml(item) for key, item in value.items()})
+        return table
     if isinstance(value, list | tuple):
         array = tomlkit.array()
-        array.extend(int(item) if isinstance(item, float) and item.is_integer() else item for item in value)
-        value = array.multiline(len(array.as_string()) > 90)
-    return tomlkit.dumps({key: value}).rstrip()
+        array.extend(map(_as_toml, value))
+        return array.multiline(len(array.as_string()) > 90)
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 1e15 else value
+
+
+def _entry(key: str, value: object) -> str:
+    return tomlkit.dumps({key: _as_toml(value)}).rstrip()
 
 
 def _comment(text: str) -> str:
-    return "# " + re.sub(r"[\x00-\x1f\x7f]", " ", text)
+    return "# " + printable(text)
 
 
 def _counts(pairs: Iterable[tuple[str, int]]) -> str:
     return listed(f"{name} ({count:,})" for name, count in pairs if count)
 
 
-def _data(draft: Draft, source: str) -> Iterator[str]:
+def _rows_like(draft: Draft, in_sample: int) -> str:
+    """How many of all rows stand behind so many of the sample."""
+    if draft.profile.is_complete:
+        return f"{in_sample:,}"
+    return (
+        f"about {float(f'{in_sample * draft.profile.rows / len(draft.sides):.2g}'):,.0f}"
+        if in_sample
+        else "a few"
+    )
+
+
+def _data(draft: Draft, source: str | None) -> Iterator[str]:
     yield "[data]"
-    yield _entry("source", source)
-    for key, value in draft.reading.model_dump(exclude_defaults=True).items():
-        if key == "missing_values" and draft.markers:
-            markers = _counts(draft.markers.items())
-            yield _comment(f"These seem to mean missing: {markers}. Remove any that is a real value.")
-        yield _entry(key, value)
+    yield (
+        _entry("source", source)
+        if source
+        else "# Name a source here, or pass the frame: sb.fit(config, data=frame)"
+    )
+    if draft.required:
+        rows = _rows_like(draft, int((draft.sides < 0).sum()))
+        yield _comment(f"This leaves out the rows that have no {' or no '.join(draft.required)} ({rows}).")
+        tests = ['"{}" {}'.format(name.replace('"', '""'), test) for name, test in draft.required.items()]
+        yield f"where = {tomlkit.string(' AND '.join(tests), literal=not re.search(r'[^ -&(-~]', ''.join(tests))).as_string()}"
+    reading = draft.profile.reading.model_dump(exclude_defaults=True)
+    numbers = {column.name for column in draft.numbers}
+    if own := {name: markers for name, markers in reading.pop("missing_in", {}).items() if name in numbers}:
+        reading["missing_in"] = own
+    if draft.profile.markers and reading.keys() & {"missing_values", "missing_in"}:
+        markers = _counts(draft.profile.markers.items())
+        yield _comment(f"These seem to mean missing: {markers}. Move any real number to real_values.")
+    yield from (_entry(key, value) for key, value in reading.items())
+    if draft.real_values:
+        yield _comment(
+            "These stand out among the training rows. Move any that means missing to missing_values."
+        )
+        yield _entry("real_values", draft.real_values)
     alike = []
-    for column in draft.features("category"):
-        levels = [level for level in column.levels if level is not None]
+    for column in draft.features("levels"):
+        levels = sorted(column.tally.levels or ())
         spellings = Counter(map(likeness, levels))
         alike += [f"{column.name}={level}" for level in levels if spellings[likeness(level)] > 1]
     if alike:
@@ -72,72 +107,99 @@ def _data(draft: Draft, source: str) -> Iterator[str]:
 
 def _split(draft: Draft) -> Iterator[str]:
     rule = draft.rule
-    has_dates = any(column.kind == "date" for column in draft.columns)
-    lack = "No key was found, and no date divides the rows well" if has_dates else "No key or date was found"
     reasons = {
         "key": f"Rows with the same {listed(rule.key)} stay together, and stay put when the file grows.",
         "time": "Train on the past and validate on the latest rows.",
         "column": "The file says which rows are which.",
-        "random": f"{lack}. If rows belong together, as by customer, split by that key.",
-        "none": "There are too few rows to hold any out.",
+        "random": "No key or date divides the rows. If rows belong together, as by customer, split by that key.",
+        "none": "No rows can be held out.",
     }
+    counts = np.bincount(draft.sides[draft.sides >= 0], minlength=len(SIDES)).tolist()
+    sizes = [f"{side} ({_rows_like(draft, rows)})" for side, rows in zip(SIDES, counts, strict=True) if rows]
     yield "[split]"
-    yield _comment(f"{reasons[rule.method]} Rows: {_counts(zip(SIDES, draft.rows, strict=True))}.")
+    yield _comment(f"{reasons[rule.method]} Rows: {listed(sizes)}.")
     for key, value in rule.model_dump(exclude_defaults=True).items():
         yield _entry(key, value[0] if key == "key" else value)
-    if draft.by_time and rule.method != "time":
-        keys = draft.by_time[0].model_dump(exclude_defaults=True).items()
+    by_time = next(splits_by_time(draft.profile, draft.roles, draft.target), None)
+    if by_time and rule.method == "key":
+        keys = by_time.model_dump(exclude_defaults=True).items()
         yield _comment(f"To validate on later rows instead: {', '.join(_entry(*pair) for pair in keys)}")
 
 
 def _columns(draft: Draft) -> Iterator[str]:
     yield "[columns]"
-    for key, kind in (("numeric", "number"), ("categorical", "category")):
+    for key, kind in (("numeric", "number"), ("categorical", "levels")):
         if draft.features(kind):
             yield _entry(key, [column.name for column in draft.features(kind)])
-    if draft.target:
-        yield _entry("target", draft.target.name)
-    if draft.target and draft.target.kind == "category":
-        yield _entry("positive", advice.positive_level(draft.target))
-    if draft.exposure:
-        yield _comment("The model is of a rate: a prediction is in proportion to this column.")
-        yield _entry("exposure", draft.exposure.name)
-    if draft.weight:
-        yield _comment("The target is an average over this column, so a row counts in proportion to it.")
-        yield _entry("weight", draft.weight.name)
-    units = {column.name: column.unit for column in draft.columns if column.kind == "number" and column.unit}
-    if units:
-        yield _comment("These units are typed in the cells.")
-        yield _entry("units", units)
-    codes = [
-        column.name for column in draft.features("number") if advice.may_be_code(column, sum(draft.rows))
-    ]
+    for column in draft.features("levels"):
+        if reason := draft.roles[column.name].reason:
+            yield _comment(
+                f"{column.name} is taken as levels, since {reason}. If it measures something, list it as numeric."
+            )
+    codes = [column.name for column in draft.features("number") if _may_be_code(column)]
     if codes:
         yield _comment(f"If these numbers are codes, list them as categorical: {listed(codes)}")
-    for column in draft.columns:
-        if column.kind not in ("number", "category"):
-            yield _comment(f"Not a feature: {column.name}, since {column.why.removesuffix('.')}.")
+    if draft.target and (draft.has_model or draft.target.is_number):
+        yield _entry("target", draft.target.name)
+    if draft.target and draft.has_classes:
+        yield _entry("positive", positive_level(draft.target))
+    for key, choice, meaning in (
+        ("exposure", draft.exposure, "A prediction is in proportion to this column"),
+        ("weight", draft.weight, "A row counts in proportion to this column"),
+    ):
+        if choice:
+            yield _comment(f"{meaning}, since {choice.reason}. If not, list it as numeric.")
+            yield _entry(key, choice.column.name)
+    if units := {column.name: column.format.unit for column in draft.numbers if column.format.unit}:
+        yield _comment("These units are typed in the cells.")
+        yield _entry("units", units)
+    for name in draft.columns:
+        role = draft.roles.get(name)
+        if role and role.kind not in ("number", "levels"):
+            doubt = " If it measures something, list it as numeric." if role.otherwise == "number" else ""
+            yield _comment(
+                f"Not a feature: {name or 'the unnamed column'}, since {role.reason.removesuffix('.')}.{doubt}"
+            )
+
+
+def _may_be_code(column: Column) -> bool:
+    if not column.is_whole or not 2 < column.distinct <= min(12, len(column.cells) / 10):
+        return False
+    return column.tally.lowest in (0, 1) and column.tally.highest - column.tally.lowest < column.distinct
 
 
 def _policies(draft: Draft) -> Iterator[tuple[str, str, str]]:
-    """The evidence, the key and the value of each policy that the file needs."""
-    features = draft.features("number") + draft.features("category")
-    if gaps := _counts((column.name, column.missing) for column in features):
-        evidence = f"Missing values: {gaps}. A number gets the training mean, a category its own level."
-        yield evidence, "missing", "mean"
-    if draft.target and draft.target.missing_in_training:
-        rows = counted(draft.target.missing_in_training, "training row")
+    """The evidence, the key and the value of each policy that the data needs."""
+    features = draft.features()
+    if gaps := _counts((column.name, column.tally.missing) for column in features):
+        yield (
+            f"Missing values: {gaps}. A number gets the training mean, a category its own level.",
+            "missing",
+            "mean",
+        )
+    if draft.target and draft.target.tally.missing:
+        rows = counted(draft.target.tally.missing, "row")
         yield f"{draft.target.name} is missing in {rows}.", "missing_target", "skip"
-    constant = [column.name for column in draft.features() if not varies(column)]
-    if constant:
-        rows = counted(draft.rows[0], "training row")
-        yield f"Constant in the {rows}: {listed(constant)}.", "constant", "drop"
-    unseen = _counts(
-        (column.name, sum(column.levels[level] for level in column.levels.keys() - column.training_levels))
-        for column in filter(varies, draft.features("category"))
-    )
-    if unseen:
-        yield f"Rows with a level that training lacks: {unseen}.", "unseen", "reference"
+    if constant := [column.name for column in features if not draft.varies(column)]:
+        yield f"Constant in the training rows: {listed(constant)}.", "constant", "drop"
+    with_levels = [column for column in draft.features("levels") if column.name not in constant]
+    if unseen := [column.name for column in with_levels if _may_have_unseen_levels(draft, column)]:
+        policy, price = (
+            ("other", "the common mean") if draft.is_auto else ("reference", "the reference level")
+        )
+        yield (
+            f"Training may lack some levels of {listed(unseen)}. They are taken as {price}.",
+            "unseen",
+            policy,
+        )
+
+
+def _may_have_unseen_levels(draft: Draft, column: Column) -> bool:
+    trained = column.at(draft.training)
+    if column.is_number and not draft.profile.is_complete:
+        return True
+    levels = column.distinct if column.is_number else len(column.tally.levels or ())
+    return trained.distinct < levels or bool(column.tally.missing and trained.is_present.all())
 
 
 def _scaling(draft: Draft) -> list[str]:
@@ -147,36 +209,53 @@ def _scaling(draft: Draft) -> list[str]:
     return ["[scaling]", *lines] if lines else []
 
 
-def _steps(draft: Draft) -> Iterator[str]:
-    suggestions = [(column.name, *step) for column in draft.features() for step in advice.steps_for(column)]
-    if suggestions:
-        yield _comment("Steps to consider. To take one, remove the # before its heading and its keys.")
-    for name, evidence, keys in suggestions[:_MOST_SUGGESTIONS]:
-        yield "#"
-        yield _comment(f"{name} has {evidence}.")
-        yield _comment(f"[features.{tomlkit.key(name).as_string()}]")
-        yield from (_comment(_entry(*pair)) for pair in keys.items())
-
-
 def _model(draft: Draft) -> Iterator[str]:
-    if draft.target is None:
-        return
-    width = len(draft.features("number")) + sum(
-        len(column.levels) - 1 for column in draft.features("category")
-    )
-    if width > limits.MODEL_FEATURES or not varies(draft.target):
-        yield _comment(
-            f"No [model]: it needs a target that varies, and at most {limits.MODEL_FEATURES:,} features."
-        )
+    yield from (_comment(f"Check this: {caution}.") for caution in draft.cautions)
+    if not draft.has_model:
+        if draft.target:
+            yield "# No [model]: the target is constant, or there are too many features."
         return
     yield "[model]"
-    if draft.family != "gaussian":
-        yield _comment(f"{draft.target.name} {draft.family_evidence}.")
+    if draft.target and draft.family != "gaussian":
+        yield _comment(f"{draft.target.name} {draft.family_reason}.")
         yield _entry("family", draft.family)
     if draft.family == "tweedie":
-        yield "power = 1.5      # between Poisson's 1 and gamma's 2"
+        yield "power = 1.5        # between Poisson's 1 and gamma's 2"
+    if draft.is_auto:
+        yield 'penalty = "auto"   # each column is shrunk by how little the training rows support it'
+        yield 'shape = "smooth"   # each number\'s effect may bend'
+        return
     yield "l1_ratio = 0.0   # 0 is ridge, 1 is lasso"
-    if draft.rows[0] - draft.target.missing_in_training < 10:
+    if draft.training.sum() < 10:
         yield "penalty = 0.1    # There are too few training rows to cross-validate."
     else:
         yield 'penalty = "cv"   # chosen by cross-validation within the training rows'
+
+
+def _heading(name: str) -> str:
+    return f"[features.{tomlkit.key(name).as_string()}]"
+
+
+def _pooling(draft: Draft) -> Iterator[str]:
+    for name, rows in draft.pooled.items():
+        yield _comment(f"{name} has too many levels for a quick fit, so its rare ones are pooled.")
+        yield from (_heading(name), _entry("pool_below", rows), _entry("unseen", "other"))
+
+
+def _suggestions(draft: Draft) -> Iterator[str]:
+    """Shapes make these needless."""
+    ratios, training = {}, draft.training
+    for column in () if draft.is_auto else draft.features("number"):
+        values = column.values[training & (column.values > 0)]
+        if column.tally.lowest >= 0 and len(values) >= 50:
+            ratios[column] = float(np.quantile(values, 0.99) / np.median(values))
+    long_tailed = [column for column, ratio in ratios.items() if ratio >= 5]
+    if long_tailed:
+        yield "# Steps to consider. To take one, remove the # before its heading and its keys."
+    for column in long_tailed[:_MOST_SUGGESTIONS]:
+        yield "#"
+        yield _comment(
+            f"{column.name} has a long tail: its 99th percentile is {ratios[column]:,.0f} times its median."
+        )
+        yield _comment(_heading(column.name))
+        yield _comment(_entry("function", "log" if column.tally.lowest > 0 else "log1p"))

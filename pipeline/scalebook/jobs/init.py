@@ -5,12 +5,12 @@ import re
 from pathlib import Path
 from typing import Annotated, Unpack, cast
 
-from scalebook.drafting.draft import draft_for
+from scalebook.drafting.decide import draft_for
 from scalebook.drafting.text import config_text
 from scalebook.errors import ConfigError
 from scalebook.files.locations import PathText, is_table_address, local_path, locate
 from scalebook.files.staging import write_file
-from scalebook.options import ApplyOptions, Flag, ReadingOptions, argument, output_flag, verb
+from scalebook.options import ApplyOptions, Flag, JobInput, ReadingOptions, argument, output_flag, verb
 from scalebook.results import InitResult
 from scalebook.running.job import Job
 from scalebook.sources.opening import stem_of
@@ -19,24 +19,25 @@ from scalebook.tables.addresses import table_at
 
 @verb
 def init(
-    data: Annotated[PathText, argument("DATA", "A file, folder, glob or table.")],
+    data: Annotated[JobInput, argument("DATA", "A file, folder, glob or table.")],
     *,
     target: Annotated[str | None, Flag("The column to predict.", "COL")] = None,
     output: Annotated[PathText | None, output_flag("FILE", "Write it to a new file.")] = None,
     **options: Unpack[ReadingOptions],
 ) -> InitResult:
-    """Draft a commented config from a file, folder, glob or table. Its text is the result's `config`."""
+    """Draft a commented config from a file, folder, glob, table or frame. Its text is the result's `config`."""
     with Job("init", options=cast(ApplyOptions, options), records=False) as job:
         path = local_path(output) if output else None
         if path and path.exists():
             raise ConfigError(
                 f"{path} exists, and may hold your edits", "Delete it first, or name another file."
             )
-        parts = job.opener().addresses([os.fspath(data)]).sound_parts()
-        draft = draft_for(parts, os.fspath(data), target, job.reading())
-        name = re.sub(r"\W+", "-", stem_of(os.fspath(data))).strip("-").lower() or "data"
-        text = config_text(draft, name, _as_source(os.fspath(data), path))
-        for warning in draft.warnings:
+        address = os.fspath(data) if isinstance(data, str | os.PathLike) else None
+        source = job.opener().frame(data) if address is None else job.opener().addresses([address])
+        draft = draft_for(source.sound_parts(), source.label, target, job.reading(), job.execution)
+        name = re.sub(r"\W+", "-", stem_of(address) if address else "").strip("-").lower() or "data"
+        text = config_text(draft, name, _as_source(address, path) if address else None)
+        for warning in (*draft.warnings, *draft.cautions):
             job.warn(warning)
         if path:
             write_file(path, text.encode())

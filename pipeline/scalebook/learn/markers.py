@@ -23,21 +23,31 @@ def refuse_markers(
     columns: Sequence[str], sample: Floats, moments: Moments, real_values: Sequence[float]
 ) -> None:
     """The extremes are those of all training rows. A sample of them stands for the other values."""
-    markers = []
-    for column, values, lowest, highest in zip(
-        columns, sample, moments.minimum, moments.maximum, strict=True
-    ):
-        for sign, extreme in ((1, float(lowest)), (-1, float(highest))):
-            if not _is_among(extreme, real_values) and _is_marker(sign, extreme, values):
-                markers.append((column, number_text(_as_written(extreme))))
+    by_column = zip(columns, sample, moments.minimum, moments.maximum, strict=True)
+    markers = [
+        (column, number_text(marker))
+        for column, values, lowest, highest in by_column
+        for marker in markers_among(values, float(lowest), float(highest), real_values)
+    ]
     if markers:
         numbers = ", ".join(dict.fromkeys(marker for _, marker in markers))
         raise DataError(
             "the training rows have what looks like a marker for missing, far from the column's other "
             f"values: {listed(f'{marker} in {column}' for column, marker in markers)}",
             f"Declare it with data.missing_values = [{numbers}] or, if it is a real value, with "
-            f"data.real_values = [{numbers}].",
+            f"data.real_values = [{numbers}]. data.missing_in declares it for one column.",
         )
+
+
+def markers_among(
+    values: Floats, lowest: float, highest: float, real_values: Sequence[float] = ()
+) -> list[float]:
+    """Those of a column's two extremes that look like markers."""
+    return [
+        _as_written(extreme)
+        for sign, extreme in ((1, lowest), (-1, highest))
+        if not _is_among(extreme, real_values) and _is_marker(sign, extreme, values)
+    ]
 
 
 def _as_written(value: float) -> float:

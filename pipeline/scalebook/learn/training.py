@@ -100,7 +100,7 @@ def _trained(config: Config, passes: PartPasses, digests: Digests, stack: ExitSt
     design = design_of(scaled, reader.response, sources.column_order)
     lineage = _lineage(config, sources, digests())
     if not config.has_first_rules:
-        _refuse_leaks(config, sources, passes.read if by_part else None, execution)
+        refuse_leaks(config, sources, passes.read if by_part else None, execution)
         categories = tuple(category.without_needless_names() for category in design.categories)
         design = replace(design, categories=categories)
     artifact = artifact_of(design, scaled, fit, scan, rows, lineage)
@@ -119,7 +119,7 @@ def _refuse_markers(reader: BlockReader, scan: FirstPass) -> None:
     refuse_markers(reader.columns, scan.notes.sample.values, moments, reader.config.data.real_values)
 
 
-def _refuse_leaks(
+def refuse_leaks(
     config: Config, sources: Sources, read: Collection[Part] | None, execution: Execution
 ) -> None:
     """Rows that would be on both sides of the split. A refit looks only at the parts that it has `read`."""

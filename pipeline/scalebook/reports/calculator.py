@@ -138,7 +138,7 @@ class Calculator:
         return float(np.nan_to_num(self._typical.number(self._design.features[feature].value)[0]))
 
     def _write_number(self, number: NumberInput, training: NumberBaseline | None, typical: float) -> None:
-        row, reading = self._next_input_row, self._design.reading
+        row, reading = self._next_input_row, self._design.reading.for_column(number.column)
         cell = f"B{row}"
         missing = REFUSED if number.required else "NA()"
         usual_markers = self._table("missing in any case", ((text, 1) for text in USUAL_MARKERS))

@@ -48,7 +48,7 @@ def _read(batch: Batch, name: str, values: Floats) -> None:
         values[:] = _floats(series)
     else:
         np.take(_floats(series), batch.picked, out=values, mode="clip")  # "raise" would copy twice.
-    if markers := batch.spelling.marker_numbers:
+    if markers := [*batch.spelling.marker_numbers, *batch.spelling.reading.missing_in.get(name, ())]:
         # A Float32 column holds -999.9 to its own precision.
         stored = pl.Series(markers).cast(series.dtype if series.dtype.is_float() else pl.Float64)
         values[np.isin(values, stored.to_numpy())] = np.nan

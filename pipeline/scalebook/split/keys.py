@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from scalebook import limits
 from scalebook.errors import DataError
 from scalebook.phrases import quoted
 from scalebook.sources.batch import Batch
@@ -19,11 +20,15 @@ _ISO = "%Y-%m-%dT%H:%M:%S%.f"
 
 def key_text(batch: Batch, name: str, as_written: bool = False) -> pl.Series:
     cells = batch.column(name)
+    if cells.dtype.is_float():
+        cells = _as_integers(batch, name, cells)
     text = _as_written(cells, batch.table.cells)
     if not as_written and not cells.dtype.is_numeric():
         text = _canonical(cells, text)
     if batch.table.cells and cells.dtype == pl.String:
         flag_errors(batch, name, text.is_in(batch.table.errors))
+        # pandas writes 17850.0 for an id whose column has a gap. Up to 15 digits, none has been lost.
+        text = text.str.replace(r"^(-?[0-9]{1,15})[.,]00?$", "$1")
         batch.flag(
             name,
             text.str.contains(r"^-?[0-9]+[.,](0+|[0-9]+[eE]\+[0-9]+)$"),
@@ -35,6 +40,16 @@ def key_text(batch: Batch, name: str, as_written: bool = False) -> pl.Series:
     absent = text.is_null() if cells.dtype.is_integer() else text.is_in(["", *words]).fill_null(True)
     batch.flag(name, absent, "has no key", "Give each row a key, or split by another method.")
     return text.fill_null("")
+
+
+def _as_integers(batch: Batch, name: str, cells: pl.Series) -> pl.Series:
+    """A float stands for an integer only where it is whole, and too small to have been rounded."""
+    exact_below = limits.EXACT_INTEGERS if cells.dtype == pl.Float64 else 2**24
+    cells = cells.fill_nan(None)
+    is_inexact = (cells != cells.floor()) | (cells.abs() >= exact_below)
+    problem = "has a key that is a fraction, or a float too large to be exact"
+    batch.flag(name, is_inexact, problem, "Export the key as an integer or as text.")
+    return cells.cast(pl.Int64, strict=False)
 
 
 def _as_written(cells: pl.Series, typed_by_people: bool) -> pl.Series:

@@ -47,7 +47,9 @@ def joint_inputs(models: Models) -> Inputs:
     reading = {
         key: _agreed(f"data.{key}", {name: getattr(design.reading, key) for name, design in models.items()})
         for key in Reading.model_fields
+        if key != "missing_in"
     }
+    reading["missing_in"] = _own_markers(models)
     units = {
         column: _agreed(f"the unit of {column}", declared)
         for column in numbers
@@ -63,6 +65,16 @@ def joint_inputs(models: Models) -> Inputs:
         reading=Reading().overridden(**reading),
         units=units,
     )
+
+
+def _own_markers(models: Models) -> dict[str, tuple[float, ...]]:
+    """A column's own markers concern only the models that read it."""
+    by_column: dict[str, dict[str, tuple[float, ...]]] = defaultdict(dict)
+    for name, design in models.items():
+        for column in _roles_in(design):
+            by_column[column][name] = design.reading.missing_in.get(column, ())
+    agreed = {column: _agreed(f"data.missing_in.{column}", own) for column, own in by_column.items()}
+    return {column: markers for column, markers in agreed.items() if markers}
 
 
 def _differently(subject: str, ways: Iterable[str], remedy: str) -> ConfigError:

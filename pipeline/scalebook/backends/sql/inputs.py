@@ -19,7 +19,7 @@ _MOST_REPEATS = 50  # More values than this with one result, as pooled levels ha
 
 def number(sql: Dialect, cell: str, number_input: NumberInput, design: Design) -> str:
     """Text is read as in a CSV file, if it is a plain numeral with the declared decimal mark."""
-    reading = design.reading
+    reading = design.reading.for_column(number_input.column)
     missing = "NULL" if number_input.required else MISSING_NUMBER
     markers = marker_numbers(reading)
     # A Float32 column holds a marker to its own precision.

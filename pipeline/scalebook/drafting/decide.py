@@ -1,0 +1,127 @@
+"""From data to a draft that has been rehearsed."""
+
+from collections.abc import Sequence
+
+from scalebook.config import Reading, Split
+from scalebook.drafting import leaks, response
+from scalebook.drafting.column import Column
+from scalebook.drafting.draft import Draft
+from scalebook.drafting.names import hints_at
+from scalebook.drafting.profile import profile_of
+from scalebook.drafting.rehearsal import check_split, rehearse
+from scalebook.drafting.roles import Role, roles_of
+from scalebook.drafting.splits import splits_for
+from scalebook.errors import DataError, DriftError
+from scalebook.learn.markers import markers_among
+from scalebook.parallel.threads import Execution
+from scalebook.phrases import listed
+from scalebook.sources.source import Part
+from scalebook.split.labels import TRAIN
+
+_FEWEST_TRAINING_ROWS = 4
+
+
+def draft_for(
+    parts: Sequence[Part], label: str, target_name: str | None, reading: Reading, execution: Execution
+) -> Draft:
+    """With the best split under which the rehearsal succeeds."""
+    profile = profile_of(parts, target_name, reading, execution)
+    target = next((column for column in profile.columns if column.name == target_name), None)
+    if target and target.is_number and target.tally.problem:
+        raise DataError(f"in {label}, {target.tally.problem}", target.tally.remedy)
+    roles = roles_of(profile, target)
+    warnings = [
+        f"left out of the features: {roles[column.name].reason}"
+        for column in profile.columns
+        if column.tally.problem and column is not target and roles[column.name].kind == "other"
+    ]
+    if target and not (target.distinct and (target.is_number or len(target.tally.levels or ()) == 2)):
+        warnings.append(
+            f"{target.name} is neither a number nor yes or no, so the config only scales, and passes it through."
+        )
+        roles[target.name], target = Role("other", "it is the target, and is not a number"), None
+
+    refusals: list[tuple[Split, DataError | DriftError]] = []
+    for rule in splits_for(profile, roles, target):
+        draft = Draft(profile, rule, dict(roles), target, warnings=list(warnings))
+        if not _divides_well(draft):
+            continue
+        try:
+            _decide(draft, label)
+            check_split(draft, parts, execution)
+            rehearse(draft, execution)
+        except (DataError, DriftError) as error:
+            refusals.append((rule, error))
+            continue
+        for refused, refusal in refusals:
+            by = listed(refused.key) or refused.column or "row"
+            draft.cautions.append(f"a split by {by} would be better, but a run refuses it: {refusal.problem}")
+        return draft
+    raise refusals[0][1]
+
+
+def _divides_well(draft: Draft) -> bool:
+    if draft.rule.method == "none":
+        return True
+    has_target = draft.target.is_present if draft.target else True
+    training, held_out = draft.training.sum(), (draft.validation & has_target).sum()
+    is_most = training >= held_out or draft.rule.method == "column"
+    return bool(held_out and training >= _FEWEST_TRAINING_ROWS and is_most)
+
+
+def _decide(draft: Draft, label: str) -> None:
+    """Everything about the target is judged on training rows alone."""
+    if draft.target and draft.varies(draft.target):
+        _decide_model(draft, draft.target)
+    if not any(map(draft.varies, draft.features())):
+        reasons = [f"{name}: {role.reason or 'it is constant'}" for name, role in draft.roles.items()]
+        raise DataError(
+            f"{label} has no column that could be a feature", "\n".join(reasons[:8]) or "Add one."
+        )
+    # Among the training rows alone, a number may stand out that does not among all rows.
+    for column in draft.numbers:
+        if len(values := column.at(draft.training).observed):
+            draft.real_values += markers_among(values, values.min(), values.max(), draft.real_values)
+
+
+def _decide_model(draft: Draft, whole_target: Column) -> None:
+    training = draft.training
+    target = whole_target.at(training)
+    features = [column.at(training) for column in draft.features()]
+    numeric = {column.name for column in draft.features("number")}
+    without_target = (draft.sides == TRAIN) & ~whole_target.is_present
+    zero_without_target = {
+        name
+        for name in numeric
+        if without_target.sum() >= 8 and not draft.columns[name].values[without_target].any()
+    }
+    is_code = {column.name for column in features if column.is_number and column.name not in numeric}
+    features = [column.as_levels() if column.name in is_code else column for column in features]
+
+    draft.weight = response.weight_of(target, features, zero_without_target)
+    reasons = _leaks(target, features)
+    weight_name = draft.weight.column.name if draft.weight else None
+    reasons.pop(weight_name or "", None)
+    honest = [column for column in features if column.name not in reasons and column.name != weight_name]
+    if reasons and not any(column.distinct > 1 for column in honest):
+        draft.cautions.append(f"{listed(reasons)} may give the target away, but there is no other feature")
+        honest = features
+    elif reasons:
+        draft.warnings.append(f"left out of the features, for giving the target away: {listed(reasons)}")
+        for name, reason in reasons.items():
+            draft.leave_out(name, f"it gives the target away: {reason}")
+    if not draft.weight and sum(column.distinct > 1 for column in honest) > 1:
+        draft.exposure = response.exposure_of(target, honest)
+    draft.family, draft.family_reason = response.family_of(target, draft.exposure, draft.weight)
+    del draft.sides  # An exposure or a weight may leave rows out.
+
+
+def _leaks(target: Column, features: Sequence[Column]) -> dict[str, str]:
+    reasons = {column.name: reason for column in features if (reason := leaks.leak_alone(column, target))}
+    numbers = [column for column in features if column.is_number and column.name not in reasons]
+    while target.is_number and (formula := leaks.formula_for(target, numbers)):
+        # A count is its rate times its exposure, and only the rate is made from it.
+        culprits = [name for name in formula.leaks if not hints_at(name, "exposure")] or formula.leaks
+        reasons |= dict.fromkeys(culprits, f"the target is {formula}")
+        numbers = [column for column in numbers if column.name not in reasons]
+    return reasons
