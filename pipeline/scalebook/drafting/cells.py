@@ -14,10 +14,9 @@ _NUMBER_AND_UNIT = (
     r"(?<after>\p{Sc}|%|\p{L}[\p{L}²³/]{0,7}|°[CF])?$"
 )
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_DATE = (
-    rf"(?i)^(([0-9]{{1,4}}[-/.][0-9]{{1,2}}[-/.]|[0-9]{{1,2}}[-/. ]?{_MONTH}[-/. ]?|{_MONTH}[-/. ][0-9]{{1,2}},?[-/. ])"
-    r"[0-9]{1,4}([T ,]|$)|(19|20)[0-9]{2}[-/](0[1-9]|1[0-2])$)"
-)
+_BEFORE_THE_YEAR = rf"[0-9]{{1,2}}[-/. ]?{_MONTH}[-/. ]?|{_MONTH}[-/. ][0-9]{{1,2}},?[-/. ]"
+_DAY = rf"([0-9]{{1,4}}[-/.][0-9]{{1,2}}[-/.]|{_BEFORE_THE_YEAR})[0-9]{{1,4}}([T ,]|$)"
+_DATE = rf"(?i)^({_DAY}|(19|20)[0-9]{{2}}[-/](0[1-9]|1[0-2])$)"
 _OTHER_USABLE_TYPES = (pl.String, pl.Categorical, pl.Enum, pl.Boolean, pl.Date, pl.Datetime)
 
 
@@ -43,7 +42,7 @@ def format_of_type(dtype: pl.DataType) -> CellFormat:
     return CellFormat("date" if dtype.is_temporal() else "text")
 
 
-def format_of_text(cells: pl.Series, may_hold_numbers: bool) -> CellFormat:
+def format_of_text(cells: pl.Series, may_hold_numbers: bool, is_target: bool) -> CellFormat:
     text = cells.drop_nulls().str.strip_chars()
     text = text.filter(~is_marker(text))
     if share(text, _DATE) > 0.9:
@@ -54,8 +53,10 @@ def format_of_text(cells: pl.Series, may_hold_numbers: bool) -> CellFormat:
         flaw = "its formulas have no stored results: open it in a spreadsheet and save it"
         return CellFormat("unusable", flaw=flaw)
     # No measurement is written with a leading zero, or with more digits than a float keeps.
-    is_label = share(text, r"^[0-9]+$") > 0.8 and share(text, r"^(0[0-9]+|[0-9]{16,})$") > 0
-    if is_label or share(text, _NUMBER_AND_UNIT) < 0.8:
+    is_label = share(text, r"^[0-9]+$") > 0.8 and share(text, r"^(0[0-9]+|[0-9]{16,})$") > 0 and not is_target
+    # A word among a few distinct numbers, such as 4, 6, 8 and rotary, is one more level.
+    is_short_list = text.n_unique() <= min(12, len(text) / 5) and not is_target
+    if is_label or share(text, _NUMBER_AND_UNIT) < (1 if is_short_list else 0.8):
         return CellFormat("text")
     parts = text.str.extract_groups(_NUMBER_AND_UNIT).struct.unnest().fill_null("")
     units = (parts["before"] + parts["after"]).replace("", None).drop_nulls()

@@ -51,9 +51,7 @@ class Column:
     name: str
     format: CellFormat
     tally: Tally
-    cells: (
-        pl.Series
-    )  # in the sample: text, or floats for numbers and for dates' microseconds; null if missing
+    cells: pl.Series  # in the sample: text, numbers or dates' microseconds, with null where missing
 
     def at(self, rows: Mask) -> "Column":
         return replace(self, cells=self.cells.filter(pl.Series(rows)))
@@ -71,7 +69,7 @@ class Column:
 
     @cached_property
     def codes(self) -> Integers:
-        """Each row's place among the distinct values in order, from 0. It is -1 where the value is missing."""
+        """Each row's place among the distinct values in order, from 0, or -1 where it is missing."""
         return self.cells.rank("dense").fill_null(0).to_numpy().astype(np.int32) - 1
 
     @cached_property

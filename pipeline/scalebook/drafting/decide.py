@@ -36,9 +36,7 @@ def draft_for(
         if column.tally.problem and column is not target and roles[column.name].kind == "other"
     ]
     if target and not (target.distinct and (target.is_number or len(target.tally.levels or ()) == 2)):
-        warnings.append(
-            f"{target.name} is neither a number nor yes or no, so the config only scales, and passes it through."
-        )
+        warnings.append(f"{target.name} is neither a number nor yes or no, so the config only scales.")
         roles[target.name], target = Role("other", "it is the target, and is not a number"), None
 
     refusals: list[tuple[Split, DataError | DriftError]] = []
@@ -73,55 +71,59 @@ def _decide(draft: Draft, label: str) -> None:
     """Everything about the target is judged on training rows alone."""
     if draft.target and draft.varies(draft.target):
         _decide_model(draft, draft.target)
-    if not any(map(draft.varies, draft.features())):
+    for column in draft.features():
+        # Such a column would be reported as drift in every run.
+        if column.distinct > 1 and not draft.varies(column):
+            draft.leave_out(column.name, "it is constant in the rows that the fit learns from")
+    if not (draft.exposure or any(map(draft.varies, draft.features()))):
         reasons = [f"{name}: {role.reason or 'it is constant'}" for name, role in draft.roles.items()]
-        raise DataError(
-            f"{label} has no column that could be a feature", "\n".join(reasons[:8]) or "Add one."
-        )
+        remedy = "\n".join(reasons[:8]) or "Add one beside the target."
+        raise DataError(f"{label} has no column that could be a feature", remedy)
     # Among the training rows alone, a number may stand out that does not among all rows.
     for column in draft.numbers:
         if len(values := column.at(draft.training).observed):
             draft.real_values += markers_among(values, values.min(), values.max(), draft.real_values)
+    if draft.required:
+        draft.warnings.append(f"the draft leaves out the rows that have no {' or no '.join(draft.required)}")
 
 
 def _decide_model(draft: Draft, whole_target: Column) -> None:
     training = draft.training
     target = whole_target.at(training)
-    features = [column.at(training) for column in draft.features()]
-    numeric = {column.name for column in draft.features("number")}
-    without_target = (draft.sides == TRAIN) & ~whole_target.is_present
-    zero_without_target = {
-        name
-        for name in numeric
-        if without_target.sum() >= 8 and not draft.columns[name].values[without_target].any()
-    }
-    is_code = {column.name for column in features if column.is_number and column.name not in numeric}
-    features = [column.as_levels() if column.name in is_code else column for column in features]
-
-    draft.weight = response.weight_of(target, features, zero_without_target)
-    reasons = _leaks(target, features)
-    weight_name = draft.weight.column.name if draft.weight else None
-    reasons.pop(weight_name or "", None)
-    honest = [column for column in features if column.name not in reasons and column.name != weight_name]
-    if reasons and not any(column.distinct > 1 for column in honest):
-        draft.cautions.append(f"{listed(reasons)} may give the target away, but there is no other feature")
-        honest = features
-    elif reasons:
-        draft.warnings.append(f"left out of the features, for giving the target away: {listed(reasons)}")
-        for name, reason in reasons.items():
-            draft.leave_out(name, f"it gives the target away: {reason}")
-    if not draft.weight and sum(column.distinct > 1 for column in honest) > 1:
-        draft.exposure = response.exposure_of(target, honest)
+    features = [column.at(training) for column in draft.features("number")]
+    features += [column.at(training).as_levels() for column in draft.features("levels")]
+    draft.weight = response.weight_of(target, features, _zero_without_target(draft, whole_target))
+    _leave_out_leaks(draft, target, features)
+    kept = {column.name for column in draft.features()}
+    features = [column for column in features if column.name in kept]
+    draft.exposure = None if draft.weight else response.exposure_of(target, features)
+    if draft.exposure:
+        exposure = draft.exposure.column
+        for column in features:
+            if column is not exposure and response.restates(column, exposure):
+                draft.leave_out(column.name, f"it restates the exposure, {exposure.name}")
     draft.family, draft.family_reason = response.family_of(target, draft.exposure, draft.weight)
     del draft.sides  # An exposure or a weight may leave rows out.
 
 
-def _leaks(target: Column, features: Sequence[Column]) -> dict[str, str]:
-    reasons = {column.name: reason for column in features if (reason := leaks.leak_alone(column, target))}
-    numbers = [column for column in features if column.is_number and column.name not in reasons]
+def _zero_without_target(draft: Draft, target: Column) -> set[str]:
+    rows = (draft.sides == TRAIN) & ~target.is_present
+    numbers = draft.features("number") if rows.sum() >= 8 else []
+    return {column.name for column in numbers if not column.values[rows].any()}
+
+
+def _leave_out_leaks(draft: Draft, target: Column, columns: Sequence[Column]) -> None:
+    reasons = {column.name: reason for column in columns if (reason := leaks.leak_alone(column, target))}
+    numbers = [column for column in columns if column.is_number and column.name not in reasons]
     while target.is_number and (formula := leaks.formula_for(target, numbers)):
         # A count is its rate times its exposure, and only the rate is made from it.
         culprits = [name for name in formula.leaks if not hints_at(name, "exposure")] or formula.leaks
         reasons |= dict.fromkeys(culprits, f"the target is {formula}")
+        draft.siblings.update(formula.subtracted)
         numbers = [column for column in numbers if column.name not in reasons]
-    return reasons
+    features = draft.features()
+    leaking = {column.name: reasons[column.name] for column in features if column.name in reasons}
+    if any(draft.varies(column) for column in features if column.name not in leaking):
+        draft.leave_out_leaks(leaking)
+    elif leaking:
+        draft.cautions.append(f"{listed(leaking)} may give the target away, but there is no other feature")

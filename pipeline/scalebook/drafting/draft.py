@@ -1,5 +1,6 @@
 """A draft: each column's role under one split, with the reasons."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -12,6 +13,7 @@ from scalebook.drafting.response import Choice
 from scalebook.drafting.roles import Role
 from scalebook.drafting.splits import sides_of
 from scalebook.numerics.arrays import Integers, Mask
+from scalebook.phrases import listed
 from scalebook.split.labels import TRAIN, VALIDATION
 
 # More dummies than this make a fit slow, so the columns with most levels pool their rare ones.
@@ -28,6 +30,7 @@ class Draft:
     family_reason: str = ""
     exposure: Choice | None = None
     weight: Choice | None = None
+    siblings: set[str] = field(default_factory=set)  # the other parts of a total that the target is part of
     real_values: list[float] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list)  # They are warnings, and comments above [model] too.
     warnings: list[str] = field(default_factory=list)
@@ -61,6 +64,12 @@ class Draft:
 
     def leave_out(self, name: str, reason: str) -> None:
         self.roles[name] = Role("other", reason)
+
+    def leave_out_leaks(self, reasons: Mapping[str, str]) -> None:
+        for name, reason in reasons.items():
+            self.leave_out(name, f"it gives the target away: {reason}")
+        if reasons:
+            self.warnings.append(f"left out of the features, for giving the target away: {listed(reasons)}")
 
     @property
     def required(self) -> dict[str, str]:

@@ -8,6 +8,7 @@ import numpy as np
 from scalebook.drafting.column import Column
 from scalebook.drafting.regression import correlation, group_means, residuals
 from scalebook.numerics.arrays import Floats, Mask
+from scalebook.phrases import listed
 
 _FEWEST_ROWS = 8  # With fewer on either side, two columns can agree by chance.
 _COMPARED_ROWS, _MOST_TERMS = 2_000, 30
@@ -27,6 +28,17 @@ class Formula(NamedTuple):
         return all(abs(abs(slope) - 1) < 0.05 for slope in self.slopes.values())
 
     @property
+    def is_mean(self) -> bool:
+        return all(abs(slope * len(self.slopes) - 1) < 0.1 for slope in self.slopes.values())
+
+    @property
+    def tolerance(self) -> float:
+        """The share of the variance that it may leave, and still give the target away."""
+        if self.subtracted:
+            return _BY_ONE_COLUMN
+        return _BY_PLAIN_FORMULA if self.is_plain or self.is_mean else BY_ANY_FORMULA
+
+    @property
     def subtracted(self) -> list[str]:
         """What is taken from one total to give the target, or what divides it."""
         negative = [name for name, slope in self.slopes.items() if slope < 0]
@@ -40,7 +52,7 @@ class Formula(NamedTuple):
     def __str__(self) -> str:
         names = sorted(self.slopes, key=lambda name: self.slopes[name] < 0)
         if not self.is_plain or self.slopes[names[0]] < 0:
-            return f"a formula of {', '.join(names)}"
+            return f"{'the mean' if self.is_mean else 'a formula'} of {listed(names)}"
         signs = (" * ", " / ") if self.is_product else (" + ", " - ")
         terms = [signs[self.slopes[name] < 0] + name for name in names[1:4]]
         return names[0] + "".join(terms) + (" and so on" if len(names) > 4 else "")
@@ -82,7 +94,7 @@ def _separates(column: Column, has_event: Mask) -> bool:
     else:
         # A level's first row is no evidence, since it could have fallen either way.
         errors = np.minimum(events, others).sum() + max(np.count_nonzero(events) - events.sum() / 4, 0)
-    return bool(errors <= 0.02 * min(events.sum(), others.sum()))
+    return bool(errors <= 0.04 * min(events.sum(), others.sum()))
 
 
 def _implies(is_filled: Mask, has_event: Mask) -> bool:
@@ -154,7 +166,7 @@ def _formula(outcome: Floats, terms: dict[str, Floats], is_product: bool) -> For
         errors = residuals(matrix[:, columns], outcome)
         return float(errors @ errors / (len(outcome) - len(columns) - 1) / outcome.var())
 
-    if np.ptp(outcome) == 0 or (best := unexplained(chosen)) > _BY_PLAIN_FORMULA:
+    if np.ptp(outcome) == 0 or (best := unexplained(chosen)) > _BY_ONE_COLUMN:
         return None
     for column in reversed(chosen.copy()):
         rest = [other for other in chosen if other != column]
@@ -166,11 +178,7 @@ def _formula(outcome: Floats, terms: dict[str, Floats], is_product: bool) -> For
     formula = Formula(
         {names[column]: float(slope) for column, slope in zip(chosen, slopes, strict=True)}, is_product
     )
-    return (
-        formula
-        if unexplained(chosen) <= (_BY_PLAIN_FORMULA if formula.is_plain else BY_ANY_FORMULA)
-        else None
-    )
+    return formula if unexplained(chosen) <= formula.tolerance else None
 
 
 def _forward(matrix: Floats, outcome: Floats) -> list[int]:

@@ -10,7 +10,8 @@ import polars as pl
 from scalebook import limits
 from scalebook.config import Reading
 from scalebook.design.checks import checked
-from scalebook.drafting.cells import CellFormat, format_of_text, format_of_type
+from scalebook.design.levels import MISSING_LEVEL
+from scalebook.drafting.cells import CellFormat, format_of_text, format_of_type, is_marker
 from scalebook.drafting.column import Column
 from scalebook.drafting.scan import Scan, scan
 from scalebook.errors import DataError
@@ -53,8 +54,8 @@ def profile_of(parts: Sequence[Part], target: str | None, reading: Reading, exec
         units = {name: own.unit for name, own in formats.items() if own.unit}
         source = checked(Inputs.of_parts(parts, Contract(tuple(uses), units=units), reading))
         scanned = scan(source, formats, execution)
-        confirmed = _confirmed_formats(scanned, source)
-        with_markers, counts = _with_markers(scanned, reading)
+        confirmed = _confirmed_formats(scanned, source, target)
+        with_markers, counts = _with_markers(scanned, reading, target)
         if passes == _MOST_PASSES or (confirmed == formats and with_markers == reading):
             break
         if confirmed == formats:
@@ -81,16 +82,19 @@ def _guessed_formats(parts: Sequence[Part], target: str | None, reading: Reading
     batch = joined([piece])
     formats = {name: format_of_type(schema[name]) for name in shared}
     for name in as_text:
-        formats[name] = format_of_text(batch.column(name).cast(pl.String), name in source.inputs[0].cells)
+        cells = batch.column(name).cast(pl.String)
+        formats[name] = format_of_text(cells, name in source.inputs[0].cells, name == target)
     return formats
 
 
-def _confirmed_formats(scanned: Scan, source: Inputs) -> dict[str, CellFormat]:
+def _confirmed_formats(scanned: Scan, source: Inputs, target: str | None) -> dict[str, CellFormat]:
     formats = {}
     for column in scanned.columns:
         name, size = column.name, max(-column.tally.lowest, column.tally.highest)
         if name in scanned.written:
-            formats[name] = format_of_text(scanned.written[name], name in source.inputs[0].cells)
+            formats[name] = format_of_text(
+                scanned.written[name], name in source.inputs[0].cells, name == target
+            )
         elif source.inputs[0].schema[name].is_integer() and size >= limits.EXACT_INTEGERS:
             formats[name] = CellFormat("text")
         else:
@@ -98,38 +102,41 @@ def _confirmed_formats(scanned: Scan, source: Inputs) -> dict[str, CellFormat]:
     return formats
 
 
-def _with_markers(scanned: Scan, reading: Reading) -> tuple[Reading, Counter[str]]:
+def _with_markers(scanned: Scan, reading: Reading, target: str | None) -> tuple[Reading, Counter[str]]:
     """The reading with what seems to mean missing declared, and how many cells have each new marker."""
-    numeric = [column for column in scanned.columns if column.is_number]
     levels = {level for column in scanned.columns for level in column.tally.levels or ()}
-    # Among numbers, a usual marker such as NA is missing without being declared. It is declared only if a
-    # text column has it too, where it would otherwise be read as a level.
-    words = sum((column.tally.words for column in numeric), Counter[str]())
-    counts = Counter(
-        {
-            word: count
-            for word, count in sorted(words.items())
-            if word not in reading.missing_values and (word.lower() not in USUAL_MARKERS or word in levels)
-        }
-    )
-    everywhere: list[str | float] = list(counts)
+    counts = _word_markers(scanned.columns, levels, target)
+    counts = Counter({word: counts[word] for word in sorted(counts.keys() - set(reading.missing_values))})
+    everywhere: list[str | float] = [*reading.missing_values, *counts]
     missing_in = dict(reading.missing_in)
-    suspects = {column: _suspects(column) for column in numeric}
+    suspects = {column: _suspects(column) for column in scanned.columns if column.is_number}
     for marker in sorted({marker for own in suspects.values() for marker in own}):
-        owners = [column for column in numeric if marker in suspects[column]]
+        owners = [column for column in suspects if marker in suspects[column]]
         counts[number_text(marker)] = sum(suspects[column][marker] for column in owners)
-        others = [column for column in numeric if column not in owners]
+        others = [column for column in suspects if column not in owners]
         if number_text(marker) in levels or any(_may_hold(column, marker, scanned) for column in others):
             missing_in |= {column.name: (*missing_in.get(column.name, ()), marker) for column in owners}
         else:
             everywhere.append(marker)
-    return reading.overridden(
-        missing_values=[*reading.missing_values, *everywhere], missing_in=missing_in
-    ), counts
+    return reading.overridden(missing_values=everywhere, missing_in=missing_in), counts
+
+
+def _word_markers(columns: Sequence[Column], levels: set[str], target: str | None) -> Counter[str]:
+    """Among numbers, a usual marker such as NA needs declaring only if text has it too, as a level."""
+    words = sum((column.tally.words for column in columns if column.is_number), Counter[str]())
+    markers = Counter(
+        {word: words[word] for word in words if word.lower() not in USUAL_MARKERS or word in levels}
+    )
+    for column in (column for column in columns if column.format.kind == "text"):
+        cells = column.cells.drop_nulls()
+        markers.update(cells.filter(cells == MISSING_LEVEL))
+        if column.name == target and cells.filter(~is_marker(cells)).n_unique() == 2:
+            markers.update(cells.filter(is_marker(cells)))
+    return markers
 
 
 def _suspects(column: Column) -> Mapping[float, int]:
-    """The numbers that a fit would refuse, each with its rows. The sample is first given those that it lacks."""
+    """The numbers that a fit would refuse, each with its rows. They join the sample if it lacks them."""
     tally, observed = column.tally, column.observed
     for end, rows in tally.extremes.items():
         observed = np.append(observed, [end] * max(min(rows, 3) - int(np.count_nonzero(observed == end)), 0))

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from scalebook.apply.driver import Destination, Recipe, apply_and_judge
@@ -31,8 +30,7 @@ from scalebook.split.keys import key_text
 
 _MOST_CHANGES = 8
 _TOTAL_TOLERANCE = 1.1
-_NEARLY_PERFECT = 0.01  # the share of the deviance that is left
-_ROWS_PER_FEATURE = 10  # With fewer, a fit can be nearly perfect by chance.
+_ROWS_PER_FEATURE = 4  # With fewer, a fit can be nearly perfect by chance.
 
 
 def check_split(draft: Draft, parts: Sequence[Part], execution: Execution) -> None:
@@ -122,26 +120,28 @@ def _mend_model(draft: Draft, artifact: Artifact, training: pl.DataFrame) -> boo
         draft.family = "tweedie" if draft.family == "gamma" else "poisson"
         return True
     left = scores["deviance"] / max(scores["null_deviance"], 1e-300)
-    features = draft.features()
-    if left >= _NEARLY_PERFECT or len(features) < 2 or training.height < _ROWS_PER_FEATURE * len(features):
+    return _mend_near_perfect_fit(draft, artifact, training, left)
+
+
+def _mend_near_perfect_fit(draft: Draft, artifact: Artifact, training: pl.DataFrame, left: float) -> bool:
+    """`left` is the share of the deviance that the fit leaves. Only a very small one proves a leak."""
+    features, is_binomial = draft.features(), draft.family == "binomial"
+    suspect, proof = (0.1, 0.01) if is_binomial else (0.01, BY_ANY_FORMULA)
+    if left >= suspect or len(features) < 2 or training.height < _ROWS_PER_FEATURE * len(features):
         return False
     parts = artifact.explain(training, assume_raw=True, accept=True)
     spreads = {
-        column.name: float(np.std(parts[column.name].to_numpy()))
-        for column in features
-        if column.name in parts
+        column.name: parts[column.name].to_numpy().std() for column in features if column.name in parts
     }
-    strongest = sorted(
-        (name for name in spreads if spreads[name] > 0.2 * max(spreads.values())),
-        key=lambda name: -spreads[name],
-    )
-    explained = f"a rehearsal explained {1 - left:.2%} of the target"
-    if (draft.family == "binomial" or left < BY_ANY_FORMULA) and len(strongest) < len(spreads):
-        for name in strongest:
-            draft.leave_out(name, f"it gives the target away: {explained}, by {listed(strongest)}")
-        draft.warnings.append(f"left out of the features, for giving the target away: {listed(strongest)}")
+    strongest = [name for name in spreads if spreads[name] > 0.2 * max(spreads.values())]
+    finding = f"a rehearsal explained {1 - left:.2%} of the target, mostly by {listed(strongest)}"
+    if draft.siblings.intersection(strongest):
+        culprits = [name for name in spreads if name in draft.siblings]
+        finding = f"it is part of the same total, and {finding}"
+    else:
+        culprits = strongest if left < proof else []
+    if 0 < len(culprits) < len(spreads):
+        draft.leave_out_leaks(dict.fromkeys(culprits, finding))
         return True
-    draft.cautions.append(
-        f"{explained}, mostly by {listed(strongest)}. Remove any that is known only afterwards"
-    )
+    draft.cautions.append(f"{finding}. Remove any that is known only afterwards")
     return False

@@ -40,6 +40,11 @@ class Repeats:
         counts = self.column.counts
         return bool(counts.mean() > 1.5 and counts.var() < 0.25 * (counts.mean() - 1))
 
+    @property
+    def is_regular(self) -> bool:
+        """Do its values come round by design, as the members of a panel do?"""
+        return self.is_balanced or self.period is not None
+
     @cached_property
     def _sorted_values(self) -> Floats:
         return np.unique(self.column.observed)
@@ -85,7 +90,7 @@ class Repeats:
         return order[shared], order[shared + 1]
 
     def _agreement(self, other: Column) -> tuple[int, int, float]:
-        """Of the pairs that have the other column: their number, those that agree in it, and those by chance."""
+        """The pairs that have the other column, those that agree in it, and those that chance would give."""
         left, right = (other.codes[rows] for rows in self._pairs)
         has_both = (left >= 0) & (right >= 0)
         chance = float(np.square(other.counts / max(other.counts.sum(), 1)).sum())
@@ -127,14 +132,15 @@ class Repeats:
         means, counts, _ = group_means(self.column.codes[has_both], ranks)
         return means, counts, float(ranks @ ranks - counts @ means**2) / max(len(ranks) - len(means), 1)
 
-    @property
-    def has_trend(self) -> bool:
-        """Does the target change gradually with the value, so that its size means something?"""
-        means, counts, _ = self._target_by_value
-        if len(means) < 5:
-            return False
+    @cached_property
+    def trend(self) -> float:
+        """The share of the target's differences between values that is gradual, or 0 if that is chance."""
+        values = len(self._target_by_value[0])
+        if values < 5:
+            return 0.0
         explained = 1 - self._around_curve() / max(self._between_values(), 1e-300)
-        return bool(explained > 0.03 and explained * len(counts) > min(16, 0.5 * len(counts)))
+        is_clear = explained > 0.03 and explained * values > min(16, values / 2)
+        return explained if is_clear and self._between_values() > 1e-9 else 0.0
 
     @property
     def has_jumps(self) -> bool:

@@ -1,4 +1,4 @@
-"""What kind of number the target is: its family, what it is in proportion to, and what it is an average over."""
+"""The target's family, what it is in proportion to, and what it is an average over."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from scalebook.phrases import figure, number_text
 
 _FEWEST_ROWS = 16
 _MOST_CANDIDATES = 4
-_YES = ("yes", "true", "y", "t", "1", "ja", "oui", "positive")
+_YES = ("yes", "true", "y", "t", "1", "ja", "oui", "positive", "up", "high")
 
 
 class Choice(NamedTuple):
@@ -41,6 +41,8 @@ def family_of(target: Column, exposure: Choice | None, weight: Choice | None) ->
             return "poisson", f"is a count for each unit of {weight.column.name}"
     if _is_count(target):
         return "poisson", f"is a whole number from {figure(lowest)} to {figure(highest)}, like a count"
+    if target.is_whole and lowest == 0 and 0 < np.median(values) <= 100 and _has_long_tail(values):
+        return "poisson", "is a whole number from 0, with a long tail"
     zero_share = float((values == 0).mean())
     if lowest == 0 and (exposure or zero_share >= 0.2 or _has_long_tail(values)):
         return "tweedie", f"is an amount that is 0 in {zero_share:.0%} of the rows"
@@ -88,7 +90,7 @@ def _are_whole(values: Floats) -> bool:
 
 
 def _is_part_of_a_year(column: Column) -> bool:
-    """Terms of cover are fractions, of which a full year is the commonest. A leap year is a little more than 1."""
+    """Terms of cover are fractions, and many are a full year. A leap year is a little more than 1."""
     if column.is_whole or column.distinct < 3:
         return False
     if hints_at(column.name, "size") and column.tally.highest <= 1.01:
@@ -115,9 +117,16 @@ def exposure_of(target: Column, features: Sequence[Column]) -> Choice | None:
     # Whether there is a claim says more about the exposure than the claim's size does.
     counts = (values > 0).astype(np.float64) if _is_mostly_zero_amount(target) else values
     candidates = [column for column in candidates if column.distinct > 2 and _has_exposure_range(column)]
+    if not _is_count(target):
+        # Amounts say little about a slope, so one beside a 0 counts against any column but a term of cover.
+        candidates = [
+            column
+            for column in candidates
+            if _is_part_of_a_year(column) or not (column.values[values > 0] == 0).any()
+        ]
     candidates.sort(key=lambda column: (not _is_part_of_a_year(column), -correlation(column.ranks, counts)))
     for column in candidates[:_MOST_CANDIDATES]:
-        others = controls([other for other in features if other is not column], counts)
+        others = controls([other for other in features if not restates(other, column)], counts)
         if slope := _exposure_slope(column, counts, others, _is_count(target) or target.tally.lowest <= 10):
             reason = f"the slope of its logarithm is {slope.estimate:.2f} ± {2 * slope.error:.2f}"
             return Choice(
@@ -126,10 +135,21 @@ def exposure_of(target: Column, features: Sequence[Column]) -> Choice | None:
     return None
 
 
+def restates(column: Column, other: Column) -> bool:
+    """Is it the other on another scale, such as its logarithm?"""
+    return column.is_number and correlation(column.ranks, other.ranks) > 0.9999
+
+
 def _has_exposure_range(column: Column) -> bool:
-    """Over a narrow range, such as that of ages, any effect looks like a power."""
-    low, high = np.quantile(column.observed[column.observed > 0], [0.02, 0.98])
-    return bool(high >= 4.5 * low) or column.tally.highest <= 1.01 or hints_at(column.name, "size")
+    """Over a narrow range or a bell, such as that of ages or temperatures, any effect looks like a power."""
+    if _is_part_of_a_year(column) or hints_at(column.name, "size"):
+        return True
+    lowest, low, median, high, highest = np.quantile(column.observed, [0.01, 0.05, 0.5, 0.95, 0.99])
+    has_thin_ends = (high - low) < 0.87 * (
+        highest - lowest
+    )  # This is 0.92 for even spread, and 0.71 for a bell.
+    is_bell = has_thin_ends and 0.7 < (high - median) / max(median - low, 1e-300) < 1.4
+    return bool(not is_bell and (highest >= 4.5 * lowest or column.tally.highest <= 1.01))
 
 
 def _exposure_slope(column: Column, counts: Floats, others: Floats, is_count: bool) -> Slope | None:
@@ -169,7 +189,8 @@ def weight_of(target: Column, features: Sequence[Column], zero_without_target: s
             continue
         if divisors == [column.name]:
             return Choice(column, f"the target is {formula}")
-        if column.name in zero_without_target:
+        # A total is missing there too, but it grows with the column and an average does not.
+        if column.name in zero_without_target and correlation(column.ranks, target.ranks) < 0.5:
             return Choice(column, "it is 0 wherever the target is missing")
         if _makes_whole(column, target):
             return Choice(column, "the target times it is a whole number")

@@ -1,6 +1,5 @@
 """A draft as a commented TOML file."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -11,11 +10,13 @@ from scalebook.config import SIDES
 from scalebook.design.levels import likeness
 from scalebook.drafting.column import Column
 from scalebook.drafting.draft import Draft
+from scalebook.drafting.names import hints_at
 from scalebook.drafting.response import positive_level
 from scalebook.drafting.splits import splits_by_time
 from scalebook.phrases import counted, listed, printable
 
 _MOST_SUGGESTIONS = 6
+_DOUBTS = {"number": " It could be a measurement.", "levels": " It could be levels.", "id": ""}
 
 
 def config_text(draft: Draft, name: str, source: str | None) -> str:
@@ -51,6 +52,11 @@ def _entry(key: str, value: object) -> str:
     return tomlkit.dumps({key: _as_toml(value)}).rstrip()
 
 
+def _readable(text: str) -> str:
+    """In single quotes where TOML allows, since the double quotes of SQL then need no escapes."""
+    return tomlkit.string(text, literal=text.isprintable() and "'" not in text).as_string()
+
+
 def _comment(text: str) -> str:
     return "# " + printable(text)
 
@@ -81,7 +87,7 @@ def _data(draft: Draft, source: str | None) -> Iterator[str]:
         rows = _rows_like(draft, int((draft.sides < 0).sum()))
         yield _comment(f"This leaves out the rows that have no {' or no '.join(draft.required)} ({rows}).")
         tests = ['"{}" {}'.format(name.replace('"', '""'), test) for name, test in draft.required.items()]
-        yield f"where = {tomlkit.string(' AND '.join(tests), literal=not re.search(r'[^ -&(-~]', ''.join(tests))).as_string()}"
+        yield f"where = {_readable(' AND '.join(tests))}"
     reading = draft.profile.reading.model_dump(exclude_defaults=True)
     numbers = {column.name for column in draft.numbers}
     if own := {name: markers for name, markers in reading.pop("missing_in", {}).items() if name in numbers}:
@@ -111,7 +117,7 @@ def _split(draft: Draft) -> Iterator[str]:
         "key": f"Rows with the same {listed(rule.key)} stay together, and stay put when the file grows.",
         "time": "Train on the past and validate on the latest rows.",
         "column": "The file says which rows are which.",
-        "random": "No key or date divides the rows. If rows belong together, as by customer, split by that key.",
+        "random": "No key or date divides the rows. If rows belong together, split by their key.",
         "none": "No rows can be held out.",
     }
     counts = np.bincount(draft.sides[draft.sides >= 0], minlength=len(SIDES)).tolist()
@@ -133,9 +139,7 @@ def _columns(draft: Draft) -> Iterator[str]:
             yield _entry(key, [column.name for column in draft.features(kind)])
     for column in draft.features("levels"):
         if reason := draft.roles[column.name].reason:
-            yield _comment(
-                f"{column.name} is taken as levels, since {reason}. If it measures something, list it as numeric."
-            )
+            yield _comment(f"{column.name} is levels, since {reason}. If not, list it as numeric.")
     codes = [column.name for column in draft.features("number") if _may_be_code(column)]
     if codes:
         yield _comment(f"If these numbers are codes, list them as categorical: {listed(codes)}")
@@ -150,13 +154,18 @@ def _columns(draft: Draft) -> Iterator[str]:
         if choice:
             yield _comment(f"{meaning}, since {choice.reason}. If not, list it as numeric.")
             yield _entry(key, choice.column.name)
+    sizes = [column.name for column in draft.features("number") if hints_at(column.name, "size")]
+    if sizes and draft.family == "poisson" and not (draft.exposure or draft.weight):
+        yield _comment(
+            f"If the count is in proportion to one of these, make it the exposure: {listed(sizes)}"
+        )
     if units := {column.name: column.format.unit for column in draft.numbers if column.format.unit}:
         yield _comment("These units are typed in the cells.")
         yield _entry("units", units)
     for name in draft.columns:
         role = draft.roles.get(name)
         if role and role.kind not in ("number", "levels"):
-            doubt = " If it measures something, list it as numeric." if role.otherwise == "number" else ""
+            doubt = _DOUBTS[role.otherwise]
             yield _comment(
                 f"Not a feature: {name or 'the unnamed column'}, since {role.reason.removesuffix('.')}.{doubt}"
             )
@@ -173,7 +182,7 @@ def _policies(draft: Draft) -> Iterator[tuple[str, str, str]]:
     features = draft.features()
     if gaps := _counts((column.name, column.tally.missing) for column in features):
         yield (
-            f"Missing values: {gaps}. A number gets the training mean, a category its own level.",
+            f"Missing values: {gaps}. Numbers get the mean, text its own level.",
             "missing",
             "mean",
         )

@@ -25,7 +25,7 @@ def init(
     output: Annotated[PathText | None, output_flag("FILE", "Write it to a new file.")] = None,
     **options: Unpack[ReadingOptions],
 ) -> InitResult:
-    """Draft a commented config from a file, folder, glob, table or frame. Its text is the result's `config`."""
+    """Draft a commented config from a file, folder, glob, table or frame. The result's `config` has it."""
     with Job("init", options=cast(ApplyOptions, options), records=False) as job:
         path = local_path(output) if output else None
         if path and path.exists():
