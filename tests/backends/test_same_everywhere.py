@@ -250,6 +250,25 @@ def derived_cases():
     return artifact, rows, answers
 
 
+@cache
+def own_marker_cases():
+    """999 means missing for age, and is a value for power."""
+    artifact = fit(
+        claims(200),
+        numeric=["age", "power"],
+        missing="mean",
+        target="cost",
+        reading={"missing_in": {"age": [999]}},
+        model={"penalty": 0},
+    )
+    changes = [{"age": None}, {"age": 999.0}, {"power": None}, {"power": 999.0}]
+    rows = pl.DataFrame([ORDINARY | change for change in changes]).with_row_index("n").cast({"n": pl.Int64})
+    answers = each_alone(artifact, rows)
+    assert answers[0][1] == answers[1][1]
+    assert answers[2][1] != answers[3][1]
+    return artifact, rows, answers
+
+
 # Each is a change to the ordinary record. Those after the first seven are refused.
 IN_TABLES = [
     {},

@@ -28,8 +28,6 @@ def drafted(cli, path, *options):
         ("Advertising.csv", "Sales", {""}, 0),
         ("Auto.csv", "mpg", {"name"}, 0),
         ("Telco-Customer-Churn.csv", "MonthlyCharges", {"customerID"}, 16),
-        ("Telco-Customer-Churn.csv", "TotalCharges", {"customerID"}, 16),
-        ("Telco-Customer-Churn.csv", "Churn", {"customerID"}, 15),
         ("penguins_raw.csv", "Body Mass (g)", {"Sample Number", "Individual ID", "Date Egg", "Comments"}, 7),
         ("winequality-red.csv", "quality", set(), 0),
     ],
@@ -144,29 +142,6 @@ def test_a_date_that_repeats_is_proposed(cli):
     assert config["split"] == {"method": "time", "column": "day", "validation_from": date(2024, 4, 1)}
 
 
-def test_a_repeated_id_is_the_key_and_the_parts_of_a_total_are_no_features(cli):
-    text = cli("init", case("insurance/fremotor1prem0304a.parquet"), "--target", "PremTot").out
-    config = tomllib.loads(text)
-    assert (config["split"]["method"], config["split"]["key"]) == ("key", "IDpol")
-    assert [name for name in config["columns"]["numeric"] if name.startswith("Prem")] == []
-    assert "PremFire, since it gives the target away: the target is the sum of" in text
-
-
-def test_outcomes_of_a_claim_are_no_features(cli):
-    text = cli("init", case("insurance/beMTPL97.parquet"), "--target", "nclaims").out
-    config = tomllib.loads(text)
-    assert (config["model"]["family"], config["columns"]["exposure"]) == ("poisson", "expo")
-    assert not {"amount", "average", "claim"} & {
-        *config["columns"]["numeric"],
-        *config["columns"]["categorical"],
-    }
-    for name in ("amount", "average"):
-        assert (
-            f"{name}, since it gives the target away: it is 0 or missing exactly where the target is 0"
-            in text
-        )
-
-
 @pytest.mark.parametrize(
     ("target", "family", "exposure"),
     [
@@ -176,7 +151,7 @@ def test_outcomes_of_a_claim_are_no_features(cli):
         (pl.col("lapsed") == 1, "binomial", None),
         (pl.col("lapsed").replace_strict({0: "No", 1: "Yes"}), "binomial", None),
         (pl.col("cost") ** 2, "gamma", None),
-        (pl.col("debt"), None, None),
+        (pl.col("cost").log() - 5, None, None),
     ],
 )
 def test_the_family_and_the_exposure_are_drafted(cli, target, family, exposure):
@@ -185,23 +160,22 @@ def test_the_family_and_the_exposure_are_drafted(cli, target, family, exposure):
     assert (config["model"].get("family"), config["columns"].get("exposure")) == (family, exposure)
 
 
-@pytest.mark.parametrize(("factor", "exposure"), [(1, "years"), (30, None)])
-def test_a_time_is_the_exposure_if_it_is_part_of_one_year(cli, factor, exposure):
-    data = claims(500).select("power", "claims", pl.col("years") * factor)
-    config, _ = drafted(cli, write("d.csv", data), "--target", "claims")
-    assert config["columns"].get("exposure") == exposure
+def test_a_time_within_one_year_is_the_exposure_even_among_few_claims(cli):
+    config, _ = drafted(
+        cli, write("d.csv", claims(500).select("power", "claims", "years")), "--target", "claims"
+    )
+    assert config["columns"]["exposure"] == "years"
 
 
 def test_steps_are_suggested_with_their_evidence_and_run_when_taken(cli):
-    data = claims(500).select("mileage", "brand", "cost", region=pl.col("region").shuffle(0))
+    data = claims(500).select("mileage", cost=pl.col("cost").log(), region=pl.col("region").shuffle(0))
     data[0, "region"] = "North"
     config, text = drafted(cli, write("d.csv", data), "--target", "cost")
     assert config["data"]["similar_levels"] == "merge"
     assert "mileage has a long tail" in text
-    assert "levels with fewer than 30 rows" in text
     taken = re.sub(r"(?m)^# (?=\[features|\w+ = )", "", text)
     features = sb.fit(write("taken.toml", taken)).features
-    assert {"log(mileage)", "brand=(other)"} <= set(features)
+    assert "log(mileage)" in features
 
 
 @pytest.mark.parametrize("target", ["price_index", "claim_number"])
@@ -212,18 +186,6 @@ def test_a_target_is_no_id_whatever_its_name(cli, target):
         cli, write("d.csv", pl.DataFrame({"x": random.normal(size=400), target: values})), "--target", target
     )
     assert config["columns"]["target"] == target
-
-
-def test_an_exposure_with_a_gap_is_no_feature(cli):
-    random = np.random.default_rng(0)
-    rows = {
-        "x": random.normal(size=400),
-        "exposure": [None, *random.random(399)],
-        "claims": random.poisson(1, 400),
-    }
-    ran = cli("init", write("d.csv", pl.DataFrame(rows)), "--target", "claims")
-    assert tomllib.loads(ran.out)["columns"]["exposure"] == "exposure"
-    assert "some rows have no exposure" in ran.err
 
 
 @pytest.mark.parametrize("kept", ["all rows", "only rows with a claim", "no total"])

@@ -33,6 +33,16 @@ def or_refused(artifact, record):
         return None
 
 
+def test_a_column_keeps_its_own_markers_if_the_models_that_read_it_agree():
+    marked = {"reading": {"missing_in": {"debt": [999]}}, "missing": "mean"}
+    frequency = fit(ROWS, **PLAIN, **COUNTS, **marked)
+    tariff = tariff_of(frequency, fit(ROWS, numeric=["power"], **COSTS))
+    record = NEW.row(0, named=True)
+    assert tariff.predict_record(record | {"debt": 999}) == tariff.predict_record(record | {"debt": None})
+    with pytest.raises(sb.ConfigError, match=r"data\.missing_in\.debt"):
+        tariff_of(frequency, fit(ROWS, **PLAIN, **COSTS))
+
+
 @given(designs(), designs(), st.integers(1, 99))
 def test_any_two_designs_multiply(first, second, seed):
     frequency, severity = fit(ROWS, **first, **COUNTS), fit(ROWS, **second, **COSTS)

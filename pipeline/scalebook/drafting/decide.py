@@ -44,6 +44,8 @@ def draft_for(
         draft = Draft(profile, rule, dict(roles), target, warnings=list(warnings))
         if not _divides_well(draft):
             continue
+        if rule.method == "none" and refusals:
+            break  # Holding no rows out would hide the trouble, not mend it.
         try:
             _decide(draft, label)
             check_split(draft, parts, execution)

@@ -136,11 +136,14 @@ def _word_markers(columns: Sequence[Column], levels: set[str], target: str | Non
 
 
 def _suspects(column: Column) -> Mapping[float, int]:
-    """The numbers that a fit would refuse, each with its rows. They join the sample if it lacks them."""
+    """The extremes that look like markers, each with its rows. They join the sample if it lacks them."""
     tally, observed = column.tally, column.observed
     for end, rows in tally.extremes.items():
         observed = np.append(observed, [end] * max(min(rows, 3) - int(np.count_nonzero(observed == end)), 0))
     markers = markers_among(observed, tally.lowest, tally.highest) if tally.extremes else []
+    # A fit gives the benefit of the doubt to a lone negative value that is small beside the others.
+    if tally.lowest <= -9 and tally.extremes[tally.lowest] >= 3 and column.distinct > 20:
+        markers += [tally.lowest] if np.all((observed == tally.lowest) | (observed >= 0)) else []
     return {
         marker: tally.extremes[tally.highest if marker > np.mean(observed) else tally.lowest]
         for marker in markers

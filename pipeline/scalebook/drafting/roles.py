@@ -78,7 +78,7 @@ def _role(repeats: Repeats) -> Role:
         return Role("other", "it is empty")
     if not column.is_number:
         return _role_of_text(repeats)
-    if not column.is_whole or column.tally.lowest < 0 or column.distinct < 3:
+    if column.format.unit or not column.is_whole or column.tally.lowest < 0 or column.distinct < 3:
         return Role("number")
     return _role_of_whole_numbers(repeats)
 
@@ -123,13 +123,13 @@ def _is_text_key(repeats: Repeats, is_numbered: bool, has_rows_for_levels: bool)
 
 def _role_of_whole_numbers(repeats: Repeats) -> Role:
     column, rows_per_value = repeats.column, repeats.rows_per_value
-    if hints_at(column.name, "row") and rows_per_value == 1:
-        return Role("id", "it numbers the rows")
     if not hints_at(column.name, "id", "place"):
         if spelling := date_spelling(repeats):
             return Role("date", f"it is a date, written as {spelling}")
         if column.tally.lowest >= 1800 and column.tally.highest <= 2100:
             return Role("number")  # These are years.
+    if hints_at(column.name, "row") and rows_per_value == 1:
+        return Role("id", "it numbers the rows")
     if rows_per_value < _NEARLY_UNIQUE:
         if reason := _evidence_of_row_ids(repeats):
             return Role("id", reason, rows_per_value, is_key=True)
@@ -159,14 +159,20 @@ def _numeric_key(repeats: Repeats) -> Role | None:
         return None
     if _is_named_as_key(repeats):
         return _repeating_id(repeats)
-    if not _is_panel(repeats) or repeats.is_round:
+    # A short numbering starts at 1. Ages and hours, which a table may run through as regularly, do not.
+    is_small_measure = (
+        column.tally.highest < 2 * _MANY_VALUES
+        and column.tally.lowest != 1
+        and repeats.distinct < _MANY_VALUES
+    )
+    if is_small_measure or repeats.is_round or not _is_panel(repeats):
         return None
     is_consecutive = repeats.fill > 0.4 and repeats.is_flat
     is_plentiful = repeats.distinct >= _MANY_VALUES
     signs = [
         hints_at(column.name, "serial"),
         bool(repeats.attributes),
-        len(repeats.attributes) > 1 and is_consecutive,
+        bool(repeats.attributes) and repeats.is_flat and (is_plentiful or len(repeats.attributes) > 1),
         repeats.is_regular,
         is_plentiful and (is_consecutive or (repeats.is_regular and repeats.is_balanced)),
         is_plentiful and is_consecutive and (column.tally.lowest > 5 * repeats.distinct or repeats.has_jumps),

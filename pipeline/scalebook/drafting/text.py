@@ -182,7 +182,7 @@ def _policies(draft: Draft) -> Iterator[tuple[str, str, str]]:
     features = draft.features()
     if gaps := _counts((column.name, column.tally.missing) for column in features):
         yield (
-            f"Missing values: {gaps}. Numbers get the mean, text its own level.",
+            f"Missing values: {gaps}. Numbers get the mean, text a new level.",
             "missing",
             "mean",
         )
@@ -232,7 +232,9 @@ def _model(draft: Draft) -> Iterator[str]:
         yield "power = 1.5        # between Poisson's 1 and gamma's 2"
     if draft.is_auto:
         yield 'penalty = "auto"   # each column is shrunk by how little the training rows support it'
-        yield 'shape = "smooth"   # each number\'s effect may bend'
+    if draft.family != "gaussian":
+        yield 'shape = "smooth"   # the effect of each number may bend'
+    if draft.is_auto:
         return
     yield "l1_ratio = 0.0   # 0 is ridge, 1 is lasso"
     if draft.training.sum() < 10:
@@ -254,7 +256,7 @@ def _pooling(draft: Draft) -> Iterator[str]:
 def _suggestions(draft: Draft) -> Iterator[str]:
     """Shapes make these needless."""
     ratios, training = {}, draft.training
-    for column in () if draft.is_auto else draft.features("number"):
+    for column in draft.features("number") if draft.family == "gaussian" else ():
         values = column.values[training & (column.values > 0)]
         if column.tally.lowest >= 0 and len(values) >= 50:
             ratios[column] = float(np.quantile(values, 0.99) / np.median(values))
