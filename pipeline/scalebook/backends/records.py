@@ -19,7 +19,7 @@ import polars as pl
 
 from scalebook.apply.intake import Preparation
 from scalebook.apply.operations import PREDICTION, Operation, Predict, Transform
-from scalebook.backends.frames import apply_to_frame
+from scalebook.backends.frames import FrameWork
 from scalebook.backends.spellings import exact_texts
 from scalebook.design import nodes
 from scalebook.design.derived import requirements
@@ -28,7 +28,7 @@ from scalebook.design.evaluate import FUNCTIONS, outside
 from scalebook.design.levels import MISSING, UNSEEN, LevelInput, is_marker, level_text
 from scalebook.errors import ConfigError, DataError
 from scalebook.limits import EXACT_INTEGERS
-from scalebook.sources.frames import is_null
+from scalebook.sources.frames import is_interval, is_null
 from scalebook.sources.names import bind, folded
 from scalebook.sources.spelling import marker_numbers, marker_texts
 
@@ -349,7 +349,7 @@ class Records:
             text = None
         elif isinstance(cell, bool | np.bool_):
             text = str(cell).lower()
-        elif is_number or isinstance(cell, str):
+        elif is_number or isinstance(cell, str) or is_interval(cell):
             text = level_text(str(cell), is_float)
         else:
             raise _NeedsFrame
@@ -378,7 +378,7 @@ class Records:
                 raise DataError(problem, "Pass a number or text.") from None
             if name not in gone:
                 others[key] = cell
-        row = apply_to_frame(operation, pl.DataFrame(columns), name="the record").row(0, named=True)
+        row = FrameWork(operation, "the record")(pl.DataFrame(columns)).row(0, named=True)
         passed_through = set(map(str, others))
         return others, {name: value for name, value in row.items() if name not in passed_through}
 
@@ -388,6 +388,8 @@ def _for_polars(cell: Any) -> Any:
         return float(cell)  # Polars has no such decimal.
     if isinstance(cell, np.datetime64):
         return cell.astype("datetime64[us]").item()
+    if is_interval(cell):
+        return str(cell)
     return None if is_null(cell) else cell
 
 

@@ -182,7 +182,7 @@ def _policies(draft: Draft) -> Iterator[tuple[str, str, str]]:
     features = draft.features()
     if gaps := _counts((column.name, column.tally.missing) for column in features):
         yield (
-            f"Missing values: {gaps}. Numbers get the mean, text a new level.",
+            f"Missing values: {gaps}. A number gets the mean, text a level.",
             "missing",
             "mean",
         )

@@ -46,7 +46,7 @@ def markers_among(
     return [
         _as_written(extreme)
         for sign, extreme in ((1, lowest), (-1, highest))
-        if not _is_among(extreme, real_values) and _is_marker(sign, extreme, values)
+        if _is_marker(sign, extreme, values) and not _is_among(extreme, real_values)
     ]
 
 
@@ -67,7 +67,10 @@ def _is_nines(value: float) -> bool:
 
 def _is_marker(sign: int, extreme: float, values: Floats) -> bool:
     """These are the gate's distances. For the highest value `sign` is -1, and every figure is negated."""
-    is_nines, repeats = _is_nines(extreme), np.count_nonzero(values == extreme)
+    is_nines = abs(extreme) % 100 >= 99 and _is_nines(extreme)
+    if not (is_nines or extreme.is_integer()):
+        return False
+    repeats = np.count_nonzero(values == extreme)
     if is_nines:
         # One 999 may be real. One -999 among values that are nothing like it hardly is.
         is_suspect = extreme < 0 or (repeats > 1 and not _ends_like_the_others(extreme, values))
