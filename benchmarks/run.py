@@ -213,6 +213,12 @@ def growth(folder, options):
         print(f"| A fit on CSV, {rows:,} x 50 | {cell(measure(fit('scale'), folder))} |", flush=True)
 
 
+def init(folder, options):
+    make(folder, "main", 10_000_000 * options.scale, 50)
+    (result,) = in_turn([([*SCALEBOOK, "init", "data.parquet", "--target", "y"], folder)], options.repeats)
+    print(f"| `init` on 10,000,000 x 50 | {cell(result)} |", flush=True)
+
+
 def latency(folder, options):
     entries = int(100_000 * options.scale)
     subprocess.run(script("latency.py", entries), cwd=folder, check=True)
@@ -360,7 +366,7 @@ def scalebook_in(checkout):
 
 def main():
     parts = [*TABLES, "models", "motor", "start", "growth", "latency", "status", "nights", "refit"]
-    parts += ["tables", "table_growth"]
+    parts += ["init", "tables", "table_growth"]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--repeats", type=int, default=3)
@@ -388,7 +394,7 @@ def main():
             "| Job; peer | scalebook | Peer | scalebook ÷ the peer | Speed-up |\n|---|--:|--:|--:|--:|",
             (models, motor, start),
         ),
-        ("| Measure | Result |\n|---|--:|", (growth, latency, status, nights, refit)),
+        ("| Measure | Result |\n|---|--:|", (growth, latency, status, nights, refit, init)),
         (
             "| Table | Job | scalebook | Bare library | Our job on Parquet | scalebook ÷ their sum |\n"
             "|---|---|--:|--:|--:|--:|",

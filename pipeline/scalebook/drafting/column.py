@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -101,3 +102,10 @@ class Column:
         """From 0 to 1, with ties at their middle, and NaN where missing."""
         middles = (np.cumsum(self.counts) - self.counts / 2) / max(self.counts.sum(), 1)
         return np.asarray(np.append(middles, np.nan)[self.codes])
+
+
+class Choice(NamedTuple):
+    """A column for a role, and the evidence."""
+
+    column: Column
+    reason: str

@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 
 from scalebook.config import Reading, Split
-from scalebook.drafting import leaks, response
+from scalebook.drafting import leaks
 from scalebook.drafting.column import Column
 from scalebook.drafting.draft import Draft
+from scalebook.drafting.exposure import exposure_of, restates
+from scalebook.drafting.family import family_of
 from scalebook.drafting.names import hints_at
 from scalebook.drafting.profile import profile_of
 from scalebook.drafting.rehearsal import check_split, rehearse
 from scalebook.drafting.roles import Role, roles_of
 from scalebook.drafting.splits import splits_for
+from scalebook.drafting.weight import weight_by_variance, weight_of
 from scalebook.errors import DataError, DriftError
 from scalebook.learn.markers import markers_among
 from scalebook.parallel.threads import Execution
@@ -94,17 +97,18 @@ def _decide_model(draft: Draft, whole_target: Column) -> None:
     target = whole_target.at(training)
     features = [column.at(training) for column in draft.features("number")]
     features += [column.at(training).as_levels() for column in draft.features("levels")]
-    draft.weight = response.weight_of(target, features, _zero_without_target(draft, whole_target))
+    draft.weight = weight_of(target, features, _zero_without_target(draft, whole_target))
     _leave_out_leaks(draft, target, features)
     kept = {column.name for column in draft.features()}
     features = [column for column in features if column.name in kept]
-    draft.exposure = None if draft.weight else response.exposure_of(target, features)
+    draft.weight = draft.weight or weight_by_variance(target, features)
+    draft.exposure = None if draft.weight else exposure_of(target, features)
     if draft.exposure:
         exposure = draft.exposure.column
         for column in features:
-            if column is not exposure and response.restates(column, exposure):
+            if column is not exposure and restates(column, exposure):
                 draft.leave_out(column.name, f"it restates the exposure, {exposure.name}")
-    draft.family, draft.family_reason = response.family_of(target, draft.exposure, draft.weight)
+    draft.family, draft.family_reason = family_of(target, draft.exposure, draft.weight)
     del draft.sides  # An exposure or a weight may leave rows out.
 
 

@@ -7,9 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from scalebook.config import FamilyName, Split
-from scalebook.drafting.column import Column
+from scalebook.drafting.column import Choice, Column
 from scalebook.drafting.profile import Profile
-from scalebook.drafting.response import Choice
 from scalebook.drafting.roles import Role
 from scalebook.drafting.splits import sides_of
 from scalebook.numerics.arrays import Integers, Mask

@@ -10,8 +10,8 @@ from scalebook.config import SIDES
 from scalebook.design.levels import likeness
 from scalebook.drafting.column import Column
 from scalebook.drafting.draft import Draft
+from scalebook.drafting.family import positive_level
 from scalebook.drafting.names import hints_at
-from scalebook.drafting.response import positive_level
 from scalebook.drafting.splits import splits_by_time
 from scalebook.phrases import counted, listed, printable
 
@@ -182,7 +182,7 @@ def _policies(draft: Draft) -> Iterator[tuple[str, str, str]]:
     features = draft.features()
     if gaps := _counts((column.name, column.tally.missing) for column in features):
         yield (
-            f"Missing values: {gaps}. A number gets the mean, text a level.",
+            f"Missing values: {gaps}. Numbers get the mean.",
             "missing",
             "mean",
         )
