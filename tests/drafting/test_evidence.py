@@ -146,6 +146,19 @@ def test_squared_error_that_predicts_below_zero_changes_the_family(plain):
     assert "in a rehearsal squared error predicted" in text
 
 
+def test_a_log_link_that_refuses_a_validation_row_gives_way(random):
+    """Each feature multiplies the target by 20. Only the latest rows have several of them at once."""
+    days = pl.Series([date(2022, 1, 1) + timedelta(day) for day in range(ROWS)])
+    features = (np.arange(ROWS) % 5 == np.arange(4)[:, None]) * 1.0
+    y = 20 ** features.sum(axis=0) * random.gamma(2, 1, ROWS) ** 2
+    features[:, -5:] = 1
+    settings, text = drafted(
+        pl.DataFrame({**dict(zip("abcd", features, strict=True)), "day": days, "y": y}), "y"
+    )
+    assert (family_in(settings), settings["split"]["method"]) == ("gaussian", "time")
+    assert "a gamma model would suit the target, but" in text
+
+
 def test_a_total_that_is_off_changes_the_family(random):
     """The few large rows hold most of the total, and their effect of x is not that of the many small ones."""
     is_large, x = random.random((2, ROWS)) < [[0.1], [0.5]]
@@ -174,6 +187,11 @@ def test_a_marker_in_one_column_is_a_value_in_another(plain, random, file):
     assert (scaled["days"], scaled["seconds"]) == (0, pytest.approx((999 - center) / scale))
 
 
+def test_markers_for_a_column_that_is_no_numeric_input_are_refused():
+    with pytest.raises(sb.ConfigError, match="missing_in names dyas"):
+        sb.Config(data={"missing_in": {"dyas": 999}}, split={"method": "none"}, columns={"numeric": "days"})
+
+
 def test_cells_that_the_sample_lacks_are_still_allowed_for(plain, small_tasks, monkeypatch):
     monkeypatch.setattr("scalebook.drafting.scan._MOST_SAMPLED_ROWS", 100)
     rows = plain.with_columns(z=pl.col("x").reverse().cast(str), kind=pl.Series(["a", "b"] * (ROWS // 2)))
@@ -195,6 +213,11 @@ def test_punctuation_among_numbers_is_proposed_as_missing(plain, marker):
 @pytest.mark.parametrize(
     ("name", "numbers", "boundary"),
     [
+        (
+            "date",
+            [800_101 + row % 25 + row // 25 % 12 * 100 + row // 300 * 10_000 for row in range(ROWS)],
+            830_310,
+        ),
         ("v", 44_000 + np.arange(ROWS), 44_959),
         ("", [(1926 + month // 12) * 100 + month % 12 + 1 for month in range(6, ROWS + 6)], 200_606),
     ],

@@ -94,7 +94,7 @@ def test_policies_come_with_their_counts(cli):
         "? (4), -200 (5)",
         "age (4), mileage (5)",
         "training rows: country",
-        "lacks: region (1)",
+        "may lack some levels of region",
         "line 9 ('about 5')",
     ):
         assert comment in text

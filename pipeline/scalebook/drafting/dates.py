@@ -18,7 +18,8 @@ def date_spelling(repeats: Repeats) -> str | None:
         return None
     if _are_months(numbers):
         return "year and month"
-    if _are_months(numbers // 100) and _end_within(numbers, 31):
+    century = 1900_00 if is_named and repeats.digits == 6 else 0
+    if _are_months(century + numbers // 100) and _end_within(numbers, 31):
         return "year, month and day"
     first, last = _POSSIBLE_DAYS if is_named else _LIKELY_DAYS
     if first <= numbers[0] and numbers[-1] <= last and (is_named or _are_days(numbers, repeats)):

@@ -15,8 +15,10 @@ from scalebook.numerics.arrays import Integers, Mask
 from scalebook.phrases import listed
 from scalebook.split.labels import TRAIN, VALIDATION
 
+LEAK = "it gives the target away"
 # More dummies than this make a fit slow, so the columns with most levels pool their rare ones.
 _MOST_DUMMIES = 1_500
+_MOST_FEATURES = 2_600  # Ten folds of more would pass the limit on their matrices.
 
 
 @dataclass
@@ -27,6 +29,7 @@ class Draft:
     target: Column | None
     family: FamilyName = "gaussian"
     family_reason: str = ""
+    allows_log_link: bool = True  # False once a rehearsal with one has failed
     exposure: Choice | None = None
     weight: Choice | None = None
     siblings: set[str] = field(default_factory=set)  # the other parts of a total that the target is part of
@@ -66,7 +69,7 @@ class Draft:
 
     def leave_out_leaks(self, reasons: Mapping[str, str]) -> None:
         for name, reason in reasons.items():
-            self.leave_out(name, f"it gives the target away: {reason}")
+            self.leave_out(name, f"{LEAK}: {reason}")
         if reasons:
             self.warnings.append(f"left out of the features, for giving the target away: {listed(reasons)}")
 
@@ -109,12 +112,14 @@ class Draft:
         return (cells if is_levels else cells.drop_nulls()).n_unique() > 1
 
     @property
+    def _level_counts(self) -> dict[str, int]:
+        with_levels = self.features("levels")
+        return {column.name: len(column.tally.levels or ()) or column.distinct for column in with_levels}
+
+    @property
     def pooled(self) -> dict[str, int]:
         """For each column with too many levels, the training rows that a level needs to stay."""
-        levels = {
-            column.name: len(column.tally.levels or ()) or column.distinct
-            for column in self.features("levels")
-        }
+        levels = self._level_counts
         most = _MOST_DUMMIES
         while most > 10 and sum(min(count, most) for count in levels.values()) > _MOST_DUMMIES:
             most = most * 9 // 10
@@ -127,7 +132,8 @@ class Draft:
 
     @property
     def has_model(self) -> bool:
-        return bool(self.target and self.varies(self.target) and len(self.features()) <= _MOST_DUMMIES)
+        width = len(self.features("number")) + min(sum(self._level_counts.values()), _MOST_DUMMIES)
+        return bool(self.target and self.varies(self.target) and width <= _MOST_FEATURES)
 
     @property
     def is_auto(self) -> bool:

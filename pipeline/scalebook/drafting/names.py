@@ -11,7 +11,7 @@ _PATTERNS: dict[Hint, str] = {
     "id": r"\b(id|key|uuid|guid)( \d+)?$|^id\b|^id(pol|num|code)"
     r"|^(policy|cust(omer)?|client|account|contract|patient|subj(ect)?|person|member|user|household|firm)"
     r"( ?(id|no|nr|num|number|code|ref))?$",
-    "serial": r"\b(no|nr|num|number|idx|ref)$|code$"
+    "serial": r"\b(no|nr|num|number|idx|ref)$|code?$"
     r"|(county|state|firm|house|home|case|school|store|shop|loan|order|item|pat)id$",
     "code": r"code$|\b(type|category|class|group|kind|brand|occupation|industry)$",
     "place": r"\b(zip|post ?code|postal|zipcode|country|county|state|city|town|district|zone|region)"

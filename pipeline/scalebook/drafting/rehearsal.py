@@ -16,6 +16,7 @@ from scalebook.config import Config
 from scalebook.drafting.draft import Draft
 from scalebook.drafting.leaks import BY_ANY_FORMULA
 from scalebook.drafting.text import config_text
+from scalebook.errors import DataError
 from scalebook.learn.formulas import condition_of
 from scalebook.learn.sources import Sources
 from scalebook.learn.training import refuse_leaks, train
@@ -60,7 +61,16 @@ def rehearse(draft: Draft, execution: Execution) -> None:
         artifact = train(
             config, Sources.open(config, {}, training, assume_raw=True), execution, dict
         ).artifact
-        if findings := _findings(draft, artifact, execution):
+        try:
+            findings = _findings(draft, artifact, execution)
+        except DataError as error:
+            # Under a log link, a validation row far from the training rows can get a rate that is refused.
+            if draft.family in ("gaussian", "binomial") or draft.exposure:
+                raise
+            draft.cautions.append(f"a {draft.family} model would suit the target, but {error.problem}")
+            draft.family, draft.allows_log_link = "gaussian", False
+            continue
+        if findings:
             _leave_out_broken(draft, findings)
         elif not (artifact.manifest.model and _mend_model(draft, artifact, training)):
             return
@@ -106,7 +116,7 @@ def _leave_out_broken(draft: Draft, findings: Sequence[Finding]) -> None:
 def _mend_model(draft: Draft, artifact: Artifact, training: pl.DataFrame) -> bool:
     """Has it changed the draft?"""
     assert draft.target is not None
-    if artifact.model.negative_predictions and draft.target.tally.lowest >= 0:
+    if artifact.model.negative_predictions and draft.allows_log_link and draft.target.tally.lowest >= 0:
         draft.family = "gamma" if draft.target.tally.lowest > 0 else "tweedie"
         draft.family_reason = "is never below 0, and in a rehearsal squared error predicted that it was"
         return True

@@ -9,7 +9,7 @@ import tomlkit
 from scalebook.config import SIDES
 from scalebook.design.levels import likeness
 from scalebook.drafting.column import Column
-from scalebook.drafting.draft import Draft
+from scalebook.drafting.draft import LEAK, Draft
 from scalebook.drafting.family import positive_level
 from scalebook.drafting.names import hints_at
 from scalebook.drafting.splits import splits_by_time
@@ -165,10 +165,11 @@ def _columns(draft: Draft) -> Iterator[str]:
     for name in draft.columns:
         role = draft.roles.get(name)
         if role and role.kind not in ("number", "levels"):
-            doubt = _DOUBTS[role.otherwise]
-            yield _comment(
-                f"Not a feature: {name or 'the unnamed column'}, since {role.reason.removesuffix('.')}.{doubt}"
-            )
+            reason = f"{role.reason.removesuffix('.')}.{_DOUBTS[role.otherwise]}"
+            yield _comment(f"Not a feature: {name or 'the unnamed column'}, since {reason}")
+
+    if any(role.reason.startswith(LEAK) for role in draft.roles.values()):
+        yield "# A column that gives the target away is an honest feature only if it is known beforehand."
 
 
 def _may_be_code(column: Column) -> bool:

@@ -29,7 +29,9 @@ def empty_rows_and_rules(frame: pl.DataFrame, markers: Collection[str] = ()) -> 
     # A column of numbers clears most tables at once, without a look at any text.
     for cells in sorted(frame.iter_columns(), key=lambda cells: cells.dtype == pl.String):
         has_content = (
-            unnamed(cells).str.contains(r"[\p{L}\p{N}]") if cells.dtype == pl.String else cells.is_not_null()
+            unnamed(cells).str.contains(r"[\p{L}\p{N}]")
+            if cells.dtype == pl.String
+            else unnamed(cells).is_not_null()
         )
         is_bare &= ~has_content.fill_null(False).to_numpy()
         if not is_bare.any():
