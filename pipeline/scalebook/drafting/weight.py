@@ -6,10 +6,7 @@ import numpy as np
 
 from scalebook.drafting.column import Choice, Column
 from scalebook.drafting.exposure import is_part_of_a_year
-from scalebook.drafting.family import (
-    FEWEST_ROWS,
-    are_whole,
-)
+from scalebook.drafting.family import FEWEST_ROWS, are_whole
 from scalebook.drafting.leaks import formula_for
 from scalebook.drafting.names import hints_at
 from scalebook.drafting.regression import Slope, controls, correlation, residuals
