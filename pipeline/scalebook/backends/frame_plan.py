@@ -54,7 +54,10 @@ class FramePlan:
 
         def needs_no_reading(name: str) -> bool:
             is_at_edges = schema[name] == pl.Float32 and name in contract.float32_readings
-            return is_plain[positions[name]] and not (is_at_edges or name in contract.kept_as_text)
+            has_markers = name in operation.reading.missing_in
+            return is_plain[positions[name]] and not (
+                is_at_edges or has_markers or name in contract.kept_as_text
+            )
 
         numeric = (
             [] if opened.spelling.marker_numbers else [name for name in contract.numeric if name in schema]
