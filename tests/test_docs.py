@@ -7,8 +7,10 @@ import sys
 from itertools import chain
 from pathlib import Path
 
+import polars as pl
 import pytest
 
+import rating_engine
 import scalebook as sb
 from pages import BLOCK, run_page, script_of
 from scalebook.artifact import artifact
@@ -54,19 +56,26 @@ def test_the_pages_about_jobs_run_in_empty_folders_against_s3(name, s3, monkeypa
     assert sb.Store("s3://lake/motor/store").verify()["entries"] >= 5
 
 
-def test_the_tutorials_configs_work_on_a_real_portfolio(cli):
-    names = {"policy": "id", "age": "ageph", "vehicle_age": "agec", "district": "postcode", "years": "expo"}
-    names |= {"claims": "nclaims", "average_cost": "average"}
-    for _, name, code in BLOCK.findall((ROOT / "docs/pricing.md").read_text("utf-8")):
-        if name.endswith(".toml"):
-            renamed = re.sub(r"\w+", lambda word: names.get(word[0], word[0]), code)
-            source = case("insurance/beMTPL97.parquet").as_posix()
-            scores = cli("run", write(name, renamed.replace("policies.csv", source)), "--json").json[
-                "metrics"
-            ]
-            assert scores["validation"]["fitted"] == pytest.approx(scores["validation"]["observed"], rel=0.15)
-            assert scores["train"]["deviance"] < scores["train"]["null_deviance"]
-    assert Path("frequency/rating_table.csv").exists()
+REAL_PORTFOLIO = """
+import polars as pl
+book = pl.read_parquet({path!r}).with_columns(pl.col("fuel").replace("gasoline", "petrol"))
+book = book.rename(dict(ageph="age", agec="vehicle_age", average="average_cost", nclaims="claims"))
+book.write_csv("policies.csv")
+book.with_columns(current_premium=pl.col("expo") * (150 + 15 * pl.col("bm"))).write_csv("book.csv")
+"""
+
+
+def test_the_tutorial_works_on_a_real_portfolio(monkeypatch):
+    """Only the current premium is synthetic."""
+    require_everything()
+    page = (ROOT / "docs/pricing.md").read_text("utf-8")
+    synthetic = next(code for _, name, code in BLOCK.findall(page) if name == "portfolio.py")
+    real = REAL_PORTFOLIO.format(path=str(case("insurance/beMTPL97.parquet")))
+    run_page(Path(write("page.md", page.replace(synthetic, real))), sys.executable, monkeypatch)
+    scores = sb.evaluate("premium@latest", "book.csv", store="store")
+    assert scores["fitted"] == pytest.approx(1.4 * scores["observed"], rel=0.05)
+    rows = pl.read_csv("priced.csv")[:50]
+    assert rating_engine.prices("tables", rows.to_dicts()) == pytest.approx(rows["premium"], rel=0.005)
 
 
 @pytest.mark.parametrize("module", [artifact, whole])

@@ -126,6 +126,12 @@ def test_without_a_target_the_outcome_is_the_count_times_the_average_cost():
     assert scores["fitted"] == pytest.approx(predicted(tariff).sum())
 
 
+def test_an_exposure_that_is_also_a_feature_gets_a_warning(logged):
+    models = fit(ROWS, **PLAIN, **COUNTS), fit(ROWS, numeric=["years"], **COSTS)
+    assert predicted(tariff_of(*models)) == pytest.approx(predicted(models[0]) * predicted(models[1]))
+    assert "years is the exposure and also a model's feature" in logged()
+
+
 def test_an_offset_is_outside_the_bounds():
     rows = ROWS.with_columns(log_years=pl.col("years").log())
     frequency = fit(rows, **PLAIN, **COUNTS | {"exposure": None, "offset": "log_years"})
