@@ -18,8 +18,8 @@ def cautions(artifact: Artifact) -> Iterator[str]:
         return
     if artifact.manifest.tariff and model.exposure in artifact.design.features_of:
         yield (
-            f"{model.exposure} is the exposure and also a model's feature, so a price is not in proportion to it. "
-            "Fit that model without it."
+            f"{model.exposure} is the exposure and also a model's feature, so a price is not in "
+            "proportion to it. Fit that model without it."
         )
     yield from _about_far_values(artifact)
     yield from _about_the_penalty(artifact)
