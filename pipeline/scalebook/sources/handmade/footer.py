@@ -18,7 +18,7 @@ from scalebook.numerics.arrays import Integers
 from scalebook.phrases import quoted
 from scalebook.sources.batch import Batch
 from scalebook.sources.handmade.cells import filled, is_figure, is_rule, is_value, kind_of
-from scalebook.sources.table import TAIL
+from scalebook.sources.table import TAIL, unnamed
 from scalebook.sources.values import numbers
 
 MOST_NOTES = 1000
@@ -90,7 +90,7 @@ class _Foot:
     @cached_property
     def _usual_cells(self) -> float:
         last = self._batch.frame[self._rows[-TAIL:]]
-        return float(np.median(np.sum([cells.is_not_null().to_numpy() for cells in last], axis=0)))
+        return float(np.median(np.sum([unnamed(cells).is_not_null() for cells in last], axis=0)))
 
     def _is_full_record(self, position: int) -> bool:
         texts, width = list(self._cells(position).values()), self._batch.frame.width
@@ -115,7 +115,7 @@ class _Foot:
         while count > max(len(self._rows) - MOST_NOTES, 1) and not self._is_full_record(count - 1):
             count -= 1
         nearby = range(max(count - _NEARBY, 1), count)
-        firsts = self._batch.frame.to_series(0).gather(self._rows[nearby.start : count]).to_list()
+        firsts = unnamed(self._batch.frame.to_series(0)).gather(self._rows[nearby.start : count]).to_list()
         for position, first in zip(nearby, firsts, strict=True):
             is_sure = isinstance(first, str) and re.match(_SURELY_A_NOTE, first)
             if is_sure and len(self._cells(position)) == 1 < self._batch.frame.width:
