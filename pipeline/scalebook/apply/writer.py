@@ -32,6 +32,11 @@ def format_of(path: Location) -> str:
     return kind
 
 
+def _flush_to_disk(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
 class Writer:
     """Without a draft to write to, as in a dry run, it only counts the rows."""
 
@@ -71,7 +76,7 @@ class Writer:
         self._digester.submit(self._digest.catch_up)
         if self._flushed is None or self._flushed.done():
             self._wait_for_flush()
-            self._flushed = self._flusher.submit(os.fsync, self._file.fileno())
+            self._flushed = self._flusher.submit(_flush_to_disk, self._draft)
 
     def _wait_for_flush(self) -> None:
         """The disk works alongside, so that little is left to wait for. The system reports a failure once."""

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer
 
 from scalebook.config import FamilyName
 from scalebook.design.design import Derived, Factor, NumberInput, Response
@@ -24,7 +24,11 @@ class RowCounts(ManifestRecord):
     # Of the training rows, those that have weight 0 or, where the config allows it, no target.
     unused: int = 0
     # The rows that were read and failed data.where, if there is one.
-    left_out: int | None = Field(default=None, exclude_if=lambda count: count is None)
+    left_out: int | None = None
+
+    @model_serializer(mode="wrap")
+    def _without_absent_counts(self, serialize: SerializerFunctionWrapHandler) -> dict[str, int]:
+        return {name: count for name, count in serialize(self).items() if count is not None}
 
 
 class SourceFile(ManifestRecord):

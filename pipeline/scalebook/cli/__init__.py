@@ -11,8 +11,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-import typer
-
 from scalebook.cli.app import CommandResult, app_for
 from scalebook.errors import ConfigError, InputOutputError, ScalebookError
 from scalebook.phrases import printable
@@ -76,10 +74,10 @@ def _outcome(arguments: Sequence[str]) -> CommandResult | int:
 def _explained(error: Exception) -> ScalebookError:
     if isinstance(error, ScalebookError):
         return error
-    if isinstance(error, typer.TyperException):
+    if hasattr(error, "format_message"):  # A usage error of Click, or of the copy that Typer now carries.
         context = getattr(error, "ctx", None)
-        problem = error.format_message() if hasattr(error, "format_message") else str(error)
-        return ConfigError(problem, f"See: {context.command_path if context else 'scalebook'} --help")
+        command = context.command_path if context else "scalebook"
+        return ConfigError(error.format_message(), f"See: {command} --help")
     if isinstance(error, OSError):
         return InputOutputError(
             str(error), "Check the path, its permissions and the free space, then try again."

@@ -130,8 +130,7 @@ class DelimitedTable(Table):
                 invalid_row_handler=on_ragged,
             ),
             pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(numbers, pa.float64()),
-                default_column_type=pa.string(),
+                column_types=dict.fromkeys(names, pa.string()) | dict.fromkeys(numbers, pa.float64()),
                 null_values=["", "NA", "N/A", "#N/A", "NULL", *marker_texts(self._reading)],
                 decimal_point=decimal,
             ),

@@ -38,8 +38,10 @@ def key_text(batch: Batch, name: str, as_written: bool = False) -> pl.Series:
 
 
 def _as_written(cells: pl.Series, typed_by_people: bool) -> pl.Series:
-    if cells.dtype.is_extension() or cells.dtype == pl.Binary:
-        digits = (cells.ext.storage() if cells.dtype.is_extension() else cells).bin.encode("hex")
+    if isinstance(cells.dtype, pl.BaseExtension):
+        cells = cells.ext.storage()
+    if cells.dtype == pl.Binary:
+        digits = cells.bin.encode("hex")
         return digits.str.replace("^(.{8})(.{4})(.{4})(.{4})(.{12})$", "$1-$2-$3-$4-$5")
     if cells.dtype == pl.Datetime:
         return cells.dt.to_string(_ISO + ("%:z" if getattr(cells.dtype, "time_zone", None) else ""))
