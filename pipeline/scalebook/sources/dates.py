@@ -63,7 +63,8 @@ def _by_shape(text: pl.Series, is_day_first: Callable[[], bool | None]) -> pl.Da
     ]
     date = pl.coalesce(*readings, pl.lit(month_first if order is False else day_first))
     hour, half = part("hour").cast(pl.Int64), part("half").str.to_uppercase()
-    hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * (half == "PM")).fill_null(0)
+    afternoon = (half == "PM").cast(pl.Int64)
+    hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * afternoon).fill_null(0)
     seconds = (part("minute").cast(pl.Int64) * 60).fill_null(0) + part("second").cast(float).fill_null(0)
     wall = date.dt.epoch("us") + ((hour * 3600 + seconds) * 1e6 + 1e-3).cast(pl.Int64)
     return pl.DataFrame({"day": days, "clock": text.str.extract_groups(_CLOCK)}).select(
