@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from scalebook.jobs.inspecting import export, report, show
     from scalebook.store.archive import load
 
+    __version__: str
+
 __all__ = [
     "Artifact",
     "Config",
@@ -72,6 +74,8 @@ _MODULES = {
 if not TYPE_CHECKING:  # A type checker that saw this would accept any name.
 
     def __getattr__(name):
+        if name == "__version__":
+            return import_module("importlib.metadata").version("scalebook")
         for module, names in _MODULES.items():
             if name in names:
                 return getattr(import_module(f"scalebook.{module}"), name)

@@ -1,20 +1,35 @@
 """One error class per exit status."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from scalebook.wording import worded
+
 
 class ScalebookError(Exception):
-    """What went wrong and where, then the remedy on its own line."""
+    """What went wrong and where, then the remedy on its own line.
+
+    Write both for the command line. A Python program reads them with keywords in the place of flags.
+    """
 
     exit_status = 1
 
     def __init__(self, problem: str, remedy: str = "") -> None:
         super().__init__(problem, remedy)
-        self.problem = problem
-        self.remedy = remedy
         self.details: dict[str, object] = {}  # for --json and the ledger
+
+    @property
+    def problem(self) -> str:
+        return worded(self.args[0])
+
+    @property
+    def remedy(self) -> str:
+        return worded(self.args[1])
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.problem!r}, {self.remedy!r})"
 
     def __str__(self) -> str:
         return f"{self.problem}\n{self.remedy}".rstrip()
@@ -70,26 +85,33 @@ def is_system_error(error: BaseException) -> bool:
     return isinstance(error, OSError) and (bool(error.errno) or type(error) is not OSError)
 
 
-_EXTRAS = {
+# What each extra of pyproject.toml requires.
+EXTRAS = {
     "aws": "boto3",
-    "dask": '"dask[distributed]"',
-    "delta": "deltalake",
-    "duckdb": "duckdb",
-    "feast": "feast",
-    "iceberg": '"pyiceberg[pyarrow,pyiceberg-core]"',
-    "openlineage": "openlineage-python",
-    "postgres": "adbc-driver-postgresql",
-    "sklearn": "scikit-learn",
+    "dask": "dask[distributed]>=2026.11",
+    "delta": "deltalake>=1.8",
+    "duckdb": "duckdb>=2",
+    "feast": "feast>=0.69",
+    "iceberg": "pyiceberg[pyarrow,pyiceberg-core]>=0.12,<0.13",
+    "openlineage": "openlineage-python>=1.56",
+    "postgres": "adbc-driver-postgresql>=1.13",
+    "sklearn": "scikit-learn>=1.6",
 }
 
 
 @contextmanager
 def extra(name: str, purpose: str) -> Iterator[None]:
-    """Import an optional dependency, or give the command that installs it."""
+    """Import an optional dependency, or say what is needed and give the command that installs it."""
     try:
         yield
     except ImportError as error:
-        raise ConfigError(
-            f"{purpose} needs scalebook's {name} extra, which is not installed",
-            f'Run: pip install {_EXTRAS[name]}  (or, in a clone: pip install ".[{name}]")',
-        ) from error
+        from importlib.metadata import PackageNotFoundError, version
+
+        requirement = EXTRAS[name]
+        package = re.split(r"[^\w-]", requirement)[0]
+        try:
+            problem = f"{purpose} needs {requirement}, and cannot use {package} {version(package)}: {error}"
+        except PackageNotFoundError:
+            problem = f"{purpose} needs scalebook's {name} extra, which is not installed"
+        remedy = f'Run: pip install "{requirement}"  (or, in a clone: pip install ".[{name}]")'
+        raise ConfigError(problem, remedy) from error

@@ -25,6 +25,14 @@ class Flag:
     panel: str | None = None
     is_argument: bool = False
 
+    def names_for(self, keyword: str) -> tuple[str, ...]:
+        return self.names or (f"--{keyword.removesuffix('_').replace('_', '-')}",)
+
+
+def flag_of(annotation: object) -> Flag | None:
+    """None for a parameter that only Python has, such as a frame."""
+    return next((part for part in get_args(annotation) if isinstance(part, Flag)), None)
+
 
 def argument(metavar: str, help: str = "") -> Flag:
     return Flag(help, metavar, is_argument=True)

@@ -154,7 +154,7 @@ def _alone(
         ((_, result),) = apply_and_judge([partition], recipe, destination, execution)
     except (DataError, ConfigError) as fault:
         # It is copied, since its traceback would keep the rows in memory.
-        return PartitionResult(fault=type(fault)(fault.problem, fault.remedy))
+        return PartitionResult(fault=type(fault)(*fault.args))
     finally:
         for part in partition.parts:
             part.release()

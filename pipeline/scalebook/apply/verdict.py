@@ -65,7 +65,7 @@ class Verdict:
             return DriftError(
                 f"severe drift in {self.label}: {self.drift.reasons()}",
                 "Check the batch's units and columns; `scalebook drift` shows every measure. If the change "
-                "is real, pass --accept (accept=True), or fit again.",
+                "is real, pass --accept, or fit again.",
             )
         return None
 

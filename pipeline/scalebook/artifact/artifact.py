@@ -9,7 +9,7 @@ import polars as pl
 from scalebook.apply.intake import Preparation
 from scalebook.apply.inverse import Inverse, losses
 from scalebook.apply.operations import PREDICTION, Evaluate, Explain, Measure, Predict, Transform
-from scalebook.artifact import attaching, file, format1, identity, schemas, storing, units
+from scalebook.artifact import attaching, file, format1, identity, notebook, schemas, storing, units
 from scalebook.artifact.baseline import baseline_of
 from scalebook.artifact.coefficients import coefficient_table
 from scalebook.artifact.conversion import with_equation
@@ -78,6 +78,9 @@ class Artifact:
         model = ", with a model" if self.manifest.model else ""
         return f"<Artifact {self.config.name} {self.id[:12]}: {len(self.features)} features{model}>"
 
+    def _repr_html_(self) -> str:
+        return notebook.as_html(self.config.name, self.id, self._table, self._manifest)
+
     @property
     def id(self) -> str:
         return self._id
@@ -136,7 +139,10 @@ class Artifact:
         if self._manifest.steps:
             scaling.append(self._manifest.steps)
         return Preparation(
-            self.id, digest.of_value(scaling), self._design, baseline_of(self._design, self._manifest)
+            self.id,
+            digest.of_value(scaling),
+            self._design,
+            baseline_of(self._design, self._manifest, self._table),
         )
 
     @cached_property

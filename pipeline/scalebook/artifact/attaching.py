@@ -43,7 +43,7 @@ def intercept_and_slopes(
     if absent and not absent_as_zero:
         raise DataError(
             f"the coefficients lack {counted(len(absent), 'term')}: {listed(absent)}",
-            "Add them or, if the export leaves out zeros, pass --absent-as-zero (absent_as_zero=True).",
+            "Add them or, if the export leaves out zeros, pass --absent-as-zero.",
         )
     if bad := [term for term, value in given.items() if not _finite(value)]:
         raise DataError(f"the estimate is not a finite number for: {listed(bad)}", "Give each term a number.")
@@ -121,5 +121,5 @@ def objection(scores: Mapping[str, Any], rows: str, is_training: bool) -> DataEr
         f"{figure(observed, 4)} is observed, and a deviance of {figure(scores['deviance'], 4)} where a "
         f"constant has {figure(scores['null_deviance'], 4)}",
         "Check that they were fitted on the scaled features, that --link is the model's, and that an offset "
-        "is log exposure. If they are right, pass --accept (accept=True).",
+        "is log exposure. If they are right, pass --accept.",
     )

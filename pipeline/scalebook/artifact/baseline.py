@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 
 from scalebook.artifact.manifest import Category, Distribution, Manifest
 from scalebook.design.design import Design
@@ -20,7 +21,7 @@ _NEAR_ZERO = 0.05
 _LARGEST_OFFSET = 20.0
 
 
-def baseline_of(design: Design, manifest: Manifest) -> Baseline:
+def baseline_of(design: Design, manifest: Manifest, constants: pl.DataFrame) -> Baseline:
     equation = design.equation
     stored = manifest.training.distributions if manifest.training else ()
     real_values = tuple(manifest.settings.get("data", {}).get("real_values", ()))
@@ -32,7 +33,15 @@ def baseline_of(design: Design, manifest: Manifest) -> Baseline:
     if equation and equation.extra_column:
         extra = trained.get(equation.extra_column) or _untrained_offset(equation.extra_column, equation.link)
     if manifest.rows is None or manifest.training is None:
-        numbers = [_imported(feature.name, feature.center, feature.scale) for feature in design.features]
+        features = constants.filter(role="predictor").select(
+            "feature", "center", "scale", "minimum", "maximum"
+        )
+        numbers = [
+            _imported(name, center, scale)
+            if minimum is None
+            else _in_range(name, center, scale, minimum, maximum)
+            for name, center, scale, minimum, maximum in features.rows()
+        ]
         return Baseline(0, numbers, [], [], extra)
     rows = manifest.rows.train - manifest.rows.unused
     counted = {category.column: category for category in manifest.categories}
@@ -129,6 +138,15 @@ def _from_bins(baseline: NumberBaseline, distribution: Distribution) -> NumberBa
     deviation = math.sqrt(np.cov((near_logs + far_logs) / 2, aweights=shares[used], ddof=0))
     size = TypicalSize(float(low), float(high), deviation, sum(distribution.counts))
     return replace(baseline, size=size, zero_share=float(shares[has_zero].sum()))
+
+
+def _in_range(column: str, center: float, scale: float, minimum: float, maximum: float) -> NumberBaseline:
+    """What can be said of a column from its range, which an imported MinMaxScaler knows."""
+    straddles_zero = minimum <= 0 <= maximum
+    smallest, largest = sorted([abs(minimum), abs(maximum)])
+    size = TypicalSize(-math.inf if straddles_zero else math.log(smallest), math.log(largest))
+    baseline = NumberBaseline(column, (minimum + maximum) / 2, (maximum - minimum) / 4, minimum, maximum)
+    return replace(baseline, size=size, zero_share=float(straddles_zero), scaling=(center, scale))
 
 
 def _imported(column: str, center: float, scale: float) -> NumberBaseline:

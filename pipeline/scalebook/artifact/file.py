@@ -31,19 +31,35 @@ def to_bytes(constants: pl.DataFrame, footer: str) -> bytes:
     return bytes(sink.getvalue())
 
 
-def _refuse_output(name: str, file: pa.NativeFile) -> None:
-    is_arrow = file.read(6) == b"ARROW1"
-    footer = pa.ipc.open_file(file).schema.metadata if is_arrow else pq.read_metadata(file).metadata
-    if footer and FOOTER_KEY in footer:
-        made_by = json.loads(footer[FOOTER_KEY])["artifact"][:12]
+def not_an_artifact(name: str) -> ConfigError:
+    return ConfigError(
+        f"{name} is not an artifact, which is a Parquet file of constants",
+        "Name the artifact first, such as out/artifact.parquet or name@latest, and the data after it. "
+        "To find the artifact that made an output, use `scalebook trace`.",
+    )
+
+
+def _refuse_data(name: str, file: pa.NativeFile) -> None:
+    """A sound file of rows in an artifact's place is a wrong call. `_read` reports any damage."""
+    try:
+        is_arrow = file.read(6) == b"ARROW1"
+        schema = pa.ipc.open_file(file).schema if is_arrow else pq.read_schema(file)
+        footer = (schema.metadata if is_arrow else pq.read_metadata(file).metadata) or {}
+        made_by = json.loads(footer[FOOTER_KEY])["artifact"][:12] if FOOTER_KEY in footer else None
+    except Exception:
+        return
+    if made_by:
         raise ConfigError(
             f"{name} is not an artifact, but an output of artifact {made_by}",
             f"Name that artifact. To see what made this file, run: scalebook trace {name}",
         )
+    if MANIFEST_KEY not in footer and not {"feature", "center", "scale"} <= set(schema.names):
+        raise not_an_artifact(name)
 
 
 def load(path: Location, opener: Opener[Opened]) -> Opened:
     with file_access("read", path), open_input(path) as file:
+        _refuse_data(str(path), file)
         return _read(file, str(path), opener)
 
 
@@ -53,13 +69,12 @@ def from_bytes(content: bytes, name: str, opener: Opener[Opened]) -> Opened:
 
 def _read(file: pa.NativeFile, name: str, opener: Opener[Opened]) -> Opened:
     try:
-        _refuse_output(name, file)
         parquet = pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=False)
         footer = (parquet.metadata.metadata or {}).get(MANIFEST_KEY)
         if footer is None:
             raise IntegrityError(
                 f"{name} is not a scalebook artifact: its footer has no manifest",
-                "Name the artifact before the data. A tool that rewrites Parquet may drop the footer.",
+                "A tool that rewrites Parquet may drop the footer. Restore the file from a copy.",
             )
         if (version := json.loads(footer)["format_version"]) > FORMAT_VERSION:
             raise IntegrityError(

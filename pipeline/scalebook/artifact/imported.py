@@ -15,7 +15,13 @@ from scalebook.phrases import listed
 
 
 def imported(
-    name: str, features: list[str], center: Floats, scale: Floats, source: SourceFile, **scaling: object
+    name: str,
+    features: list[str],
+    center: Floats,
+    scale: Floats,
+    source: SourceFile,
+    ranges: tuple[Floats, Floats] | None = None,
+    **scaling: object,
 ) -> Artifact:
     if not features:
         raise DataError(f"{source.location} lists no features", "Give it a row for each.")
@@ -44,8 +50,9 @@ def imported(
         units={},
         columns=tuple(features),
     )
+    statistics = {"minimum": ranges[0], "maximum": ranges[1]} if ranges else {}
     table, manifest = stored(
-        design, config, {}, origin="imported", rows=None, training=None, sources=(source,)
+        design, config, statistics, origin="imported", rows=None, training=None, sources=(source,)
     )
     return Artifact.sealed(table, manifest)
 

@@ -17,7 +17,7 @@ from scalebook.phrases import figure
 
 _REMEDY = (
     "Attach coefficients that were fitted on the scaled features: of a coefficient table, the column "
-    "standardized. If these are right, pass --accept (accept=True)."
+    "standardized. If these are right, pass --accept."
 )
 # A penalty shrinks slopes, and the other reading may undo a little of that. So it must gain these shares
 # of the deviance that it explains, and of a constant's.

@@ -79,6 +79,6 @@ def _write_page(result: StatusResult, page: PathText) -> None:
 
     target = locate(page)
     if target.suffix.lower() not in (".html", ".htm"):
-        raise ConfigError(f"the page is HTML, and {target} is not", "End its name in .html, or use --json.")
+        raise ConfigError(f"the page is HTML, and {target} is not", "End its name in .html.")
     places.check_file(target)
     write_file(target, status_page(result).encode(errors="backslashreplace"))

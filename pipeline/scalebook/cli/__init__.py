@@ -14,6 +14,7 @@ from typing import NoReturn
 from scalebook.cli.app import CommandResult, app_for
 from scalebook.errors import ConfigError, InputOutputError, ScalebookError
 from scalebook.phrases import printable
+from scalebook.wording import on_the_command_line
 
 
 class _WarningCollector(logging.Handler):
@@ -35,6 +36,7 @@ def _complain(text: str) -> None:
             print(text, file=sys.stderr)
 
 
+@on_the_command_line()
 def invoke(arguments: Sequence[str]) -> int:
     """Run one command, and give its exit status."""
     warnings, logger = _WarningCollector(), logging.getLogger("scalebook")

@@ -15,7 +15,7 @@ from typer import Argument, Option
 import scalebook as sb
 from scalebook.cli.commands import COMMANDS, Command
 from scalebook.errors import ConfigError, DriftError, ScalebookError
-from scalebook.options import Flag, StoreOptions
+from scalebook.options import Flag, StoreOptions, flag_of
 from scalebook.phrases import counted
 from scalebook.results import Json
 
@@ -41,7 +41,8 @@ def app_for(arguments: Sequence[str]) -> typer.Typer:
     app.callback()(_root)
     named = next((word for word in arguments if not word.startswith("-")), None)
     for name, command in COMMANDS.items():
-        register = app.command(name, help=command.summary, rich_help_panel=command.panel)
+        description = f"{command.summary}\n\nExample: scalebook {name} {command.example}"
+        register = app.command(name, help=description, rich_help_panel=command.panel)
         if name == named:
             register(_command_function(name, command))
         elif named not in COMMANDS:
@@ -51,9 +52,7 @@ def app_for(arguments: Sequence[str]) -> typer.Typer:
 
 def _version(is_given: bool) -> None:
     if is_given:
-        from importlib.metadata import version
-
-        print(f"scalebook {version('scalebook')}")
+        print(f"scalebook {sb.__version__}")
         raise typer.Exit
 
 
@@ -70,7 +69,10 @@ def _command_function(name: str, command: Command) -> Callable[..., CommandResul
     verb = pkgutil.resolve_name(f"scalebook.jobs.{command.verb}")
     declared = {parameter.name: parameter for parameter in inspect.signature(verb).parameters.values()}
     is_store_method = declared.pop("self", None) is not None
-    hints = {key: parameter.annotation for key, parameter in declared.items()} | {"json": _JSON}
+    hints = {
+        key: parameter.annotation for key, parameter in declared.items() if flag_of(parameter.annotation)
+    }
+    hints["json"] = _JSON
     if is_store_method:
         hints["store"] = StoreOptions.__annotations__["store"]
 
@@ -112,7 +114,7 @@ def _parameter(name: str, hint: Any, is_required: bool) -> inspect.Parameter:
     if flag.is_argument:
         declaration = Argument(metavar=flag.metavar, help=flag.help)
     else:
-        names = flag.names or [f"--{name.removesuffix('_').replace('_', '-')}"]
+        names = flag.names_for(name)
         metavar = "" if parsed_type is bool else flag.metavar
         declaration = Option(*names, metavar=metavar, help=flag.help, rich_help_panel=flag.panel)
     default = inspect.Parameter.empty if is_required else None

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection, Iterable
 from datetime import date, datetime
 from typing import Annotated, Any, TypeVar, get_args
 
@@ -9,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from scalebook.errors import ConfigError
 from scalebook.files.locations import is_table_address, locate
-from scalebook.phrases import nearest
+from scalebook.phrases import listed, nearest
 from scalebook.tables.addresses import refuse_credentials
 
 
@@ -88,17 +89,46 @@ def sections_of(root: type[Section]) -> dict[str, type[Section]]:
     }
 
 
+_COLUMN_KEYS = ("key", "column", "stratify", "by", "unpenalised", "partition_by")  # outside [columns]
+# What scikit-learn, glmnet and glum call some keys. Spelling alone would suggest others.
+_OTHER_NAMES = {
+    "model.alpha": "the penalty's strength is model.penalty, and glmnet's alpha is model.l1_ratio",
+    "model.lambda": "the penalty's strength is model.penalty",
+    "model.alphas": "the strengths to try are model.grid",
+    "model.cv": "the number of folds is model.folds",
+    "model.nfolds": "the number of folds is model.folds",
+    "split.test_size": "the share that is held out is split.validation",
+    "split.random_state": "the seed is split.seed",
+}
+
+
 def _unknown_key(place: list[str], root: type[Section]) -> str:
     *section, key = place
     siblings = sections_of(root)[section[0]].model_fields if section else root.model_fields
     homes = [name for name, kind in sections_of(root).items() if key in kind.model_fields]
+    full_key = ".".join(place)
     if homes:
         hint = f"it belongs under [{homes[0].replace('features', 'features.COLUMN')}]"
     elif key in root.model_fields:
         hint = "it belongs at the top, before any [section]"
+    elif full_key in _OTHER_NAMES:
+        hint = _OTHER_NAMES[full_key]
+    elif similar := nearest(key, siblings):
+        hint = f"the nearest known key is {similar}"
     else:
-        hint = f"the nearest known key is {nearest(key, siblings, cutoff=0)}"
-    return f"unknown key {'.'.join(place)}; {hint}"
+        hint = f"the keys there are {', '.join(siblings)}"
+    return f"unknown key {full_key}; {hint}"
+
+
+def unlisted(key: str, names: Iterable[str], known: Collection[str], role: str) -> str:
+    """The complaint that a key names columns which have no role. A slip may be on either side."""
+    strays = sorted(names)
+    problem = f"{key} names {listed(strays)}, not listed {role}"
+    by_lower_case = {name.lower(): name for name in known}
+    if closest := nearest(strays[0].lower(), by_lower_case):
+        similar = by_lower_case[closest]
+        return f"{problem}; {similar} is listed, so either {similar} or {strays[0]} is mistyped"
+    return problem
 
 
 def _key_of(location: tuple[int | str, ...], root: type[Section]) -> list[str]:
@@ -128,14 +158,22 @@ def explained(error: ValidationError, root: type[Section], subject: str) -> Conf
         elif detail["type"] == "value_error":
             message = detail["msg"].removeprefix("Value error, ")
             complaints[key] = [f"{key}: {message}" if key else message]
-        else:  # A union gives one complaint per alternative.
+        else:  # A union gives one complaint for each alternative, and a list one for each item.
             wanted = re.sub(r"^Input should be |^\w+ should ", "", detail["msg"])
-            lead = "or" if key in complaints else f"{key} is {detail['input']!r}, but should be"
-            complaints.setdefault(key, []).append(f"{lead} {wanted}")
+            wanted = "a column's name, in quotes" if _is_column(place, detail["type"]) else wanted
+            verb, link = ("has", "which") if isinstance(detail["loc"][-1], int) else ("is", "but")
+            if key not in complaints:
+                complaints[key] = [f"{key} {verb} {detail['input']!r}, {link} should be {wanted}"]
+            elif not any(part.endswith(wanted) for part in complaints[key]):
+                complaints[key].append(f"or {wanted}")
     problems = [" ".join(parts) for parts in complaints.values()]
     separator = " " if len(problems) == 1 else "\n  "
     return ConfigError(
-        f"{subject} is not valid:{separator}{separator.join(problems[:8])}",
-        f"Correct it and try again. docs/{'tariffs' if 'tariff' in root.model_fields else 'config'}.md "
-        "describes every key.",
+        f"{subject} is not valid:{separator}{separator.join(problems[:8])}", "Correct it and try again."
     )
+
+
+def _is_column(place: list[str], error_type: str) -> bool:
+    """Is it a column that is given by its position, or by anything but its name?"""
+    names_columns = place[:1] == ["columns"] and place[-1] not in ("units", "reference", "positive")
+    return error_type == "string_type" and (names_columns or place[-1] in _COLUMN_KEYS)

@@ -16,6 +16,7 @@ from scalebook.config.base import (
     Threshold,
     built,
     one_or_many,
+    unlisted,
 )
 from scalebook.phrases import listed
 
@@ -132,8 +133,11 @@ class Columns(Section):
         features = self.numeric + self.categorical
         if INTERCEPT in features:
             raise ValueError(f"{INTERCEPT} is the name of the intercept; rename that column")
-        if strays := self.units.keys() - {*self.numeric, self.target, self.weight, self.exposure}:
-            raise ValueError(f"units names {listed(sorted(strays))}: not numeric, the target or the weight")
+        with_units = {
+            name for name in (*self.numeric, self.target, self.weight, self.exposure) if name is not None
+        }
+        if strays := self.units.keys() - with_units:
+            raise ValueError(unlisted("units", strays, with_units, "as numeric, the target or the weight"))
         if self.exposure and self.offset:
             raise ValueError("the logarithm of exposure is the offset, so give only one of the two")
         if self.positive is not None and self.target is None:
@@ -144,7 +148,7 @@ class Columns(Section):
                     'an interaction needs two or more different columns, as in [["age", "region"]]'
                 )
             if strays := set(names) - set(features):
-                raise ValueError(f"interactions names {listed(sorted(strays))}, not listed as a feature")
+                raise ValueError(unlisted("interactions", strays, features, "as a feature"))
         if len(set(map(frozenset, self.interactions))) < len(self.interactions):
             raise ValueError("interactions lists the same columns twice")
         return self

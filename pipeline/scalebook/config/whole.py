@@ -16,6 +16,7 @@ from scalebook.config.base import (
     Section,
     explained,
     plain,
+    unlisted,
 )
 from scalebook.config.files import blamed_on, settings_in, with_variables
 from scalebook.config.overrides import overridden
@@ -23,7 +24,7 @@ from scalebook.config.sections import Columns, Data, Drift, Model, Scaling, Shap
 from scalebook.config.steps import Steps
 from scalebook.errors import ConfigError
 from scalebook.files.locations import Location, locate
-from scalebook.phrases import counted, listed, nearest
+from scalebook.phrases import counted, listed
 
 
 class Config(Section):
@@ -157,8 +158,8 @@ class Config(Section):
         columns = self.columns
         for name in self.features:
             if name not in (*columns.numeric, *columns.categorical, *self.groups):
-                hint = nearest(name, columns.numeric + columns.categorical, cutoff=0)
-                yield f"features.{name} is not listed under numeric or categorical; the nearest is {hint}"
+                known = columns.numeric + columns.categorical
+                yield unlisted("features", [name], known, "under numeric or categorical")
         for name, steps in self.features.items():
             for problem in self.steps_of(name).problems(is_numeric=name in columns.numeric):
                 yield f"features.{name}: {problem}"
@@ -178,7 +179,7 @@ class Config(Section):
                 name in columns.numeric and self.shape_of(name) != "linear"
             )
             if name not in with_levels and not has_bands:
-                yield f"columns: reference names {name}, not listed under categorical"
+                yield unlisted("columns: reference", [name], with_levels, "under categorical")
         if self.split.stratify and self.split.stratify in self.split.key:
             yield "split.stratify cannot be the key, since each of its levels is then one key"
 
@@ -193,7 +194,7 @@ class Config(Section):
         if any(self.steps_of(name).missing == "keep" for name in (*features, *self.groups)):
             yield 'a model cannot use missing = "keep"; choose "mean", "median" or "error"'
         if strays := set(model.unpenalised) - set(features):
-            yield f"model.unpenalised names {listed(sorted(strays))}, not listed as a feature"
+            yield unlisted("model.unpenalised", strays, features, "as a feature")
         fixed = {name for name, steps in self.features.items() if steps.fixed}
         if set(features) <= {*model.unpenalised, *fixed} and model.penalty not in (0, "auto"):
             cause = f"every column is unpenalised{' or fixed' if fixed else ''}"

@@ -55,8 +55,7 @@ def stamp_of(table: Table) -> dict[str, Any]:
 def already_scaled(name: str, evidence: str) -> DataError:
     return DataError(
         f"{name} is already scaled: {evidence}",
-        "Scaling twice gives wrong numbers. Pass the raw data or, if these are raw values, --assume-raw "
-        "(assume_raw=True).",
+        "Scaling twice gives wrong numbers. Pass the raw data or, if these are raw values, --assume-raw.",
     )
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -10,13 +11,15 @@ import polars as pl
 
 from scalebook.artifact.artifact import Artifact
 from scalebook.config import Config
-from scalebook.errors import DataError, extra
+from scalebook.errors import DataError, ScalebookError, extra
 from scalebook.files.locations import PathText
+from scalebook.learn.level_orders import with_level_orders
 from scalebook.learn.sources import Sources
 from scalebook.learn.training import train
 from scalebook.parallel.threads import Execution
 from scalebook.phrases import listed
 from scalebook.sources import frames
+from scalebook.sources.names import bind
 from scalebook.store.archive import load
 from scalebook.store.times import TimeLike
 
@@ -25,6 +28,7 @@ with extra("sklearn", "scalebook.sklearn"):
     from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 _WEIGHT = "(sample weight)"
+_SET_BY_FIT = ("artifact_", "feature_names_in_", "n_features_in_")
 _SCALING_KEYS = ("method", "dummies", "ddof", "constant", "missing", "unseen")
 
 
@@ -37,6 +41,10 @@ def _named(array: Any, names: Sequence[str]) -> pl.DataFrame:
     # An array of objects has numbers in some columns and text in others.
     columns = [cells.tolist() if cells.dtype == object else cells for cells in array.T]
     return pl.DataFrame(dict(zip(names, columns, strict=True)), strict=False)
+
+
+def _positional_names(count: int) -> list[str]:
+    return [f"x{index}" for index in range(count)]
 
 
 def _weights(given: Any, rows: int) -> Any:
@@ -65,6 +73,7 @@ class _Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return scaled[list(artifact.features)].to_numpy(writable=True)
 
     def inverse_transform(self, X: Any) -> Any:
+        """A column for each that `fit` saw. One that the features do not tell, such as a key, is NaN."""
         check_is_fitted(self)
         artifact = self.artifact_
         if artifact.design.groups and not _is_named(X):
@@ -74,11 +83,71 @@ class _Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             X = _named(check_array(X, ensure_all_finite="allow-nan"), artifact.features)
         scaled = frames.as_table(X, [*artifact.features, *artifact.design.groups]).frame
         raw = artifact.inverse_transform(scaled)
-        return raw[[name for name in artifact.inputs if name in raw.columns]].to_numpy(writable=True)
+        constants = {dropped.column: dropped.value for dropped in artifact.manifest.dropped}
+        headers = getattr(self, "feature_names_in_", _positional_names(self.n_features_in_))
+        columns = {}
+        for name in bind(list(headers), [*artifact.inputs, *constants], frames.NAME):
+            if name in artifact.inputs and name in raw:
+                columns[name] = raw[name]
+            else:
+                constant = constants.get(name)
+                columns[name] = pl.repeat(np.nan if constant is None else constant, len(raw), eager=True)
+        return pl.DataFrame(columns).to_numpy(writable=True)
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
         check_is_fitted(self)
+        known = getattr(self, "feature_names_in_", input_features)
+        if input_features is not None and (
+            len(input_features) != self.n_features_in_ or list(input_features) != list(known)
+        ):
+            raise DataError(
+                "input_features is not equal to feature_names_in_", "Pass the columns that were fitted."
+            )
         return np.array(self.artifact_.features, dtype=object)
+
+    def _remember_columns(self, names: Sequence[str]) -> None:
+        self.feature_names_in_ = np.array(names, dtype=object)
+        self.n_features_in_ = len(names)
+
+    def _constants(self, column: str) -> Any:
+        """One for each scaled feature, in the order of `get_feature_names_out`."""
+        check_is_fitted(self)  # Its error is an AttributeError too.
+        return self.artifact_.constants.filter(role="predictor")[column].to_numpy(writable=True)
+
+    def _standard_constants(self, column: str) -> Any:
+        constants, config = self._constants(column), self.artifact_.config
+        methods = {config.steps_of(name).method for name in config.columns.numeric}
+        if config.columns.categorical:
+            methods.add(config.scaling.dummies)
+        if methods - {"standard"} or any(steps.by for steps in config.features.values()):
+            raise AttributeError(
+                "not every feature is scaled by one mean and variance: use center_ and scale_"
+            )
+        return constants
+
+    @property
+    def center_(self) -> Any:
+        return self._constants("center")
+
+    @property
+    def scale_(self) -> Any:
+        return self._constants("scale")
+
+    @property
+    def mean_(self) -> Any:
+        return self._standard_constants("center")
+
+    @property
+    def var_(self) -> Any:
+        return self._standard_constants("scale") ** 2
+
+    @property
+    def n_samples_seen_(self) -> Any:
+        """As in StandardScaler, it is one number unless values were missing. It counts rows, not weights."""
+        counts = self._constants("count")
+        if self.artifact_.manifest.rows is None:
+            raise AttributeError("imported constants have no training rows")
+        return int(counts[0]) if len(set(counts)) == 1 else counts
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -116,8 +185,7 @@ class ScalebookScaler(_Transformer):
 
     def _frame(self, X: Any, reset: bool = False) -> Any:
         if _is_named(X) and reset:
-            self.feature_names_in_ = np.array(frames.headers(X), dtype=object)
-            self.n_features_in_ = len(self.feature_names_in_)
+            self._remember_columns(frames.headers(X))
         if _is_named(X) and hasattr(self, "feature_names_in_"):
             return X
         finite = "allow-nan" if self.__sklearn_tags__().input_tags.allow_nan else True
@@ -125,8 +193,7 @@ class ScalebookScaler(_Transformer):
         array = validate_data(
             self, X, reset=reset, dtype=dtype, ensure_all_finite=finite, ensure_min_samples=1 + reset
         )
-        positions = [f"x{index}" for index in range(array.shape[1])]
-        return _named(array, getattr(self, "feature_names_in_", positions))
+        return _named(array, getattr(self, "feature_names_in_", _positional_names(array.shape[1])))
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         frame = self._frame(X, reset=True)
@@ -149,21 +216,16 @@ class ScalebookScaler(_Transformer):
             features=self.features or {},
             data={"similar_levels": self.similar_levels},
         )
+        config = with_level_orders(config, frame)
         self.artifact_ = train(config, Sources.open(config, {}, data), Execution(workers=1), dict).artifact
         return self
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
         """After an array, a pipeline knows the columns' names, which replace x0, x1 and so on."""
-        names = super().get_feature_names_out()
-        if input_features is None:
+        names = super().get_feature_names_out(input_features)
+        if input_features is None or hasattr(self, "feature_names_in_"):
             return names
-        known = list(getattr(self, "feature_names_in_", input_features))
-        if len(input_features) != self.n_features_in_ or list(input_features) != known:
-            raise DataError(
-                "input_features is not equal to feature_names_in_", "Pass the columns that were fitted."
-            )
-        if hasattr(self, "feature_names_in_"):
-            return names
+        known = list(input_features)
         position = re.compile(r"(?<![\w=])x(\d+)\b")
         renamed = [position.sub(lambda match: str(known[int(match[1])]), name) for name in names]
         return np.array(renamed, dtype=object)
@@ -179,17 +241,33 @@ class StoredScaler(_Transformer):
 
     def set_params(self, **parameters: Any) -> Any:
         if parameters.keys() & {"artifact", "store", "as_of"}:
-            self.__dict__.pop("artifact_", None)
+            for name in _SET_BY_FIT:
+                self.__dict__.pop(name, None)
         return super().set_params(**parameters)
 
     def __sklearn_is_fitted__(self) -> bool:
         return True
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = False
+        # scikit-learn reads the tags even to draw a pipeline, so reading them must not fix an alias or fail.
+        with suppress(ScalebookError):
+            design = (self.__dict__.get("artifact_") or self._loaded()).design
+            tags.input_tags.allow_nan = any(not number.required for number in design.numbers) or any(
+                category.missing != "error" for category in design.categories
+            )
+        return tags
+
     def __getattr__(self, name: str) -> Any:
-        if name != "artifact_":
-            raise AttributeError(name)
+        if name not in _SET_BY_FIT:
+            return object.__getattribute__(self, name)  # It raises, with a property's own reason.
         # Loaded once, so that an alias which moves does not change a fitted pipeline.
-        return self.fit().artifact_
+        return getattr(self.fit(), name)
+
+    def _loaded(self) -> Artifact:
+        given = self.artifact
+        return given if isinstance(given, Artifact) else load(given, store=self.store, as_of=self.as_of)
 
     def _frame(self, X: Any) -> Any:
         if not _is_named(X):
@@ -199,8 +277,6 @@ class StoredScaler(_Transformer):
         return X
 
     def fit(self, X: Any = None, y: Any = None) -> Self:
-        given = self.artifact
-        self.artifact_ = (
-            given if isinstance(given, Artifact) else load(given, store=self.store, as_of=self.as_of)
-        )
+        self.artifact_ = self._loaded()
+        self._remember_columns(self.artifact_.inputs if X is None else frames.headers(self._frame(X)))
         return self

@@ -6,6 +6,7 @@ from scalebook.artifact.artifact import Artifact
 from scalebook.config import Config
 from scalebook.drafting.demo import write_demo
 from scalebook.files.locations import locate
+from scalebook.learn.level_orders import with_level_orders
 from scalebook.options import ConfigOverrides, FitOptions, PathText, RunOptions, argument, verb
 from scalebook.reports.cautions import cautions
 from scalebook.results import ArtifactResult, RunResult
@@ -40,7 +41,7 @@ def fit(
     if not options.get("store"):  # An experiment in a notebook must not move name@latest.
         job.archive = None
     with job:
-        config = as_config(job, config, set)
+        config = with_level_orders(as_config(job, config, set), data)
         if job.archive or output:
             fit_and_publish(job, config, data, output)
         else:
@@ -67,12 +68,17 @@ def fit_into_store(
 
 
 @verb
-def run(config: ConfigArgument, *, set: ConfigOverrides = None, **options: Unpack[RunOptions]) -> RunResult:
-    """Split, fit, transform the training, validation and production rows, and report."""
+def run(
+    config: ConfigArgument, data: Any = None, *, set: ConfigOverrides = None, **options: Unpack[RunOptions]
+) -> RunResult:
+    """Split, fit, transform the training, validation and production rows, and report.
+
+    `data` is a frame to use in place of `data.source`.
+    """
     from scalebook.running.whole_run import run_config  # A fit is spared the import of the sinks.
 
     with Job.of("run", options) as job:
-        return run_config(job, as_config(job, config, set))
+        return run_config(job, with_level_orders(as_config(job, config, set), data), data)
 
 
 @verb

@@ -1,14 +1,13 @@
-"""Bring in what was learned elsewhere: a table of constants, or a fitted StandardScaler."""
+"""Bring in what was learned elsewhere: a table of constants, or a fitted scaler of scikit-learn."""
 
 import os
 from collections.abc import Sequence
 from typing import Annotated, Any, Unpack
 
-import numpy as np
-
 from scalebook.artifact.artifact import Artifact
 from scalebook.artifact.imported import imported
 from scalebook.artifact.manifest import SourceFile
+from scalebook.artifact.scalers import constants_of
 from scalebook.errors import ConfigError
 from scalebook.files.locations import PathText, locate
 from scalebook.options import Flag, ImportOptions, argument, verb
@@ -48,12 +47,11 @@ def import_constants(
 def from_scaler(
     scaler: Any, features: Sequence[str] | None = None, *, name: str = "imported", missing: str = "error"
 ) -> Artifact:
-    """An artifact with a fitted StandardScaler's constants. Name the features if it has no names."""
-    if not all(hasattr(scaler, attribute) for attribute in ("mean_", "scale_", "var_", "with_mean")):
-        raise ConfigError(
-            f"{type(scaler).__name__} is not a fitted StandardScaler",
-            "Pass one, or import a table of centers and scales.",
-        )
+    """An artifact with the constants of a fitted StandardScaler, MinMaxScaler or RobustScaler.
+
+    Name the features if the scaler has no names.
+    """
+    constants = constants_of(scaler)
     own = getattr(scaler, "feature_names_in_", None)
     names = list(
         map(str, own if features is None and own is not None else features if features is not None else ())
@@ -63,12 +61,6 @@ def from_scaler(
             f"the scaler has {scaler.n_features_in_} features, and the names given do not match them",
             "Pass features=[...], in the order of the array that it was fitted on.",
         )
-    center = np.array(scaler.mean_, np.float64) if scaler.with_mean else np.zeros(len(names))
-    scale = np.ones(len(names))
-    if scaler.with_std:
-        # scikit-learn puts 1 in place of a constant column's scale.
-        scale = np.where((scaler.scale_ == 1) & ~np.isclose(scaler.var_, 1), 0, scaler.scale_).astype(
-            np.float64
-        )
-    source = SourceFile(role="constants", location="a scikit-learn StandardScaler")
-    return imported(name, names, center, scale, source, ddof=0, missing=missing)
+    source = SourceFile(role="constants", location=f"a scikit-learn {constants.kind}")
+    scaling = constants.scaling | {"missing": missing}
+    return imported(name, names, constants.center, constants.scale, source, constants.ranges, **scaling)

@@ -117,8 +117,8 @@ class Gate:
 def broken(name: str, findings: Sequence[Finding]) -> DriftError:
     return DriftError(
         f"{name} looks broken: {listed(findings, 5)}",
-        "Check the units and the export, and declare any marker with --missing-value. If the values are "
-        "real, pass --accept (accept=True).",
+        "Check the units and the export, and declare any marker in data.missing_values (--missing-value). "
+        "If the values are real, pass --accept.",
     )
 
 

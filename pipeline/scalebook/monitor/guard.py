@@ -45,8 +45,7 @@ def refuse_raw(baselines: Sequence[NumberBaseline], appearances: Sequence[Appear
     if len(raw) > appearances.count("scaled"):
         raise DataError(
             f"{name} is not scaled: the values of {listed(raw)} fit the raw range, not the scaled one",
-            "Pass the output of transform or, if these are scaled values, --assume-scaled "
-            "(assume_scaled=True).",
+            "Pass the output of transform or, if these are scaled values, --assume-scaled.",
         )
 
 

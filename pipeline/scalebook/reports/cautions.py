@@ -21,7 +21,7 @@ def cautions(artifact: Artifact) -> Iterator[str]:
     if model.origin == "attached" and not model.scores:
         yield (
             "the attached coefficients are unchecked: no rows were scored with them. "
-            "`attach --data` does that."
+            "`scalebook attach --data` does that."
         )
     if model.scores and model.scores.get("accepted"):
         yield (f"the attached coefficients do not fit {model.scored_on}, and were accepted.")

@@ -52,6 +52,6 @@ def _date_of(partition: Partition, key: str) -> datetime:
         own = f"the keys {listed(keys)}" if keys else "no key"
         raise ConfigError(
             f"--as-of-key names {key}, and {partition.label} has {own}",
-            f"Name a key whose values are dates. If {key} is a column, pass --partition-by {key} too.",
+            f"Name a key whose values are dates. If {key} is a column, also pass --partition-by {key}.",
         )
     return moment(texts[-1] or "", f"in {partition.label}, the {key}")

@@ -25,6 +25,7 @@ from scalebook.sources.filtered import skipped_partitions
 from scalebook.sources.opening import Opener, data_sets_among, files_among
 from scalebook.sources.passes import Digests, digests_of
 from scalebook.sources.source import Source
+from scalebook.sources.table import Table
 from scalebook.store.archive import Archive
 from scalebook.store.events import Made, Where
 
@@ -91,11 +92,15 @@ def open_sources(job: Job, config: Config, sources_of: Mapping[str, Source], dat
     known = cache.digests if cache else None
     digests = job.resources.enter_context(digests_of(every_part, job.execution, known))
     if data is not None and not frames.is_frame(data) and hasattr(data, "__arrow_c_stream__"):
-        (part,) = job.opener().frame(data).sound_parts()
-        data = part.open(Contract(()), config.data).table
+        data = table_of(job.opener().frame(data), config)
     sources = Sources.open(config, parts_of, data, job.assumes_raw, job.execution)
     job.inputs = [input_file(part) for part in sources.parts]
     return Opened(sources, digests, cache)
+
+
+def table_of(frame: Source, config: Config) -> Table:
+    (part,) = frame.sound_parts()
+    return part.open(Contract(()), config.data).table
 
 
 def _refuse_nameless_roles(config: Config) -> None:

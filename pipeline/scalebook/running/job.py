@@ -28,6 +28,7 @@ from scalebook.store.events import Applied, Dismissed, Heading, InputFile, Made,
 from scalebook.store.overview import keep_up
 from scalebook.store.timeline import Vantage
 from scalebook.store.times import moment
+from scalebook.wording import worded
 
 # An artifact itself, its file, or an id prefix or name@alias in the store.
 ArtifactLike = Artifact | PathText
@@ -225,6 +226,7 @@ class Job:
             raise
 
     def warn(self, text: str) -> None:
+        text = worded(text)
         if text not in self.warnings:  # Two passes over one file pass over the same rows.
             self.warnings.append(text)
             _LOG.warning(text)

@@ -13,6 +13,7 @@ from scalebook.errors import ConfigError
 from scalebook.files import digest
 from scalebook.files.locations import Location, is_within, locate
 from scalebook.files.staging import Staging
+from scalebook.learn.formulas import chosen_by
 from scalebook.phrases import counted
 from scalebook.reports import facts
 from scalebook.reports.cautions import cautions
@@ -23,6 +24,7 @@ from scalebook.running.fitting import (
     how_it_was_asked,
     open_sources,
     source_places,
+    table_of,
     train_in_job,
     use_configs_store,
 )
@@ -37,13 +39,20 @@ from scalebook.sources.source import unchanged
 from scalebook.store.events import Made, OutputFile
 
 
-def run_config(job: Job, config: Config) -> RunResult:
+def run_config(job: Job, config: Config, data: Any) -> RunResult:
+    """`data` is a frame in the place of the source, or None."""
     policy_of(job, config.drift)  # A wrong threshold is refused before the fit.
     folder, rejects = locate(config.output, config.folder), job.rejects
     use_configs_store(job, config, [folder])
     assert job.archive is not None
-    sources_of = find_sources(job, config, None, [folder])
-    opened = open_sources(job, config, sources_of, None)
+    sources_of = find_sources(job, config, data, [folder])
+    if data is None:
+        opened = open_sources(job, config, sources_of, None)
+    else:
+        # It is read once, so that a stream or a lazy frame gives the fit and the outputs the same rows.
+        frame = job.opener().frame(data)
+        opened = open_sources(job, config, sources_of, table_of(frame, config))
+        sources_of["source"] = chosen_by(config, frame)
     sources = opened.sources
     staging = job.resources.enter_context(Staging(part.origin for part in sources.parts))
     run_folder = RunFolder(folder, staging)

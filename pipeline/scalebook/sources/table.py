@@ -99,7 +99,9 @@ class Table(ABC):
 
 def has_text(dtype: pl.DataType) -> bool:
     """Can values of this type be written as text?"""
-    return not (dtype.is_nested() or isinstance(dtype, pl.BaseExtension | pl.Binary | pl.Duration | pl.Object))
+    return not (
+        dtype.is_nested() or isinstance(dtype, pl.BaseExtension | pl.Binary | pl.Duration | pl.Object)
+    )
 
 
 def unnamed(series: pl.Series) -> pl.Series:

@@ -10,13 +10,15 @@ from typing import Any, TypeGuard, TypeVar
 
 from scalebook.artifact import file
 from scalebook.artifact.artifact import Artifact
+from scalebook.artifact.file import not_an_artifact
 from scalebook.artifact.identity import RESTORE
 from scalebook.errors import ConfigError, IntegrityError, ScalebookError, file_access
 from scalebook.files import digest
 from scalebook.files.blobs import Blobs
-from scalebook.files.locations import Location, PathText, locate
+from scalebook.files.locations import Location, PathText, is_table_address, locate
 from scalebook.files.remote import Remote
 from scalebook.phrases import counted, listed
+from scalebook.sources.formats import DATA_SUFFIXES, IPC, PARQUET
 from scalebook.store.aliases import Aliases
 from scalebook.store.events import Entry, Published, Stopped, with_places
 from scalebook.store.former_places import FormerPlaces
@@ -270,19 +272,26 @@ def load(artifact: PathText, *, store: PathText | None = None, as_of: TimeLike |
 
 def load_from(archive: Archive | None, artifact: PathText, as_of: datetime | None = None) -> Artifact:
     if not is_reference(artifact):
-        where = locate(artifact)
-        if not isinstance(where, Remote) and not where.suffix and not where.exists():
-            raise ConfigError(
-                f"{artifact} is neither a file nor a reference to an artifact",
-                f"Name a file, an id prefix of 4 or more digits, or an alias such as {where.name}@latest.",
-            )
-        if where.suffix.lower() in (".toml", ".csv", ".tsv", ".xlsx", ".json"):
-            raise ConfigError(
-                f"{artifact} is not an artifact, which is a Parquet file",
-                "Name the artifact first, such as out/artifact.parquet or name@latest. "
-                "To find the artifact that made an output, use `scalebook trace`.",
-            )
-        return Artifact.read(where)
+        return Artifact.read(_artifact_file(artifact))
     if archive is None:
         raise ConfigError(f"{artifact} is not a file, and there is no store to look it up in", _NAME_IT)
     return archive.load(archive.resolve(str(artifact), as_of))
+
+
+def _artifact_file(artifact: PathText) -> Location:
+    """Refuses what is plainly data or a config, since that is a wrong call and no damaged artifact."""
+    if not isinstance(artifact, str | os.PathLike | Remote):
+        raise not_an_artifact(f"a {type(artifact).__name__}")
+    if is_table_address(artifact):
+        raise not_an_artifact("a table")  # The address is not repeated, since it may hold a password.
+    where = locate(artifact)
+    if isinstance(where, Path) and not where.suffix and not where.exists():
+        raise ConfigError(
+            f"{artifact} is neither a file nor a reference to an artifact",
+            f"Name a file, an id prefix of 4 or more digits, or an alias such as {where.name}@latest.",
+        )
+    suffix = where.suffix.lower()
+    has_other_format = suffix in (*DATA_SUFFIXES, ".gz", ".toml", ".json") and suffix not in PARQUET + IPC
+    if has_other_format or (isinstance(where, Path) and where.is_dir()):
+        raise not_an_artifact(str(artifact))
+    return where
