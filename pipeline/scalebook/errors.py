@@ -93,6 +93,7 @@ EXTRAS = {
     "duckdb": "duckdb>=2",
     "feast": "feast>=0.69",
     "iceberg": "pyiceberg[pyarrow,pyiceberg-core]>=0.12,<0.13",
+    "onnx": "onnx>=1.24",
     "openlineage": "openlineage-python>=1.56",
     "postgres": "adbc-driver-postgresql>=1.13",
     "sklearn": "scikit-learn>=1.6",

@@ -1,13 +1,13 @@
 """The artifact, as Python programs use it."""
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import polars as pl
 
 from scalebook.apply.intake import Preparation
-from scalebook.apply.inverse import Inverse, losses
+from scalebook.apply.inverse import Inverse
 from scalebook.apply.operations import PREDICTION, Evaluate, Explain, Measure, Predict, Transform
 from scalebook.artifact import attaching, file, format1, identity, notebook, schemas, storing, units
 from scalebook.artifact.baseline import baseline_of
@@ -16,12 +16,12 @@ from scalebook.artifact.conversion import with_equation
 from scalebook.artifact.estimator import check_offset, equation_of
 from scalebook.artifact.manifest import Manifest, StoredModel
 from scalebook.artifact.rating import rating_table
-from scalebook.backends.frames import apply_to_frame, drift_of_frame, scores_of_frame, warn
+from scalebook.backends.frames import FrameWork, drift_of_frame, scores_of_frame
 from scalebook.backends.records import Records
 from scalebook.config import Config
 from scalebook.design.design import Design, no_model
 from scalebook.design.families import Link
-from scalebook.errors import ConfigError
+from scalebook.errors import ConfigError, extra
 from scalebook.files import digest
 from scalebook.files.locations import Location, PathText, locate
 from scalebook.files.staging import write_file
@@ -49,7 +49,9 @@ class Artifact:
     """
 
     def __init__(self, table: pl.DataFrame, footer: str, name: str = "the artifact") -> None:
-        document = identity.verified(table, footer, name)
+        self._hold(table, footer, identity.verified(table, footer, name))
+
+    def _hold(self, table: pl.DataFrame, footer: str, document: dict[str, Any]) -> None:
         self._table = table.clone()
         self._footer = footer
         self._id = str(document["id"])
@@ -59,7 +61,9 @@ class Artifact:
     @classmethod
     def sealed(cls, table: pl.DataFrame, manifest: Manifest) -> "Artifact":
         """A new artifact, with the id and the checksum of these contents."""
-        return cls(table, identity.footer_of(table, manifest))
+        artifact = cls.__new__(cls)
+        artifact._hold(table, *identity.sealed(table, manifest))
+        return artifact
 
     @classmethod
     def read(cls, path: Location) -> "Artifact":
@@ -149,6 +153,12 @@ class Artifact:
     def _records(self) -> Records:
         return Records(self.preparation)
 
+    @cached_property
+    def _work(self) -> Callable[..., FrameWork]:
+        """Gives an operation, which is prepared once for each set of its arguments."""
+        preparation = self.preparation
+        return lru_cache(16)(lambda kind, *given, **named: FrameWork(kind(preparation, *given, **named)))
+
     def to_bytes(self) -> bytes:
         return file.to_bytes(self._table, self._footer)
 
@@ -169,18 +179,17 @@ class Artifact:
 
         A batch that looks broken raises DriftError, unless `accept` is true.
         """
-        return apply_to_frame(Transform(self.preparation, assume_raw), frame, accept)
+        return self._work(Transform, assume_raw)(frame, accept)
 
     def inverse_transform(self, frame: Frame, *, assume_scaled: bool = False) -> Frame:
         """Scaled features back in original units, with dummies turned back into their levels as text."""
-        warn(losses(self._design))
-        return apply_to_frame(Inverse(self.preparation, assume_scaled), frame)
+        return self._work(Inverse, assume_scaled)(frame)
 
     def predict(
         self, frame: Frame, *, as_: str = PREDICTION, assume_raw: bool = False, accept: bool = False
     ) -> Frame:
         """The frame's columns plus the prediction, under the name `as_`. Both are in original units."""
-        return apply_to_frame(Predict(self.preparation, assume_raw, column=as_), frame, accept)
+        return self._work(Predict, assume_raw, column=as_)(frame, accept)
 
     def explain(
         self, frame: Frame, *, keep: Sequence[str] = (), assume_raw: bool = False, accept: bool = False
@@ -191,7 +200,7 @@ class Artifact:
         columns, only those in `keep` stay.
         """
         kept = [keep] if isinstance(keep, str) else keep
-        return apply_to_frame(Explain(self.preparation, assume_raw, keep=kept), frame, accept)
+        return self._work(Explain, assume_raw, keep=tuple(kept))(frame, accept)
 
     def transform_record(self, record: Mapping[str, Any]) -> dict[str, Any]:
         """`transform` for one dict, with the same policies and the same bits. Safe from any thread."""
@@ -291,3 +300,14 @@ class Artifact:
 
         kept = [keep] if isinstance(keep, str) else keep
         return select(self.preparation, dialect, table, from_, as_ if predict else None, kept)
+
+    def to_onnx(self, *, predict: bool = False, as_: str | None = None) -> bytes:
+        """The file of an ONNX model that gives the scaled features, or the prediction, from raw columns.
+
+        Its one output is named "features" or "prediction", unless `as_` names it.
+        """
+        with extra("onnx", "an ONNX model"):
+            from scalebook.backends.onnx.model import serialized_model
+
+        default_name = PREDICTION if predict else "features"
+        return serialized_model(self.preparation, predict, default_name if as_ is None else as_)

@@ -93,9 +93,9 @@ COMMANDS = {
     ),
     "export": Command(
         "Apply",
-        "Print a SQL SELECT that scales or predicts.",
+        "Scale or predict elsewhere: print SQL, or write an ONNX model.",
         "inspecting:export",
-        "display:query",
+        "display:export",
         "out/artifact.parquet --dialect duckdb --table policies",
     ),
     "evaluate": Command(
