@@ -38,8 +38,8 @@ def test_from_a_wheel_and_from_git(monkeypatch):
     for kind in ("html", "xlsx", "md", "csv", "parquet"):
         run("base/bin/scalebook", "report", artifact, "-o", f"report.{kind}")
     assert "SELECT" in run("base/bin/scalebook", "export", artifact, "--dialect", "spark", "--table", "t")
-    assert "pip install onnx" in run("base/bin/scalebook", "export", artifact, "-o", "m.onnx", status=2)
+    assert 'pip install "onnx>=' in run("base/bin/scalebook", "export", artifact, "-o", "m.onnx", status=2)
     for module, package in (("sklearn", "scikit-learn"), ("feast", "feast")):
-        assert f"pip install {package}" in run(
+        assert f'pip install "{package}>=' in run(
             "base/bin/python", "-c", f"import scalebook.{module}", status=1
         )

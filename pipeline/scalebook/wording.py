@@ -14,14 +14,13 @@ from typing import get_args
 
 from scalebook.options import flag_of
 
-_WORD = r"""(?:[^\s"`),;]|"[^"]*")+?"""
-_END_OF_CLAUSE = r"(?=[`),;]|\.?$|\.\s| --)"
 _FLAG = r"(?<![\w/.=-])(?P<flag>--[a-z]+(?:-[a-z]+)*|-o)(?![\w/=-]|\.\w)"
-# A word after a flag is its value if it is a placeholder, is a pair, or ends the clause.
-_VALUE = (
-    rf"(?: (?P<value>(?!-)(?:[A-Z][A-Z=]+\b|[\w.]+={_WORD}(?=\s|{_END_OF_CLAUSE})|{_WORD}{_END_OF_CLAUSE})))?"
-)
-_OPTION = rf"{_FLAG}{_VALUE}(?P<repeats>(?: (?P=flag) {_WORD}{_END_OF_CLAUSE})*)"
+_WORD = r"""(?!-)(?:[^\s"`(),;.]|\.(?=\w)|"[^"]*")++"""
+# In a sentence, the word after a flag is its value if it is a placeholder, or if it is no plain word,
+# or if the clause ends there or the flag comes again.
+_IS_VALUE = rf"(?=[A-Z]{{2}}|\w+[.=:/]\S|{_WORD}(?:[`),;.]|$| (?P=flag) ))"
+_OPTION = rf"{_FLAG}(?: {_IS_VALUE}(?P<value>{_WORD}))?(?P<repeats>(?: (?P=flag) {_WORD})*)"
+_OPTION_OF_COMMAND = rf"{_FLAG}(?: (?P<value>{_WORD}))?(?P<repeats>(?: (?P=flag) {_WORD})*)"
 _COMMAND = r"`scalebook (?P<inline>[^`]+)`|(?<=: )scalebook (?P<final>.+?)(?=\.?$)"
 _QUOTED = r"""(?<!\w)(?:'(?:\\.|[^'\\\n])*'|"[^"\n]*")"""  # Users' cells and names stay as they are.
 
@@ -66,8 +65,8 @@ def _as_call(command: str) -> str | None:
     name, _, rest = command.partition(" ")
     if name not in _functions():
         return None
-    argument = re.sub(_OPTION, "", rest).strip()
-    options = [option for option in re.finditer(_OPTION, rest) if option["flag"] in keywords()]
+    argument = re.sub(_OPTION_OF_COMMAND, "", rest).strip()
+    options = [option for option in re.finditer(_OPTION_OF_COMMAND, rest) if option["flag"] in keywords()]
     arguments = [_literal(argument)] if argument else []
     arguments += [re.sub(r"`(\w+)`", r"\1=...", _as_keyword(option)) for option in options]
     return f"{_functions()[name][0]}({', '.join(arguments)})"

@@ -91,7 +91,7 @@ def test_without_the_extra(monkeypatch):
     for name in [name for name in sys.modules if name.startswith("scalebook.backends.onnx")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(sb.ConfigError, match="pip install onnx"):
+    with pytest.raises(sb.ConfigError, match='pip install "onnx>='):
         fit({"x": [1, 4]}).to_onnx()
 
 

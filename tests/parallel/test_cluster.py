@@ -74,7 +74,7 @@ def test_steps_and_families_on_a_cluster(cluster):
 
 def test_without_dask(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(sb.ConfigError, match=r'pip install "dask\[distributed\]"'):
+    with pytest.raises(sb.ConfigError, match=r'pip install "dask\[distributed\]>='):
         sb.fit(motor_job(), scheduler="tcp://127.0.0.1:1")
 
 

@@ -203,7 +203,7 @@ def test_a_delta_table_is_read_at_a_recorded_version(cli, monkeypatch):
     deltalake.write_deltalake("table", policies(50, 9).to_arrow(), partition_by="region", mode="overwrite")
     assert "the same to the bit" in cli("verify", "--recompute", "--store", "store").out
     monkeypatch.setitem(sys.modules, "deltalake", None)
-    assert "pip install deltalake" in cli("fit", "job.toml", status=2).err
+    assert 'pip install "deltalake>=' in cli("fit", "job.toml", status=2).err
 
 
 @pytest.mark.parametrize("name", ["d.parquet.gzip", "part-00000-ab.c000", "d.parq", "stream.arrow"])

@@ -366,7 +366,7 @@ def test_a_job_that_forgets_its_keys_is_refused(model):
         lake.write(
             "priced", model.predict(first).with_columns(scalebook_artifact=pl.lit("")).clear(), ["day"]
         )
-        with pytest.raises(sb.ConfigError, match="Pass --partition-by day"):
+        with pytest.raises(sb.ConfigError, match="Pass partition_by='day'"):
             night(model, lake, first)
         night(model, lake, first, partition_by="day")
         with pytest.raises(sb.ConfigError, match="by partitions of day, and this job's are of no key"):

@@ -217,7 +217,7 @@ def test_a_divided_file_is_spelled_as_a_whole_and_keeps_its_lines():
     write("all.csv", "day;x\n1;1.234,5\n3;1.500\n1;2.000,25\n3;oops\n")
     with pytest.raises(sb.DataError, match=r"all.csv, column x .*line 5"):
         sb.transform(scaler, "all.csv", "out", partition_by="day")
-    with pytest.raises(sb.ConfigError, match=r"--partition-by names week, which all\.csv lacks"):
+    with pytest.raises(sb.ConfigError, match=r"`partition_by` names week, which all\.csv lacks"):
         sb.transform(scaler, "all.csv", "out", partition_by="week")
 
 

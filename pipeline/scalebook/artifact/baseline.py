@@ -151,6 +151,10 @@ def _in_range(column: str, center: float, scale: float, minimum: float, maximum:
 
 def _imported(column: str, center: float, scale: float) -> NumberBaseline:
     """What can be said of a column from its center and its scale alone."""
+    reach = _ASSUMED_SCALES * scale
+    baseline = NumberBaseline(column, center, scale, center - reach, center + reach, scaling=(center, scale))
+    if center == 0 or scale == 1:  # A scaler leaves these where it learned nothing, so they tell no size.
+        return replace(baseline, size=TypicalSize(), zero_share=1.0)
     root_mean_square = math.hypot(center, scale)
     # By Cantelli's inequality, no more than this share of the values can be 0.
     zero_share = (scale / root_mean_square) ** 2
@@ -158,6 +162,4 @@ def _imported(column: str, center: float, scale: float) -> NumberBaseline:
     high = math.log(root_mean_square / math.sqrt(max(1 - zero_share, 0.01)))
     # A column whose center is a scale or more from 0 is taken to have no longer a tail than a log-normal one.
     low = math.log(abs(center) * math.sqrt(1 - zero_share)) if abs(center) >= scale else -math.inf
-    reach = _ASSUMED_SCALES * scale
-    baseline = NumberBaseline(column, center, scale, center - reach, center + reach)
-    return replace(baseline, size=TypicalSize(low, high), zero_share=zero_share, scaling=(center, scale))
+    return replace(baseline, size=TypicalSize(low, high), zero_share=zero_share)

@@ -5,6 +5,7 @@ import secrets
 import threading
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import polars as pl
@@ -78,18 +79,20 @@ class FrameWork:
     def _lazily(self, frame: pl.LazyFrame, accept: bool) -> pl.LazyFrame:
         """Names and types are checked now, and values when the frame is collected."""
         empty, _ = self._applied(pl.DataFrame(schema=frame.collect_schema()))
-        counter, so_far = f"row {secrets.token_hex(8)}", _RowsSoFar()
-
-        def work(morsel: pl.DataFrame) -> pl.DataFrame:
-            first_row = morsel[counter][0] if morsel.height else -1
-            result, outcome = self._applied(morsel.drop(counter), first_row)
-            seen = so_far.add(first_row, outcome)
-            # Polars slices even a small frame, and a verdict should not depend on which slice comes first.
-            if seen.rows >= FEWEST_ROWS:
-                self._judge(seen, accept)
-            return cast(pl.DataFrame, result)
-
+        counter = f"row {secrets.token_hex(8)}"
+        work = partial(self._applied_to_morsel, counter, _RowsSoFar(), accept)  # A closure would not pickle.
         return frame.with_row_index(counter).map_batches(work, schema=empty.schema, streamable=True)
+
+    def _applied_to_morsel(
+        self, counter: str, so_far: "_RowsSoFar", accept: bool, morsel: pl.DataFrame
+    ) -> pl.DataFrame:
+        first_row = morsel[counter][0] if morsel.height else -1
+        result, outcome = self._applied(morsel.drop(counter), first_row)
+        seen = so_far.add(first_row, outcome)
+        # Polars slices even a small frame, and a verdict should not depend on which slice comes first.
+        if seen.rows >= FEWEST_ROWS:
+            self._judge(seen, accept)
+        return cast(pl.DataFrame, result)
 
 
 def drift_of_frame(operation: Measure, frame: Any, limits: Drift) -> DriftReport:
@@ -131,6 +134,10 @@ class _RowsSoFar:
         self._lock = threading.Lock()
         self._starts: set[int] = set()
         self._outcome = Outcome()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A lazy frame's copy has given no rows yet."""
+        return _RowsSoFar, ()
 
     def add(self, first_row: int, outcome: Outcome) -> Outcome:
         with self._lock:

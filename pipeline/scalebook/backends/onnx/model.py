@@ -46,7 +46,7 @@ def _check_names(input_types: Mapping[str, int], output: str) -> None:
     if not output or output in input_types:
         raise ConfigError(
             f"an ONNX model's output needs a name that no input has, and {output!r} is not one",
-            "Name the output with --as (as_=...).",
+            "Name the output with --as.",
         )
 
 
