@@ -154,7 +154,7 @@ def test_flips_and_truncations_never_give_other_numbers(artifact, capfd):
 
 @pytest.mark.usefixtures("artifact")
 def test_other_files_are_not_artifacts(cli):
-    assert "Name the artifact before the data" in cli("show", "policies.parquet", status=4).err
+    assert "Name the artifact first" in cli("show", "policies.parquet", status=2).err
     assert "is not an artifact" in cli("show", "job.toml", status=2).err
     assert "No such file" in cli("show", "absent.parquet", status=6).err
 

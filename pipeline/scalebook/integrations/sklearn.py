@@ -19,6 +19,7 @@ from scalebook.learn.training import train
 from scalebook.parallel.threads import Execution
 from scalebook.phrases import listed
 from scalebook.sources import frames
+from scalebook.sources.frame_kinds import NAME
 from scalebook.sources.names import bind
 from scalebook.store.archive import load
 from scalebook.store.times import TimeLike
@@ -86,7 +87,7 @@ class _Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         constants = {dropped.column: dropped.value for dropped in artifact.manifest.dropped}
         headers = getattr(self, "feature_names_in_", _positional_names(self.n_features_in_))
         columns = {}
-        for name in bind(list(headers), [*artifact.inputs, *constants], frames.NAME):
+        for name in bind(list(headers), [*artifact.inputs, *constants], NAME):
             if name in artifact.inputs and name in raw:
                 columns[name] = raw[name]
             else:

@@ -10,6 +10,7 @@ from scalebook.config.steps import Steps
 from scalebook.design.levels import read_levels
 from scalebook.sources import frames
 from scalebook.sources.contract import Contract
+from scalebook.sources.frame_kinds import NAME
 from scalebook.sources.names import bind
 from scalebook.sources.tasks import Inputs, batches, task_rows
 
@@ -20,7 +21,7 @@ def with_level_orders(config: Config, frame: Any) -> Config:
     if not categorical or not frames.is_frame(frame):
         return config
     features = dict(config.features)
-    for position, name in enumerate(bind(frames.headers(frame), categorical, frames.NAME)):
+    for position, name in enumerate(bind(frames.headers(frame), categorical, NAME)):
         steps = features.get(name, Steps())
         if name not in categorical or steps.order:
             continue
