@@ -4,8 +4,12 @@ import os
 import subprocess
 import sys
 import tempfile
+import tomllib
 from contextlib import chdir
 from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.version import Version
 
 from pages import run_page
 from support import ROOT, require
@@ -15,6 +19,16 @@ def run(*command, status=0):
     ran = subprocess.run(command, capture_output=True, text=True, timeout=900)
     assert ran.returncode == status, ran.stderr
     return ran.stdout + ran.stderr
+
+
+def test_the_floors_that_ci_tests_are_those_that_are_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    pins = dict(line.split("==") for line in (ROOT / ".ci/floors.txt").read_text().split())
+    for requirement in map(
+        Requirement, project["dependencies"] + project["optional-dependencies"]["sklearn"]
+    ):
+        (floor,) = (bound.version for bound in requirement.specifier if bound.operator == ">=")
+        assert Version(pins[requirement.name]) == Version(floor), requirement
 
 
 def test_from_a_wheel_and_from_git(monkeypatch):

@@ -112,7 +112,7 @@ def test_a_config_error_names_the_cause(settings, cause):
 
 
 @pytest.mark.parametrize(
-    "rows", ["rows.parquet", "rows.arrow", "rows.csv", "rows.jsonl", ".", "duckdb:a.db#t", None]
+    "rows", ["rows.parquet", "rows.arrow", "rows.csv", "rows.jsonl", ".", "*.parquet", "duckdb:a.db#t", None]
 )
 def test_swapped_arguments_are_a_wrong_call(cli, rows):
     frame = policies()

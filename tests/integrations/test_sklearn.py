@@ -10,7 +10,7 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, RobustScaler, StandardScaler
-from sklearn.utils import get_tags
+from sklearn.utils import estimator_html_repr, get_tags
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import scalebook as sb
@@ -184,3 +184,12 @@ def test_an_imported_scaler_does_not_scale_twice(scaler):
 def test_a_scaler_that_cannot_be_imported(scaler, cause):
     with pytest.raises(sb.ScalebookError, match=cause):
         sb.from_scaler(scaler, ["x"])
+
+
+def test_drawing_a_stored_scaler_fixes_no_alias():
+    config = sb.Config(split={"method": "none"}, columns={"numeric": ["age"]})
+    pipeline = make_pipeline(StoredScaler("scalebook@latest", store="store"))
+    for seed in (0, 1):  # At first there is no such artifact.
+        assert "StoredScaler" in estimator_html_repr(pipeline)
+        latest = sb.fit(config, policies(seed=seed), store="store")
+    assert pipeline[0].artifact_ == latest

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import polars as pl
@@ -110,13 +110,17 @@ class _Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.feature_names_in_ = np.array(names, dtype=object)
         self.n_features_in_ = len(names)
 
+    def _described(self) -> Artifact:
+        """The artifact that the fitted attributes describe. Without one, it raises an AttributeError."""
+        check_is_fitted(self)
+        return cast(Artifact, self.artifact_)
+
     def _constants(self, column: str) -> Any:
         """One for each scaled feature, in the order of `get_feature_names_out`."""
-        check_is_fitted(self)  # Its error is an AttributeError too.
-        return self.artifact_.constants.filter(role="predictor")[column].to_numpy(writable=True)
+        return self._described().constants.filter(role="predictor")[column].to_numpy(writable=True)
 
     def _standard_constants(self, column: str) -> Any:
-        constants, config = self._constants(column), self.artifact_.config
+        config = self._described().config
         methods = {config.steps_of(name).method for name in config.columns.numeric}
         if config.columns.categorical:
             methods.add(config.scaling.dummies)
@@ -124,7 +128,7 @@ class _Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             raise AttributeError(
                 "not every feature is scaled by one mean and variance: use center_ and scale_"
             )
-        return constants
+        return self._constants(column)
 
     @property
     def center_(self) -> Any:
@@ -145,9 +149,9 @@ class _Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     @property
     def n_samples_seen_(self) -> Any:
         """As in StandardScaler, it is one number unless values were missing. It counts rows, not weights."""
-        counts = self._constants("count")
-        if self.artifact_.manifest.rows is None:
+        if self._described().manifest.rows is None:
             raise AttributeError("imported constants have no training rows")
+        counts = self._constants("count")
         return int(counts[0]) if len(set(counts)) == 1 else counts
 
 
@@ -252,19 +256,28 @@ class StoredScaler(_Transformer):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.requires_fit = False
-        # scikit-learn reads the tags even to draw a pipeline, so reading them must not fix an alias or fail.
-        with suppress(ScalebookError):
-            design = (self.__dict__.get("artifact_") or self._loaded()).design
+        with suppress(AttributeError):
+            design = self._described().design
             tags.input_tags.allow_nan = any(not number.required for number in design.numbers) or any(
                 category.missing != "error" for category in design.categories
             )
         return tags
 
     def __getattr__(self, name: str) -> Any:
-        if name not in _SET_BY_FIT:
-            return object.__getattribute__(self, name)  # It raises, with a property's own reason.
-        # Loaded once, so that an alias which moves does not change a fitted pipeline.
-        return getattr(self.fit(), name)
+        if name == "artifact_":  # Loaded once, so that an alias which moves does not change a pipeline.
+            return self.fit().artifact_
+        if name == "feature_names_in_":
+            return np.array(self._described().inputs, dtype=object)
+        if name == "n_features_in_":
+            return len(self._described().inputs)
+        return object.__getattribute__(self, name)  # It raises, with a property's own reason.
+
+    def _described(self) -> Artifact:
+        """scikit-learn reads tags and attributes even to draw a pipeline, which must not fix an alias."""
+        try:
+            return self.__dict__.get("artifact_") or self._loaded()
+        except ScalebookError as error:
+            raise AttributeError(str(error)) from error
 
     def _loaded(self) -> Artifact:
         given = self.artifact

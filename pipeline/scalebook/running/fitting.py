@@ -1,6 +1,7 @@
 """The steps of a fit that `fit` and `run` share."""
 
 import json
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -57,6 +58,10 @@ def use_configs_store(job: Job, config: Config, outputs: Sequence[Location]) -> 
 
 def find_sources(job: Job, config: Config, data: Any, outputs: Sequence[Location]) -> dict[str, Source]:
     """By the keys under [data]. `data` is a frame in the place of the source, or None."""
+    if isinstance(data, str | os.PathLike):
+        raise ConfigError(
+            "data takes a frame, and was given a path", "Name files in the config's data.source."
+        )
     job.name = config.name
     inputs = data_sets_among(source_addresses(config), config.folder) if data is None else []
     job.begin(Flow(inputs, {output: {} for output in outputs}))

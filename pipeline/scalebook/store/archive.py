@@ -292,6 +292,9 @@ def _artifact_file(artifact: PathText) -> Location:
         )
     suffix = where.suffix.lower()
     has_other_format = suffix in (*DATA_SUFFIXES, ".gz", ".toml", ".json") and suffix not in PARQUET + IPC
-    if has_other_format or (isinstance(where, Path) and where.is_dir()):
+    is_several_files = (
+        isinstance(where, Path) and not where.is_file() and (where.is_dir() or "*" in str(where))
+    )
+    if has_other_format or is_several_files:
         raise not_an_artifact(str(artifact))
     return where
