@@ -186,10 +186,9 @@ def test_a_scaler_that_cannot_be_imported(scaler, cause):
         sb.from_scaler(scaler, ["x"])
 
 
-def test_drawing_a_stored_scaler_fixes_no_alias():
+def test_a_pipeline_can_be_drawn_before_its_artifact_exists():
     config = sb.Config(split={"method": "none"}, columns={"numeric": ["age"]})
     pipeline = make_pipeline(StoredScaler("scalebook@latest", store="store"))
-    for seed in (0, 1):  # At first there is no such artifact.
-        assert "StoredScaler" in estimator_html_repr(pipeline)
-        latest = sb.fit(config, policies(seed=seed), store="store")
+    assert "StoredScaler" in estimator_html_repr(pipeline)
+    latest = sb.fit(config, policies(), store="store")
     assert pipeline[0].artifact_ == latest

@@ -273,7 +273,7 @@ class StoredScaler(_Transformer):
         return object.__getattribute__(self, name)  # It raises, with a property's own reason.
 
     def _described(self) -> Artifact:
-        """scikit-learn reads tags and attributes even to draw a pipeline, which must not fix an alias."""
+        """scikit-learn reads tags and attributes even to draw a pipeline, and expects no other error."""
         try:
             return self.__dict__.get("artifact_") or self._loaded()
         except ScalebookError as error:
