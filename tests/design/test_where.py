@@ -169,7 +169,9 @@ def test_a_fit_is_that_of_the_chosen_rows_alone(small_tasks, split):
     settings = {"numeric": ["age", "mileage"], "categorical": ["region"], "target": "cost", "split": split}
     expected = fit(rows.filter("is_real"), **settings)
     as_text = write("a.csv", spoiled.write_csv().replace("inf", "oops"))
-    for data in (spoiled, spoiled.to_pandas().convert_dtypes(), write("a.parquet", spoiled), as_text):
+    with np.errstate(invalid="ignore"):  # pandas 2 tries the infinities as integers.
+        nullable = spoiled.to_pandas().convert_dtypes()
+    for data in (spoiled, nullable, write("a.parquet", spoiled), as_text):
         artifact = fit(data, reading={"where": "is_real AND AGE > 0"}, **settings)
         assert np.allclose(list(constants(artifact).values()), list(constants(expected).values()), 1e-12, 0)
         assert artifact.manifest.rows.left_out == len(rows) - rows["is_real"].sum()

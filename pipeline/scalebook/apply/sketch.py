@@ -67,7 +67,7 @@ class Sketch:
         """The rows that the other does not have. Their number is an estimate."""
         ceiling = min(self.ceiling, other.ceiling)
         visible = self.up_to(ceiling)
-        rest = visible[~np.isin(visible, other.hashes)]
+        rest = visible[~np.isin(visible, other.hashes, kind="sort")]  # A table overflows in NumPy 2.0.
         if len(rest) == len(visible):
             return self
         return Sketch(round(self.rows * len(rest) / len(visible)), _total(rest), rest, ceiling)

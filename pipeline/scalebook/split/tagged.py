@@ -83,4 +83,7 @@ def shared_rows(keys: Iterable[TaggedHashes]) -> int:
     with _HashRanges() as ranges:
         for hashes, tags in keys:
             ranges.add(hashes, tags)
-        return sum(int(np.isin(hashes[tags == 1], hashes[tags == 0]).sum()) for hashes, tags in ranges)
+        # The other kind, a table, overflows on hashes in NumPy 2.0.
+        return sum(
+            int(np.isin(hashes[tags == 1], hashes[tags == 0], kind="sort").sum()) for hashes, tags in ranges
+        )
