@@ -11,6 +11,7 @@ import polars as pl
 from scalebook.errors import DataError
 from scalebook.numerics.arrays import Integers
 from scalebook.phrases import counted
+from scalebook.sources.intervals import is_interval
 
 # A table of cells ends in a chunk of at least this many rows, so its last rows can be compared with others.
 TAIL = 64
@@ -80,6 +81,7 @@ class Table(ABC):
     quotes_numbers = False  # Its rows are all records, but text may hold numbers.
     keys: Sequence[str] = ()  # its own columns that name its partition
     titles = 0  # the rows of text above the header
+    has_row_names = False  # The header is one field short, as R writes it.
     point_is_decimal = True  # Without other evidence, is 1.234 a little over one?
     errors: frozenset[str] = frozenset()  # texts that stand for a spreadsheet's failure, never for a value
     offsets: Mapping[str, int] = {}  # of columns whose time zone is a fixed offset, in microseconds
@@ -99,8 +101,10 @@ class Table(ABC):
 
 def has_text(dtype: pl.DataType) -> bool:
     """Can values of this type be written as text?"""
-    return not (
-        dtype.is_nested() or isinstance(dtype, pl.BaseExtension | pl.Binary | pl.Duration | pl.Object)
+    return is_interval(dtype) or not (
+        dtype.is_nested()
+        or isinstance(dtype, pl.BaseExtension)
+        or dtype in (pl.Binary, pl.Duration, pl.Object)
     )
 
 
