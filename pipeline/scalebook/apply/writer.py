@@ -114,18 +114,20 @@ class Writer:
             column.name
             for column in top
             if column.dtype.is_nested()
-            or column.dtype == pl.Null
+            or column.dtype in (pl.Null, pl.Categorical, pl.Enum)  # Polars 1 reads categories only so.
             or unnamed(column).n_unique() <= len(column) / 2
         ]
         # Snappy cannot shrink such values either, and no query skips row groups by a scaled feature's range.
         continuous = set(self.encoder.never_null) - set(repetitive)
-        others = [path for path in _leaves(schema) if path not in continuous]
+        leaves = _leaves(schema)
+        others = [path for path in leaves if path not in continuous]
+        nested = set(leaves) - set(schema.names)
         self._arrow_writer = pq.ParquetWriter(
             self._file,
             schema,
             compression=dict.fromkeys(others, "snappy"),
             write_statistics=others,
-            use_dictionary=repetitive,
+            use_dictionary=[*repetitive, *nested],
         )
 
 

@@ -1,6 +1,7 @@
 """Typed tables: Parquet, Arrow IPC and frames in memory."""
 
 import json
+import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -16,6 +17,9 @@ from scalebook.errors import DataError, file_access, is_system_error
 from scalebook.files.locations import Location, open_input
 from scalebook.sources.names import distinct_names, refuse_duplicates
 from scalebook.sources.table import Chunk, NumberedRows, Selection, Table, loaded, recut
+
+# This is what Polars 2 does. Polars 1 would drop such a type, and take a pandas period for a number.
+os.environ.setdefault("POLARS_UNKNOWN_EXTENSION_TYPE_BEHAVIOR", "load_as_extension")
 
 _POLARS_PANICS_ON = re.compile(r"(^|[ <])(decimal256|\w+_interval|run_end_encoded|\w*list_view|\w+_union)\b")
 _LONG_COLUMN, _COLUMNS_AT_ONCE = 2**15, 7  # Columns of this many rows are decoded a few at a time.
