@@ -1,8 +1,8 @@
 """Typed tables: Parquet, Arrow IPC and frames in memory."""
 
 import json
-import os
 import re
+import threading
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
@@ -18,11 +18,9 @@ from scalebook.files.locations import Location, open_input
 from scalebook.sources.names import distinct_names, refuse_duplicates
 from scalebook.sources.table import Chunk, NumberedRows, Selection, Table, loaded, recut
 
-# This is what Polars 2 does. Polars 1 would drop such a type, and take a pandas period for a number.
-os.environ.setdefault("POLARS_UNKNOWN_EXTENSION_TYPE_BEHAVIOR", "load_as_extension")
-
 _POLARS_PANICS_ON = re.compile(r"(^|[ <])(decimal256|\w+_interval|run_end_encoded|\w*list_view|\w+_union)\b")
 _LONG_COLUMN, _COLUMNS_AT_ONCE = 2**15, 7  # Columns of this many rows are decoded a few at a time.
+_REGISTERING = threading.Lock()
 _NOTHING = Selection([], 2**16)
 _FIXED_OFFSET = re.compile(r"([+-])([0-9]{2}):?([0-9]{2})")
 
@@ -61,6 +59,16 @@ def _decoded(column: Any) -> Any:
     return column.dictionary.take(column.indices)
 
 
+def _keep_extension_type(field: Any) -> None:
+    """Polars 1 drops a type that is not registered, and would take a pandas period for a number."""
+    name = getattr(field.type, "extension_name", None)
+    name = name or (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
+    if name:
+        with _REGISTERING:
+            if pl.get_extension_type(name) is None:
+                pl.register_extension_type(name, pl.Extension)
+
+
 def from_arrow(data: Any) -> pl.DataFrame:
     """Polars has no time zones such as +05:30, so those columns become the same instants in UTC."""
     if isinstance(data, pl.DataFrame):
@@ -70,6 +78,8 @@ def from_arrow(data: Any) -> pl.DataFrame:
             data = data.set_column(index, field.name, data[index].cast(pa.timestamp(field.type.unit, "UTC")))
         elif _has_coded_intervals(field):
             data = data.set_column(index, field.with_type(field.type.value_type), _decoded(data[index]))
+            field = data.schema.field(index)
+        _keep_extension_type(field)
     frame = pl.from_arrow(data, rechunk=False)
     assert isinstance(frame, pl.DataFrame)
     frame.columns = data.schema.names  # Polars renames an unnamed column.
