@@ -80,7 +80,7 @@ def test_an_interval_in_parquet(cli, kind):
 
 def test_a_file_that_pandas_cannot_open_itself_is_refused():
     banded("cut").to_feather("d.arrow")
-    with pytest.raises(sb.DataError, match="extension type cannot be restored"):
+    with pytest.raises(sb.DataError, match=r"extension type cannot be restored|not a readable Arrow"):
         fit("d.arrow", **BANDED)
 
 

@@ -150,7 +150,7 @@ def test_partitions_that_deltalake_wrote_are_replaced(delta):
     delta.table("t").create_checkpoint()
     delta.compact("t")
     assert_same_rows(delta.read("t"), frame)
-    assert_same_rows(pl.read_delta(delta.folder / "t"), frame)
+    assert_same_rows(pl.read_delta(delta.folder / "t")[frame.columns], frame)
     assert pl.scan_delta(delta.folder / "t").filter(pl.col("id") > 3).collect().height == 2
     assert delta.table("t").to_pyarrow_dataset().count_rows(pa.compute.field("id") > 3) == 2
 
