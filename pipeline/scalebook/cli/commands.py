@@ -28,6 +28,13 @@ COMMANDS = {
         "display:draft",
         "policies.csv --target cost -o motor.toml",
     ),
+    "explore": Command(
+        "Start",
+        "Draw each column, and the target by it, from the training rows.",
+        "explore:explore",
+        "score_display:exploration",
+        "motor.toml -o explore.html",
+    ),
     "run": Command(
         "Learn",
         "The main job: split, fit, transform and report.",

@@ -6,7 +6,6 @@ from scalebook.artifact.artifact import Artifact
 from scalebook.config import Config
 from scalebook.drafting.demo import write_demo
 from scalebook.files.locations import locate
-from scalebook.learn.level_orders import with_level_orders
 from scalebook.options import ConfigOverrides, FitOptions, PathText, RunOptions, argument, verb
 from scalebook.reports.cautions import cautions
 from scalebook.results import ArtifactResult, RunResult
@@ -41,7 +40,7 @@ def fit(
     if not options.get("store"):  # An experiment in a notebook must not move name@latest.
         job.archive = None
     with job:
-        config = with_level_orders(as_config(job, config, set), data)
+        config = as_config(job, config, set, data)
         if job.archive or output:
             fit_and_publish(job, config, data, output)
         else:
@@ -78,7 +77,7 @@ def run(
     from scalebook.running.whole_run import run_config  # A fit is spared the import of the sinks.
 
     with Job.of("run", options) as job:
-        return run_config(job, with_level_orders(as_config(job, config, set), data), data)
+        return run_config(job, as_config(job, config, set, data), data)
 
 
 @verb

@@ -11,6 +11,7 @@ from scalebook.config.overrides import Overrides, by_key
 from scalebook.errors import ConfigError
 from scalebook.files.locations import Location, PathText, locate
 from scalebook.learn.formulas import chosen_by
+from scalebook.learn.level_orders import with_level_orders
 from scalebook.learn.refit.cache import AnswerCache
 from scalebook.learn.reuse import is_answered_by_part
 from scalebook.learn.sources import Sources
@@ -31,11 +32,14 @@ from scalebook.store.archive import Archive
 from scalebook.store.events import Made, Where
 
 
-def as_config(job: Job, config: Config | PathText, overrides: Overrides | None) -> Config:
+def as_config(job: Job, config: Config | PathText, overrides: Overrides | None, data: Any = None) -> Config:
+    """With its overrides, and with the orders that the frame `data` gives to levels."""
     job.overrides = by_key(overrides)
     if not isinstance(config, Config):
-        return Config.load(config, job.overrides)
-    return config.overridden(job.overrides) if job.overrides else config
+        config = Config.load(config, job.overrides)
+    elif job.overrides:
+        config = config.overridden(job.overrides)
+    return with_level_orders(config, data)
 
 
 def source_places(config: Config) -> list[Location]:
