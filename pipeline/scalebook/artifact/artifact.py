@@ -142,11 +142,13 @@ class Artifact:
         scaling: list[object] = list(self._table.select("feature", "center", "scale").rows())
         if self._manifest.steps:
             scaling.append(self._manifest.steps)
+        known = self._table.select("feature", "minimum", "maximum").drop_nulls()
+        ranges = {feature: (minimum, maximum) for feature, minimum, maximum in known.iter_rows()}
         return Preparation(
             self.id,
             digest.of_value(scaling),
             self._design,
-            baseline_of(self._design, self._manifest, self._table),
+            baseline_of(self._design, self._manifest, ranges),
         )
 
     @cached_property

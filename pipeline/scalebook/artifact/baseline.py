@@ -1,10 +1,10 @@
 """What the gate expects of each column, from whatever the artifact holds about its training rows."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-import polars as pl
 
 from scalebook.artifact.manifest import Category, Distribution, Manifest
 from scalebook.design.design import Design
@@ -21,7 +21,10 @@ _NEAR_ZERO = 0.05
 _LARGEST_OFFSET = 20.0
 
 
-def baseline_of(design: Design, manifest: Manifest, constants: pl.DataFrame) -> Baseline:
+def baseline_of(
+    design: Design, manifest: Manifest, ranges: Mapping[str, tuple[float, float]] | None = None
+) -> Baseline:
+    """`ranges` has the minimum and the maximum of those imported features that came with them."""
     equation = design.equation
     stored = manifest.training.distributions if manifest.training else ()
     real_values = tuple(manifest.settings.get("data", {}).get("real_values", ()))
@@ -33,14 +36,11 @@ def baseline_of(design: Design, manifest: Manifest, constants: pl.DataFrame) -> 
     if equation and equation.extra_column:
         extra = trained.get(equation.extra_column) or _untrained_offset(equation.extra_column, equation.link)
     if manifest.rows is None or manifest.training is None:
-        features = constants.filter(role="predictor").select(
-            "feature", "center", "scale", "minimum", "maximum"
-        )
         numbers = [
-            _imported(name, center, scale)
-            if minimum is None
-            else _in_range(name, center, scale, minimum, maximum)
-            for name, center, scale, minimum, maximum in features.rows()
+            _in_range(feature.name, feature.center, feature.scale, *ranges[feature.name])
+            if ranges and feature.name in ranges
+            else _imported(feature.name, feature.center, feature.scale)
+            for feature in design.features
         ]
         return Baseline(0, numbers, [], [], extra)
     rows = manifest.rows.train - manifest.rows.unused
