@@ -33,6 +33,16 @@ def or_refused(artifact, record):
         return None
 
 
+def test_a_column_keeps_its_own_markers_if_the_models_that_read_it_agree():
+    marked = {"reading": {"missing_in": {"debt": [999]}}, "missing": "mean"}
+    frequency = fit(ROWS, **PLAIN, **COUNTS, **marked)
+    tariff = tariff_of(frequency, fit(ROWS, numeric=["power"], **COSTS))
+    record = NEW.row(0, named=True)
+    assert tariff.predict_record(record | {"debt": 999}) == tariff.predict_record(record | {"debt": None})
+    with pytest.raises(sb.ConfigError, match=r"data\.missing_in\.debt"):
+        tariff_of(frequency, fit(ROWS, **PLAIN, **COSTS))
+
+
 @given(designs(), designs(), st.integers(1, 99))
 def test_any_two_designs_multiply(first, second, seed):
     frequency, severity = fit(ROWS, **first, **COUNTS), fit(ROWS, **second, **COSTS)
@@ -105,6 +115,15 @@ def test_bounds_are_for_an_exposure_of_one_and_explain_adds_up():
     assert np.exp(parts.sum_horizontal().to_numpy()) == pytest.approx(expected, rel=1e-12)
     scores = tariff.evaluate(NEW)
     assert (scores["fitted"], scores["observed"]) == pytest.approx((expected.sum(), NEW["amount"].sum()))
+
+
+def test_without_a_target_the_outcome_is_the_count_times_the_average_cost():
+    tariff = tariff_of(fit(ROWS, **PLAIN, **COSTS), fit(ROWS, **PLAIN, **COUNTS))
+    rows = NEW.with_columns(cost=pl.when(pl.col("claims") > 0).then("cost"), today=70 * pl.col("years"))
+    scores = tariff.evaluate(rows, against="today")
+    assert (scores["rows"], scores["missing_target"]) == (len(rows), 0)
+    assert scores["observed"] == pytest.approx((NEW["claims"] * NEW["cost"]).sum())
+    assert scores["fitted"] == pytest.approx(predicted(tariff).sum())
 
 
 def test_an_offset_is_outside_the_bounds():

@@ -34,7 +34,7 @@ class Inputs:
         categories = {category.column: category for category in design.categories}
         for column in design.ingredients_of(*(number.column for number in numbers)):
             cells = self._levels_as_numbers(categories[column]) if column in categories else column
-            self.tensors[nodes.Value(column)] = self._number(cells)
+            self.tensors[nodes.Value(column)] = self._number(column, cells)
         for number in numbers:
             value = nodes.Value(number.column)
             if value not in self.tensors:
@@ -46,9 +46,9 @@ class Inputs:
         """Reshape fails on an input of another length. Other operators would repeat a single cell."""
         self.refusals.append(self._graph.apply("Reshape", condition, self._graph.rows, allowzero=1))
 
-    def _number(self, cells: str) -> str:
+    def _number(self, column: str, cells: str) -> str:
         graph = self._graph
-        markers = marker_numbers(self._reading)
+        markers = marker_numbers(self._reading.for_column(column))
         values = graph.nan_where(self._is_among(cells, markers), cells) if markers else cells
         self._refuse_cells(graph.apply("Greater", graph.apply("Abs", values), graph.number(LARGEST_VALUE)))
         # A batch takes such a cell for the marker if its column is Float32, which a tensor does not show.
