@@ -32,6 +32,11 @@ def format_of(path: Location) -> str:
     return kind
 
 
+def _flush_to_disk(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
 class Writer:
     """Without a draft to write to, as in a dry run, it only counts the rows."""
 
@@ -71,7 +76,7 @@ class Writer:
         self._digester.submit(self._digest.catch_up)
         if self._flushed is None or self._flushed.done():
             self._wait_for_flush()
-            self._flushed = self._flusher.submit(os.fsync, self._file.fileno())
+            self._flushed = self._flusher.submit(_flush_to_disk, self._draft)
 
     def _wait_for_flush(self) -> None:
         """The disk works alongside, so that little is left to wait for. The system reports a failure once."""
@@ -109,18 +114,20 @@ class Writer:
             column.name
             for column in top
             if column.dtype.is_nested()
-            or column.dtype == pl.Null
+            or column.dtype in (pl.Null, pl.Categorical, pl.Enum)  # Polars 1 reads categories only so.
             or unnamed(column).n_unique() <= len(column) / 2
         ]
         # Snappy cannot shrink such values either, and no query skips row groups by a scaled feature's range.
         continuous = set(self.encoder.never_null) - set(repetitive)
-        others = [path for path in _leaves(schema) if path not in continuous]
+        leaves = _leaves(schema)
+        others = [path for path in leaves if path not in continuous]
+        nested = set(leaves) - set(schema.names)
         self._arrow_writer = pq.ParquetWriter(
             self._file,
             schema,
             compression=dict.fromkeys(others, "snappy"),
             write_statistics=others,
-            use_dictionary=repetitive,
+            use_dictionary=[*repetitive, *nested],
         )
 
 

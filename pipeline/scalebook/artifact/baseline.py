@@ -1,6 +1,7 @@
 """What the gate expects of each column, from whatever the artifact holds about its training rows."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +21,10 @@ _NEAR_ZERO = 0.05
 _LARGEST_OFFSET = 20.0
 
 
-def baseline_of(design: Design, manifest: Manifest) -> Baseline:
+def baseline_of(
+    design: Design, manifest: Manifest, ranges: Mapping[str, tuple[float, float]] | None = None
+) -> Baseline:
+    """`ranges` has the minimum and the maximum of those imported features that came with them."""
     equation = design.equation
     stored = manifest.training.distributions if manifest.training else ()
     real_values = tuple(manifest.settings.get("data", {}).get("real_values", ()))
@@ -32,7 +36,12 @@ def baseline_of(design: Design, manifest: Manifest) -> Baseline:
     if equation and equation.extra_column:
         extra = trained.get(equation.extra_column) or _untrained_offset(equation.extra_column, equation.link)
     if manifest.rows is None or manifest.training is None:
-        numbers = [_imported(feature.name, feature.center, feature.scale) for feature in design.features]
+        numbers = [
+            _in_range(feature.name, feature.center, feature.scale, *ranges[feature.name])
+            if ranges and feature.name in ranges
+            else _imported(feature.name, feature.center, feature.scale)
+            for feature in design.features
+        ]
         return Baseline(0, numbers, [], [], extra)
     rows = manifest.rows.train - manifest.rows.unused
     counted = {category.column: category for category in manifest.categories}
@@ -131,8 +140,21 @@ def _from_bins(baseline: NumberBaseline, distribution: Distribution) -> NumberBa
     return replace(baseline, size=size, zero_share=float(shares[has_zero].sum()))
 
 
+def _in_range(column: str, center: float, scale: float, minimum: float, maximum: float) -> NumberBaseline:
+    """What can be said of a column from its range, which an imported MinMaxScaler knows."""
+    straddles_zero = minimum <= 0 <= maximum
+    smallest, largest = sorted([abs(minimum), abs(maximum)])
+    size = TypicalSize(-math.inf if straddles_zero else math.log(smallest), math.log(largest))
+    baseline = NumberBaseline(column, (minimum + maximum) / 2, (maximum - minimum) / 4, minimum, maximum)
+    return replace(baseline, size=size, zero_share=float(straddles_zero), scaling=(center, scale))
+
+
 def _imported(column: str, center: float, scale: float) -> NumberBaseline:
     """What can be said of a column from its center and its scale alone."""
+    reach = _ASSUMED_SCALES * scale
+    baseline = NumberBaseline(column, center, scale, center - reach, center + reach, scaling=(center, scale))
+    if center == 0 or scale == 1:  # A scaler leaves these where it learned nothing, so they tell no size.
+        return replace(baseline, size=TypicalSize(), zero_share=1.0)
     root_mean_square = math.hypot(center, scale)
     # By Cantelli's inequality, no more than this share of the values can be 0.
     zero_share = (scale / root_mean_square) ** 2
@@ -140,6 +162,4 @@ def _imported(column: str, center: float, scale: float) -> NumberBaseline:
     high = math.log(root_mean_square / math.sqrt(max(1 - zero_share, 0.01)))
     # A column whose center is a scale or more from 0 is taken to have no longer a tail than a log-normal one.
     low = math.log(abs(center) * math.sqrt(1 - zero_share)) if abs(center) >= scale else -math.inf
-    reach = _ASSUMED_SCALES * scale
-    baseline = NumberBaseline(column, center, scale, center - reach, center + reach)
-    return replace(baseline, size=TypicalSize(low, high), zero_share=zero_share, scaling=(center, scale))
+    return replace(baseline, size=TypicalSize(low, high), zero_share=zero_share)

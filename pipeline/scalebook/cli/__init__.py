@@ -11,11 +11,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-import typer
-
 from scalebook.cli.app import CommandResult, app_for
 from scalebook.errors import ConfigError, InputOutputError, ScalebookError
 from scalebook.phrases import printable
+from scalebook.wording import on_the_command_line
 
 
 class _WarningCollector(logging.Handler):
@@ -37,6 +36,7 @@ def _complain(text: str) -> None:
             print(text, file=sys.stderr)
 
 
+@on_the_command_line()
 def invoke(arguments: Sequence[str]) -> int:
     """Run one command, and give its exit status."""
     warnings, logger = _WarningCollector(), logging.getLogger("scalebook")
@@ -76,10 +76,10 @@ def _outcome(arguments: Sequence[str]) -> CommandResult | int:
 def _explained(error: Exception) -> ScalebookError:
     if isinstance(error, ScalebookError):
         return error
-    if isinstance(error, typer.TyperException):
+    if hasattr(error, "format_message"):  # A usage error of Click, or of the copy that Typer now carries.
         context = getattr(error, "ctx", None)
-        problem = error.format_message() if hasattr(error, "format_message") else str(error)
-        return ConfigError(problem, f"See: {context.command_path if context else 'scalebook'} --help")
+        command = context.command_path if context else "scalebook"
+        return ConfigError(error.format_message(), f"See: {command} --help")
     if isinstance(error, OSError):
         return InputOutputError(
             str(error), "Check the path, its permissions and the free space, then try again."

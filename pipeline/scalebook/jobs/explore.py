@@ -32,7 +32,7 @@ def explore(
     job = Job.of("explore", options, records=False)
     job.archive = None
     with job:
-        config, target = as_config(job, config, set), locate(output)
+        config, target = as_config(job, config, set, data), locate(output)
         if not target.name.lower().endswith(".html"):
             raise ConfigError(
                 f"explore writes a page, and {target} does not end in .html", "Name it page.html."

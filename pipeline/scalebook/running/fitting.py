@@ -1,6 +1,7 @@
 """The steps of a fit that `fit` and `run` share."""
 
 import json
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from scalebook.config.overrides import Overrides, by_key
 from scalebook.errors import ConfigError
 from scalebook.files.locations import Location, PathText, locate
 from scalebook.learn.formulas import chosen_by
+from scalebook.learn.level_orders import with_level_orders
 from scalebook.learn.refit.cache import AnswerCache
 from scalebook.learn.reuse import is_answered_by_part
 from scalebook.learn.sources import Sources
@@ -25,15 +27,19 @@ from scalebook.sources.filtered import skipped_partitions
 from scalebook.sources.opening import Opener, data_sets_among, files_among
 from scalebook.sources.passes import Digests, digests_of
 from scalebook.sources.source import Source
+from scalebook.sources.table import Table
 from scalebook.store.archive import Archive
 from scalebook.store.events import Made, Where
 
 
-def as_config(job: Job, config: Config | PathText, overrides: Overrides | None) -> Config:
+def as_config(job: Job, config: Config | PathText, overrides: Overrides | None, data: Any = None) -> Config:
+    """With its overrides, and with the orders that the frame `data` gives to levels."""
     job.overrides = by_key(overrides)
     if not isinstance(config, Config):
-        return Config.load(config, job.overrides)
-    return config.overridden(job.overrides) if job.overrides else config
+        config = Config.load(config, job.overrides)
+    elif job.overrides:
+        config = config.overridden(job.overrides)
+    return with_level_orders(config, data)
 
 
 def source_places(config: Config) -> list[Location]:
@@ -56,6 +62,10 @@ def use_configs_store(job: Job, config: Config, outputs: Sequence[Location]) -> 
 
 def find_sources(job: Job, config: Config, data: Any, outputs: Sequence[Location]) -> dict[str, Source]:
     """By the keys under [data]. `data` is a frame in the place of the source, or None."""
+    if isinstance(data, str | os.PathLike):
+        raise ConfigError(
+            "data takes a frame, and was given a path", "Name files in the config's data.source."
+        )
     job.name = config.name
     inputs = data_sets_among(source_addresses(config), config.folder) if data is None else []
     job.begin(Flow(inputs, {output: {} for output in outputs}))
@@ -91,11 +101,15 @@ def open_sources(job: Job, config: Config, sources_of: Mapping[str, Source], dat
     known = cache.digests if cache else None
     digests = job.resources.enter_context(digests_of(every_part, job.execution, known))
     if data is not None and not frames.is_frame(data) and hasattr(data, "__arrow_c_stream__"):
-        (part,) = job.opener().frame(data).sound_parts()
-        data = part.open(Contract(()), config.data).table
+        data = table_of(job.opener().frame(data), config)
     sources = Sources.open(config, parts_of, data, job.assumes_raw, job.execution)
     job.inputs = [input_file(part) for part in sources.parts]
     return Opened(sources, digests, cache)
+
+
+def table_of(frame: Source, config: Config) -> Table:
+    (part,) = frame.sound_parts()
+    return part.open(Contract(()), config.data).table
 
 
 def _refuse_nameless_roles(config: Config) -> None:

@@ -102,7 +102,9 @@ class Table(ABC):
 def has_text(dtype: pl.DataType) -> bool:
     """Can values of this type be written as text?"""
     return is_interval(dtype) or not (
-        dtype.is_nested() or dtype.is_extension() or dtype in (pl.Binary, pl.Duration, pl.Object)
+        dtype.is_nested()
+        or isinstance(dtype, pl.BaseExtension)
+        or dtype in (pl.Binary, pl.Duration, pl.Object)
     )
 
 
