@@ -15,6 +15,15 @@ def listed(items: Iterable[object], most: int = 8) -> str:
     return ", ".join(texts[:most]) + rest
 
 
+def headline(problem: str) -> str:
+    """A problem on one line. If its first line only introduces a list of faults, the first of them follow."""
+    first, *faults = [line.strip() for line in problem.split("\n")]
+    if not (faults and first.endswith(":")):
+        return first
+    rest = f"; and {len(faults) - 3:,} more" if len(faults) > 3 else ""
+    return f"{first} {'; '.join(faults[:3])}{rest}"
+
+
 def quoted(value: object) -> str:
     """A cell as a message shows it: short, and with control characters made visible."""
     text = str(value)

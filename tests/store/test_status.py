@@ -14,7 +14,7 @@ from scalebook.files.journal import Journal
 from scalebook.store import overview, packs
 from scalebook.store.archive import Archive
 from scalebook.store.chain import Chain
-from support import ledger, policies
+from support import ledger, motor_job, policies, write
 
 
 @pytest.fixture
@@ -35,6 +35,19 @@ def local(cli):
 
 def held(project):
     return [hold["partition"][-2:] for output in project.store.status()["outputs"] for hold in output["held"]]
+
+
+def test_a_reason_of_several_lines_is_not_cut_at_its_colon(cli):
+    sb.fit(motor_job(), store="store")
+    batch = write("in/day=1/part.csv", policies(100, 1).with_columns(age=pl.lit("old"), region=pl.lit("moon")))
+    job = "predict", "motor@latest", "--store", "store"
+    plan = cli(*job, "in", "-o", "priced", "--dry-run")
+    cli(*job, "in", "-o", "priced", status=3)
+    cli(*job, batch, "-o", "priced.csv", status=3)
+    both_faults = r"part\.csv: column age has text.*; column region has a level"
+    assert re.search(both_faults, plan.out)
+    assert re.search(both_faults, cli("log", "--store", "store").out)
+    assert len(re.findall(both_faults, cli("status", "--store", "store", status=5).out)) == 2
 
 
 def test_a_hold_shows_until_it_is_resolved(running):

@@ -95,7 +95,8 @@ def _command_function(name: str, command: Command) -> Callable[..., CommandResul
             error = DriftError(f"severe drift in {given['source']}: {data['reasons']}", remedy)
         if name == "status" and data["open_holds"]:
             remedy = (
-                "Deliver the rows again in good order or, if they will never come, use `scalebook dismiss`."
+                "Correct the input and run the job again. "
+                "If the rows will never come, use `scalebook dismiss`."
             )
             error = DriftError(f"{counted(data['open_holds'], 'partition')} held", remedy)
         return CommandResult(data, partial(_print, command, data, given), error)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from scalebook.cli.layout import formatted, pairs, table
-from scalebook.phrases import counted, figure, listed, percent, printable
+from scalebook.phrases import headline, counted, figure, listed, percent, printable
 from scalebook.results import ApplyResult, DriftResult, Json
 
 
@@ -58,7 +58,7 @@ def plan(data: ApplyResult) -> None:
         if step["action"] == "keep":
             kept.setdefault(step["reason"], []).append(step["partition"])
         else:
-            rows.append([step["action"], step["partition"], step["reason"]])
+            rows.append([step["action"], step["partition"], headline(step["reason"])])
     rows += [["keep", listed(partitions, 2), reason] for reason, partitions in kept.items()]
     table(["action", "partition", "reason"], rows, (0, 1, 2))
     print("\nThis was a dry run. Nothing was written.")

@@ -9,7 +9,7 @@ from scalebook.cli.display import MOST_FEATURES, MOST_SOURCES, constants
 from scalebook.cli.layout import formatted, heading, pairs, table
 from scalebook.cli.operate_display import evidence
 from scalebook.files.locations import is_table_address
-from scalebook.phrases import counted, figure, listed, printable
+from scalebook.phrases import counted, figure, headline, listed, printable
 from scalebook.reports import facts
 from scalebook.results import DiffResult, Json, LogResult, TraceResult, VerifyResult
 from scalebook.store.archive import load
@@ -38,7 +38,7 @@ def _who(entry: Json) -> str:
 def _detail(entry: Json) -> str:
     parts = []
     if "error" in entry:
-        parts.append(f"{entry['outcome'].upper()}: {entry['error'].splitlines()[0]}")
+        parts.append(f"{entry['outcome'].upper()}: {headline(entry['error'])}")
     elif entry["action"] in ("promote", "rollback"):
         parts += _promotion(entry)
     elif entry["action"] == "dismiss":

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from scalebook.cli.layout import heading, pairs, table
-from scalebook.phrases import counted, figure, listed, printable
+from scalebook.phrases import counted, figure, headline, listed, printable
 from scalebook.results import DismissResult, Json, PromoteResult, RollbackResult, StatusResult
 from scalebook.store.times import spoken
 
@@ -45,7 +45,7 @@ def _trouble(state: Json) -> str:
         return ""
     if job["outcome"] == "held":
         return f"finished at {spoken(job['time'])} (entry {job['number']}), but held some rows"
-    reason = f": {job['error'].splitlines()[0]}" if job.get("error") else ""
+    reason = f": {headline(job['error'])}" if job.get("error") else ""
     return f"{job['outcome'].upper()} at {spoken(job['time'])} (entry {job['number']}){reason}"
 
 
@@ -59,7 +59,7 @@ def _data_set(state: Json) -> Iterator[tuple[str, str]]:
     if drifted := [partition["partition"] for partition in state["partitions"] if partition["severe"]]:
         yield "Drifted", listed(drifted[::-1], 3)
     for hold in state["held"][:_MOST_HOLDS]:
-        yield "HELD", f"{hold['partition']} since {spoken(hold['since'])}: {hold['reason'].splitlines()[0]}"
+        yield "HELD", f"{hold['partition']} since {spoken(hold['since'])}: {headline(hold['reason'])}"
     if rest := state["held"][_MOST_HOLDS:]:
         yield "", f"and {len(rest):,} more. {_MORE}"
 
