@@ -290,3 +290,13 @@ def test_a_wrong_clock_hides_no_entry_from_the_log(cli, history, monkeypatch):
         )
         cli("promote", "motor@latest", "production")
     assert len(cli("log", "--since", "2021-01-01", "--json").json["entries"]) == 5
+
+
+@pytest.mark.parametrize(("scale", "is_rounding"), [(3.0000000000000004, True), (3.000001, False)])
+def test_diff_does_not_list_a_last_bit_as_a_move(cli, scale, is_rounding):
+    for name, value in (("a", 3.0), ("b", scale)):
+        constants = write(f"{name}.csv", f"feature,center,scale\nx,1,{value!r}\n")
+        cli("import", constants, "-o", f"{name}.parquet")
+    printed = cli("diff", "a.parquet", "b.parquet").out
+    assert ("the same, apart from rounding" in printed) == is_rounding
+    assert ("scale B" in printed) != is_rounding

@@ -297,3 +297,14 @@ def test_a_column_of_the_smaller_model_alone_does_not_drift():
     report = tariff_of(fit(rows, **PLAIN, **COUNTS), severity).drift(claims(3000, 1))
     assert not report.severe
     assert max(abs(column.missing_change) for column in report.columns) < 0.03
+
+
+def test_a_tariff_prints_no_condition_of_its_own(cli):
+    chosen = {"source": write("rows.parquet", ROWS), "where": "years > 0.3"}
+    columns = PLAIN | {"target": "claims", "exposure": "years"}
+    config = sb.Config(
+        data=chosen, split={"method": "none"}, columns=columns, scaling={"missing": "mean"}, model=COUNTS["model"]
+    )
+    tariff_of(sb.fit(config, output="frequency.parquet")).save("tariff.parquet")
+    assert "years > 0.3 (" in cli("show", "frequency.parquet").out
+    assert "left out" not in cli("show", "tariff.parquet").out

@@ -16,6 +16,7 @@ from scalebook.store.archive import load
 from scalebook.store.times import spoken
 
 _MOST_PLACES = 20
+_ROUNDING = 1e-14  # of a scale
 
 
 def _time(entry: Json) -> str:
@@ -191,6 +192,12 @@ def _differs(feature: Json, *keys: str) -> bool:
     return any(feature[f"{key}_a"] != feature[f"{key}_b"] for key in keys)
 
 
+def _differs_by_rounding(feature: Json) -> bool:
+    """Two fits on the same rows may add them up in another order, as with and without folds."""
+    shift, ratio = feature["center_shift"], feature["scale_ratio"]
+    return shift is not None and max(abs(shift), abs(ratio - 1)) < _ROUNDING
+
+
 def difference(data: DiffResult) -> None:
     pairs([("A", data["a"]), ("B", data["b"])])
     moved = [feature for feature in data["features"] if feature["status"] != "same"]
@@ -205,13 +212,14 @@ def difference(data: DiffResult) -> None:
             figure(feature["scale_ratio"], 4),
         ]
         for feature in moved
-        if _differs(feature, "center", "scale")
+        if _differs(feature, "center", "scale") and not _differs_by_rounding(feature)
     ]
     table(["feature", "center A", "center B", "in scales", "scale A", "scale B", "ratio"], scalings)
     if regrouped := [feature["feature"] for feature in moved if feature["groups_changed"]]:
         print(printable(f"\nThe centers or scales within groups differ for {listed(regrouped)}."))
     elif not scalings:
-        print("\nThe centers and scales are the same.")
+        is_exact = not any(_differs(feature, "center", "scale") for feature in moved)
+        print(f"\nThe centers and scales are the same{'' if is_exact else ', apart from rounding'}.")
     coefficients = [
         [
             _feature_label(feature),

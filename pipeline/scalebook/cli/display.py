@@ -57,7 +57,8 @@ def _effects(artifact: Artifact) -> None:
         ends = [min(effect.effects), max(effect.effects)] if effect.effects else []
         shown = [figure(end if link == "identity" else math.exp(min(end, 709)), 3) for end in ends]
         rows.append([effect.name, effect.kind, f"{effect.degrees_of_freedom:.1f}", " to ".join(shown)])
-    table(["effect", "kind", "degrees of freedom", MULTIPLIERS.get(link, "range")], rows, (0, 1))
+    title = f"{MULTIPLIERS[link]} to the mean" if link in MULTIPLIERS else "range about the mean"
+    table(["effect", "kind", "degrees of freedom", title], rows, (0, 1))
 
 
 def _steps(artifact: Artifact, longest: int | None = None) -> None:
@@ -74,7 +75,7 @@ def _metrics(artifact: Artifact, metrics: Mapping[str, Json]) -> None:
     if artifact.model.link != "identity":
         titles = {
             "deviance": "deviance",
-            "null_deviance": "of a constant",
+            "null_deviance": "null deviance",
             "observed": "observed",
             "fitted": "fitted",
         }

@@ -142,7 +142,7 @@ def overview(artifact: Artifact) -> list[tuple[str, str]]:
             facts["Rows"] += (
                 f" ({counted(rows.unused, 'training row')} unused: no weight, exposure or target)"
             )
-        if rows.left_out is not None:
+        if rows.left_out is not None and artifact.config.data.where:  # A tariff has no condition of its own.
             facts["Where"] = f"{artifact.config.data.where} ({counted(rows.left_out, 'row')} left out)"
         facts["Split"] = split_rule(artifact.config.split)
     else:
