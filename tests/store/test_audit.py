@@ -300,3 +300,15 @@ def test_diff_does_not_list_a_last_bit_as_a_move(cli, scale, is_rounding):
     printed = cli("diff", "a.parquet", "b.parquet").out
     assert ("the same, apart from rounding" in printed) == is_rounding
     assert ("scale B" in printed) != is_rounding
+
+
+def test_trace_says_why_it_does_not_know_a_file(cli):
+    sb.fit(motor_job(), store="store")
+    sb.predict("motor@latest", write("batch.csv", policies(100, 1)), "priced.csv", store="store")
+    write("priced.csv", pl.read_csv("priced.csv").head(50))
+    for file, reason in {
+        "priced.csv": "Entry 2 wrote other contents there",
+        "policies.parquet": "an input of entry 1 (fit)",
+        "batch.csv": "an input of entry 2 (predict)",
+    }.items():
+        assert reason in cli("trace", file, "--store", "store", status=4).err

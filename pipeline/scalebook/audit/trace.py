@@ -20,7 +20,7 @@ from scalebook.sources.contract import Contract
 from scalebook.sources.formats import IPC, PARQUET, open_table
 from scalebook.store.archive import Archive
 from scalebook.store.events import Entry, Made, OutputFile, Promoted, Published, with_places
-from scalebook.store.outputs import RecordedOutput, outputs_with
+from scalebook.store.outputs import RecordedOutput, current_outputs, outputs_with
 
 _MOST_LISTED = 100  # of the jobs that wrote the same bytes, and of promotions
 
@@ -31,7 +31,7 @@ def trace(job: Job, file: PathText, partition: Sequence[str]) -> TraceResult:
     writes = (recorded for recorded in outputs_with(job.archive, [sha256]) if recorded.was_written)
     matches = list(islice(writes, _MOST_LISTED)) or _as_stored_artifact(job.archive, sha256)
     if not matches:
-        raise _unknown_file(job.archive, where)
+        raise _unknown_file(job.archive, where, sha256)
     # Several jobs may have written these bytes. Prefer the newest one that wrote them to this very path.
     match = next((recorded for recorded in matches if recorded.path == full_path(where)), matches[0])
     described = facts.as_json(job.archive.load(match.artifact))
@@ -144,7 +144,7 @@ def _superseded(archive: Archive, match: RecordedOutput) -> Json | None:
     return None
 
 
-def _unknown_file(archive: Archive, where: Location | str) -> IntegrityError:
+def _unknown_file(archive: Archive, where: Location | str, sha256: str) -> IntegrityError:
     claim = ""
     if not isinstance(where, str) and where.suffix.lower() in PARQUET + IPC:
         with suppress(DataError):
@@ -153,6 +153,20 @@ def _unknown_file(archive: Archive, where: Location | str) -> IntegrityError:
     what = "rows" if isinstance(where, str) else "a file"
     return IntegrityError(
         f"no job in {archive.folder} wrote {what} with the contents of {where}{claim}",
-        "It has been changed or rewritten since, or its job used another store or none. "
-        "What `report` writes is not recorded.",
+        _why_unknown(archive, full_path(where), sha256),
+    )
+
+
+def _why_unknown(archive: Archive, path: str, sha256: str) -> str:
+    if versions := current_outputs(archive, under=path).get(path):
+        return (
+            f"Entry {versions[0].entry.number} wrote other contents there, so it was changed afterwards. "
+            "`scalebook verify --outputs` finds every output that was."
+        )
+    for entry in archive.history([sha256]):
+        if any(file.sha256 == sha256 for file in entry.inputs):
+            return f"It was an input of entry {entry.number} ({entry.action}). Trace an output instead."
+    return (
+        "It may have been edited or saved again, or its job used another store or none. "
+        "Reports cannot be traced."
     )

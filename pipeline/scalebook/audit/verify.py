@@ -12,7 +12,7 @@ from scalebook.errors import ConfigError, IntegrityError, file_access
 from scalebook.files import digest
 from scalebook.files.locations import Location, PathText, is_table_address, is_within, locate
 from scalebook.parallel.threads import in_order
-from scalebook.phrases import listed
+from scalebook.phrases import counted, listed
 from scalebook.results import Json, VerifyResult
 from scalebook.running.job import ArtifactLike, Job
 from scalebook.store.archive import Archive, needs_alias
@@ -167,10 +167,10 @@ def _checked_outputs(archive: Archive, under: PathText | None, workers: int | No
         faults = list(filter(None, results))
     if faults:
         raise IntegrityError(
-            f"{len(faults):,} of {len(paths):,} outputs are not as they were issued: {listed(faults, 5)}",
-            "Find out who changed them. A job writes a partition again while its input is there, and "
-            "with --prune records that it has gone. --under PATH checks only the outputs there. "
-            "If the store has moved without them, set SCALEBOOK_STORE_HOME to where it was.",
+            f"{len(faults):,} of {counted(len(paths), 'output')} failed the check: {listed(faults, 5)}",
+            "Find out who changed the files. To restore a partition, run its job again. "
+            "If you removed it and its input on purpose, run the job with --prune. "
+            "If the store has moved without its outputs, set SCALEBOOK_STORE_HOME to where it was.",
         )
     return paths
 
