@@ -209,3 +209,11 @@ def test_a_rate_is_weighted_by_its_exposure_and_not_multiplied_by_it(cli):
     rows = rows.with_columns(pl.col("claims", "amount").truediv("exposure").name.suffix("_rate"))
     columns = drafted(cli, write("d.csv", rows), "--target", "claims_rate")[0]["columns"]
     assert (columns["numeric"], columns["weight"], columns.get("exposure")) == (["power"], "exposure", None)
+
+
+def test_two_drafts_from_one_file_get_their_own_aliases(cli):
+    data = write("d.parquet", policies())
+    for name in ("first", "second"):
+        cli("init", data, "-o", f"{name}.toml")
+        assert f"{name}@latest" in cli("fit", f"{name}.toml").out
+    assert 'name = "d"' in cli("init", data).out

@@ -35,13 +35,18 @@ def init(
         address = os.fspath(data) if isinstance(data, str | os.PathLike) else None
         source = job.opener().frame(data) if address is None else job.opener().addresses([address])
         draft = draft_for(source.sound_parts(), source.label, target, job.reading(), job.execution)
-        name = re.sub(r"\W+", "-", stem_of(address) if address else "").strip("-").lower() or "data"
-        text = config_text(draft, name, _as_source(address, path) if address else None)
+        text = config_text(draft, _name(address, path), _as_source(address, path) if address else None)
         for warning in (*draft.warnings, *draft.cautions):
             job.warn(warning)
         if path:
             write_file(path, text.encode())
         return job.result(InitResult, {"config": text})
+
+
+def _name(data: str | None, config: Path | None) -> str:
+    """The config's file names the artifact, so that two drafts from the same data do not share an alias."""
+    stem = config.stem if config else stem_of(data) if data else ""
+    return re.sub(r"\W+", "-", stem).strip("-").lower() or "data"
 
 
 def _as_source(data: str, config: Path | None) -> str:
