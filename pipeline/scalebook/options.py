@@ -164,11 +164,11 @@ class VerifyOptions(TimeOptions, ClusterOptions): ...
 
 
 class RunOptions(FitOptions, GateOptions, total=False):
-    rejects: Annotated[PathText | None, Flag("Put rows that break the contract here, and go on.", "FILE")]
+    rejects: Annotated[PathText | None, Flag("Put bad rows in this file, and go on with the rest.", "FILE")]
     max_rejects: Annotated[
         float, Flag("Hold a partition with a larger share of rejects. Default: 0.01.", "SHARE")
     ]
-    dry_run: Annotated[bool, Flag("Judge the rows and print the plan, but change nothing.")]
+    dry_run: Annotated[bool, Flag("Check the rows and print the plan, but change nothing.")]
 
 
 class ApplyOptions(RunOptions, TimeOptions, WhereOptions, ReadingOptions, total=False):

@@ -26,7 +26,7 @@ def test_the_rest_proceed_and_the_counts_add_up(cli, motor, command):
     ran = cli(command, "a.parquet", "batch.csv", "-o", "z.csv", "--rejects", "bad.csv", "--json")
     assert ran.json["rows"] == {"input": 1000, "output": 997, "rejected": 3}
     assert (ran.json["drift"]["rows"], ran.json["missing"]) == (997, {})
-    assert "3 rows broke the contract" in ran.err
+    assert "3 bad rows went to" in ran.err
     assert pl.read_csv("z.csv").equals(
         getattr(motor, command)(policies(1000).filter(~pl.col("id").is_in(list(BAD))))
     )

@@ -145,7 +145,7 @@ def test_run_sets_rows_aside_and_plans(cli):
     assert "write   later.csv" in cli("run", job, "--rejects", "bad.csv", "--dry-run").out
     assert snapshot() == before
     cli("run", job, status=3)
-    assert "1 row broke the contract" in cli("run", job, "--rejects", "bad.csv").err
+    assert "1 bad row went to" in cli("run", job, "--rejects", "bad.csv").err
     assert pl.read_csv("bad.csv")["id"].to_list() == [later[5, "id"]]
     assert len(pl.read_parquet("out/production.parquet")) == ROWS - 1
     cli("verify", "--outputs", "--store", "store")

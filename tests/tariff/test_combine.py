@@ -308,3 +308,8 @@ def test_a_tariff_prints_no_condition_of_its_own(cli):
     tariff_of(sb.fit(config, output="frequency.parquet")).save("tariff.parquet")
     assert "years > 0.3 (" in cli("show", "frequency.parquet").out
     assert "left out" not in cli("show", "tariff.parquet").out
+
+
+def test_running_a_tariff_points_to_combine(cli):
+    config = write("tariff.toml", '[tariff]\nmodels = ["frequency@latest"]\n')
+    assert "scalebook combine tariff.toml" in cli("run", config, status=2).err

@@ -67,8 +67,11 @@ class Config(Section):
                 "Pass the config first. Config(**settings) makes one from a dict.",
             )
         where = locate(path)
+        settings = settings_in(where)
+        if "tariff" in settings:
+            raise ConfigError(f"{where} describes a tariff", f"Combine its models: scalebook combine {where}")
         with blamed_on(f"{where}, with --set," if overrides else str(where)):
-            config = cls(**overridden(settings_in(where), overrides or {}))
+            config = cls(**overridden(settings, overrides or {}))
         return config.relative_to(where.parent)
 
     def overridden(self, overrides: Mapping[str, Any]) -> "Config":

@@ -199,9 +199,9 @@ def _is_named_as_key(repeats: Repeats) -> bool:
 def _repeating_id(repeats: Repeats) -> Role:
     reason = f"it is an id, with about {figure(repeats.rows_per_value, 3)} rows for each value"
     if repeats.attributes:
-        reason += f", which agree in {listed(repeats.attributes, 3)}"
+        reason += f", and those rows have the same {listed(repeats.attributes, 3)}"
     elif repeats.period is not None:
-        reason += f", which all differ in {repeats.period}"
+        reason += f", and those rows never have the same {repeats.period}"
     could_be_levels = repeats.rows_per_value > _FEW_ROWS and repeats.distinct <= MOST_LEVELS
     otherwise: Literal["levels", "id"] = "levels" if could_be_levels else "id"
     return Role("id", reason, repeats.rows_per_value, is_key=True, otherwise=otherwise)

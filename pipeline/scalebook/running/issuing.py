@@ -167,7 +167,7 @@ def _publish(job: Job, delivery: Delivery, sink: Sink, reference: ArtifactLike) 
                 event = event.model_copy(update=of_partitions | of_holds)
             job.publish(commit.staging, event)
     if event.rows and event.rows["rejected"] and job.rejects:
-        job.warn(f"{counted(event.rows['rejected'], 'row')} broke the contract and went to {job.rejects}")
+        job.warn(f"{counted(event.rows['rejected'], 'bad row')} went to {job.rejects}")
     drift = delivery.drift()
     summary: dict[str, Any] = {
         "artifact": delivery.facts.intent.maker.artifact,

@@ -78,7 +78,7 @@ def run_config(job: Job, config: Config, data: Any) -> RunResult:
 
     closed = sink.close_writers()
     if REJECTS in closed and closed[REJECTS].rows:
-        job.warn(f"{counted(closed[REJECTS].rows or 0, 'row')} broke the contract and went to {rejects}")
+        job.warn(f"{counted(closed[REJECTS].rows or 0, 'bad row')} went to {rejects}")
     described, drifts = facts.as_json(artifact), rows.drifts()
     counts: dict[str, Any] = {
         "rows": described["rows"],
