@@ -39,10 +39,13 @@ def held(project):
 
 def test_a_reason_of_several_lines_is_not_cut_at_its_colon(cli):
     sb.fit(motor_job(), store="store")
-    batch = write("in/day=1/part.csv", policies(100, 1).with_columns(age=pl.lit("old"), region=pl.lit("moon")))
+    batch = write(
+        "in/day=1/part.csv", policies(100, 1).with_columns(age=pl.lit("old"), region=pl.lit("moon"))
+    )
     job = "predict", "motor@latest", "--store", "store"
     plan = cli(*job, "in", "-o", "priced", "--dry-run")
     cli(*job, "in", "-o", "priced", status=3)
+    cli(*job, "policies.parquet", "-o", "priced.csv")
     cli(*job, batch, "-o", "priced.csv", status=3)
     both_faults = r"part\.csv: column age has text.*; column region has a level"
     assert re.search(both_faults, plan.out)

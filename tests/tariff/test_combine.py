@@ -303,7 +303,11 @@ def test_a_tariff_prints_no_condition_of_its_own(cli):
     chosen = {"source": write("rows.parquet", ROWS), "where": "years > 0.3"}
     columns = PLAIN | {"target": "claims", "exposure": "years"}
     config = sb.Config(
-        data=chosen, split={"method": "none"}, columns=columns, scaling={"missing": "mean"}, model=COUNTS["model"]
+        data=chosen,
+        split={"method": "none"},
+        columns=columns,
+        scaling={"missing": "mean"},
+        model=COUNTS["model"],
     )
     tariff_of(sb.fit(config, output="frequency.parquet")).save("tariff.parquet")
     assert "years > 0.3 (" in cli("show", "frequency.parquet").out

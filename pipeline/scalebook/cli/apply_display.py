@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from scalebook.cli.layout import formatted, pairs, table
-from scalebook.phrases import headline, counted, figure, listed, percent, printable
+from scalebook.phrases import counted, figure, headline, listed, percent, printable
 from scalebook.results import ApplyResult, DriftResult, Json
 
 

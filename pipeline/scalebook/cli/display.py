@@ -57,7 +57,11 @@ def _effects(artifact: Artifact) -> None:
         ends = [min(effect.effects), max(effect.effects)] if effect.effects else []
         shown = [figure(end if link == "identity" else math.exp(min(end, 709)), 3) for end in ends]
         rows.append([effect.name, effect.kind, f"{effect.degrees_of_freedom:.1f}", " to ".join(shown)])
-    title = f"{MULTIPLIERS[link]} to the mean" if link in MULTIPLIERS else "range about the mean"
+    title = (
+        f"{MULTIPLIERS[link].replace('_', ' ')} to the mean"
+        if link in MULTIPLIERS
+        else "range about the mean"
+    )
     table(["effect", "kind", "degrees of freedom", title], rows, (0, 1))
 
 
