@@ -161,7 +161,7 @@ def _why_unknown(archive: Archive, path: str, sha256: str) -> str:
     if versions := current_outputs(archive, under=path).get(path):
         return (
             f"Entry {versions[0].entry.number} wrote other contents there, so it was changed afterwards. "
-            "`scalebook verify --outputs` finds every output that was."
+            "`scalebook verify --outputs` lists all such files."
         )
     for entry in archive.history([sha256]):
         if any(file.sha256 == sha256 for file in entry.inputs):
