@@ -17,7 +17,7 @@ from scalebook.parallel.threads import in_order
 from scalebook.sources import frames
 from scalebook.sources.batch import Batch, NumberBlock
 from scalebook.sources.columnar import FrameTable
-from scalebook.sources.frame_kinds import Frame, OutputLayout, as_run
+from scalebook.sources.frame_kinds import Frame, NamedArray, OutputLayout, as_run
 from scalebook.sources.input import Input
 from scalebook.sources.tasks import Inputs
 
@@ -85,7 +85,9 @@ class FramePlan:
             return None
         return pl.DataFrame(dict(zip(self.typed, columns, strict=True))) if columns else _NO_COLUMNS
 
-    def applied(self, frame: Frame, typed: pl.DataFrame, first_row: int = 0) -> tuple[Any, Outcome]:
+    def applied(
+        self, frame: Frame, typed: pl.DataFrame, first_row: int, as_array: bool
+    ) -> tuple[Any, Outcome]:
         rows = len(frame)
         matrix = new_matrix(len(self.operation.numbers), rows)
         width = max(len(self.block) + len(self.typed), len(matrix), 1)
@@ -99,6 +101,8 @@ class FramePlan:
             for name, dtype in self.others.items()
         ]
         outcome = reduce(Outcome.merge, (outcome for _, outcome in by_run)) if runs else Outcome()
+        if as_array:
+            return NamedArray.of(self.output, matrix, others), outcome
         may_be_null = any(columns.may_be_null for columns, _ in by_run)
         return frame.joined(self.output, matrix, may_be_null, others), outcome
 

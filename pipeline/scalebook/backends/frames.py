@@ -23,7 +23,7 @@ from scalebook.parallel.threads import Execution
 from scalebook.scoring.scores import Scorer
 from scalebook.sources import frames
 from scalebook.sources.columnar import FrameTable
-from scalebook.sources.frame_kinds import NAME
+from scalebook.sources.frame_kinds import NAME, NamedArray
 from scalebook.sources.source import Partition
 
 Frame = TypeVar("Frame")
@@ -59,7 +59,14 @@ class FrameWork:
         self._judge(outcome, accept)
         return cast(Frame, result)
 
-    def _applied(self, data: Any, first_row: int = 0) -> tuple[Any, Outcome]:
+    def as_array(self, data: Any, accept: bool = False) -> NamedArray:
+        """Only the new columns, for scikit-learn."""
+        warn(self._cautions)
+        result, outcome = self._applied(data, as_array=True)
+        self._judge(outcome, accept)
+        return cast(NamedArray, result)
+
+    def _applied(self, data: Any, first_row: int = 0, as_array: bool = False) -> tuple[Any, Outcome]:
         frame = frames.frame_of(data)
         layout = frame.layout()
         plan = self._plans.get(layout)
@@ -69,7 +76,7 @@ class FrameWork:
             self._plans = dict([*list(self._plans.items())[-_MOST_PLANS:], (layout, plan)])
             typed = plan.typed_columns(frame)
             assert typed is not None
-        result, outcome = plan.applied(frame, typed, first_row)
+        result, outcome = plan.applied(frame, typed, first_row, as_array)
         warn(outcome.warnings(self._operation.design))
         return result, outcome
 

@@ -4,11 +4,14 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, Self, cast
 
 import numpy as np
 import polars as pl
 
+from scalebook.apply.inverse import Inverse
+from scalebook.apply.operations import Transform
 from scalebook.artifact.artifact import Artifact
 from scalebook.config import Config
 from scalebook.errors import DataError, ScalebookError, extra
@@ -19,7 +22,7 @@ from scalebook.learn.training import train
 from scalebook.parallel.threads import Execution
 from scalebook.phrases import listed
 from scalebook.sources import frames
-from scalebook.sources.frame_kinds import NAME
+from scalebook.sources.frame_kinds import NAME, NamedArray
 from scalebook.sources.names import bind
 from scalebook.store.archive import load
 from scalebook.store.times import TimeLike
@@ -38,14 +41,9 @@ def _is_named(data: Any) -> bool:
     return names is not None and all(isinstance(name, str) for name in names)
 
 
-def _named(array: Any, names: Sequence[str]) -> pl.DataFrame:
-    # An array of objects has numbers in some columns and text in others.
-    columns = [cells.tolist() if cells.dtype == object else cells for cells in array.T]
-    return pl.DataFrame(dict(zip(names, columns, strict=True)), strict=False)
-
-
-def _positional_names(count: int) -> list[str]:
-    return [f"x{index}" for index in range(count)]
+@cache
+def _positional_names(count: int) -> tuple[str, ...]:
+    return tuple(f"x{index}" for index in range(count))
 
 
 def _weights(given: Any, rows: int) -> Any:
@@ -69,31 +67,47 @@ class _Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """The scaled features alone, in the artifact's order."""
         check_is_fitted(self)
         artifact, frame = self.artifact_, self._frame(X)
-        raw = frames.as_table(frame, artifact.inputs).frame
-        scaled = artifact.transform(raw, assume_raw=self.assume_raw, accept=self.accept)
-        return scaled[list(artifact.features)].to_numpy(writable=True)
+        if isinstance(frame, pl.LazyFrame) or (
+            artifact.design.response and len(frames.headers(frame)) > len(artifact.inputs)
+        ):
+            frame = frames.as_table(frame, artifact.inputs).frame  # A target among its columns is not read.
+        scaled = artifact._work(Transform, self.assume_raw).as_array(frame, self.accept)
+        return scaled.array[:, : len(artifact.features)]
 
     def inverse_transform(self, X: Any) -> Any:
         """A column for each that `fit` saw. One that the features do not tell, such as a key, is NaN."""
         check_is_fitted(self)
         artifact = self.artifact_
-        if artifact.design.groups and not _is_named(X):
+        if _is_named(X):
+            scaled: Any = frames.as_table(X, [*artifact.features, *artifact.design.groups]).frame
+        elif artifact.design.groups:
             problem = f"the scaled features alone do not tell a row's {listed(artifact.design.groups)}"
             raise DataError(problem, "Pass a frame that has that column too.")
-        if not _is_named(X):
-            X = _named(check_array(X, ensure_all_finite="allow-nan"), artifact.features)
-        scaled = frames.as_table(X, [*artifact.features, *artifact.design.groups]).frame
-        raw = artifact.inverse_transform(scaled)
-        constants = {dropped.column: dropped.value for dropped in artifact.manifest.dropped}
-        headers = getattr(self, "feature_names_in_", _positional_names(self.n_features_in_))
-        columns = {}
-        for name in bind(list(headers), [*artifact.inputs, *constants], NAME):
-            if name in artifact.inputs and name in raw:
-                columns[name] = raw[name]
-            else:
-                constant = constants.get(name)
-                columns[name] = pl.repeat(np.nan if constant is None else constant, len(raw), eager=True)
-        return pl.DataFrame(columns).to_numpy(writable=True)
+        else:
+            array = check_array(X, ensure_all_finite="allow-nan")
+            if array.shape[1] != len(artifact.features):
+                problem = (
+                    f"X has {array.shape[1]:,} columns, but there are {len(artifact.features):,} features"
+                )
+                raise DataError(problem, "Pass rows as `transform` gave them.")
+            scaled = NamedArray(array, artifact.features)
+        raw = artifact._work(Inverse, False).as_array(scaled)
+        headers = self._headers()
+        if raw.names == headers:
+            return raw.array
+        columns = dict(zip(raw.names, raw.array.T, strict=True))
+        columns |= {name: scaled[name].to_numpy() for name in artifact.design.groups}
+        columns = {name: columns[name] for name in artifact.inputs if name in columns}
+        for dropped in artifact.manifest.dropped:
+            if dropped.column not in columns and dropped.value is not None:
+                columns[dropped.column] = pl.repeat(dropped.value, len(raw.array), eager=True).to_numpy()
+        unknown = np.full(len(raw.array), np.nan)
+        return np.column_stack([columns.get(name, unknown) for name in bind(headers, columns, NAME)])
+
+    def _headers(self) -> tuple[str, ...]:
+        """The columns that `fit` saw."""
+        names = getattr(self, "feature_names_in_", None)
+        return _positional_names(self.n_features_in_) if names is None else tuple(names)
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
         check_is_fitted(self)
@@ -198,7 +212,7 @@ class ScalebookScaler(_Transformer):
         array = validate_data(
             self, X, reset=reset, dtype=dtype, ensure_all_finite=finite, ensure_min_samples=1 + reset
         )
-        return _named(array, getattr(self, "feature_names_in_", _positional_names(array.shape[1])))
+        return NamedArray(array, self._headers())
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         frame = self._frame(X, reset=True)

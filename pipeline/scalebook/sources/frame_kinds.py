@@ -21,10 +21,18 @@ NAME = "the frame"
 
 
 class NamedArray(NamedTuple):
-    """A NumPy array of numbers, with a name for each of its columns."""
+    """A NumPy array, with a name for each of its columns."""
 
     array: np.ndarray
     names: Sequence[str]
+
+    @classmethod
+    def of(cls, output: "OutputLayout", matrix: Floats, others: Sequence[pl.Series]) -> "NamedArray":
+        """Only the new columns of a result."""
+        if not others:
+            return cls(matrix.T, output.numbers)
+        array = np.column_stack([*matrix, *(column.to_numpy() for column in others)])
+        return cls(array, (*output.numbers, *(column.name for column in others)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -259,10 +267,7 @@ class _Array(Frame):
     def joined(
         self, output: OutputLayout, matrix: Floats, may_be_null: bool, others: Sequence[pl.Series]
     ) -> Any:
-        names = [*output.numbers, *(column.name for column in others)]
-        if not others:
-            return NamedArray(matrix.T, names)
-        return NamedArray(np.column_stack([*matrix, *(column.to_numpy() for column in others)]), names)
+        return NamedArray.of(output, matrix, others)
 
 
 def _by_column(array: np.ndarray) -> Floats:

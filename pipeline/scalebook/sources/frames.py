@@ -56,7 +56,7 @@ def as_table(data: Any, wanted: Collection[str], label: str = NAME) -> FrameTabl
     else:
         frame = frame_of(data)
         columns, offsets = typed_columns(frame, used)
-    by_place, nulls = dict(zip(used, columns, strict=True)), pl.Series(dtype=pl.Null).clear(len(frame))
+    by_place, nulls = dict(zip(used, columns, strict=True)), _nulls(len(frame))
     table = FrameTable(
         pl.DataFrame({name: by_place.get(place, nulls) for place, name in enumerate(names)}), label
     )
@@ -68,6 +68,9 @@ def typed_columns(frame: Frame, positions: Sequence[int]) -> tuple[list[pl.Serie
     """A column of nothing but nulls has whatever type its reader fell back on, so it gets none."""
     columns, offsets = frame.columns(positions) if positions else ([], {})
     return [
-        pl.Series(dtype=pl.Null).clear(len(column)) if 0 < len(column) == column.null_count() else column
-        for column in columns
+        _nulls(len(column)) if 0 < len(column) == column.null_count() else column for column in columns
     ], offsets
+
+
+def _nulls(rows: int) -> pl.Series:
+    return pl.Series(dtype=pl.Null).extend_constant(None, rows)
