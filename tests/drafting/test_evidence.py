@@ -267,7 +267,7 @@ def test_a_frame_is_drafted_as_its_file_is(plain, kind):
     frame = {"polars": plain, "lazy": plain.lazy(), "pandas": plain.to_pandas(), "arrow": plain.to_arrow()}[
         kind
     ]
-    settings = tomllib.loads(sb.init(frame, target="y", output="frame.toml")["config"])
+    settings = tomllib.loads(sb.init(frame, target="y", output="data.toml")["config"])
     from_file, _ = drafted(plain, "y", "data.parquet")
     assert settings == from_file | {"data": {}}
-    assert sb.fit("frame.toml", data=frame).constants.equals(sb.load("out/artifact.parquet").constants)
+    assert sb.fit("data.toml", data=frame).constants.equals(sb.load("out/artifact.parquet").constants)

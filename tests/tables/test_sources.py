@@ -85,8 +85,9 @@ def test_every_verb_reads_a_table(warehouse, model, cli):
         verb(model, table, "of_table.parquet")
         verb(model, file, "of_file.parquet")
         assert_frame_equal(by_id(pl.read_parquet("of_table.parquet")), pl.read_parquet("of_file.parquet"))
-    cli("init", table, "--target", "cost", "-o", "drafted.toml")
-    assert cli("run", "drafted.toml", "--json").json["name"] == "policies"
+    cli("init", table, "--target", "cost", "-o", "policies.toml")
+    assert cli("run", "policies.toml", "--json").json["name"] == "policies"
+    assert 'name = "policies"' in cli("init", table).out
 
 
 def test_a_nightly_job_reads_only_what_changed(warehouse, model, monkeypatch):
