@@ -57,12 +57,12 @@ def test_overdispersed_counts_get_pearsons_dispersion_and_the_table_says_so(unit
     assert "Pearson's dispersion" in table["note"][0]
 
 
-@pytest.mark.parametrize("family", ["gaussian", "poisson"])
-def test_splines_of_longitude_and_latitude_can_be_multiplied_without_a_penalty(family):
+@pytest.mark.parametrize(("family", "knots"), [("gaussian", 5), ("gaussian", 8), ("poisson", 7)])
+def test_splines_of_longitude_and_latitude_can_be_multiplied_without_a_penalty(family, knots):
     random = np.random.default_rng(0)
     east, north = random.normal(4.4, 0.7, 3000), random.normal(50.7, 0.3, 3000)
     y = drawn(family, 0.5 * np.sin(east) * np.cos(3 * north), random)
-    spline = {"spline": "cubic", "knots": 5}
+    spline = {"spline": "cubic", "knots": knots}
 
     def predicted(rows):
         settings = {"interactions": [["east", "north"]], "features": {"east": spline, "north": spline}}

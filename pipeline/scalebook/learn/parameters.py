@@ -226,14 +226,20 @@ class _Chooser:
         penalty = Penalty.elastic_net(0.0, np.full(len(names), float(is_shrunk)))
         return ParameterGroup(name, "interaction", features, standardized, names, penalty)
 
-    def _centered(self, parts: Sequence[Term], has_all_levels: bool) -> Any:
+    def _centered(self, parts: Sequence[Term], is_shrunk: bool) -> Any:
         """A column's side of an interaction, as combinations of 1 and of its features in original units."""
         features = [self._positions[part.name] for part in parts]
         means, deviations = self._scaled.moments.origin[features], self._scaled.deviation[features]
         identity = sparse.eye_array(len(parts))
         if parts[0].level is None:
-            return sparse.vstack([-means[None], identity]) @ sparse.diags_array(1 / deviations)
-        if not has_all_levels:
+            centered = sparse.vstack([-means[None], identity]) @ sparse.diags_array(1 / deviations)
+            if is_shrunk or len(parts) < 2 or not all(part.at_knots for part in parts):
+                return centered
+            # A spline's terms are nearly collinear, and their products far more so. With no penalty any basis
+            # gives the same fit, so take the one that is orthogonal over the knots.
+            at_knots = np.column_stack([part.at_knots for part in parts]) / deviations
+            return centered @ np.linalg.inv(np.linalg.qr(at_knots - at_knots.mean(axis=0), mode="r"))
+        if not is_shrunk:
             return sparse.vstack([np.zeros((1, len(parts))), identity])
         dummies = sparse.vstack([-means[None], identity])
         return sparse.hstack([dummies, -dummies.sum(axis=1)[:, None]])

@@ -31,6 +31,7 @@ class Term:
     level: str | None = None  # of a factor's dummy
     is_dummy: bool = False
     may_be_constant: bool = False  # It has a coefficient even if no training row has it.
+    at_knots: tuple[float, ...] = ()  # its values there, if it is a term of a cubic spline
 
     @property
     def key(self) -> ColumnKey:

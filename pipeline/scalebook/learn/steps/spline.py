@@ -4,12 +4,15 @@ The natural cubic basis is that of Hastie, Tibshirani and Friedman (2009), equat
 the knots' span so that it has the column's unit.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from scalebook.config import Steps
-from scalebook.design.nodes import Clip, Hinge, Number, Sum
+from scalebook.design.axes import tabulated
+from scalebook.design.nodes import Clip, Hinge, Number, Sum, Value
 from scalebook.errors import DataError
-from scalebook.learn.steps.column import NumericColumn, numbers_text
+from scalebook.learn.steps.column import NumericColumn, Term, numbers_text
 from scalebook.learn.training_set import TrainingSet
 from scalebook.phrases import number_text
 from scalebook.statistics.asking import Asking
@@ -43,17 +46,23 @@ def learn(column: NumericColumn, training: TrainingSet) -> Asking[NumericColumn]
     sentence = f"A {kind} spline has knots at {numbers_text(knots)}{origin}."
     if steps.spline == "linear":
         bends = [column.term(f"max({label}{_less(knot)},0)", Hinge(column.value, knot)) for knot in knots]
-    else:
-        bends = [
-            column.term(f"spline({label},{number_text(knot)})", _natural(column.value, knot, knots))
-            for knot in knots[:-2]
-        ]
-        sentence += (
-            " With a and b for the last two knots, and L for the last less the first, "
-            f"spline({label},k) is (d(k) - d(a)) / L, where "
-            f"d(k) = (max({label} - k, 0)^3 - max({label} - b, 0)^3) / (b - k)."
-        )
-    return column.then(sentence, made=(*column.terms, *bends))
+        return column.then(sentence, made=(*column.terms, *bends))
+    sentence += (
+        " With a and b for the last two knots, and L for the last less the first, "
+        f"spline({label},k) is (d(k) - d(a)) / L, where "
+        f"d(k) = (max({label} - k, 0)^3 - max({label} - b, 0)^3) / (b - k)."
+    )
+    return column.then(sentence, made=_cubic_terms(column, knots))
+
+
+def _cubic_terms(column: NumericColumn, knots: list[float]) -> tuple[Term, ...]:
+    (line,) = column.terms
+    terms = [replace(line, at_knots=tuple(knots))]
+    for knot in knots[:-2]:
+        bend = column.term(f"spline({column.label},{number_text(knot)})", _natural(column.value, knot, knots))
+        values = tabulated(_natural(Value(column.name), knot, knots), {column.name: np.array(knots)}, ())
+        terms.append(replace(bend, at_knots=tuple(values.tolist())))
+    return tuple(terms)
 
 
 def _knots_at(shares: tuple[float, ...], column: NumericColumn, training: TrainingSet) -> Asking[list[float]]:
