@@ -100,6 +100,15 @@ def test_an_exposure_is_what_the_counts_are_in_proportion_to(plain, random, name
     assert roles_in(settings) == {"x": "numeric", name: "exposure" if power else "numeric"}
 
 
+def test_a_column_that_bends_the_target_is_no_weight(random):
+    age, is_south = random.integers(18, 80, 2500), random.random(2500) < 0.25
+    target = 0.8 * (age < 26) + 1.2 * (is_south & (age > 55)) + random.normal(0, 0.3, 2500)
+    # The variance does fall with age, but a weight would leave the mean alone.
+    target += random.normal(0, 5 / np.sqrt(age))
+    settings, _ = drafted(pl.DataFrame({"age": age, "south": is_south, "y": target}), "y")
+    assert roles_in(settings)["age"] == "numeric"
+
+
 def test_the_total_that_holds_the_target_is_left_out(plain, random):
     men, women = random.poisson(300, (2, ROWS))
     settings, text = drafted(plain.select("x", men=men, women=women, total=men + women), "women")

@@ -9,7 +9,7 @@ from scalebook.drafting.exposure import is_part_of_a_year
 from scalebook.drafting.family import FEWEST_ROWS, are_whole
 from scalebook.drafting.leaks import formula_for
 from scalebook.drafting.names import hints_at
-from scalebook.drafting.regression import Slope, controls, correlation, residuals
+from scalebook.drafting.regression import Slope, controls, correlation, group_means, residuals
 
 
 def weight_of(target: Column, features: Sequence[Column], zero_without_target: set[str]) -> Choice | None:
@@ -59,13 +59,24 @@ def weight_by_variance(target: Column, features: Sequence[Column]) -> Choice | N
     for column in candidates:
         rows = column.values > 0
         logs = np.log(column.values[rows])
-        if logs.std() == 0 or abs(correlation(column.values, target.values)) > 0.1:
+        if logs.std() == 0 or _moves_the_mean(column, target):
             continue
         ratio = spread[rows].std() / logs.std()
         slope = Slope(correlation(logs, spread[rows]) * ratio, ratio / np.sqrt(len(logs)))
         if slope.is_near(-1, 0.15):
             return Choice(column, "the target's variance falls in proportion to it")
     return None
+
+
+def _moves_the_mean(column: Column, target: Column) -> bool:
+    """By tenths of the column, since a bend that the controls miss also passes for variance."""
+    tenths = np.minimum(column.ranks[column.is_present] * 10, 9).astype(np.int64)
+    outcome = target.values[column.is_present]
+    means, counts, _ = group_means(tenths, outcome)
+    overall, variance = outcome.mean(), outcome.var()
+    # Three times what chance gives, and a hundredth of the variance.
+    allowed = (3 * len(means) + 0.01 * len(outcome)) * variance
+    return bool(counts @ np.square(means - overall) > allowed)
 
 
 def _candidates(features: Sequence[Column]) -> list[Column]:
