@@ -79,6 +79,24 @@ def test_ordered_levels_of_other_types(levels, features):
     assert fit(risks(levels), categorical=["Risk"]).features == features
 
 
+@pytest.mark.parametrize("shape", ["linear", "increasing"])
+def test_a_shape_follows_the_order_of_the_type(shape):
+    levels = ["low", "mid", "high"]
+
+    def fitted(ordered, **steps):
+        config = sb.Config(
+            split={"method": "none"},
+            columns={"categorical": ["Risk"], "target": "y"},
+            features={"Risk": {"shape": shape, **steps}},
+            model={},
+        )
+        return sb.fit(config, data=risks(levels, ordered).assign(y=[9, 5, 1, 8, 4, 2] * 2))
+
+    assert_frame_equal(fitted(True).coefficients(), fitted(False, order=levels).coefficients())
+    with pytest.raises(sb.ConfigError, match=r"List them in features\.Risk\.order"):
+        fitted(False)
+
+
 def test_the_config_decides_before_the_type():
     levels = ["low", "mid", "high"]
     assert fit(risks(levels, ordered=False), categorical=["Risk"]).features == ("Risk=low", "Risk=mid")

@@ -91,8 +91,6 @@ class Steps(Section):
         yield from self._model_problems(is_numeric)
 
     def _model_problems(self, is_numeric: bool) -> Iterator[str]:
-        if self.shape and not is_numeric and not self.order:
-            yield "a shape follows the order of the levels, so give that too"
         if self.shape not in (None, "linear") and (self.spline or self.by):
             yield f"a shape does not go with {'a spline' if self.spline else 'by'}, so give one of the two"
         if self.shape == "linear" and self.bands is not None:

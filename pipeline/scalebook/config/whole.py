@@ -245,8 +245,8 @@ class Config(Section):
     @property
     def has_shapes(self) -> bool:
         own = any(
-            steps.shape not in (None, "linear") or (steps.shape and steps.order)
-            for steps in self.features.values()
+            steps.shape not in (None, "linear") or (steps.shape and name in self.columns.categorical)
+            for name, steps in self.features.items()
         )
         return own or any(self.shape_of(name) != "linear" for name in self.columns.numeric)
 

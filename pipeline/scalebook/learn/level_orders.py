@@ -8,6 +8,7 @@ import pyarrow as pa
 from scalebook.config import Config
 from scalebook.config.steps import Steps
 from scalebook.design.levels import read_levels
+from scalebook.errors import ConfigError
 from scalebook.sources import frames
 from scalebook.sources.contract import Contract
 from scalebook.sources.frame_kinds import NAME
@@ -18,8 +19,19 @@ from scalebook.sources.tasks import Inputs, batches, task_rows
 def with_level_orders(config: Config, frame: Any) -> Config:
     """Each such order becomes features.COLUMN.order, unless that is given. So the artifact records it."""
     categorical = config.columns.categorical
-    if not categorical or not frames.is_frame(frame):
-        return config
+    if categorical and frames.is_frame(frame):
+        config = _with_own_orders(config, frame)
+    for name, steps in config.features.items():
+        if name in categorical and steps.shape and not steps.order:
+            raise ConfigError(
+                f"features.{name}: a shape follows the order of the levels, and they have none",
+                f"List them in features.{name}.order.",
+            )
+    return config
+
+
+def _with_own_orders(config: Config, frame: Any) -> Config:
+    categorical = config.columns.categorical
     features = dict(config.features)
     for position, name in enumerate(bind(frames.headers(frame), categorical, NAME)):
         steps = features.get(name, Steps())
