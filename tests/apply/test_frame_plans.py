@@ -111,3 +111,15 @@ def test_a_frame_is_neither_changed_nor_kept_nor_shared_with_the_result():
         del frame
         gc.collect()
         assert alive() is None
+
+
+def test_a_column_in_the_index_is_pointed_out():
+    artifact = fit({"age": [1.0, 2, 4]}, numeric=["age"])
+    with pytest.raises(sb.DataError, match=r"has age in its index(.|\n)*reset_index"):
+        artifact.transform(pd.DataFrame({"age": [1.0], "avg": [2.0]}).set_index("age"))
+
+
+def test_a_fit_passes_over_unused_columns_of_one_name():
+    rows = pd.DataFrame([[1.0, "a", 0, 0], [3.0, "b", 0, 0]], columns=["x", "c", "note", "note"])
+    config = sb.Config(split={"method": "none"}, columns={"numeric": ["x"], "categorical": ["c"]})
+    assert sb.fit(config, rows).features == ("x", "c=b")

@@ -1,4 +1,4 @@
-"""Rows that break the contract can be set aside."""
+"""Rows that are bad can be set aside."""
 
 import polars as pl
 import pytest
@@ -51,9 +51,7 @@ def test_too_many_rejects_fail_the_job(cli):
     cli(*arguments, "--max-rejects", 0.003)
     write("batch.csv", pl.read_csv("batch.csv", infer_schema=False).head(50))
     before = snapshot()
-    assert (
-        "1 of 50 rows (2.00%) break the contract, more than the 1% allowed" in cli(*arguments, status=3).err
-    )
+    assert "1 of 50 rows (2.00%) are bad, more than the 1% allowed" in cli(*arguments, status=3).err
     assert snapshot() == before
     assert "same path" in cli(*arguments[:-1], "z.csv", status=2).err
 
@@ -68,3 +66,8 @@ def test_a_prediction_that_overflows_is_rejected_beside_other_faults(cli):
         "predict", "a.parquet", "d.csv", "-o", "p.csv", "--rejects", "bad.csv", "--max-rejects", 1, "--json"
     )
     assert ran.json["rows"]["rejected"] == 2
+
+
+@pytest.mark.usefixtures("motor")
+def test_a_job_that_stops_at_bad_rows_says_how_to_set_them_aside(cli):
+    assert "pass --rejects FILE" in cli("transform", "a.parquet", "batch.csv", "-o", "z.csv", status=3).err

@@ -5,6 +5,8 @@ from datetime import date, timedelta
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from drafts import drafted, family_in, roles_in
 
@@ -57,6 +59,12 @@ def test_a_whole_number_that_repeats_is_the_key(plain, random, name, dtype, file
     ids = np.repeat(random.choice(range(12_000, 19_000), ROWS // 4, replace=False), 4).astype(dtype)
     settings, _ = drafted(plain.with_columns(pl.Series(name, ids)), "y", file)
     assert roles_in(settings) == {"x": "numeric", name: "key"}
+
+
+def test_a_uuid_that_repeats_is_the_key(plain, random):
+    ids = [random.bytes(16) for _ in range(ROWS // 4)] * 4
+    pq.write_table(plain.to_arrow().append_column("holder", pa.array(ids, pa.uuid())), "d.parquet")
+    assert roles_in(drafted("d.parquet", "y")[0]) == {"x": "numeric", "holder": "key"}
 
 
 @pytest.mark.parametrize("file", ["d.csv", "d.parquet"])

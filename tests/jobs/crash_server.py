@@ -13,17 +13,18 @@ import sys
 from importlib import import_module
 
 from scalebook import cli
-from scalebook.reports import page
+from scalebook.reports.templating import template
 
 # Done once, for all children.
 for module in (
     "scalebook.cli.display",
     "scalebook.jobs.apply",
     "scalebook.jobs.fit",
+    "scalebook.reports.page",
     "scalebook_schemas",
 ):
     import_module(module)
-page._template()
+template("report.html")
 calls = mmap.mmap(-1, 1)
 
 

@@ -9,7 +9,9 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
 import scalebook as sb
+from scalebook.artifact.relativities import Relativities
 from scalebook.reports import charts
+from scalebook.reports.panels import Panels
 from scalebook.sklearn import ScalebookScaler
 from support import fit
 
@@ -33,9 +35,9 @@ def test_bands_of_a_logarithm_are_drawn_as_they_are_priced(monkeypatch):
     model = {"family": "poisson", "penalty": 0}
     artifact = fit(rows, target="y", features=steps, reference="largest", model=model)
     drawn = []
-    monkeypatch.setattr(charts.Plot, "line", lambda plot, x, y, colour: drawn.extend(y))
-    charts.column_effects(artifact)
-    assert np.unique(np.round(drawn, 6)).tolist() == [0.5, 1, 3]
+    monkeypatch.setattr(charts.Plot, "dots", lambda plot, x, y, *style: drawn.append(y))
+    Panels(artifact, Relativities(artifact.design, artifact.manifest), {}).of_column("x")
+    assert np.round(drawn[0], 6).tolist() == [0.5, 1, 3]
 
 
 def test_an_order_finds_its_levels_or_says_so():

@@ -74,5 +74,5 @@ def test_a_malformed_address_is_shown_its_form(address):
 def test_a_missing_library_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "duckdb", None)
     monkeypatch.delitem(sys.modules, "scalebook.tables.duckdb", raising=False)
-    with pytest.raises(ConfigError, match="duckdb extra"):
+    with pytest.raises(ConfigError, match=r"pip install .*\[duckdb\]"):
         table_at("duckdb:w.duckdb?table=t", Path())

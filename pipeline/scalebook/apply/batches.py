@@ -16,7 +16,8 @@ from scalebook.sources.batch import Batch
 from scalebook.sources.names import folded
 from scalebook.sources.tasks import Task, batches
 
-REJECTS = "rejects"  # the route of rows that break the contract
+REJECTS = "rejects"  # the route of bad rows
+_SET_ASIDE = "To set a few bad rows aside and publish the rest, pass --rejects FILE."
 Divide = Callable[[Batch], Mapping[str, Batch]]
 Layout = frozenset[str]  # the folded names of a partition's keys
 
@@ -80,7 +81,8 @@ class TaskWork:
             applied = replace(applied, outcomes=list(map(Outcome.merge, applied.outcomes, rejections)))
         if route in self.encoders:
             frames.setdefault(route, []).append(self.encoders[route].rows_of(batch, applied.columns))
-        batch.raise_faults()
+        could_reject = route in self.encoders and REJECTS not in self.encoders
+        batch.raise_faults(*[_SET_ASIDE] if could_reject else [])
         return applied
 
     def _rejects(self, batch: Batch, bad: list[int]) -> pl.DataFrame:

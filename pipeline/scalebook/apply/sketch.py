@@ -169,7 +169,7 @@ class SketchIndex:
         self._entries.sort()
         hashes = self._entries >> self._POSITION_BITS
         later = self._entries[1:][hashes[1:] == hashes[:-1]]
-        self.repeating = set(np.unique(_positions(later)).tolist())  # those with a row that came before
+        self.repeating = set(_positions(later).tolist())  # those with a row that came before
 
     def sharing(self, sketch: Sketch, before: int) -> list[int]:
         """Positions below `before`. Those that share most come first."""

@@ -124,7 +124,7 @@ def _too_many_rejects(outcome: Outcome, most: float) -> DataError | None:
     if not outcome.rejected or outcome.rejected / total <= most:
         return None
     return DataError(
-        f"{outcome.rejected:,} of {total:,} rows ({outcome.rejected / total:.2%}) break the contract, "
+        f"{outcome.rejected:,} of {total:,} rows ({outcome.rejected / total:.2%}) are bad, "
         f"more than the {most * 100:g}% allowed. The first: {outcome.first_rejection}",
         "Correct the input. To publish the other rows, pass --accept or raise --max-rejects.",
     )

@@ -117,6 +117,11 @@ def _absent(table: Table, absent: list[str], headers: list[str], contract: Contr
     dummies = [header for header in spare if header.startswith(tuple(f"{name}=" for name in absent))]
     if dummies and contract.raw:
         return already_scaled(table.name, f"it has the dummies {listed(dummies, 3)} in place of their column")
+    if in_index := [name for name in absent if name in table.index_names]:
+        return DataError(
+            f"{table.name} has {listed(in_index)} in its index, not among its columns",
+            "Call reset_index() on it.",
+        )
     hinted = [
         f"{name} (is it {quoted(hint)}?)" if (hint := nearest(name, spare)) else name for name in absent[:8]
     ]

@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 import polars as pl
 
+from scalebook.sources.intervals import is_interval
 from scalebook.sources.spelling import USUAL_MARKERS
 from scalebook.sources.table import SPREADSHEET_ERRORS
 
@@ -24,6 +25,7 @@ class CellFormat(NamedTuple):
     kind: Literal["number", "date", "text", "unusable"]
     unit: str | None = None  # that is typed beside each number
     flaw: str = ""  # why it is unusable
+    is_bytes: bool = False  # Such text, as of a UUID, can be a key but not a level.
 
 
 def is_marker(text: pl.Series) -> pl.Series:
@@ -37,7 +39,9 @@ def format_of_type(dtype: pl.DataType) -> CellFormat:
         return CellFormat("number")
     if dtype == pl.Null:
         return CellFormat("unusable", flaw="it is empty")
-    if dtype not in _OTHER_USABLE_TYPES:
+    if dtype == pl.Binary:
+        return CellFormat("text", is_bytes=True)
+    if dtype not in _OTHER_USABLE_TYPES and not is_interval(dtype):
         return CellFormat("unusable", flaw=f"its type is {dtype}")
     return CellFormat("date" if dtype.is_temporal() else "text")
 

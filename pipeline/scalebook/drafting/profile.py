@@ -50,6 +50,7 @@ def profile_of(parts: Sequence[Part], target: str | None, reading: Reading, exec
     formats, markers = _guessed_formats(parts, target, reading), Counter[str]()
     for passes in range(1, _MOST_PASSES + 1):
         uses = [(name, _USES[own.kind]) for name, own in formats.items() if own.kind in _USES]
+        uses = [(name, use) for name, use in uses if name == target or not formats[name].is_bytes]
         uses += [(target, "category")] if target is not None and formats[target].kind not in _USES else []
         units = {name: own.unit for name, own in formats.items() if own.unit}
         source = checked(Inputs.of_parts(parts, Contract(tuple(uses), units=units), reading))

@@ -62,6 +62,8 @@ class _BatchScanner:
 
     def _text(self, batch: Batch, name: str, picked: Integers) -> tuple[Tally, pl.Series]:
         cells = batch.column(name)
+        if cells.dtype == pl.Binary:
+            return Tally(cells.null_count(), levels=None), _copied(cells.gather(picked).bin.encode("hex"))
         if name in self.has_too_many_levels or cells.n_unique() > MOST_LEVELS:
             # Levels are read one by one in Python, which would be slow for ids.
             text = cells.cast(pl.String).str.strip_chars()

@@ -11,7 +11,7 @@ from scalebook.design.levels import read_levels
 from scalebook.errors import ConfigError
 from scalebook.sources import frames
 from scalebook.sources.contract import Contract
-from scalebook.sources.frame_kinds import NAME
+from scalebook.sources.frame_kinds import NAME, NamedArray
 from scalebook.sources.names import bind
 from scalebook.sources.tasks import Inputs, batches, task_rows
 
@@ -19,7 +19,7 @@ from scalebook.sources.tasks import Inputs, batches, task_rows
 def with_level_orders(config: Config, frame: Any) -> Config:
     """Each such order becomes features.COLUMN.order, unless that is given. So the artifact records it."""
     categorical = config.columns.categorical
-    if categorical and frames.is_frame(frame):
+    if categorical and frames.is_frame(frame) and not isinstance(frame, NamedArray):
         config = _with_own_orders(config, frame)
     for name, steps in config.features.items():
         if name in categorical and steps.shape and not steps.order:

@@ -158,7 +158,7 @@ class Batch:
         rest = f" and at least {len(fault.rows) - 3:,} more" if len(fault.rows) > 3 else ""
         return f"column {fault.column} {fault.problem}: {', '.join(shown)}{rest}"
 
-    def raise_faults(self) -> None:
+    def raise_faults(self, *other_remedies: str) -> None:
         if not self.faults:
             return
         first = min(int(fault.rows[0]) for fault in self.faults)
@@ -169,5 +169,5 @@ class Batch:
         if len(faults) > 8:
             lines.append(f"and {counted(len(faults) - 8, 'more problem')}")
         body = f", {lines[0]}" if len(lines) == 1 else ":\n  " + "\n  ".join(lines)
-        remedies = dict.fromkeys(fault.remedy for fault in faults[:8])
+        remedies = [*dict.fromkeys(fault.remedy for fault in faults[:8]), *other_remedies]
         raise DataError(f"in {self.table_at(first).name}{body}", "\n".join(remedies))

@@ -2,7 +2,6 @@
 
 import json
 import re
-import threading
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
@@ -20,7 +19,6 @@ from scalebook.sources.table import Chunk, NumberedRows, Selection, Table, loade
 
 _POLARS_PANICS_ON = re.compile(r"(^|[ <])(decimal256|\w+_interval|run_end_encoded|\w*list_view|\w+_union)\b")
 _LONG_COLUMN, _COLUMNS_AT_ONCE = 2**15, 7  # Columns of this many rows are decoded a few at a time.
-_REGISTERING = threading.Lock()
 _NOTHING = Selection([], 2**16)
 _FIXED_OFFSET = re.compile(r"([+-])([0-9]{2}):?([0-9]{2})")
 
@@ -63,10 +61,9 @@ def _keep_extension_type(field: Any) -> None:
     """Polars 1 drops a type that is not registered, and would take a pandas period for a number."""
     name = getattr(field.type, "extension_name", None)
     name = name or (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
-    if name:
-        with _REGISTERING:
-            if pl.get_extension_type(name) is None:
-                pl.register_extension_type(name, pl.Extension)
+    if name and pl.__version__.startswith("1."):
+        with suppress(ValueError, pl.exceptions.ComputeError):  # It is registered already.
+            pl.register_extension_type(name, pl.Extension)
 
 
 def from_arrow(data: Any) -> pl.DataFrame:

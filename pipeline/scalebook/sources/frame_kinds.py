@@ -64,6 +64,9 @@ class Frame(ABC):
     @abstractmethod
     def headers(self) -> list[str]: ...
 
+    def index_names(self) -> tuple[str, ...]:
+        return ()
+
     @abstractmethod
     def layout(self) -> Hashable:
         """Equal for frames with the same names and types."""
@@ -187,6 +190,9 @@ def _wrapped(row: Floats) -> Any:
 class _Pandas(Frame):
     def headers(self) -> list[str]:
         return list(map(str, self.native.columns.tolist()))
+
+    def index_names(self) -> tuple[str, ...]:
+        return tuple(map(str, self.native.index.names))
 
     def layout(self) -> Hashable:
         return tuple(self.native.columns.tolist()), tuple(self.native.dtypes.to_numpy().tolist())

@@ -9,7 +9,7 @@ import polars as pl
 from scalebook.errors import ConfigError
 from scalebook.sources.columnar import FrameTable
 from scalebook.sources.frame_kinds import NAME, Frame, kind_of
-from scalebook.sources.names import bind, distinct_names, refuse_duplicates
+from scalebook.sources.names import bind, distinct_names
 
 
 def is_null(value: object) -> bool:
@@ -36,19 +36,13 @@ def frame_of(data: Any) -> Frame:
     return kind(data)
 
 
-def _stored_names(data: Any) -> list[str]:
-    return data.collect_schema().names() if isinstance(data, pl.LazyFrame) else frame_of(data).headers()
-
-
 def headers(data: Any) -> list[str]:
-    names = _stored_names(data)
-    refuse_duplicates(names, NAME)
-    return names
+    return data.collect_schema().names() if isinstance(data, pl.LazyFrame) else frame_of(data).headers()
 
 
 def as_table(data: Any, wanted: Collection[str], label: str = NAME) -> FrameTable:
     """The wanted columns in Polars. The others stand in as nulls, so that messages can name them."""
-    names, needed = distinct_names(_stored_names(data), wanted, NAME), set(wanted)
+    names, needed = distinct_names(headers(data), wanted, NAME), set(wanted)
     used = [place for place, bound in enumerate(bind(names, needed, label)) if bound in needed]
     if isinstance(data, pl.LazyFrame):
         frame = frame_of(data.select(pl.selectors.by_name([names[place] for place in used])).collect())
@@ -61,6 +55,7 @@ def as_table(data: Any, wanted: Collection[str], label: str = NAME) -> FrameTabl
         pl.DataFrame({name: by_place.get(place, nulls) for place, name in enumerate(names)}), label
     )
     table.offsets = {names[place]: offset for place, offset in offsets.items()}
+    table.index_names = frame.index_names()
     return table
 
 

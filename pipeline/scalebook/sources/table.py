@@ -75,6 +75,7 @@ class Table(ABC):
 
     name: str
     schema: pl.Schema
+    index_names: tuple[str, ...] = ()  # of a pandas frame
     height: int | None = None  # unknown until a text file has been read
     place = "row"
     cells = False  # People typed it: text may hold numbers, and rows may be units, totals or notes.
