@@ -3,7 +3,7 @@
 import pandera.polars as pa
 import polars as pl
 
-from scalebook_schemas.enforcement import FINITE, POSITIVE, rule
+from scalebook_schemas.enforcement import FINITE, NOT_NEGATIVE, POSITIVE, rule
 
 _PREDICTOR = pl.col("role") == "predictor"
 _FITTED = pl.col("coefficient").is_not_null()
@@ -20,7 +20,7 @@ ARTIFACT = pa.DataFrameSchema(
         "unit": pa.Column(pl.String, nullable=True),
         # Imported constants come without these four.
         "count": pa.Column(pl.Int64, POSITIVE, nullable=True),
-        "missing": pa.Column(pl.Int64, pa.Check.ge(0), nullable=True),
+        "missing": pa.Column(pl.Int64, NOT_NEGATIVE, nullable=True),
         "minimum": pa.Column(pl.Float64, FINITE, nullable=True),
         "maximum": pa.Column(pl.Float64, FINITE, nullable=True),
         "coefficient": pa.Column(pl.Float64, FINITE, nullable=True),

@@ -3,7 +3,7 @@
 import pandera.polars as pa
 import polars as pl
 
-from scalebook_schemas.enforcement import FINITE, POSITIVE, rule
+from scalebook_schemas.enforcement import FINITE, NOT_NEGATIVE, POSITIVE, rule
 
 COEFFICIENTS = pa.DataFrameSchema(
     {
@@ -15,7 +15,7 @@ COEFFICIENTS = pa.DataFrameSchema(
         "scale": pa.Column(pl.Float64, [FINITE, POSITIVE], nullable=True),
         "note": pa.Column(pl.String, nullable=True),
         # Of an unpenalised fit, in original units. The interval is of 95%.
-        "std_error": pa.Column(pl.Float64, [FINITE, pa.Check.ge(0)], nullable=True, required=False),
+        "std_error": pa.Column(pl.Float64, [FINITE, NOT_NEGATIVE], nullable=True, required=False),
         "lower": pa.Column(pl.Float64, FINITE, nullable=True, required=False),
         "upper": pa.Column(pl.Float64, FINITE, nullable=True, required=False),
         # exp(original), under a log or a logit link.

@@ -1,6 +1,7 @@
 """Validation that nothing can switch off, and the checks that the schemas share."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import pandera.polars as pa
@@ -64,8 +65,19 @@ def _column_in(error: SchemaError) -> str:
 
 def rule(text: str, holds: pl.Expr) -> pa.Check:
     """A check on whole rows, or on the whole table, that is reported under `text`."""
-    return pa.Check(lambda data: data.lazyframe.select(holds.fill_null(False)), error=text)
+    return pa.Check(lambda data: _verdict(data, holds.fill_null(False)), error=text)
 
 
-FINITE = pa.Check(lambda data: data.lazyframe.select(pl.col(data.key).is_finite()), error="finite")
-POSITIVE = pa.Check.gt(0, error="positive")
+def _of_values(text: str, holds: Callable[[pl.Expr], pl.Expr]) -> pa.Check:
+    return pa.Check(lambda data: _verdict(data, holds(pl.col(data.key))), error=text)
+
+
+def _verdict(data: pa.PolarsData, holds: pl.Expr) -> bool | pl.LazyFrame:
+    """Pandera needs the rows only of a check that fails. Its queries for them take most of a small fit."""
+    by_row = data.lazyframe.select(holds).collect(engine="in-memory")
+    return by_row.to_series().all() or by_row.lazy()
+
+
+FINITE = _of_values("finite", pl.Expr.is_finite)
+POSITIVE = _of_values("positive", lambda values: values > 0)
+NOT_NEGATIVE = _of_values("not negative", lambda values: values >= 0)

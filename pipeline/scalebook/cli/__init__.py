@@ -136,6 +136,8 @@ def _shorten_start_up() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Looking for Pydantic's plug-ins reads every installed package's metadata: 15 ms beside 150 packages.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
+    # A command's only lazy queries are Pandera's, on a few rows. Streaming them takes three times as long.
+    os.environ.setdefault("POLARS_ENGINE_AFFINITY", "in-memory")
     # Imports make many objects and little garbage. At the default threshold, `trace` takes 18% longer.
     gc.set_threshold(1_000_000)
 

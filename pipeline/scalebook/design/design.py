@@ -376,8 +376,9 @@ class Design:
 
     def unit_of(self, feature: Feature) -> str | None:
         """A column's unit holds for the feature that keeps its name, unless each group has its own scale."""
-        keeps_unit = feature.name == feature.column and len(nodes.columns_of(feature.value)) == 1
-        return self.units.get(feature.column) if keeps_unit else None
+        if feature.name != feature.column or feature.column not in self.units:
+            return None
+        return self.units[feature.column] if len(nodes.columns_of(feature.value)) == 1 else None
 
     @property
     def model(self) -> Equation:

@@ -1,16 +1,17 @@
 """What an artifact keeps of each numeric column's training values, for the gate and for drift."""
 
+import math
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 
 import numpy as np
 
 from scalebook.artifact.manifest import Distribution, Magnitudes
-from scalebook.numerics.arrays import Floats, Integers
+from scalebook.numerics.arrays import Floats
 from scalebook.numerics.moments import Moments
-from scalebook.statistics.aggregates import code_counts, column_moments
+from scalebook.statistics.aggregates import column_moments
 
-_BINS = 10
-_DECILES = np.arange(1, _BINS) / _BINS
+_DECILES = np.arange(1, 10) / 10
 
 
 def sample_size(columns: int) -> int:
@@ -24,8 +25,15 @@ def distributions(
     deviations = np.nan_to_num(weighted.deviation(ddof), posinf=0)
     log_sizes = np.log(np.abs(np.where(sample == 0, np.nan, sample)))
     of_logs = column_moments(log_sizes, None, np.isnan(log_sizes.sum(axis=1)))
-    edges, counts = _bins(sample)
+    # Logarithms differ in their last bit between processors, and the artifact's id should not.
+    log_means = of_logs.origin.round(4)
+    log_deviations = np.sqrt(np.maximum(of_logs.squares, 0) / np.maximum(of_logs.count, 1)).round(4)
+    ordered = np.sort(sample, axis=1)
     for index, column in columns.items():
+        edges, counts = _bins(ordered[index, : ordered[index].searchsorted(np.nan)])
+        magnitudes = None
+        if nonzero := int(of_logs.count[index]):
+            magnitudes = Magnitudes(count=nonzero, mean=log_means[index], deviation=log_deviations[index])
         yield Distribution(
             column=column,
             count=int(plain.count[index]),
@@ -36,38 +44,22 @@ def distributions(
             # An exposure may be constant, and any scale will do to judge it by.
             scale=deviations[index] or abs(weighted.origin[index]) or 1.0,
             mean=plain.origin[index],
-            deviation=np.sqrt(plain.squares[index] / plain.count[index]),
-            edges=edges[index].tolist(),
-            counts=counts[index, : len(edges[index]) + 1].tolist(),
-            magnitudes=_magnitudes(of_logs, index),
+            deviation=math.sqrt(plain.squares[index] / plain.count[index]),
+            edges=tuple(edges),
+            counts=tuple(counts),
+            magnitudes=magnitudes,
         )
 
 
-def _bins(sample: Floats) -> tuple[list[Floats], Integers]:
-    """Each column's edges, and a row of its counts. One call counts them all, since each call is slow."""
-    edges, codes = [], [np.empty(0, np.int32)]
-    for index, values in enumerate(np.sort(sample, axis=1)):
-        observed = values[: values.searchsorted(np.nan)]
-        edges.append(_edges(observed))
-        codes.append((index * _BINS + edges[-1].searchsorted(observed)).astype(np.int32))
-    return edges, code_counts(np.concatenate(codes), _BINS * len(sample)).reshape(-1, _BINS)
+def _bins(ordered: Floats) -> tuple[list[float], list[int]]:
+    """The edges, and the counts between them. An edge is in the gap nearest a decile, so ties share a bin."""
+    gaps = (ordered[1:] != ordered[:-1]).nonzero()[0] + 1
+    nearest = (gaps[:-1] + gaps[1:]).searchsorted(2 * _DECILES * len(ordered))
+    cuts = sorted(set(gaps[nearest].tolist())) if len(gaps) else []
+    edges = [_between(ordered.item(cut - 1), ordered.item(cut)) for cut in cuts]
+    return edges, [stop - start for start, stop in pairwise([0, *cuts, len(ordered)])]
 
 
-def _edges(ordered: Floats) -> Floats:
-    """Each is in the gap between distinct values that is nearest to a decile, so ties share a bin."""
-    cuts = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
-    if len(cuts):
-        halfway = (cuts[:-1] + cuts[1:]) / 2
-        cuts = cuts[sorted(set(halfway.searchsorted(_DECILES * len(ordered)).tolist()))]
-    below, above = ordered[cuts - 1], ordered[cuts]
-    middles = below / 2 + above / 2
-    return np.where(middles < above, middles, below)
-
-
-def _magnitudes(of_logs: Moments, index: int) -> Magnitudes | None:
-    count = int(of_logs.count[index])
-    if not count:
-        return None
-    mean, deviation = of_logs.origin[index], np.sqrt(max(of_logs.squares[index], 0) / count)
-    # Logarithms differ in their last bit between processors, and the artifact's id should not.
-    return Magnitudes(count=count, mean=round(mean, 4), deviation=round(deviation, 4))
+def _between(below: float, above: float) -> float:
+    middle = below / 2 + above / 2
+    return middle if middle < above else below

@@ -16,10 +16,12 @@ Texts = NDArray[np.object_]
 
 def scrambled(numbers: Integers | Ranks) -> Ranks:
     """SplitMix64, a bijection: no two rows tie, and no periodic pattern in the data lines up with it."""
-    bits = (numbers.astype(np.uint64) + 1) * 0x9E3779B97F4A7C15
-    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
-    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
-    return np.asarray(bits ^ (bits >> 31), np.uint64)
+    bits = numbers.astype(np.uint64)
+    bits += 1
+    for factor, shift in ((0x9E3779B97F4A7C15, 30), (0xBF58476D1CE4E5B9, 27), (0x94D049BB133111EB, 31)):
+        bits *= factor
+        bits ^= bits >> shift
+    return bits
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,8 @@ class Sample:
     ) -> "Sample":
         """`bound` is that of a sample which this one will join. It only saves work."""
         ranks = scrambled(row_numbers)
-        kept = _lowest(ranks, min(size, int(np.count_nonzero(ranks <= bound))))
+        candidates = np.flatnonzero(ranks <= bound)
+        kept = candidates[_lowest(ranks[candidates], size)]
         levels = tuple(np.array(names, object)[codes[kept]] for names, codes in coded)
         return cls(size, ranks[kept], np.take(values, kept, axis=1), levels)
 

@@ -18,6 +18,7 @@ from scalebook.numerics.arrays import Floats, Integers
 from scalebook.sources.columnar import describe, from_arrow
 
 NAME = "the frame"
+_FLOAT = np.dtype(np.float64)
 
 
 class NamedArray(NamedTuple):
@@ -215,14 +216,16 @@ class _Pandas(Frame):
 
     def columns(self, positions: Sequence[int]) -> tuple[list[pl.Series], dict[int, int]]:
         dtypes = self.native.dtypes.tolist()
-        floats = [position for position in positions if dtypes[position] == np.dtype(np.float64)]
-        others = [position for position in positions if dtypes[position] != np.dtype(np.float64)]
+        floats = [position for position in positions if dtypes[position] == _FLOAT]
+        others = [position for position in positions if dtypes[position] != _FLOAT]
         arrays = [_arrow(self.native.iloc[:, position]) for position in others]
         converted, offsets = _from_arrow(arrays, others, len(self))
         by_position = dict(zip(others, converted, strict=True))
         if floats:
-            for position, row in zip(floats, self.matrix(as_run(floats), range(len(self))), strict=True):
-                by_position[position] = pl.Series(row, nan_to_null=bool(np.isnan(row.min(initial=0))))
+            matrix = self.matrix(as_run(floats), range(len(self)))
+            gaps = np.isnan(matrix.min(axis=1, initial=0)).tolist()
+            for position, row, has_gaps in zip(floats, matrix, gaps, strict=True):
+                by_position[position] = pl.Series(row, nan_to_null=has_gaps)
         return [by_position[position] for position in positions], offsets
 
     def rows_at(self, positions: Integers) -> Any:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
-from scalebook.numerics.arrays import Floats, Integers, Mask, copied
+from scalebook.numerics.arrays import Floats, Integers, Mask, new_matrix
 from scalebook.numerics.moments import Moments
 
 _CELLS_AT_ONCE = 2**19  # The deviations are copies, so this bounds their memory.
@@ -29,7 +29,7 @@ def column_moments(matrix: Floats, weights: Floats | None, gaps: Mask) -> Moment
 
 def _fields(matrix: Floats, weights: Floats | None, has_gaps: bool) -> list[Floats]:
     """Those of Moments. The sums are about a first mean: Polars' own variance loses digits far from zero."""
-    values = copied(matrix)
+    values = np.ascontiguousarray(matrix)
     count = np.full(len(values), float(values.shape[1]))
     if has_gaps:
         count = pl.Series(~np.isnan(values)).arr.sum().cast(pl.Float64).to_numpy()
@@ -46,7 +46,7 @@ def _fields(matrix: Floats, weights: Floats | None, has_gaps: bool) -> list[Floa
         weight, weight_squares = _weight_sums(values, weights, has_gaps)
         with np.errstate(invalid="ignore"):  # A column may have no value at all.
             origin = sums(values * weights) / weight
-    deviations = np.subtract(values, origin[:, None], out=values)
+    deviations = np.subtract(values, origin[:, None], out=new_matrix(*values.shape))
     if weights is None and values.shape[1] > _SHORT:
         # Near zero the variance keeps its digits, and it spares a pass that squares the deviations.
         mean, variance = _aggregated(deviations, has_gaps, _ARRAYS.mean(), _ARRAYS.var(ddof=0))
