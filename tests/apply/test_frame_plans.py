@@ -123,3 +123,15 @@ def test_a_fit_passes_over_unused_columns_of_one_name():
     rows = pd.DataFrame([[1.0, "a", 0, 0], [3.0, "b", 0, 0]], columns=["x", "c", "note", "note"])
     config = sb.Config(split={"method": "none"}, columns={"numeric": ["x"], "categorical": ["c"]})
     assert sb.fit(config, rows).features == ("x", "c=b")
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3, 9000])
+def test_many_terms_are_added_in_the_order_of_a_record(rows):
+    random, names = np.random.default_rng(0), [f"x{index}" for index in range(150)]
+    training, later = (pl.DataFrame(random.normal(size=(size, 150)), names) for size in (400, rows))
+    slopes = dict(zip(names, random.normal(size=150) * (random.random(150) < 0.8), strict=True))
+    artifact = fit(training, numeric=names, missing="mean")
+    artifact = artifact.with_coefficients({"(Intercept)": 0.3, **slopes}, accept=True)
+    later[0, "x7"] = None
+    by_record = [artifact.predict_record(record) for record in later.head(50).to_dicts()]
+    assert artifact.predict(later)["prediction"].head(50).to_list() == by_record

@@ -1,5 +1,6 @@
 """Judge the rows of one file or one partition."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -80,8 +81,8 @@ class Verdict:
 
     @property
     def sizes(self) -> dict[str, float]:
-        pairs = zip(self.columns, self.typical.tolist(), strict=True)
-        return {column: round(size, 2) for column, size in pairs if np.isfinite(size)}
+        pairs = zip(self.columns, self.typical.round(2).tolist(), strict=True)
+        return {column: size for column, size in pairs if math.isfinite(size)}
 
     def after(self, recent: Iterable[Mapping[str, float]]) -> "Verdict":
         """The verdict, given the sizes in the partitions before. Slow growth is only drift."""

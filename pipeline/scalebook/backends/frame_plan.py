@@ -22,7 +22,8 @@ from scalebook.sources.input import Input
 from scalebook.sources.tasks import Inputs
 
 # Runs of rows are long enough to hide Python's overhead, and short enough for the processor's cache.
-_RUN_CELLS, _SHORTEST_RUN = 2**20, 2**12
+_RUN_CELLS, _SHORTEST_RUN = 2**21, 2**12
+_FEWEST_RUNS_FOR_THREADS = 3  # Starting them takes as long as a run.
 
 
 @dataclass(frozen=True)
@@ -91,10 +92,10 @@ class FramePlan:
         rows = len(frame)
         matrix = new_matrix(len(self.operation.numbers), rows)
         width = max(len(self.block) + len(self.typed), len(matrix), 1)
-        step = max(_RUN_CELLS // width, _SHORTEST_RUN)
-        runs = [range(start, min(start + step, rows)) for start in range(0, rows, step)]
+        count = max(rows // max(_RUN_CELLS // width, _SHORTEST_RUN), 1)
+        runs = [range(rows * run // count, rows * (run + 1) // count) for run in range(count) if rows]
         work = partial(self._on_run, frame, typed, matrix, first_row)
-        with in_order(work, runs, None if len(runs) > 1 else 1) as results:
+        with in_order(work, runs, None if len(runs) >= _FEWEST_RUNS_FOR_THREADS else 1) as results:
             by_run = list(results)
         others = [
             pl.concat([columns.others[name] for columns, _ in by_run]) if runs else pl.Series(name, [], dtype)

@@ -83,6 +83,9 @@ class Feature:
         return nodes.columns_of(value.scale)[0] if isinstance(value, nodes.Affine) else None
 
 
+PLAIN_SUM = "\0the plain terms"  # No column has this name.
+
+
 class PlainFeatures(NamedTuple):
     """Each array has a row for each of them."""
 
@@ -258,9 +261,7 @@ class Design:
     @cached_property
     def linear_predictor(self) -> nodes.Number:
         """On the link's scale, without the offset. The order of its terms fixes a prediction's last bits."""
-        if self.model.adds_each_dummy:
-            return self._with_intercept(self._term_by_term(range(len(self.features))))
-        return self.tabulated_predictor
+        return self._with_intercept(self._terms(range(len(self.features))))
 
     @cached_property
     def tabulated_predictor(self) -> nodes.Number:
@@ -294,10 +295,17 @@ class Design:
         return replace(self, features=features, response=None)
 
     def _with_intercept(self, parts: list[_WeightedPart]) -> nodes.Number:
-        linear = _sum([(1.0, nodes.Constant(self.model.intercept + 0.0)), *parts])  # No negative zero.
+        return self._added_to(nodes.Constant(self.model.intercept + 0.0), parts)  # No negative zero.
+
+    def _added_to(self, start: nodes.Number, parts: list[_WeightedPart]) -> nodes.Number:
+        """Their sum, in the response's own units."""
+        linear = _sum([(1.0, start), *parts])
         center, scale = self.response_constants
         is_unchanged = (center, scale) == (0, 1)
         return linear if is_unchanged else nodes.Sum((1.0, scale), (nodes.Constant(center), linear))
+
+    def _terms(self, positions: range) -> list[_WeightedPart]:
+        return self._term_by_term(positions) if self.model.adds_each_dummy else self._tabulated(positions)
 
     def _term_by_term(self, positions: Iterable[int]) -> list[_WeightedPart]:
         parts = [(self.model.slopes[index], self.features[index].scaled) for index in positions]
@@ -328,6 +336,17 @@ class Design:
     @cached_property
     def prediction(self) -> nodes.Number:
         return self.model.mean_of(self.linear_predictor)
+
+    @cached_property
+    def prediction_after_plain(self) -> nodes.Number:
+        """The same prediction, where the input PLAIN_SUM has the intercept plus the plain features' terms."""
+        other_terms = self._terms(range(self.plain.size, len(self.features)))
+        return self.model.mean_of(self._added_to(nodes.Value(PLAIN_SUM), other_terms))
+
+    @cached_property
+    def plain_slopes(self) -> Floats:
+        """A row for each plain feature."""
+        return np.array(self.model.slopes[: self.plain.size], np.float64)[:, None]
 
     @cached_property
     def prediction_numbers(self) -> tuple[NumberInput, ...]:

@@ -8,11 +8,11 @@ from typing import Any, cast
 import numpy as np
 
 from scalebook.design import nodes
-from scalebook.design.design import Design, Feature, PlainFeatures
+from scalebook.design.design import PLAIN_SUM, Design, Feature, PlainFeatures
 from scalebook.design.dummies import Dummy
 from scalebook.design.families import logistic
 from scalebook.design.levels import MISSING
-from scalebook.numerics.arrays import Floats, Integers, Mask, cached_blocks
+from scalebook.numerics.arrays import Floats, Integers, Mask, Rows, cached_blocks, new_matrix
 
 FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     "log": np.log,
@@ -163,10 +163,30 @@ class Values:
 def scale_plain(plain: PlainFeatures, numbers: Floats, gaps: Mask, out: Floats) -> None:
     """The leading rows of the numbers, into those of `out`, which may be the same matrix."""
     for block in cached_blocks(out[: plain.size]):
-        scaled = np.subtract(numbers[: plain.size][block], plain.centers[block], out=out[: plain.size][block])
-        scaled /= plain.scales[block]
-        if gaps[: plain.size][block].any():
-            np.copyto(scaled, plain.if_missing[block], where=np.isnan(scaled))
+        has_gaps = bool(gaps[: plain.size][block].any())
+        _scale_block(plain, numbers, block, has_gaps, out[: plain.size][block])
+
+
+def _scale_block(plain: PlainFeatures, numbers: Floats, block: slice, has_gaps: bool, out: Floats) -> None:
+    np.subtract(numbers[: plain.size][block], plain.centers[block], out=out)
+    out /= plain.scales[block]
+    if has_gaps:
+        np.copyto(out, plain.if_missing[block], where=np.isnan(out))
+
+
+def _plain_sum(design: Design, numbers: Floats, has_gaps: bool) -> Floats:
+    """The intercept plus the plain features' terms. They are added in order, but many in one call."""
+    plain, rows = design.plain, numbers.shape[1]
+    total, scratch = np.full(rows, design.model.intercept + 0.0), np.empty((0, rows))
+    for block in cached_blocks(numbers[: plain.size]):
+        slopes = design.plain_slopes[block]
+        scratch = scratch[: len(slopes)] if len(scratch) else new_matrix(len(slopes), rows)
+        _scale_block(plain, numbers, block, has_gaps, scratch)
+        scratch *= slopes
+        scratch[0] += total
+        # NumPy adds the rows of a matrix in order, but the entries of a single column in pairs.
+        total = scratch.cumsum()[-1:] if rows == 1 else scratch.sum(axis=0, out=total)
+    return total
 
 
 def linear_predictor(design: Design, values: Values) -> Floats:
@@ -176,8 +196,12 @@ def linear_predictor(design: Design, values: Values) -> Floats:
 
 def predictions(design: Design, values: Values, extra: Floats | None) -> Floats:
     """`extra` is the column of exposures or offsets, if the equation has one. An overflow is not finite."""
-    column = design.model.extra_column
-    if column is not None and extra is not None:
-        values = replace(values, numbers=ChainMap({column: extra}, cast(dict[str, Floats], values.numbers)))
+    column, prediction = design.model.extra_column, design.prediction
+    more = {} if column is None or extra is None else {column: extra}
     with np.errstate(over="ignore", invalid="ignore"):
-        return values.number(design.prediction)
+        if isinstance(values.numbers, Rows):
+            has_gaps = len(values.complete) < len(design.numbers)
+            more[PLAIN_SUM] = _plain_sum(design, values.numbers.matrix, has_gaps)
+            prediction = design.prediction_after_plain
+        numbers = ChainMap(more, cast(dict[str, Floats], values.numbers))
+        return replace(values, numbers=numbers).number(prediction)

@@ -74,12 +74,16 @@ class Profile:
     @cached_property
     def sizes(self) -> tuple[Floats, Integers]:
         """For each column, the mean of log|x| over the sample's values that are not 0, and their number."""
-        sizes = np.abs(self.sample.values)
-        is_nonzero = sizes > 0  # This is also false for a missing value.
-        nonzero = np.count_nonzero(is_nonzero, axis=1)
+        values = self.sample.values
         with np.errstate(all="ignore"):
-            logs = np.log(sizes.astype(np.float32))
-            return np.where(is_nonzero, logs, 0).sum(axis=1) / nonzero, nonzero
+            logs = np.log(np.abs(values, dtype=np.float32))
+            totals, nonzero = logs.sum(axis=1), np.full(len(values), values.shape[1])
+            # Most columns have no zero and no gap, and each of many small files comes through here.
+            if len(others := np.flatnonzero(~np.isfinite(totals))):
+                is_nonzero = np.abs(values[others]) > 0  # This is also false for a missing value.
+                totals[others] = np.where(is_nonzero, logs[others], 0).sum(axis=1)
+                nonzero[others] = is_nonzero.sum(axis=1)
+            return totals / nonzero, nonzero
 
     def observed(self, index: int) -> Floats:
         """The sample's values of one column, without the missing ones."""

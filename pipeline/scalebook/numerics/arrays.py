@@ -44,5 +44,5 @@ def copied(matrix: Floats) -> Floats:
 
 def cached_blocks(matrix: Floats) -> Iterator[slice]:
     """Runs of the matrix's rows that stay in the processor's cache over several passes."""
-    step = max(2**16 // max(matrix.shape[1], 1), 1)
+    step = max(2**18 // max(matrix.shape[1], 1), 1)
     return (slice(start, start + step) for start in range(0, len(matrix), step))

@@ -183,7 +183,8 @@ class Delivery:
             for order in orders
             if order.purpose == "issue" and self.facts.was_read(order)
             for part, result in zip(order.partition.parts, results[order].parts, strict=True)
-            if result.counts.rows and not any(verdict.is_plainly_raw for verdict in results[order].verdicts)
+            if any(outcome.rows for outcome in result.outcomes.values())
+            and not any(verdict.is_plainly_raw for verdict in results[order].verdicts)
         }
         if operation.action != "inverse":
             for part, error in scaled_already(list(order_of), operation.contract, self._job.archive):

@@ -101,16 +101,23 @@ def _described(serialized: bytes) -> tuple[pl.Schema, dict[str, int]]:
 def describe(arrow: Any, name: str) -> tuple[pl.Schema, dict[str, int]]:
     """The schema in Polars' types, and the columns' fixed offsets."""
     refuse_duplicates(arrow.names, name)
-    for index, dtype in enumerate(arrow.types):
-        if isinstance(dtype, pa.DictionaryType) and _has_coded_intervals(arrow.field(index)):
-            arrow = arrow.set(index, arrow.field(index).with_type(dtype.value_type))
-    return _described(arrow.remove_metadata().serialize().to_pybytes())
+    if b"pandas.interval" not in (serialized := _serialized(arrow)):
+        return _described(serialized)
+    for index, field in enumerate(arrow):
+        if _has_coded_intervals(field):
+            arrow = arrow.set(index, field.with_type(field.type.value_type))
+    return _described(_serialized(arrow))
+
+
+def _serialized(arrow: Any) -> bytes:
+    return bytes(arrow.remove_metadata().serialize())
 
 
 class _ArrowFile(Table):
     def _describe(self, arrow: Any, wanted: Collection[str]) -> None:
-        self._names = distinct_names(arrow.names, wanted, self.name)
-        self._is_renamed = self._names != arrow.names
+        headers = arrow.names
+        self._names = distinct_names(headers, wanted, self.name)
+        self._is_renamed = self._names != headers
         if self._is_renamed:
             arrow = pa.schema(field.with_name(name) for field, name in zip(arrow, self._names, strict=True))
         self.schema, self.offsets = describe(arrow, self.name)
