@@ -78,7 +78,6 @@ def learned():
         "group centers": debt.value.center.table,
         "level share": constants(artifact)["region=north"][0],
         "level counts": artifact.manifest.categories[0].counts,
-        "bin counts": artifact.manifest.training.distributions[0].counts,
         "training rows": artifact.manifest.rows.train,
     }
 
@@ -91,7 +90,8 @@ def learned():
         (type(pl.col("x").arr), "max", {"range"}),
         (type(pl.Series().list), "sum", {"group centers", "level share"}),
         (pl.Series, "sort", {"median"}),
-        (pl.Series, "value_counts", {"level counts", "bin counts", "training rows"}),
+        (pl.Series, "value_counts", {"level counts"}),
+        (pl.Series, "sum", {"training rows"}),
     ],
 )
 def test_an_artifacts_statistics_are_what_polars_says(monkeypatch, owner, method, statistics):

@@ -308,7 +308,7 @@ class Transform(Operation):
             index: feature for index, feature in self.design.other_features.items() if index >= plain
         }
         # If every input is a plain feature, it can be read into that feature's place, which saves memory.
-        self._is_in_place = plain == len(self.intake.columns) and not score
+        self._is_in_place = plain == len(self.intake.columns)
 
     @property
     def added_width(self) -> int:
@@ -334,15 +334,20 @@ class Transform(Operation):
             values.scaled(feature, scaled[index])
         for code, dummies in design.dummies.items():
             values.scaled_dummies(code, dummies, scaled)
-        scale_plain(design.plain, cells.numbers, cells.gaps, scaled)
         may_be_null = bool(outcomes[0].missing) and design.keeps_missing
-        response = design.response
+        target = self._scaled_target(batch)
+        result = BatchResult(NewColumns(self._places, scaled, may_be_null, target), outcomes)
+        if self._score and target:
+            result = self._scored(batch, values, self._extra(cells), result, self._ranks)
+        scale_plain(design.plain, cells.numbers, cells.gaps, scaled)  # It is last, since it may be in place.
+        return result
+
+    def _scaled_target(self, batch: Batch) -> Columns:
+        response = self.design.response
         if response is None or response.column not in batch:
-            return BatchResult(NewColumns(self._places, scaled, may_be_null), outcomes)
+            return {}
         target = (self._weighted_target(batch)[0] - response.center) / response.scale
-        others = {response.column: pl.Series(response.column, target, nan_to_null=True)}
-        result = BatchResult(NewColumns(self._places, scaled, may_be_null, others), outcomes)
-        return self._scored(batch, values, self._extra(cells), result, self._ranks) if self._score else result
+        return {response.column: pl.Series(response.column, target, nan_to_null=True)}
 
     def changes(self, schema: Schema) -> tuple[set[str], dict[str, pl.DataType]]:
         target = self._target_in(schema)

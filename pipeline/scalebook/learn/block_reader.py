@@ -25,6 +25,7 @@ from scalebook.sources.batch import Batch, Fault
 from scalebook.sources.table import PassedOver
 from scalebook.sources.tasks import Task, batches
 from scalebook.split.labels import TRAIN, Labels, Splitter, TimeSpan
+from scalebook.statistics.aggregates import mask_count
 from scalebook.statistics.blocks import RUN_ROWS, TrainingBlock
 from scalebook.statistics.folds import Fold
 
@@ -125,7 +126,7 @@ class BlockReader:
         for batch in batches(task):
             labels = self.splitter.label(batch)
             batch.raise_faults()
-            split_counts += [np.count_nonzero(labels.side == side) for side in range(len(SIDES))]
+            split_counts += [mask_count(labels.side == side) for side in range(len(SIDES))]
             span = span.merge(labels.span)
             parts.append(self._training_batch(batch, labels))
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 
 import numpy as np
+import pyarrow as pa
 
 from scalebook.numerics.arrays import Floats
 
@@ -53,6 +54,7 @@ def _totals_by_score(batches: BatchReader, rows: int) -> Iterator[Floats]:
     ranges = math.ceil(rows / _ROWS_AT_A_TIME)
     cuts = np.empty(0)
     if ranges > 1:
+        pa.default_memory_pool().release_unused()  # The sorts can then have the memory of the pass before.
         stride = rows // _SAMPLE_ROWS + 1
         sample = np.concatenate([scores[::stride].copy() for scores, _ in batches()])
         cuts = np.unique(np.quantile(sample, np.arange(1, ranges) / ranges, method="lower"))

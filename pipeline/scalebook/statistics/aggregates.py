@@ -105,6 +105,10 @@ def _moments(table: Floats) -> Moments:
     return Moments(*np.where(has_values, table, Moments.empty(1).table())).centered()
 
 
+def mask_count(is_counted: Mask) -> int:
+    return int(pl.Series(is_counted).sum())
+
+
 def code_counts(codes: Integers, size: int) -> Integers:
     """The rows that have each code from 0."""
     present, rows = pl.Series("code", codes).value_counts().get_columns()
