@@ -645,7 +645,7 @@ def test_sql_looks_up_large_tables(engine):
 
 @pytest.mark.parametrize("table", TABLES)
 def test_the_workbook_agrees_with_a_batch(table):
-    if table in ("awkward", "derived", "spelled", "tables"):
+    if table not in ("drawn", "own markers"):
         require_everything()
     count = {"drawn": 1, "belgian": 2}.get(table)
     # A level is typed as text, and a number is a Float64.

@@ -14,7 +14,7 @@ from deltalake import DeltaTable, write_deltalake
 
 import scalebook as sb
 from five_days import ids, promote_another
-from support import policies, snapshot, write
+from support import policies, require_everything, snapshot, write
 
 
 @pytest.mark.parametrize("has_a_night_between", [True, False])
@@ -222,6 +222,8 @@ def test_a_series_of_snapshots_is_honest(nightly, layout, kept, leaving, joining
         pytest.skip("without keys, these are a correction under another name, a merge and a copy")
     if (kept, joining) == (1, 0):
         pytest.skip("this is a day that has moved")
+    if kept == 7:
+        require_everything()
     portfolio = policies(3000, 1)
     for day in range(9):
         write(f"snapshots/{layout.format(day)}", portfolio[day * leaving : 200 + day * joining])

@@ -90,6 +90,7 @@ def test_a_fault_at_each_step_of_publishing(cli, faulty, job, fault):
 
 
 def test_a_day_that_was_staged_is_finished_though_its_input_has_expired(cli, faulty):
+    require_everything()
     arguments, _ = a_folder(cli)
     arguments.remove("--prune")
     shutil.rmtree("days/day=3")
