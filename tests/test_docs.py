@@ -129,7 +129,9 @@ def test_every_config_key_is_described():
         (ROOT / "docs" / name).read_text("utf-8") for name in ("config.md", "drift.md", "steps.md")
     )
     sections = [sb.Config, *base.sections_of(sb.Config).values()]
-    assert [key for one in sections for key in one.model_fields if not re.search(rf"`\[?{key}\b", text)] == []
+    assert [
+        key for section in sections for key in section.model_fields if not re.search(rf"`\[?{key}\b", text)
+    ] == []
 
 
 def test_links_lead_somewhere():
@@ -141,4 +143,6 @@ def test_links_lead_somewhere():
         assert target.exists(), (page, link)
         if anchor:
             headings = re.findall("^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings], link
+            assert anchor in [
+                re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
+            ], link

@@ -146,7 +146,7 @@ def test_a_missing_target_is_never_filled():
 def test_dropped_columns_are_recorded_and_not_required():
     data = pl.DataFrame({"x": [1, 3], "k": [7, 7], "c": ["a", "a"], "gone": [None, None]})
     artifact = fit(data, numeric=["k", "x", "gone"], categorical=["c"], constant="drop", missing="mean")
-    assert [(one.column, one.value) for one in artifact.manifest.dropped] == [
+    assert [(dropped.column, dropped.value) for dropped in artifact.manifest.dropped] == [
         ("k", 7),
         ("gone", None),
         ("c", "a"),

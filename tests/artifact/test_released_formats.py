@@ -37,13 +37,13 @@ def version(request, monkeypatch, tmp_path):
     return request.param
 
 
-def holds(found, stored):
+def holds(actual, stored):
     """A later release may add fields."""
     if isinstance(stored, dict):
-        return all(key in found and holds(found[key], value) for key, value in stored.items())
+        return all(key in actual and holds(actual[key], value) for key, value in stored.items())
     if isinstance(stored, list):
-        return len(found) == len(stored) and all(map(holds, found, stored))
-    return found == stored
+        return len(actual) == len(stored) and all(map(holds, actual, stored))
+    return actual == stored
 
 
 def test_each_artifact_opens_whole(cli):
@@ -74,8 +74,8 @@ def test_it_gives_the_numbers_that_it_gave(cli, version):
 
 
 def test_its_constants_can_be_derived_again(cli):
-    found = cli("verify", "artifact.parquet", "--recompute", "--json").json
-    assert found["recomputed"]
+    verified = cli("verify", "artifact.parquet", "--recompute", "--json").json
+    assert verified["recomputed"]
 
 
 def test_the_ledger_verifies_and_grows(cli):
@@ -83,8 +83,8 @@ def test_the_ledger_verifies_and_grows(cli):
     assert cli("log", "--json").json["entries"] == entries
     assert "REFUSED" in cli("log").out
     cli("promote", "legacy@latest", "production")
-    found = cli("verify", "--head", Path("head.txt").read_text(), "--json").json
-    assert (found["head_found_at"], found["entries"]) == (len(entries), len(entries) + 1)
+    verified = cli("verify", "--head", Path("head.txt").read_text(), "--json").json
+    assert (verified["head_found_at"], verified["entries"]) == (len(entries), len(entries) + 1)
     assert sb.load("motor@production") == sb.load("artifact.parquet")
 
 

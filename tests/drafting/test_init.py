@@ -55,9 +55,9 @@ def test_real_files_run_unedited_and_equal_plain_python(cli, name, target, left_
             f"{column}={level}": [float(cell == level) for cell in cells]
             for level in set(cells) - {reference}
         }
-    found = constants(sb.load("out/artifact.parquet"))
-    found.pop(target, None)
-    assert found == {
+    learned = constants(sb.load("out/artifact.parquet"))
+    learned.pop(target, None)
+    assert learned == {
         feature: pytest.approx((statistics.fmean(values), statistics.stdev(values)), rel=1e-13)
         for feature, values in expected.items()
     }

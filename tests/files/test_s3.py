@@ -25,8 +25,8 @@ def test_a_whole_job_in_s3(cli, s3, monkeypatch):
 
     def keys(prefix):
         return [
-            one["Key"].removeprefix(prefix)
-            for one in s3.list_objects_v2(Bucket="lake", Prefix=prefix)["Contents"]
+            entry["Key"].removeprefix(prefix)
+            for entry in s3.list_objects_v2(Bucket="lake", Prefix=prefix)["Contents"]
         ]
 
     Path("scratch").mkdir()

@@ -232,8 +232,8 @@ def test_glums_terms_bind_by_name(as_array):
     scaled = artifact.transform(rows).to_pandas()
     inputs = scaled[["power", "size"]].to_numpy() if as_array else scaled[["size", "power"]]
     model = GeneralizedLinearRegressor(family="poisson").fit(inputs, scaled["claims"])
-    found = artifact.with_coefficients(model).predict(rows)["prediction"]
-    assert found.to_numpy() == pytest.approx(model.predict(inputs))
+    predicted = artifact.with_coefficients(model).predict(rows)["prediction"]
+    assert predicted.to_numpy() == pytest.approx(model.predict(inputs))
 
 
 @pytest.mark.parametrize("positive", ["lapsed", "stayed"])
@@ -244,8 +244,8 @@ def test_a_classifier_predicts_the_positive_level(positive):
     scaled = artifact.transform(rows).select("debt").to_numpy()
     classifier = linear_model.LogisticRegression().fit(scaled, rows["lapsed"].to_numpy())
     expected = classifier.predict_proba(scaled)[:, list(classifier.classes_).index(positive)]
-    found = artifact.with_coefficients(classifier).predict(rows)["prediction"]
-    assert found.to_numpy() == pytest.approx(expected)
+    predicted = artifact.with_coefficients(classifier).predict(rows)["prediction"]
+    assert predicted.to_numpy() == pytest.approx(expected)
 
 
 def test_a_classifiers_class_is_spelled_as_any_level_is():
@@ -254,8 +254,8 @@ def test_a_classifiers_class_is_spelled_as_any_level_is():
     artifact = fit(rows, numeric=["debt"], target="lapsed", positive="1", model=model)
     scaled = artifact.transform(rows).select("debt").to_numpy()
     classifier = linear_model.LogisticRegression().fit(scaled, rows["lapsed"].to_numpy())
-    found = artifact.with_coefficients(classifier).predict(rows)["prediction"]
-    assert found.to_numpy() == pytest.approx(classifier.predict_proba(scaled)[:, 0])
+    predicted = artifact.with_coefficients(classifier).predict(rows)["prediction"]
+    assert predicted.to_numpy() == pytest.approx(classifier.predict_proba(scaled)[:, 0])
 
 
 def test_a_model_with_an_exposure_and_an_offset_is_refused():

@@ -33,18 +33,18 @@ def test_scores_equal_scikit_learns(cli, monkeypatch, rows_at_a_time):
     options = {"numeric": ["size"], "categorical": ["region"], "target": "lapsed", "weight": "w"}
     artifact, later = fit(claims(), model={"family": "binomial", "penalty": 0}, **options), claims(900, 1)
     artifact.save("a.parquet")
-    found = cli("evaluate", "a.parquet", write("later.csv", later), "--json").json
+    scores = cli("evaluate", "a.parquet", write("later.csv", later), "--json").json
     y, w, chance = later["lapsed"], later["w"], artifact.predict(later)["prediction"]
-    assert found["auc"] == pytest.approx(metrics.roc_auc_score(y, chance, sample_weight=w), rel=1e-12)
-    assert found["deviance"] == pytest.approx(2 * metrics.log_loss(y, chance, sample_weight=w), rel=1e-12)
-    assert (found["observed"], found["fitted"]) == pytest.approx((y.dot(w), chance.dot(w)), rel=1e-12)
-    assert sum(one["rows"] for one in found["by_decile"]) == 900
+    assert scores["auc"] == pytest.approx(metrics.roc_auc_score(y, chance, sample_weight=w), rel=1e-12)
+    assert scores["deviance"] == pytest.approx(2 * metrics.log_loss(y, chance, sample_weight=w), rel=1e-12)
+    assert (scores["observed"], scores["fitted"]) == pytest.approx((y.dot(w), chance.dot(w)), rel=1e-12)
+    assert sum(decile["rows"] for decile in scores["by_decile"]) == 900
     by_level = later.group_by("region").agg((pl.col("lapsed") * pl.col("w")).sum())
-    assert {one["level"]: one["observed"] for one in found["by_level"]} == pytest.approx(
+    assert {totals["level"]: totals["observed"] for totals in scores["by_level"]} == pytest.approx(
         dict(by_level.rows())
     )
-    assert found["deviance"] == pytest.approx(artifact.evaluate(later)["deviance"], rel=1e-14)
-    assert f"{found['auc']:.4f}" in cli("evaluate", "a.parquet", "later.csv").out
+    assert scores["deviance"] == pytest.approx(artifact.evaluate(later)["deviance"], rel=1e-14)
+    assert f"{scores['auc']:.4f}" in cli("evaluate", "a.parquet", "later.csv").out
 
 
 def test_the_gini_index_is_that_of_the_lorenz_curve():
@@ -60,9 +60,9 @@ def test_a_difference_on_a_portfolio_has_a_common_base(cli):
     old.save("a.parquet")
     new.save("b.parquet")
     book = claims(400, 2)
-    found = cli("diff", "a.parquet", "b.parquet", "--data", write("book.csv", book), "--json").json
-    before, after = (one.predict(book)["prediction"] for one in (old, new))
-    moved = found["predictions"]
+    difference = cli("diff", "a.parquet", "b.parquet", "--data", write("book.csv", book), "--json").json
+    before, after = (model.predict(book)["prediction"] for model in (old, new))
+    moved = difference["predictions"]
     assert (moved["total_a"], moved["total_b"]) == pytest.approx((before.sum(), after.sum()))
     assert moved["histogram"][5]["rows"] == ((after / before - 1).abs() < 0.02).sum()
     assert moved["by_level"][5] | {"change": 0} == {
@@ -73,7 +73,7 @@ def test_a_difference_on_a_portfolio_has_a_common_base(cli):
         "total_b": pytest.approx(after.filter(book["region"] == "city").sum()),
         "change": 0,
     }
-    south = next(one for one in found["relativities"] if one["level"] == "south")
+    south = next(row for row in difference["relativities"] if row["level"] == "south")
     record = book.row(0, named=True)
     ratio = new.predict_record(record | {"region": "south"}) / new.predict_record(record | {"region": "city"})
     assert (south["base"], south["b"]) == ("city", pytest.approx(ratio))
@@ -152,18 +152,18 @@ def test_a_difference_lists_the_levels_that_one_side_pools_or_lacks(cli):
     old, new = fit(claims(), **RATED), fit(claims(), **RATED | {"features": RATED["features"] | changed})
     old.save("a.parquet")
     new.save("b.parquet")
-    found = cli("diff", "a.parquet", "b.parquet", "--json").json
-    listed = {(one["factor"], one["level"]): one for one in found["relativities"]}
+    difference = cli("diff", "a.parquet", "b.parquet", "--json").json
+    listed = {(row["factor"], row["level"]): row for row in difference["relativities"]}
     assert (listed["age", "[25,35)"]["b"], listed["age", "[30,35)"]["a"]) == (None, None)
     record = claims().row(0, named=True)
     unpooled = set(new.features) - set(old.features) - {"age=[30,35)"}
     assert unpooled
     for level in (name.removeprefix("brand=") for name in unpooled):
-        one = listed["brand", level]
+        row = listed["brand", level]
         for side, artifact in (("a", old), ("b", new)):
-            prices = [artifact.predict_record(record | {"brand": brand}) for brand in (level, one["base"])]
-            assert one[side] == pytest.approx(prices[0] / prices[1])
-    assert {"setting": "features.brand.pool_below", "a": 40, "b": 20} in found["settings"]
+            prices = [artifact.predict_record(record | {"brand": brand}) for brand in (level, row["base"])]
+            assert row[side] == pytest.approx(prices[0] / prices[1])
+    assert {"setting": "features.brand.pool_below", "a": 40, "b": 20} in difference["settings"]
 
 
 def test_bands_of_a_logarithm_are_labelled_so(cli):
@@ -172,7 +172,7 @@ def test_bands_of_a_logarithm_are_labelled_so(cli):
     fit(claims(), numeric=["power"], target="cost", features=steps, model=model).save("a.parquet")
     assert "log(power)=(-inf," in cli("show", "a.parquet").out
     scores = cli("evaluate", "a.parquet", write("book.csv", claims()), "--json").json
-    assert {one["factor"] for one in scores["by_level"]} == {"log(power)"}
+    assert {totals["factor"] for totals in scores["by_level"]} == {"log(power)"}
 
 
 def test_scores_on_the_training_source_say_so(cli):

@@ -43,8 +43,8 @@ def test_rejects_outlive_a_lost_list_and_another_job(nightly, name):
     nightly(*options, source="other", output="other-out")
     with_a_bad_row(8)
     nightly(*options)
-    found = pl.read_csv(name) if name == "r.csv" else pl.read_parquet(name)
-    assert found["id"].to_list() == [60, 180, 210, 240]
+    set_aside = pl.read_csv(name) if name == "r.csv" else pl.read_parquet(name)
+    assert set_aside["id"].to_list() == [60, 180, 210, 240]
 
 
 def test_starting_afresh_repeats_no_rejects(nightly):

@@ -61,10 +61,10 @@ def events(monkeypatch):
     monkeypatch.setenv("SCALEBOOK_STORE", "store")
 
     def read():
-        found = list(map(json.loads, path.read_text().splitlines()))
-        for event in found:
+        sent = list(map(json.loads, path.read_text().splitlines()))
+        for event in sent:
             jsonschema.validate(event, RUN_EVENT, format_checker=jsonschema.FormatChecker())
-        return found
+        return sent
 
     return read
 
@@ -83,7 +83,7 @@ def test_each_job_has_a_start_and_an_end(cli, events, monkeypatch):
         status=3,
     )
     starts, ends = events()[::2], events()[1::2]
-    assert [(one["job"]["name"], one["eventType"]) for one in ends] == [
+    assert [(event["job"]["name"], event["eventType"]) for event in ends] == [
         ("motor.run", "COMPLETE"),
         ("motor.promote", "COMPLETE"),
         ("motor.predict", "COMPLETE"),
@@ -97,7 +97,7 @@ def test_each_job_has_a_start_and_an_end(cli, events, monkeypatch):
 
     def made_from(event, column):
         inputs = event["outputs"][0]["facets"]["columnLineage"]["fields"][column]["inputFields"]
-        return [(one["namespace"], Path(one["name"]).name, one["field"]) for one in inputs]
+        return [(source["namespace"], Path(source["name"]).name, source["field"]) for source in inputs]
 
     assert made_from(ends[0], "region=north") == [("file", "policies.parquet", "region")]
     assert made_from(ends[2], "prediction") == [

@@ -20,7 +20,7 @@ def test_the_layout_is_kept(cli, nightly):
     assert pl.read_parquet("out/day=2/a.parquet").equals(sb.load("motor@latest").transform(policies(30, 2)))
     nightly()
     job = cli("trace", "out/day=2/a.parquet", "--json").json["job"]
-    assert (job["number"], [Path(one["path"]).parent.name for one in job["inputs"]]) == (3, ["day=2"])
+    assert (job["number"], [Path(file["path"]).parent.name for file in job["inputs"]]) == (3, ["day=2"])
 
 
 def test_only_the_new_day_is_read(nightly, monkeypatch):
@@ -59,7 +59,7 @@ def test_outputs_outlive_their_inputs_until_they_are_pruned(cli, nightly):
     assert nightly("--prune") == {"skipped": 1, "removed": 4}
     assert sorted(os.listdir("out")) == ["day=5", "notes.txt"]
     gone = [digest.of_bytes(before[f"out/day={day}/a.parquet"]) for day in range(1, 5)]
-    assert [one["sha256"] for one in ledger()[-1]["removed"]] == gone
+    assert [file["sha256"] for file in ledger()[-1]["removed"]] == gone
     assert "pruned: day=1, day=2, day=3 and 1 more" in cli("log").out
     cli("verify", "--outputs")
 
@@ -109,7 +109,7 @@ def test_a_retry_uses_the_artifact_of_its_first_try(cli, nightly):
     write("in/day=6/a.csv", policies(30, 6))
     assert nightly("--run-id", "night-1", command="predict") == {"written": 1, "skipped": 5}
     assert pl.read_csv("out/day=6/a.csv").equals(older.predict(policies(30, 6)))
-    assert [one["outcome"] for one in sb.Store().log(run_id="night-1")["entries"]] == ["held", "done"]
+    assert [entry["outcome"] for entry in sb.Store().log(run_id="night-1")["entries"]] == ["held", "done"]
 
 
 def test_an_altered_or_lost_output_is_written_again_as_it_was_issued(cli, nightly):
@@ -125,7 +125,7 @@ def test_an_altered_or_lost_output_is_written_again_as_it_was_issued(cli, nightl
     assert nightly(command="predict") == {"written": 2, "skipped": 3}
     assert "in day=2, the output was altered" in nightly.err
     assert snapshot("out") == good
-    assert [one["reason"] for one in ledger()[-1]["removed"]] == ["missing", "altered"]
+    assert [file["reason"] for file in ledger()[-1]["removed"]] == ["missing", "altered"]
     cli("verify", "--outputs")
 
 
@@ -233,7 +233,9 @@ def test_what_the_first_release_issued_stays(nightly):
     """Its listing named one artifact for the folder, and no inputs."""
     nightly(command="predict")
     listing = json.loads(Path("out.run.json").read_text())
-    files = {name: {"sha256": one["sha256"], "rows": one["rows"]} for name, one in listing["files"].items()}
+    files = {
+        name: {"sha256": file["sha256"], "rows": file["rows"]} for name, file in listing["files"].items()
+    }
     older = {"complete": True, "source": "in", "artifact": sb.load("motor@production").id, "files": files}
     write("out.run.json", json.dumps(older))
     before = snapshot("out")

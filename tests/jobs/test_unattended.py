@@ -69,17 +69,17 @@ def test_a_fault_at_each_step_of_publishing(cli, faulty, job, fault):
         status, calls = faulty(arguments, fault, step)
         if calls < step:
             break
-        found, entries = visible("published"), ledger()
-        states.add("old" if found == old else "new" if found == new else "between")
+        published, entries = visible("published"), ledger()
+        states.add("old" if published == old else "new" if published == new else "between")
         cli("verify", "--store", "store")
         assert entries[: len(old_entries)] == old_entries
         recorded = {output["sha256"] for entry in entries for output in entry["outputs"]}
-        for name, content in found.items():
+        for name, content in published.items():
             assert name == marker or hashlib.sha256(content).hexdigest() in recorded
-        if marker in found and json.loads(found[marker])["complete"]:
-            assert found in (old, new)
+        if marker in published and json.loads(published[marker])["complete"]:
+            assert published in (old, new)
         if fault == "full":
-            assert (status, found) in ((6, old), (0, new))
+            assert (status, published) in ((6, old), (0, new))
             assert status == 0 or sb.load("motor@latest", store="store") == old_latest
         else:
             assert status == (-9 if fault == "kill" else 143)
@@ -156,13 +156,13 @@ def test_eight_writers_at_once(cli):
         )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     writers = [subprocess.Popen([sys.executable, "-c", WRITER, str(me)], **pipes) for me in range(8)]
-    for one in writers:
-        one.stdout.readline()
-    for one in writers:
-        print(file=one.stdin, flush=True)
-    for one in writers:
-        one.communicate(timeout=200)
-    assert [one.returncode for one in writers] == [0] * 8
+    for child in writers:
+        child.stdout.readline()
+    for child in writers:
+        print(file=child.stdin, flush=True)
+    for child in writers:
+        child.communicate(timeout=200)
+    assert [child.returncode for child in writers] == [0] * 8
     assert cli("verify", "--store", "store", "--json").json["entries"] == 88
     aliases = ledger()[-1]["aliases"]
     assert len(aliases) == 88

@@ -51,7 +51,7 @@ def test_a_year_of_flights_with_a_refit_a_rollback_and_a_storm():
         path = f"priced/day={day}/flights.parquet"
         assert pl.read_parquet(path).equals(priced_by[day].predict(days[day,]))
         assert store.trace(path)["artifact"] == priced_by[day].id
-    assert [one["outcome"] for one in store.log(run_id=f"night-{STORM}")["entries"]] == ["held", "done"]
+    assert [entry["outcome"] for entry in store.log(run_id=f"night-{STORM}")["entries"]] == ["held", "done"]
     assert store.verify(outputs=True, recompute=True)["outputs"] == 365
 
 
@@ -61,5 +61,5 @@ def test_a_quiet_night_at_1500_partitions():
     for day in range(1500):
         write(f"in/day={day}/a.parquet", policies(3, day))
     counts = [sb.transform(artifact, "in", "out", store="store")["partitions"] for _ in range(2)]
-    assert [(one["written"], one["skipped"]) for one in counts] == [(1500, 0), (0, 1500)]
+    assert [(count["written"], count["skipped"]) for count in counts] == [(1500, 0), (0, 1500)]
     assert Path("store/ledger/000000000002.json").stat().st_size < 5000

@@ -5,7 +5,6 @@ from datetime import date, timedelta
 import numpy as np
 import polars as pl
 import pytest
-from sklearn import metrics
 from sklearn.linear_model import ElasticNet, Ridge
 
 import scalebook as sb
@@ -63,7 +62,7 @@ def refits(data, rounds, l1_ratio, response, ddof):
             c_y + s_y * model.fit(z[train], (y[train] - c_y) / s_y, w[train]).predict(z[test])
             for model in models
         ]
-        errors.append([np.average((y[test] - found) ** 2, weights=w[test]) for found in predictions])
+        errors.append([np.average((y[test] - predicted) ** 2, weights=w[test]) for predicted in predictions])
         weights.append(w[test].sum())
     mse = np.average(errors, axis=0, weights=weights)
     return mse, np.sqrt(np.average((errors - mse) ** 2, axis=0, weights=weights) / (len(errors) - 1))
@@ -108,13 +107,13 @@ def test_the_curve_equals_refits_on_the_rows(name, l1_ratio, response, ddof):
     }
     artifact = fit(data, model=model, **options)
     mse, se = refits(data, rounds, l1_ratio, response, ddof)
-    found = artifact.manifest.model
-    np.testing.assert_allclose([found.cv.mse, found.cv.se], [mse, se], rtol=1e-8)
-    assert found.cv.best == GRID[mse.argmin()]
-    assert found.penalty == max(np.array(GRID)[mse <= mse.min() + se[mse.argmin()]])
-    fixed = fit(data, model={"l1_ratio": l1_ratio, "penalty": found.penalty}, **options)
+    fitted = artifact.manifest.model
+    np.testing.assert_allclose([fitted.cv.mse, fitted.cv.se], [mse, se], rtol=1e-8)
+    assert fitted.cv.best == GRID[mse.argmin()]
+    assert fitted.penalty == max(np.array(GRID)[mse <= mse.min() + se[mse.argmin()]])
+    fixed = fit(data, model={"l1_ratio": l1_ratio, "penalty": fitted.penalty}, **options)
     slopes = fixed.coefficients()["standardized"][1:]
-    for mine in (artifact.coefficients()["standardized"][1:], found.cv.path[GRID.index(found.penalty)]):
+    for mine in (artifact.coefficients()["standardized"][1:], fitted.cv.path[GRID.index(fitted.penalty)]):
         np.testing.assert_allclose(mine, slopes, rtol=1e-9, atol=1e-12)
 
 
@@ -201,13 +200,13 @@ def test_metrics_equal_scikit_learns(cli):
         columns=columns,
         scaling={"response": "standardized"},
     )
-    found = cli("run", job, "--json").json["metrics"]
-    assert (found["validation"]["rows"], found["validation"]["missing_target"]) == (135, 15)
+    by_side = cli("run", job, "--json").json["metrics"]
+    assert (by_side["validation"]["rows"], by_side["validation"]["missing_target"]) == (135, 15)
     priced, train = sb.load("out/artifact.parquet").predict(data).drop_nulls(), data.filter(part="train")
     for part in ("train", "validation"):
         y, predicted, w = priced.filter(part=part)["cost", "prediction", "w"].to_numpy().T
         mean = np.full(len(y), np.average(train["cost"], weights=train["w"]))
-        for scores, guess in ((found[part], predicted), (found[part]["baseline"], mean)):
+        for scores, guess in ((by_side[part], predicted), (by_side[part]["baseline"], mean)):
             oracles = {
                 "rmse": metrics.root_mean_squared_error,
                 "mae": metrics.mean_absolute_error,

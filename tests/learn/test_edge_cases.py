@@ -137,9 +137,9 @@ def test_keys_keep_their_partition(cli):
     for dtype in (pl.Int32, pl.Int64, pl.String):
         assert {key for key in validation_keys(cli, shuffled.cast(dtype)) if int(key) <= 100} == first
     padded = [f"{key:03d}" for key in range(1, 100)]
-    found = validation_keys(cli, pl.Series(padded))
-    assert found == {key for key in padded if support.key_words(key)[0] < 2**31}
-    assert {str(int(key)) for key in found} != first - {"100"}
+    held_out = validation_keys(cli, pl.Series(padded))
+    assert held_out == {key for key in padded if support.key_words(key)[0] < 2**31}
+    assert {str(int(key)) for key in held_out} != first - {"100"}
 
 
 @pytest.mark.parametrize("command", ["transform", "predict"])

@@ -60,9 +60,11 @@ def test_another_file_layout_moves_only_the_last_digits(seed, group):
     data = with_gaps(700, seed)
     data.sample(fraction=1, shuffle=True, seed=seed).write_parquet("data.parquet", row_group_size=group)
     options = {"split": {"method": "key", "key": "id"}, "weight": "w", "model": {"folds": 4}, **MOTOR}
-    one, other = fit(data, **options), fit("data.parquet", **options)
-    np.testing.assert_allclose(list(constants(one).values()), list(constants(other).values()), rtol=1e-14)
-    np.testing.assert_allclose(one.manifest.model.cv.mse, other.manifest.model.cv.mse, rtol=1e-11)
+    from_frame, other = fit(data, **options), fit("data.parquet", **options)
+    np.testing.assert_allclose(
+        list(constants(from_frame).values()), list(constants(other).values()), rtol=1e-14
+    )
+    np.testing.assert_allclose(from_frame.manifest.model.cv.mse, other.manifest.model.cv.mse, rtol=1e-11)
 
 
 @pytest.mark.parametrize("name", ["data.parquet", "data.csv"])

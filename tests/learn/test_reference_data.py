@@ -91,8 +91,8 @@ def test_attached_poisson_fits_give_glmnets_predictions(cli):
         assert relativities.to_list() == pytest.approx(np.exp([answer["intercept"], *slopes]), rel=1e-11)
 
 
-def digits(found, certified):
-    return 15 if found == certified else min(15, -math.log10(abs(found / certified - 1)))
+def digits(estimates, certified):
+    return 15 if estimates == certified else min(15, -math.log10(abs(estimates / certified - 1)))
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_nist_deviations(name, allowed):
 
 def nist_regression(name):
     lines = case(f"nist/linear/{name}.dat").read_text().splitlines()
-    certified = [float(found[1]) for line in lines[:60] if (found := re.match(r"\s*B\d+\s+(\S+)", line))]
+    certified = [float(matched[1]) for line in lines[:60] if (matched := re.match(r"\s*B\d+\s+(\S+)", line))]
     y, *xs = np.loadtxt(lines[60:]).T
     if len(xs) == 1:
         xs = [xs[0] ** power for power in range(1, len(certified))]
@@ -146,9 +146,9 @@ def test_poisson_fits_equal_glmnets():
     for answer in expected["fits"]:
         model = {"family": "poisson", "penalty": answer["lambda"], "l1_ratio": answer["l1_ratio"]}
         for role in ({"offset": "log_Holders"}, {"exposure": "Holders"}):
-            found = original(fit(path, split=BY_PART, model=model, **columns, **role))
-            slopes = [found[name] for name in expected["features"]]
-            assert [found["(Intercept)"], *slopes] == pytest.approx(
+            estimates = original(fit(path, split=BY_PART, model=model, **columns, **role))
+            slopes = [estimates[name] for name in expected["features"]]
+            assert [estimates["(Intercept)"], *slopes] == pytest.approx(
                 [answer["intercept"], *answer["slopes"]], rel=1e-7
             )
             assert [slope == 0 for slope in slopes] == [slope == 0 for slope in answer["slopes"]]

@@ -25,8 +25,8 @@ def scaled(artifact, **columns):
 @pytest.mark.usefixtures("small_tasks")
 def test_scales_equal_scikit_learns(method, peer):
     data = claims(1500)[NUMERIC]
-    found = fit(data, numeric=NUMERIC, method=method, missing="keep").transform(data).to_numpy()
-    np.testing.assert_allclose(found, peer().fit_transform(data.to_numpy()), rtol=1e-12, atol=1e-12)
+    scaled = fit(data, numeric=NUMERIC, method=method, missing="keep").transform(data).to_numpy()
+    np.testing.assert_allclose(scaled, peer().fit_transform(data.to_numpy()), rtol=1e-12, atol=1e-12)
 
 
 def test_the_steps_come_in_their_order_and_learn_from_observed_values():
@@ -205,13 +205,13 @@ def test_the_error_curve_equals_a_refit_of_every_step_in_every_fold(design, outc
     options = {"target": target, "weight": "w", **design}
     model = {"family": family, "l1_ratio": l1_ratio}
     curve = fit(data, model=model | {"folds": "fold", "grid": grid}, **options).model.cv
-    for penalty, found in zip(grid, curve.deviance, strict=True):
+    for penalty, deviance in zip(grid, curve.deviance, strict=True):
         total = 0.0
         for fold in range(3):
             refit = fit(data.filter(pl.col("fold") != fold), model=model | {"penalty": penalty}, **options)
             held_out = data.filter(fold=fold)
             total += refit.evaluate(held_out)["deviance"] * held_out["w"].sum()
-        assert found == pytest.approx(total / data["w"].sum(), rel=1e-9 if family == "gaussian" else 1e-6)
+        assert deviance == pytest.approx(total / data["w"].sum(), rel=1e-9 if family == "gaussian" else 1e-6)
 
 
 @settings(max_examples=8)
@@ -323,7 +323,7 @@ def test_steps_work_in_every_job(cli):
     assert f"the training median, {training['mileage'].median()}" in shown
     assert "It is cut into bands at 25, 60" in cli("diff", old, new, "--store", "store").out
     recomputed = cli("verify", "--recompute", "--store", "store", "--json").json["recomputed"]
-    assert [one["result"] for one in recomputed] == ["the same to the bit"] * 2
+    assert [artifact_check["result"] for artifact_check in recomputed] == ["the same to the bit"] * 2
     cli("drift", new, write("later.parquet", claims(300, 1)), "--store", "store")
     moved = write("moved.parquet", claims(300, 1).with_columns(pl.col("age") + 30))
     assert "age (mean" in cli("drift", new, moved, "--store", "store", status=5).err
@@ -335,5 +335,5 @@ def test_steps_work_in_every_job(cli):
 
 def test_steps_in_scikit_learn():
     data, steps = claims()["power", "value"], {"power": {"bands": 3}, "value": {"function": "log"}}
-    found = ScalebookScaler(features=steps).set_output(transform="polars").fit_transform(data)
-    assert found.equals(fit(data, numeric=data.columns, features=steps).transform(data))
+    scaled = ScalebookScaler(features=steps).set_output(transform="polars").fit_transform(data)
+    assert scaled.equals(fit(data, numeric=data.columns, features=steps).transform(data))

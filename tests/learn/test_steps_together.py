@@ -65,7 +65,7 @@ def test_pooled_training_rows_do_not_drift_from_themselves(pool_below):
     artifact = fit(rows, numeric=["x"], categorical=["g"], features=steps, missing="mean", constant="drop")
     report = artifact.drift(rows)
     assert not report.severe
-    assert not any(one.psi for one in report.columns if one.column == "g")
+    assert not any(drift.psi for drift in report.columns if drift.column == "g")
 
 
 def test_a_column_that_is_true_or_empty():

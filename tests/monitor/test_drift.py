@@ -17,7 +17,7 @@ MOTOR = {"numeric": ["age", "mileage"], "categorical": ["region"], "target": "co
 
 
 def by_column(report):
-    return {one.column: one for one in report.columns}
+    return {drift.column: drift for drift in report.columns}
 
 
 @pytest.mark.usefixtures("small_tasks")
@@ -28,11 +28,11 @@ def test_the_measures_equal_numpys():
         region=pl.col("region").replace("south", "west"),
     )
     artifact = fit(training, missing="mean", unseen="reference", model={"penalty": 0.1}, **MOTOR)
-    found = by_column(artifact.drift(batch))
+    drifts = by_column(artifact.drift(batch))
     then, now, mileage = (
         training["mileage"].drop_nulls().to_numpy(),
         batch["mileage"].drop_nulls().to_numpy(),
-        found["mileage"],
+        drifts["mileage"],
     )
     assert mileage.mean_shift == pytest.approx((now.mean() - then.mean()) / then.std(ddof=1))
     assert mileage.spread_ratio == pytest.approx(now.std() / then.std())
@@ -43,16 +43,18 @@ def test_the_measures_equal_numpys():
     ) / len(now)
     shares = np.maximum(shares, 1e-4)
     assert mileage.psi == pytest.approx(((shares - 0.1) * np.log(shares / 0.1)).sum())
-    assert found["region"].unseen == (batch["region"] == "west").mean()
+    assert drifts["region"].unseen == (batch["region"] == "west").mean()
     moved = artifact.predict(batch)["prediction"].mean() - artifact.predict(training)["prediction"].mean()
-    assert sum(one.prediction_shift for one in found.values()) == pytest.approx(moved)
-    assert [name for name, one in found.items() if one.severe] == ["mileage", "region"]
+    assert sum(drift.prediction_shift for drift in drifts.values()) == pytest.approx(moved)
+    assert [name for name, drift in drifts.items() if drift.severe] == ["mileage", "region"]
 
 
 def test_weights_do_not_make_the_training_rows_look_drifted():
     data = policies().with_columns(w=pl.col("age") ** 3)
-    for one in fit(data, weight="w", model={"penalty": 0.1}, **MOTOR).drift(data).columns:
-        assert (one.mean_shift or 0, one.psi, one.prediction_shift) == pytest.approx((0, 0, 0), abs=1e-12)
+    for drift in fit(data, weight="w", model={"penalty": 0.1}, **MOTOR).drift(data).columns:
+        assert (drift.mean_shift or 0, drift.psi, drift.prediction_shift) == pytest.approx(
+            (0, 0, 0), abs=1e-12
+        )
 
 
 def test_the_bins_are_bounded_and_the_same_under_any_batching(monkeypatch):
@@ -60,7 +62,7 @@ def test_the_bins_are_bounded_and_the_same_under_any_batching(monkeypatch):
     whole = fit(data, **MOTOR).manifest.training.distributions
     monkeypatch.setattr("scalebook.sources.tasks._TASK_ROWS", 700)
     cut = fit(data, **MOTOR).manifest.training.distributions
-    assert [(one.edges, one.counts) for one in whole] == [(one.edges, one.counts) for one in cut]
+    assert [(shape.edges, shape.counts) for shape in whole] == [(shape.edges, shape.counts) for shape in cut]
     assert sum(whole[1].counts) == 8192
 
 
@@ -69,8 +71,8 @@ def test_a_dropped_column_that_starts_to_vary(cli):
     fit(data, numeric=["age", "vat"], categorical=["country"], constant="drop").save("a.parquet")
     cli("drift", "a.parquet", write("same.csv", data))
     changed = data.with_columns(vat=19 + pl.col("id") % 2, country=pl.lit("FR"))
-    found = cli("drift", "a.parquet", write("changed.csv", changed), "--json", status=5).json
-    assert [(one["column"], one["out_of_range"]) for one in found["columns"] if one["severe"]] == [
+    printed = cli("drift", "a.parquet", write("changed.csv", changed), "--json", status=5).json
+    assert [(drift["column"], drift["out_of_range"]) for drift in printed["columns"] if drift["severe"]] == [
         ("vat", 0.5),
         ("country", 1),
     ]

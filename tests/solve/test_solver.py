@@ -37,9 +37,9 @@ def test_weighted_and_wide_fits_match_scikit_learn(rows, width, l1_ratio, penalt
     oracle = eval(dict(equivalents(artifact))["scikit-learn"], dict(vars(linear_model))).fit(
         z[:, :-1], target, sample_weight=w
     )
-    found = artifact.coefficients()["standardized"].to_numpy()
-    np.testing.assert_allclose(found, [oracle.intercept_, *oracle.coef_], rtol=1e-7, atol=1e-9)
-    assert ((found[1:] == 0) == (oracle.coef_ == 0)).all()
+    solved = artifact.coefficients()["standardized"].to_numpy()
+    np.testing.assert_allclose(solved, [oracle.intercept_, *oracle.coef_], rtol=1e-7, atol=1e-9)
+    assert ((solved[1:] == 0) == (oracle.coef_ == 0)).all()
     assert artifact.manifest.model.kkt_residual < 1e-12
 
 

@@ -170,8 +170,8 @@ def test_typed_columns_pass_through(cli, suffix):
         blob=pl.lit(b"\xff"),
     )
     cli("transform", "a.parquet", write("d.parquet", others), "-o", f"z{suffix}")
-    found = (pl.read_parquet if suffix == ".parquet" else pl.read_ipc)(f"z{suffix}")
-    assert found.drop("x").to_dicts() == others.drop("x").to_dicts()
+    written = (pl.read_parquet if suffix == ".parquet" else pl.read_ipc)(f"z{suffix}")
+    assert written.drop("x").to_dicts() == others.drop("x").to_dicts()
     assert (
         "CSV cannot hold the values of listed, nested, blob"
         in cli("transform", "a.parquet", "d.parquet", "-o", "z.csv", status=3).err
@@ -244,7 +244,7 @@ def test_links_neither_rename_a_partition_nor_hide_a_table():
     write("d/day=1/a.csv", "x\n1\n3\n")
     for name in ("a", "latest", "zzz"):
         Path("d", name).symlink_to("day=1")
-    assert [one.location for one in fit("d").manifest.sources] == ["d/day=1/a.csv"]
+    assert [file.location for file in fit("d").manifest.sources] == ["d/day=1/a.csv"]
     deltalake.write_deltalake("t", pa.table({"day": [2], "x": [5]}), partition_by=["day"])
     Path("d/day=2").symlink_to("../t/day=2")
     with pytest.raises(sb.DataError, match="Delta"):

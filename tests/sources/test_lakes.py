@@ -125,7 +125,7 @@ def test_an_interval_column_is_refused_by_name_only_where_it_is_written(cli):
 def test_a_uuid_is_a_key():
     ids = [uuid.UUID(int=7919**number % 2**128) for number in range(60)]
     pq.write_table(
-        pa.table({"id": pa.array([one.bytes for one in ids], pa.uuid()), "x": range(60)}), "d.parquet"
+        pa.table({"id": pa.array([key.bytes for key in ids], pa.uuid()), "x": range(60)}), "d.parquet"
     )
     by_id = {"method": "key", "key": "id"}
     assert center("d.parquet", split=by_id) == center(

@@ -23,14 +23,17 @@ BY_PART = {"method": "column", "column": "part"}
 def read(path, keep_text=False, rows=1000, **units):
     """The numbers in x, the texts in c, and each row's line."""
     contract = Contract((("x", "number"),), (("c", "category"),), units)
-    source, found = checked(Inputs.of_parts(FileSource([str(path)]).sound_parts(), contract, Reading())), []
+    source, cells_read = (
+        checked(Inputs.of_parts(FileSource([str(path)]).sound_parts(), contract, Reading())),
+        [],
+    )
     for task in source.tasks(None, rows, keep_text=keep_text, workers=2):
         for batch in batches(task):
             numbers = pl.Series(values.number(batch, "x"), nan_to_null=True)
             batch.raise_faults()
             texts = batch.column("c") if "c" in batch.frame else [None] * len(batch)
-            found += zip(numbers, texts, map(int, batch.places), strict=True)
-    return found
+            cells_read += zip(numbers, texts, map(int, batch.places), strict=True)
+    return cells_read
 
 
 def test_an_accountants_numbers(tmp_path):

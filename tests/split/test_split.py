@@ -27,9 +27,9 @@ def test_a_composite_key_can_be_recomputed_in_sql(cli):
     split = {"method": "key", "key": ["region", "day"], "seed": 3, "validation": 0.3}
     query = """SELECT id FROM 'd.parquet'
         WHERE ('0x' || sha256('3:' || region || chr(31) || day)[1:8])::UBIGINT / 4294967296 < 0.3"""
-    found = parts(cli, write("d.parquet", data), split)
-    assert found["validation"] == [row[0] for row in duckdb.sql(query).fetchall()]
-    assert found == parts(cli, write("d.csv", data), split)
+    sides = parts(cli, write("d.parquet", data), split)
+    assert sides["validation"] == [row[0] for row in duckdb.sql(query).fetchall()]
+    assert sides == parts(cli, write("d.csv", data), split)
 
 
 @pytest.mark.usefixtures("small_tasks")
@@ -108,8 +108,8 @@ def test_sources_that_are_already_apart(cli):
         "validation": write("v.csv", policies(30, 20)),
         "production": write("p.parquet", policies(10, 99).drop("cost")),
     }
-    found = parts(cli, write("t.parquet", policies(100)), {"method": "none"}, **files)
-    assert found == {
+    sides = parts(cli, write("t.parquet", policies(100)), {"method": "none"}, **files)
+    assert sides == {
         "train": [*range(100)],
         "validation": [*range(600, 630)],
         "production": [*range(990, 1000)],
@@ -118,7 +118,7 @@ def test_sources_that_are_already_apart(cli):
         policies(100)["age"].mean()
     )
     mixed = parts(cli, "t.parquet", {"method": "random"}, **files)
-    assert sorted(mixed["train"] + mixed["validation"]) == found["train"] + found["validation"]
+    assert sorted(mixed["train"] + mixed["validation"]) == sides["train"] + sides["validation"]
 
 
 @pytest.mark.parametrize(

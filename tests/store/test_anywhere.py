@@ -125,9 +125,9 @@ def test_an_append_and_an_alias_take_a_few_requests_and_list_nothing(proxy, monk
 
 def test_a_source_is_downloaded_once_and_an_unchanged_one_never(proxy):
     def asked(folder):
-        found = [method for method, path in proxy.requests if f"/{folder}/day" in path and "part" in path]
+        methods = [method for method, path in proxy.requests if f"/{folder}/day" in path and "part" in path]
         proxy.requests.clear()
-        return found
+        return methods
 
     days(12)
     asked("in")
@@ -184,8 +184,8 @@ def test_overlapping_jobs_do_not_mix_their_files(proxy):
     proxy.fault = lambda method, path: None
     outputs = files_under(locate("s3://lake/out")).values()
     makers = {
-        json.loads(pl.read_parquet_metadata(one.downloaded())["scalebook.output"])["artifact"]
-        for one in outputs
+        json.loads(pl.read_parquet_metadata(output.downloaded())["scalebook.output"])["artifact"]
+        for output in outputs
     }
     assert makers == {sb.Store(STORE).log()["entries"][-1]["artifact"]}
     assert sb.Store(STORE).verify(outputs=True)["outputs"] == 4

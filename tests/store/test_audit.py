@@ -120,9 +120,13 @@ def test_log_filters(cli, history):
 
 
 def test_trace_follows_a_renamed_csv(cli, history):
-    found = cli("trace", shutil.move("priced.csv", "final_v2.txt"), "--json").json
-    assert (found["artifact"], found["job"]["run_id"], found["split"]["key"]) == (history[0], "n-17", ["id"])
-    assert found["sources"][0]["sha256"] == sha256("policies.parquet")
+    traced = cli("trace", shutil.move("priced.csv", "final_v2.txt"), "--json").json
+    assert (traced["artifact"], traced["job"]["run_id"], traced["split"]["key"]) == (
+        history[0],
+        "n-17",
+        ["id"],
+    )
+    assert traced["sources"][0]["sha256"] == sha256("policies.parquet")
     assert "note approved" in cli("trace", "final_v2.txt").out
     write("final_v2.txt", Path("final_v2.txt").read_text().replace("north", "south", 1))
     cli("trace", "final_v2.txt", status=4)
@@ -139,12 +143,12 @@ def test_a_footer_names_the_artifact_and_proves_nothing(cli, history):
 
 
 def test_diff(cli, history):
-    a, b = (sb.load(one).constants.row(0, named=True) for one in history)
-    found = cli("diff", *history, "--json").json
-    age = found["features"][1]
+    a, b = (sb.load(artifact_id).constants.row(0, named=True) for artifact_id in history)
+    difference = cli("diff", *history, "--json").json
+    age = difference["features"][1]
     assert age["center_shift"] == pytest.approx((b["center"] - a["center"]) / a["scale"])
     assert age["original_change"] == pytest.approx(b["original_coefficient"] - a["original_coefficient"])
-    assert "rows.train" in [one["setting"] for one in found["settings"]]
+    assert "rows.train" in [change["setting"] for change in difference["settings"]]
     assert "are the same" in cli("diff", history[0], "motor@production").out
     cli("fit", motor_job(columns={"numeric": ["age"]}, model=None))
     assert "mileage (removed)" in cli("diff", history[0], "motor@latest").out
@@ -189,7 +193,7 @@ def test_a_forged_alias_is_not_followed(cli, history):
 
 
 def test_a_changed_artifact_is_named(cli, history):
-    old, new = (Path(f"store/artifacts/{one}.parquet") for one in history)
+    old, new = (Path(f"store/artifacts/{artifact_id}.parquet") for artifact_id in history)
     footer, table = {"scalebook": sb.load(old).footer}, sb.load(old).constants
     for tamper in (
         lambda: table.with_columns(pl.col("center") + 1).write_parquet(old, metadata=footer),
@@ -215,7 +219,7 @@ def test_a_kept_head_detects_a_cut_tail_and_a_rewrite(cli):
 
 def test_recompute_checks_the_sources(cli, history):
     cli("attach", history[0], write("c.csv", "term,estimate\nconst,1\n"), "--absent-as-zero", "--accept")
-    results = sorted(one["result"] for one in cli("verify", "--recompute", "--json").json["recomputed"])
+    results = sorted(check["result"] for check in cli("verify", "--recompute", "--json").json["recomputed"])
     assert results == [
         "the same constants; attached coefficients cannot be derived here",
         *["the same to the bit"] * 2,
