@@ -5,6 +5,7 @@ from datetime import date, timedelta
 import numpy as np
 import polars as pl
 import pytest
+from sklearn import metrics
 from sklearn.linear_model import ElasticNet, Ridge
 
 import scalebook as sb
