@@ -42,9 +42,11 @@ class ConfigError(ScalebookError, ValueError):
 
 
 class DataError(ScalebookError, ValueError):
-    """The data breaks the contract."""
+    """The data is not as the job needs it."""
 
     exit_status = 3
+    # If the fault is a row that is no record: the key under [data] that drops such rows.
+    dropped_by: str | None = None
 
 
 class IntegrityError(ScalebookError):

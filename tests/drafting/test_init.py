@@ -123,9 +123,18 @@ def test_a_header_is_found_without_a_target_and_flags_are_written(cli):
         "Sales; 2024\n\nrows;3;\n;;\nshop;größe;n\na;1,5;7\nb;2,5;9\na;4;1\nTotal;8;17\n".encode("cp1252"),
     )
     assert "--encoding" in cli("init", "d.csv", status=3).err
-    assert "--totals-row" in cli("init", "d.csv", "--encoding", "cp1252", status=3).err
-    config, _ = drafted(cli, "d.csv", "--encoding", "cp1252", "--totals-row", "drop")
+    config, _ = drafted(cli, "d.csv", "--encoding", "cp1252")
     assert config["columns"] == {"numeric": ["größe", "n"], "categorical": ["shop"]}
+
+
+def test_a_row_of_units_and_one_of_totals_are_dropped_and_named(cli):
+    rows = "".join(f"{'ab'[row % 2]},{row * 7 % 12}.5,{row * 5 % 12}\n" for row in range(12))
+    write("d.csv", f"shop,size,n\n,m2,pieces\n{rows}Total,72,66\n".encode())
+    warnings = cli("init", "d.csv", "-o", "d.toml").err
+    assert "line 2 looks like units" in warnings
+    assert "line 15 looks like a totals row" in warnings
+    counts = cli("run", "d.toml", "--json").json["rows"]
+    assert counts["train"] + counts["validation"] == 12
 
 
 def test_a_written_config_has_a_relative_path_and_replaces_nothing(cli):

@@ -38,6 +38,7 @@ def draft_for(
         for column in profile.columns
         if column.tally.problem and column is not target and roles[column.name].kind == "other"
     ]
+    warnings += [f"the draft drops a row: {evidence}" for evidence in profile.dropped_rows]
     if target and not (target.distinct and (target.is_number or len(target.tally.levels or ()) == 2)):
         warnings.append(f"{target.name} is neither a number nor yes or no, so the config only scales.")
         roles[target.name], target = Role("other", "it is the target, and is not a number"), None

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -38,6 +38,7 @@ class Profile:
     row_numbers: Integers  # of the sample's rows
     reading: Reading
     markers: Counter[str]  # those that it has added to the reading, each with the cells that have it
+    dropped_rows: tuple[str, ...] = ()  # why it has made the reading drop a row of units, or of totals
 
     @property
     def is_complete(self) -> bool:
@@ -46,6 +47,17 @@ class Profile:
 
 
 def profile_of(parts: Sequence[Part], target: str | None, reading: Reading, execution: Execution) -> Profile:
+    """A row of units or of totals stops a job that has no word on it. A draft gives that word."""
+    try:
+        return _profile(parts, target, reading, execution)
+    except DataError as error:
+        if error.dropped_by is None:
+            raise
+        profile = profile_of(parts, target, reading.overridden(**{error.dropped_by: "drop"}), execution)
+        return replace(profile, dropped_rows=(error.problem, *profile.dropped_rows))
+
+
+def _profile(parts: Sequence[Part], target: str | None, reading: Reading, execution: Execution) -> Profile:
     """The first rows give a guess at each format. The data is read again until the sample confirms it all."""
     formats, markers = _guessed_formats(parts, target, reading), Counter[str]()
     for passes in range(1, _MOST_PASSES + 1):

@@ -95,6 +95,8 @@ def _data(draft: Draft, source: str | None) -> Iterator[str]:
     if draft.profile.markers and reading.keys() & {"missing_values", "missing_in"}:
         markers = _counts(draft.profile.markers.items())
         yield _comment(f"These seem to mean missing: {markers}. Move any real number to real_values.")
+    for evidence in draft.profile.dropped_rows:
+        yield _comment(f"This drops a row, so check that it is not a record: {evidence}.")
     yield from (_entry(key, value) for key, value in reading.items())
     if draft.real_values:
         yield _comment(

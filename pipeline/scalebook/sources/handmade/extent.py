@@ -70,12 +70,14 @@ def is_units_row(top: Batch, numeric: Sequence[str], reading: Reading) -> bool:
         return False
     if reading.units_row == "drop":
         return True
-    raise DataError(
+    refusal = DataError(
         f"in {top.table.name}, {top.place(first)} looks like units or a second header row: column {words[0]} "
         f"has {top.cell(words[0], first)}, which is not a number",
         'If it is one, delete it or set data.units_row = "drop" (--units-row drop). If the text means '
         "missing, declare it in data.missing_values (--missing-value).",
     )
+    refusal.dropped_by = "units_row"
+    raise refusal
 
 
 def header_rows(batch: Batch) -> Mask:

@@ -63,7 +63,9 @@ class Totals:
             remedy = (
                 'Delete it or set data.totals_row = "drop" (--totals-row drop). If it is data, set "keep".'
             )
-            raise _refusal(batch, batch.places[row], column, label, remedy)
+            refusal = _refusal(batch, batch.places[row], column, label, remedy)
+            refusal.dropped_by = "totals_row"
+            raise refusal
         return is_total
 
 
