@@ -130,8 +130,8 @@ class _Polars(Frame):
         ]
         if output.is_each_kept:
             return self.native.hstack([*new, *others])
-        columns = [*map(self.native.to_series, output.kept), *new, *others]
-        return pl.DataFrame({column.name: column for column in columns})
+        first, *rest = *map(self.native.to_series, output.kept), *new, *others
+        return first.to_frame().hstack(rest)
 
 
 class _Arrow(Frame):

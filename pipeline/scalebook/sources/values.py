@@ -90,7 +90,7 @@ def _read(batch: Batch, name: str, values: Floats) -> None:
         # A Float32 column holds -999.9 to its own precision.
         stored = pl.Series(markers).cast(series.dtype if series.dtype.is_float() else pl.Float64)
         values[np.isin(values, stored.to_numpy())] = np.nan
-    if series.dtype == pl.Float32:
+    if batch.spelling.float32_readings and series.dtype == pl.Float32:
         for widened, edge in batch.spelling.float32_readings.get(name, {}).items():
             values[values == widened] = edge
 
