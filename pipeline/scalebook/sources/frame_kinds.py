@@ -130,8 +130,9 @@ class _Polars(Frame):
         ]
         if output.is_each_kept:
             return self.native.hstack([*new, *others])
-        first, *rest = *map(self.native.to_series, output.kept), *new, *others
-        return first.to_frame().hstack(rest)
+        columns = [*map(self.native.to_series, output.kept), *new, *others]
+        # The constructor is slower on a wide frame, and given a list it renames a column whose name is empty.
+        return columns[0].to_frame().hstack(columns[1:])
 
 
 class _Arrow(Frame):
