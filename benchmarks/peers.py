@@ -1,7 +1,7 @@
 """The same jobs without scalebook, and the check that the answers agree: peers.py JOB, in a table's folder.
 
-The peers take no digest and check nothing. The floor is a bare Polars query, handed its split, while another
-thread takes the SHA-256 of the input.
+The peers check nothing. The Polars query is handed its split, and another thread takes the SHA-256 of its
+input. The others take no digest.
 """
 
 import hashlib
@@ -143,7 +143,7 @@ def polars_table():
     return pl, table.with_columns(from_levels).drop(CATEGORICAL)
 
 
-def floor_fit():
+def polars_fit():
     pl, table = polars_table()
     rows = pl.concat([table.drop("id", "y"), pl.LazyFrame({"train": np.load("train.npy")})], how="horizontal")
     constants = (
@@ -152,7 +152,7 @@ def floor_fit():
     Path("polars.json").write_text(json.dumps(constants.collect().row(0, named=True)))
 
 
-def floor_transform():
+def polars_transform():
     pl, table = polars_table()
     constants = json.loads(Path("polars.json").read_text())
     scaled = [

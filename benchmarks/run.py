@@ -91,11 +91,11 @@ def compare(name, folder, options):
     source = next(folder.glob("data*")).name
     transform = ["transform", "scale.parquet", source, "-o", "scalebook.parquet"]
     jobs = {
-        "fit": (["fit", "scale.toml", "-o", "scale.parquet"], "sklearn_fit", "floor_fit", "duckdb_fit"),
+        "fit": (["fit", "scale.toml", "-o", "scale.parquet"], "sklearn_fit", "polars_fit", "duckdb_fit"),
         "transform": (
             [*transform, "--store", "store"],
             "sklearn_transform",
-            "floor_transform",
+            "polars_transform",
             "duckdb_transform",
         ),
     }
