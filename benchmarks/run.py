@@ -11,13 +11,12 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
+from processes import HERE, SCALEBOOK, in_turn, measure, scalebook_in, script
 from refit import refit
 
-HERE = Path(__file__).resolve().parent
 # A title, rows and features.
 TABLES = {
     "main": ("Parquet, 4,000,000 x 50", 4_000_000, 50),
@@ -27,46 +26,7 @@ TABLES = {
     "files": ("1,000 files, 1,000,000 x 50", 1_000_000, 50),
     "categorical": ("With 39 dummies, 2,000,000 x 50", 2_000_000, 50),
 }
-SCALEBOOK = [sys.executable, "-m", "scalebook"]
 COMPARED = []  # the rows of the table that --against adds
-
-
-def script(name, *arguments):
-    return [sys.executable, str(HERE / name), *map(str, arguments)]
-
-
-def measure(command, folder):
-    """Seconds, and peak resident memory in MB."""
-    os.sync()  # No one pays for flushing another's output.
-    began = time.perf_counter()
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
-        said = process.stderr.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{command} failed:\n{said.decode()}")
-    return time.perf_counter() - began, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-
-
-def in_turn(commands, repeats, outputs=(), keeps_store=False):
-    """Median seconds and median peak memory for each (command, folder)."""
-    measured = [[] for _ in commands]
-    turns = list(zip(measured, commands, strict=True))
-    for _ in range(repeats):
-        for output in outputs:
-            remove(output)
-        for results, (command, folder) in turns:
-            if not keeps_store:  # A fit would otherwise reuse the answers of the last.
-                remove(folder / "store")
-            results.append(measure(command, folder))
-        turns.reverse()  # The first to write gets the pages that were just freed, which favours it.
-    return [tuple(map(statistics.median, zip(*results, strict=True))) for results in measured]
-
-
-def remove(path):
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
 
 
 def beside_other(title, command, folder, options, keeps_store=False):
@@ -367,10 +327,6 @@ def table_growth(folder, options):
             with warehouse(kind, folder) as (address, drop):
                 peaks = [f"{memory:,.0f} MB" for _, memory in table_jobs(folder, address, drop).values()]
             print(f"| {kind} | {rows:,} x 10 | {' | '.join(peaks)} |", flush=True)
-
-
-def scalebook_in(checkout):
-    return ["env", f"PYTHONPATH={checkout / 'pipeline'}:{checkout / 'schemas'}", *SCALEBOOK]
 
 
 def main():
