@@ -14,7 +14,7 @@ from scalebook.apply.intake import Intake, Preparation
 from scalebook.apply.outcome import Errors, Outcome
 from scalebook.config import Reading
 from scalebook.design.cells import Cells, admitted, flag_extra_column, read_target
-from scalebook.design.design import no_model, target_use
+from scalebook.design.design import Response, no_model, target_use
 from scalebook.design.evaluate import Values, predictions, scale_plain
 from scalebook.design.families import linked
 from scalebook.design.nodes import columns_of
@@ -108,6 +108,12 @@ class Operation(ABC):
     @cached_property
     def _places(self) -> dict[str, int]:
         return {name: place for place, name in enumerate(self.numbers)}
+
+    def _raw_with(self, response: Response) -> Collection[str]:
+        """The columns that must not be scaled yet, for an operation that also reads the target."""
+        if response.is_scaled and not self.intake.assume_raw:
+            return {*self.contract.raw, response.column}
+        return self.contract.raw
 
     def _matrix_for(self, batch: Batch) -> Floats:
         return new_matrix(len(self.numbers), len(batch)) if batch.out is None else batch.out
@@ -235,11 +241,6 @@ class Evaluate(Operation):
             )
         required = (*self.contract.required, target_use(response.column, bool(response.classes)))
         weight: tuple[tuple[str, Use], ...] = ((response.weight, "number"),) if response.weight else ()
-        raw = (
-            {*self.contract.raw, response.column}
-            if response.is_scaled and not assume_raw
-            else self.contract.raw
-        )
         required += weight
         if against is not None:
             required += ((against, "number"),)
@@ -249,7 +250,9 @@ class Evaluate(Operation):
             for name in self._by
             if name not in known
         )
-        self.contract = replace(self.contract, required=required, raw=raw, may_be_empty=())
+        self.contract = replace(
+            self.contract, required=required, raw=self._raw_with(response), may_be_empty=()
+        )
 
     def _groups(self, batch: Batch, values: Values) -> dict[str, GroupCells]:
         categories = {category.column: category for category in self.design.categories}
@@ -295,13 +298,8 @@ class Transform(Operation):
         self._score = score
         response = self.design.response
         if response:
-            raw = (
-                {*self.contract.raw, response.column}
-                if response.is_scaled and not assume_raw
-                else self.contract.raw
-            )
             optional = (target_use(response.column, bool(response.classes)),)
-            self.contract = replace(self.contract, optional=optional, raw=raw)
+            self.contract = replace(self.contract, optional=optional, raw=self._raw_with(response))
         self.numbers = self.design.names
         plain = self.design.plain.size
         self._others = {
